@@ -1,0 +1,3 @@
+from hami_operator.cli.main import main
+
+main(prog_name="hami-operator")

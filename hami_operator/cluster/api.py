@@ -1,0 +1,200 @@
+"""A thin JSON client. kubernetes-asyncio finds the credentials; its models are too slow to use."""
+
+import os
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+import orjson
+import yaml
+from kubernetes_asyncio import config as kube_config
+from kubernetes_asyncio.client import Configuration
+
+from hami_operator import __version__
+from hami_operator.formats import Json
+
+TIMEOUT = 10.0
+PAGE = 500
+
+
+class ClusterError(Exception):
+    """A call failed. Unless it is a `Rejected`, a write may have happened, or may yet."""
+
+
+class Rejected(ClusterError):  # noqa: N818
+    """The API server answered, and did not do it."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class NotFound(Rejected):
+    pass
+
+
+class Conflict(Rejected):
+    pass
+
+
+def path(plural: str, namespace: str = "", name: str = "", group: str = "") -> str:
+    """`path("pods", "default", "web")`. The group includes its version: `policy/v1`."""
+    parts = [f"/apis/{group}" if group else "/api/v1"]
+    if namespace:
+        parts += ["namespaces", quote(namespace, safe="")]
+    return "/".join([*parts, plural, *([quote(name, safe="")] if name else [])])
+
+
+class Api:
+    def __init__(self, config: Configuration) -> None:
+        self._config = config
+        self.server: str = str(config.host).rstrip("/")
+        self._session = self.new_session()
+
+    def new_session(self) -> aiohttp.ClientSession:
+        """A session that puts the current token on each request, so rotation needs no restart."""
+        config = self._config
+        tls = ssl.create_default_context(cafile=config.ssl_ca_cert)
+        # Many clusters' authorities lack extensions that Python 3.13 insists on and Go does not.
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if config.cert_file:
+            tls.load_cert_chain(config.cert_file, config.key_file)
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=tls if config.verify_ssl else False),
+            headers={"User-Agent": f"hami-operator/{__version__}"},
+            middlewares=(self._authenticate,),
+            proxy=config.proxy,
+            read_bufsize=2**21,
+        )
+
+    async def _authenticate(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        if token := await self._config.get_api_key_with_prefix("BearerToken"):
+            request.headers["Authorization"] = token.strip()
+        request.server_hostname = self._config.tls_server_name
+        return await send(request)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def get(self, path: str, **params: str) -> Json:
+        return await self.call("GET", path, params=params)
+
+    async def find(self, path: str) -> Json | None:
+        try:
+            return await self.get(path)
+        except NotFound:
+            return None
+
+    async def pages(self, path: str, **params: str) -> AsyncIterator[Json]:
+        """The pages of one consistent list."""
+        params["limit"] = str(PAGE)
+        while True:
+            page = await self.call("GET", path, params=params, seconds=60)
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            params["continue"] = token
+
+    async def items(self, path: str, **params: str) -> list[Json]:
+        return [item async for page in self.pages(path, **params) for item in page["items"] or ()]
+
+    async def post(self, path: str, body: Json) -> Json:
+        return await self.call("POST", path, body)
+
+    async def put(self, path: str, body: Json) -> Json:
+        return await self.call("PUT", path, body)
+
+    async def patch(self, path: str, body: Json, kind: str = "merge") -> Json:
+        """A `uid` or `resourceVersion` in the body's metadata acts as a precondition."""
+        return await self.call("PATCH", path, body, content_type=f"application/{kind}-patch+json")
+
+    async def delete(self, path: str, **options: Any) -> Json:
+        return await self.call("DELETE", path, options)
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        *,
+        params: Mapping[str, str] | None = None,
+        content_type: str = "application/json",
+        seconds: float = TIMEOUT,
+    ) -> Json:
+        async with self._request(
+            method,
+            path,
+            params=params,
+            data=None if body is None else orjson.dumps(body),
+            headers={"Content-Type": content_type},
+            timeout=aiohttp.ClientTimeout(total=seconds),
+        ) as response:
+            answer: Json = orjson.loads(await response.read())
+            return answer
+
+    async def watch(
+        self, path: str, since: str, seconds: int = 60, **params: str
+    ) -> AsyncIterator[Json]:
+        """One watch call's events. Raises `Rejected` with status 410 when `since` is too old."""
+        params |= {"watch": "true", "resourceVersion": since, "timeoutSeconds": str(seconds)}
+        timeout = aiohttp.ClientTimeout(sock_connect=TIMEOUT, sock_read=seconds + TIMEOUT)
+        async with self._request("GET", path, params=params, timeout=timeout) as response:
+            async for line in response.content:
+                event = orjson.loads(line)
+                if event["type"] == "ERROR":
+                    raise Rejected(event["object"]["code"], event["object"]["message"])
+                yield event
+
+    @asynccontextmanager
+    async def _request(
+        self, method: str, path: str, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        try:
+            async with self._session.request(method, self.server + path, **options) as response:
+                if not response.ok:
+                    raise _error(response.status, await response.read())
+                yield response
+        except (aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError) as error:
+            cause = str(error) or "it timed out"
+            raise ClusterError(
+                f"no answer from the API server at {self.server}: {cause}"
+            ) from error
+
+
+def _error(status: int, body: bytes) -> ClusterError:
+    try:
+        message = orjson.loads(body)["message"]
+    except (orjson.JSONDecodeError, KeyError, TypeError):
+        message = f"the API server answered HTTP {status}"
+    if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.REQUEST_TIMEOUT:
+        return ClusterError(message)
+    kinds: dict[int, type[Rejected]] = {404: NotFound, 409: Conflict}
+    return kinds.get(status, Rejected)(status, message)
+
+
+@asynccontextmanager
+async def connect(kubeconfig: Path | None = None, context: str | None = None) -> AsyncIterator[Api]:
+    """Use the given file; else the pod's service account; else kubectl's own configuration."""
+    config = Configuration()
+    try:
+        if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
+            kube_config.load_incluster_config(config)
+        else:
+            file = str(kubeconfig) if kubeconfig else None
+            await kube_config.load_kube_config(file, context, config, persist_config=False)
+        api = Api(config)
+    except (kube_config.ConfigException, OSError, yaml.YAMLError) as error:
+        cause = " ".join(str(error).split())
+        source = kubeconfig or "the default kubeconfig"
+        raise ClusterError(f"cannot use {source}: {cause} (set --kubeconfig)") from error
+    try:
+        yield api
+    finally:
+        await api.close()

@@ -1,0 +1,76 @@
+"""The annotations by which a pod selects cards and picks policies."""
+
+import difflib
+from collections.abc import Collection, Mapping
+from typing import TypeVar
+
+from hami_operator.formats import FormatError, names, shown
+from hami_operator.formats.quantities import typed_whole
+from hami_operator.model.requests import CardPolicy, NodePolicy, Policy, Selector, Weights
+
+_Word = TypeVar("_Word", bound=str)
+_TRUTH = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
+
+
+def comma_list(text: str) -> tuple[str, ...]:
+    return tuple(entry for part in text.split(",") if (entry := part.strip()))
+
+
+def one_of(field: str, text: str, valid: Collection[_Word]) -> _Word:
+    """The valid word that the text spells, in any letter case."""
+    word = text.strip().lower()
+    for candidate in valid:
+        if candidate == word:
+            return candidate
+    raise FormatError(f"{field}: {shown(text)} is unknown; {suggestion(word, valid)}")
+
+
+def suggestion(word: str, valid: Collection[str]) -> str:
+    words = [str(each) for each in valid]
+    nearest = difflib.get_close_matches(word[:100], words, n=1, cutoff=0.5)
+    choices = f"use one of {', '.join(words)}"
+    return f"did you mean {nearest[0]}? Otherwise {choices}" if nearest else choices
+
+
+def read_selector(annotations: Mapping[str, str]) -> Selector:
+    def listed(key: str) -> tuple[str, ...]:
+        return comma_list(annotations.get(key, ""))
+
+    return Selector(
+        listed(names.USE_MODELS),
+        listed(names.BAN_MODELS),
+        listed(names.USE_UUIDS),
+        listed(names.BAN_UUIDS),
+        tuple(one_of(names.USE_MODES, mode, names.MODES) for mode in listed(names.USE_MODES)),
+    )
+
+
+def read_policy(annotations: Mapping[str, str], default: Policy) -> Policy:
+    policy = default
+    if text := annotations.get(names.NODE_POLICY, "").strip():
+        policy = policy._replace(node=one_of(names.NODE_POLICY, text, list(NodePolicy)))
+    if cards := read_card_policies(names.CARD_POLICY, annotations.get(names.CARD_POLICY, "")):
+        policy = policy._replace(cards=cards)
+    if text := annotations.get(names.WEIGHTS, "").strip():
+        policy = policy._replace(weights=_weights(text))
+    if text := annotations.get(names.NUMA_BIND, "").strip():
+        policy = policy._replace(numa_bind=_TRUTH[one_of(names.NUMA_BIND, text, _TRUTH)])
+    return policy
+
+
+def read_card_policies(field: str, text: str) -> tuple[CardPolicy, ...]:
+    return tuple(one_of(field, word, list(CardPolicy)) for word in comma_list(text))
+
+
+def _weights(text: str) -> Weights:
+    pairs = [entry.partition("=") for entry in comma_list(text.lower())]
+    given = {key.strip(): typed_whole(value) for key, _, value in pairs}
+    weights = [
+        weight for key in ("slot", "core", "memory") if (weight := given.get(key)) is not None
+    ]
+    if len(pairs) != 3 or len(weights) != 3 or not any(weights):
+        raise FormatError(
+            f"{names.WEIGHTS}: {shown(text)} is not three whole numbers with one above 0; "
+            "write slot=1,core=1,memory=3"
+        )
+    return Weights(*weights)

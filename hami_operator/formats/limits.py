@@ -1,0 +1,91 @@
+"""A container's GPU limits, with HAMi's meaning."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hami_operator.formats import FormatError, Json, names, shown
+from hami_operator.formats.quantities import BYTES_FROM, mebibytes, quantity
+from hami_operator.model.cards import WHOLE
+from hami_operator.model.requests import Ask, Container, Policy, Role
+
+MOST_CARDS = 1024
+
+
+class Defaults(NamedTuple):
+    """What the settings contribute to the meaning of a pod."""
+
+    scheduler: str = names.SCHEDULER
+    cards: int = 1
+    memory: int = 0
+    cores: int = 0
+    memory_factor: int = 1
+    policy: Policy = Policy()
+
+
+class Limits(NamedTuple):
+    """As written, with memory in MiB. None is unset."""
+
+    cards: int | None = None
+    memory: int | None = None
+    percent: int | None = None
+    cores: int | None = None
+
+
+def containers(spec: Json) -> Iterator[tuple[Container, Json]]:
+    inits = spec.get("initContainers") or ()
+    for position, body in enumerate((*inits, *(spec.get("containers") or ()))):
+        if position >= len(inits):
+            role = Role.APP
+        else:
+            role = Role.SIDECAR if body.get("restartPolicy") == "Always" else Role.INIT
+        yield Container(body.get("name", ""), position, role), body
+
+
+def resources(container: Json) -> Json:
+    section = container.get("resources") or {}
+    return {**(section.get("requests") or {}), **(section.get("limits") or {})}
+
+
+def read_limits(container: Json, memory_factor: int) -> Limits:
+    given = resources(container)
+    if given.keys().isdisjoint(names.RESOURCES):
+        return Limits()
+    memory = whole_limit(container, names.MEMORY)
+    return Limits(
+        whole_limit(container, names.COUNT, MOST_CARDS),
+        memory and read_memory(memory, memory_factor),
+        whole_limit(container, names.PERCENT, WHOLE),
+        # HAMi takes any larger number for a whole card.
+        (cores := whole_limit(container, names.CORES)) and min(cores, WHOLE),
+    )
+
+
+def read_memory(value: int, memory_factor: int) -> int:
+    return mebibytes(quantity(value)) if value >= BYTES_FROM else value * memory_factor
+
+
+def whole_limit(container: Json, resource: str, most: int = 2**60) -> int | None:
+    text = resources(container).get(resource)
+    if text is None:
+        return None
+    where = f"container {container.get('name')}: {resource}"
+    try:
+        value = quantity(text)
+    except FormatError as error:
+        raise FormatError(f"{where}: {error}") from None
+    # A size such as 0.1Gi is not a whole number of bytes, and need not be.
+    if resource == names.MEMORY and BYTES_FROM <= value <= most:
+        return int(value)
+    if value != int(value) or not 0 <= value <= most:
+        span = f"from 0 to {most}" if most <= MOST_CARDS else "from 0 up"
+        raise FormatError(f"{where} is {shown(text)}; write a whole number {span}")
+    return int(value)
+
+
+def to_ask(container: Container, limits: Limits, defaults: Defaults) -> Ask | None:
+    if not limits.cards:
+        return None
+    memory = limits.memory or (0 if limits.percent else defaults.memory)
+    percent = WHOLE if memory else limits.percent or WHOLE
+    cores = defaults.cores if limits.cores is None else limits.cores
+    return Ask(container, limits.cards, memory, percent, cores)

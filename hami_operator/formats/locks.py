@@ -1,0 +1,25 @@
+"""HAMi's node lock: `<RFC 3339 time>,<namespace>,<pod name>`."""
+
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+
+class Lock(NamedTuple):
+    since: float | None
+    """None if the time is unreadable."""
+    namespace: str = ""
+    name: str = ""
+    """Empty in the old form, a bare time, and in a malformed lock."""
+
+
+def encode(namespace: str, name: str, now: float) -> str:
+    return f"{datetime.fromtimestamp(now, UTC):%Y-%m-%dT%H:%M:%SZ},{namespace},{name}"
+
+
+def decode(text: str) -> Lock:
+    stamp, *holder = text.split(",")
+    try:
+        since = datetime.fromisoformat(stamp).timestamp()
+    except ValueError:
+        since = None
+    return Lock(since, *holder) if len(holder) == 2 and all(holder) else Lock(since)

@@ -1,0 +1,42 @@
+"""A Node object."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from hami_operator.formats import FormatError, Json, names, registrations
+from hami_operator.formats.choices import comma_list
+from hami_operator.formats.quantities import MIB, millis, quantity
+from hami_operator.model.nodes import Node
+from hami_operator.model.refusals import Reason, Refusal
+
+
+def read_node(body: Json) -> Node:
+    """A fault in the inventory becomes the node's `problem`, and is never raised."""
+    metadata = body["metadata"]
+    annotations = metadata.get("annotations") or {}
+    allocatable = (body.get("status") or {}).get("allocatable") or {}
+    node = Node(
+        name=metadata["name"],
+        uid=metadata.get("uid", ""),
+        devices=int(quantity(allocatable.get(names.COUNT, 0))),
+        cpu=millis(allocatable.get("cpu", 0)),
+        ram=int(quantity(allocatable.get("memory", 0)) / MIB),
+        lock=annotations.get(names.LOCK, ""),
+    )
+    try:
+        cards, agent = registrations.decode(annotations.get(names.REGISTER, ""))
+    except FormatError as error:
+        return replace(node, problem=Refusal(Reason.BAD_REGISTRATION, str(error)))
+    if not cards:
+        return replace(node, problem=Refusal(Reason.UNREGISTERED))
+    if cordoned := comma_list(annotations.get(names.CORDON, "")):
+        cards = tuple(card._replace(cordoned=card.uuid in cordoned) for card in cards)
+    links = node.links
+    if names.LINKS in annotations:
+        # Links only order the choices, so bad ones need not take the node out of service.
+        with suppress(FormatError):
+            links = registrations.decode_links(annotations[names.LINKS])
+    # With every card unhealthy the count is 0 too, and that is the better thing to report.
+    silent = node.devices <= 0 and any(card.healthy for card in cards)
+    problem = Refusal(Reason.PLUGIN_DOWN) if silent else None
+    return replace(node, cards=cards, links=links, lock_free=bool(agent), problem=problem)

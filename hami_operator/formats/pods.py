@@ -1,0 +1,149 @@
+"""A Pod object."""
+
+import sys
+from contextlib import suppress
+
+from hami_operator.formats import FormatError, Json, allocations, names
+from hami_operator.formats.choices import read_policy, read_selector
+from hami_operator.formats.limits import Defaults, containers, read_limits, resources, to_ask
+from hami_operator.formats.quantities import mebibytes, millis, quantity
+from hami_operator.model.allocations import Allocation
+from hami_operator.model.pods import Pod
+from hami_operator.model.quotas import Traits
+from hami_operator.model.requests import Container, Request, peak
+
+LIVE = "status.phase!=Succeeded,status.phase!=Failed"
+"""The field selector for pods that may still use what they were given."""
+
+_Containers = list[tuple[Container, Json]]
+
+
+def is_finished(body: Json) -> bool:
+    return (body.get("status") or {}).get("phase") in ("Succeeded", "Failed")
+
+
+def version(body: Json) -> int:
+    return int(body["metadata"].get("resourceVersion") or 0)
+
+
+def read_request(body: Json, defaults: Defaults) -> Request:
+    """The request in a pod's limits. Raises `FormatError` for nonsense."""
+    members = list(containers(body["spec"]))
+    return _with_choices(_amounts(body["spec"], members, defaults), body, defaults)
+
+
+def read_pod(body: Json, defaults: Defaults) -> Pod:
+    """Nonsense in the request or the allocation is not raised: it becomes the `problem`."""
+    metadata, spec = body["metadata"], body["spec"]
+    members = list(containers(spec))
+    node, problem = spec.get("nodeName") or "", ""
+    request = Request(policy=defaults.policy)
+    allocation: Allocation = ()
+    try:
+        request = _amounts(spec, members, defaults)
+        request = _with_choices(request, body, defaults)
+    except FormatError as error:
+        problem = str(error)
+    if node:
+        # Once it is bound only the allocation counts: HAMi placed pods that we would refuse.
+        allocation, problem = _allocation(metadata.get("annotations") or {}, members)
+    return Pod(
+        uid=metadata.get("uid", ""),
+        namespace=sys.intern(metadata.get("namespace") or "default"),
+        name=metadata.get("name", ""),
+        request=request,
+        node=sys.intern(node),
+        allocation=allocation,
+        problem=problem,
+        containers=len(members),
+        ours=spec.get("schedulerName") == defaults.scheduler,
+        priority=spec.get("priority") or 0,
+        created=metadata.get("creationTimestamp") or "",
+        terminating=bool(metadata.get("deletionTimestamp")),
+        has_preferences=_has_preferences(spec),
+        traits=_traits(spec, members),
+        version=version(body),
+    )
+
+
+def _amounts(spec: Json, members: _Containers, defaults: Defaults) -> Request:
+    asks = (
+        to_ask(container, read_limits(body, defaults.memory_factor), defaults)
+        for container, body in members
+    )
+    overhead = spec.get("overhead") or {}
+    whole_pod = (spec.get("resources") or {}).get("requests") or {}
+
+    def total(resource: str) -> int:
+        own = peak((each.role, millis(_requested(body, resource))) for each, body in members)
+        return (millis(whole_pod.get(resource, 0)) or own) + millis(overhead.get(resource, 0))
+
+    return Request(
+        asks=tuple(filter(None, asks)),
+        policy=defaults.policy,
+        cpu=total("cpu"),
+        ram=mebibytes(quantity(total("memory") // 1000)),
+    )
+
+
+def _requested(container: Json, resource: str) -> str:
+    section = container.get("resources") or {}
+    limit = (section.get("limits") or {}).get(resource, "0")
+    return str((section.get("requests") or {}).get(resource, limit))
+
+
+def _with_choices(request: Request, body: Json, defaults: Defaults) -> Request:
+    annotations = body["metadata"].get("annotations")
+    if not annotations:
+        return request
+    return request._replace(
+        selector=read_selector(annotations), policy=read_policy(annotations, defaults.policy)
+    )
+
+
+def _allocation(annotations: dict[str, str], members: _Containers) -> tuple[Allocation, str]:
+    askers = [container for container, body in members if _wants_cards(body)]
+    try:
+        allocation = allocations.decode(annotations.get(names.ALLOCATED, ""), askers)
+    except FormatError as error:
+        return (), str(error)
+    if askers and not allocation:
+        return (), f"it asks for {names.COUNT} and has no allocation, so it bypassed our scheduler"
+    return allocation, ""
+
+
+def _wants_cards(container: Json) -> bool:
+    with suppress(FormatError):
+        return quantity(resources(container).get(names.COUNT, 0)) > 0
+    return True
+
+
+def _has_preferences(spec: Json) -> bool:
+    kinds = (spec.get("affinity") or {}).values()
+    spreads = spec.get("topologySpreadConstraints") or ()
+    return any(
+        kind and kind.get("preferredDuringSchedulingIgnoredDuringExecution") for kind in kinds
+    ) or any(spread.get("whenUnsatisfiable") == "ScheduleAnyway" for spread in spreads)
+
+
+def _traits(spec: Json, members: _Containers) -> Traits:
+    sized = (resources(each) for each in (spec, *(body for _, body in members)))
+    return Traits(
+        priority_class=sys.intern(spec.get("priorityClassName") or ""),
+        has_deadline=spec.get("activeDeadlineSeconds") is not None,
+        best_effort=not any(
+            quantity(given.get("cpu", 0)) or quantity(given.get("memory", 0)) for given in sized
+        ),
+        cross_namespace_affinity=_looks_across_namespaces(spec.get("affinity") or {}),
+    )
+
+
+def _looks_across_namespaces(affinity: Json) -> bool:
+    terms: list[Json] = []
+    for kind in (affinity.get("podAffinity") or {}, affinity.get("podAntiAffinity") or {}):
+        terms += kind.get("requiredDuringSchedulingIgnoredDuringExecution") or ()
+        preferred = kind.get("preferredDuringSchedulingIgnoredDuringExecution") or ()
+        terms += (weighted["podAffinityTerm"] for weighted in preferred)
+    return any(
+        term.get("namespaces") or term.get("namespaceSelector") is not None for term in terms
+    )

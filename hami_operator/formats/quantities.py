@@ -1,0 +1,53 @@
+"""Amounts, as Kubernetes writes them and as people type them."""
+
+import math
+import re
+from decimal import Decimal
+from functools import lru_cache
+
+from lightkube.utils.quantity import parse_quantity
+
+from hami_operator.formats import FormatError, shown
+
+MIB = 2**20
+BYTES_FROM = 1_000_000
+"""No card has a million MiB, so a memory amount from here up is in bytes."""
+
+_TYPED_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?)b?)?", re.ASCII)
+
+
+@lru_cache(maxsize=4096)
+def quantity(value: str | float) -> Decimal:
+    try:
+        return parse_quantity(str(value).strip()) or Decimal()
+    except ValueError:
+        raise FormatError(f"{shown(value)} is not a quantity; write a number such as 2") from None
+
+
+def millis(value: str | float) -> int:
+    return math.ceil(quantity(value) * 1000)
+
+
+def mebibytes(size: Decimal) -> int:
+    """Bytes to MiB, rounded up so that nothing becomes 0."""
+    return math.ceil(size / MIB)
+
+
+def typed_size(text: str) -> int | None:
+    """MiB from `8Gi`, `8 GiB`, `8gb` or `8192`. None if it is no size."""
+    found = _TYPED_SIZE.fullmatch(text.strip().lower())
+    if not found or len(found[1]) > 15:
+        return None
+    number, prefix, binary = Decimal(found[1]), found[2], found[3]
+    if prefix:
+        unit = "k" if prefix + binary == "k" else prefix.upper() + binary
+        return mebibytes(number * quantity(f"1{unit}"))
+    if number >= BYTES_FROM:
+        return mebibytes(number)
+    return int(number) if number == int(number) else None
+
+
+def typed_whole(text: str, unit: str = "") -> int | None:
+    """A whole number from `30`, `30.0` or, with that unit, `30 %`. None if it is none."""
+    found = re.fullmatch(rf"\+?(\d{{1,9}})(?:\.0*)?\s*(?:{unit})?", text.strip(), re.ASCII)
+    return int(found[1]) if found else None

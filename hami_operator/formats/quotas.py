@@ -1,0 +1,34 @@
+"""A ResourceQuota object."""
+
+from hami_operator.formats import Json, names
+from hami_operator.formats.limits import Defaults, read_memory
+from hami_operator.formats.quantities import quantity
+from hami_operator.model.quotas import Quota, Term
+
+_BYTES_FROM = 2**30
+"""A namespace can have millions of MiB, so in a quota only 1Gi and up is taken for bytes."""
+
+
+def read_quota(body: Json, defaults: Defaults) -> Quota:
+    spec = body.get("spec") or {}
+    hard = spec.get("hard") or {}
+    expressions = (spec.get("scopeSelector") or {}).get("matchExpressions") or ()
+    scopes = [Term(scope) for scope in spec.get("scopes") or ()] + [
+        Term(each["scopeName"], each["operator"], tuple(each.get("values") or ()))
+        for each in expressions
+    ]
+    memory, cores = hard.get(names.QUOTA_MEMORY), hard.get(names.QUOTA_CORES)
+    return Quota(
+        namespace=body["metadata"]["namespace"],
+        name=body["metadata"]["name"],
+        memory=None if memory is None else _memory(str(memory), defaults.memory_factor),
+        cores=None if cores is None else int(quantity(cores)),
+        scopes=tuple(scopes),
+    )
+
+
+def _memory(text: str, memory_factor: int) -> int:
+    value = int(quantity(text))
+    if value >= _BYTES_FROM or text.endswith("Mi"):
+        return read_memory(value, memory_factor)
+    return value * memory_factor

@@ -1,0 +1,40 @@
+"""A refusal in words: the cause, then the remedy."""
+
+from hami_operator.formats import names
+from hami_operator.model.refusals import Reason, Refusal
+
+_WAIT = "or wait for a pod to finish"
+_WORDS = {
+    Reason.MODEL: f"too few cards pass the type lists; change {names.USE_MODELS} or nouse-gputype",
+    Reason.MODE: f"too few cards are in the mode asked for; change {names.USE_MODES}",
+    Reason.UUID: f"too few cards pass the UUID lists; change {names.USE_UUIDS} or nouse-gpuuuid",
+    Reason.TOO_SMALL: "even an empty card lacks {}; ask for less GPU memory or add larger cards",
+    Reason.PARTITIONED: (
+        f"cards in MIG mode take no new pods; put the node's plugin in {names.SHARED_MODE} mode"
+    ),
+    Reason.UNHEALTHY: "a card it needs is unhealthy; see the device plugin's log on the node",
+    Reason.CORDONED: f"a card it needs is cordoned; take it out of the node's {names.CORDON}",
+    Reason.SLOTS: f"the cards have no slot left; raise the split count {_WAIT}",
+    Reason.MEMORY: f"too few cards have {{}} free; ask for less GPU memory {_WAIT}",
+    Reason.CORES: f"too few cards have {{}} of their cores free; ask for fewer cores {_WAIT}",
+    Reason.EXCLUSIVE: (
+        f"100% of the cores or the mutex policy needs a card to itself; ask for a share {_WAIT}"
+    ),
+    Reason.NUMA: f"no NUMA node has enough cards with room; drop {names.NUMA_BIND} {_WAIT}",
+    Reason.TOO_FEW_CARDS: (
+        f"the node has fewer than {{}} cards; {names.COUNT} counts physical cards and not the "
+        "slots that nodes advertise, so ask for fewer"
+    ),
+    Reason.DEVICES: f"allocatable {names.COUNT} is used up; raise the split count {_WAIT}",
+    Reason.UNREGISTERED: "no GPUs are registered; if the node has any, run the agent on it",
+    Reason.BAD_REGISTRATION: "{}; restart the node's device plugin",
+    Reason.PLUGIN_DOWN: f"allocatable {names.COUNT} is 0; restart the node's device plugin",
+    Reason.UNACCOUNTED_POD: "pod {} may be using any of the cards; delete it or let it finish",
+    Reason.STALLED: "the node is still locked for {}; check its kubelet and device plugin",
+    Reason.QUOTA: f"too little is left of the {{}}; raise the quota, ask for less {_WAIT}",
+    Reason.BAD_REQUEST: "{}",
+}
+
+
+def explain(refusal: Refusal) -> str:
+    return f"{refusal.reason}: {_WORDS[refusal.reason].format(refusal.detail)}"

@@ -1,0 +1,142 @@
+"""A node's inventory, as its device plugin writes it."""
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import orjson
+from immutables import Map
+
+from hami_operator.formats import FormatError, Json, names, shown
+from hami_operator.model.cards import Card
+
+AGENT = "hami-operator"
+"""The key under each card's `custominfo` by which our agent gives its version.
+
+It sits inside the registration, so going back to HAMi's plugin erases it.
+"""
+MOST_CARDS = 128
+_COLON_FIELDS = ("id", "count", "devmem", "devcore", "type", "numa", "health", "index", "mode")
+
+
+class Registration(NamedTuple):
+    cards: tuple[Card, ...]
+    agent: str = ""
+    """Our agent's version. Empty for HAMi's plugin, which needs the node lock."""
+
+
+def encode(cards: Iterable[Card], agent: str = "") -> str:
+    claim = {"custominfo": {AGENT: agent}} if agent else {}
+    entries = [
+        {
+            "id": card.uuid,
+            "index": card.index,
+            "count": card.slots,
+            "devmem": card.memory,
+            "devcore": card.cores,
+            "type": card.model,
+            "numa": card.numa,
+            "mode": card.mode or names.SHARED_MODE,
+            "health": card.healthy,
+            **claim,
+        }
+        for card in cards
+    ]
+    return orjson.dumps(entries).decode()
+
+
+@lru_cache(maxsize=256)
+def decode(text: str) -> Registration:
+    text = text.strip()
+    entries = _json(names.REGISTER, text) if text[:1] in ("[", "{") else _colon_entries(text)
+    if len(entries) > MOST_CARDS:
+        raise FormatError(f"{names.REGISTER} lists more than {MOST_CARDS} cards")
+    cards = sorted(map(_card, entries), key=lambda card: (card.index, card.uuid))
+    if len({card.uuid for card in cards}) < len(cards):
+        raise FormatError(f"{names.REGISTER} lists a card's id twice")
+    agents = {_agent(entry) for entry in entries}
+    return Registration(tuple(cards), agents.pop() if len(agents) == 1 else "")
+
+
+def encode_links(links: Mapping[tuple[str, str], int]) -> str:
+    scores: dict[str, dict[str, int]] = {}
+    for (one, other), score in sorted(links.items()):
+        scores.setdefault(one, {})[other] = scores.setdefault(other, {})[one] = score
+    return orjson.dumps([{"uuid": uuid, "score": row} for uuid, row in scores.items()]).decode()
+
+
+def decode_links(text: str) -> Map[tuple[str, str], int]:
+    """A pair on which the two cards disagree scores nothing."""
+    scores = {
+        (_field(entry, "uuid", ""), other): score
+        for entry in _json(names.LINKS, text)
+        for other, score in _field(entry, "score", {}).items()
+        if isinstance(score, int)
+    }
+    return Map({pair: score for pair, score in scores.items() if scores.get(pair[::-1]) == score})
+
+
+def _json(key: str, text: str) -> list[Json]:
+    try:
+        entries = orjson.loads(text)
+    except orjson.JSONDecodeError:
+        entries = None
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise FormatError(f"{key}: {shown(text)} is not a JSON array of cards")
+    return entries
+
+
+def _colon_entries(text: str) -> list[Json]:
+    """The form that HAMi's plugin wrote up to v2.7."""
+    entries = []
+    for position, record in enumerate(filter(None, text.split(":"))):
+        fields = record.split(",")
+        if len(fields) not in (7, 9):
+            raise FormatError(f"{names.REGISTER}: {shown(text)} is not a JSON array of cards")
+        entry: Json = {"index": position, **dict(zip(_COLON_FIELDS, fields, strict=False))}
+        for key in ("count", "devmem", "devcore", "numa", "index"):
+            if (value := str(entry[key])).removeprefix("-").isdecimal() and len(value) < 12:
+                entry[key] = int(value)
+        entries.append(entry | {"health": entry["health"] == "true"})
+    return entries
+
+
+def _card(entry: Json) -> Card:
+    uuid, mode = _field(entry, "id", ""), _field(entry, "mode", "") or names.SHARED_MODE
+    if not uuid or not set(uuid).isdisjoint(",:;["):
+        raise FormatError(f"{names.REGISTER}: {shown(uuid)} cannot be a card's id")
+    return Card(
+        uuid=uuid,
+        index=_field(entry, "index", 0),
+        model=_field(entry, "type", ""),
+        memory=_amount(entry, "devmem"),
+        cores=_amount(entry, "devcore"),
+        slots=_amount(entry, "count"),
+        numa=_field(entry, "numa", 0),
+        mode=mode,
+        healthy=_field(entry, "health", False),
+        partitioned=mode == names.PARTITIONED_MODE,
+    )
+
+
+def _agent(entry: Json) -> str:
+    info = entry.get("custominfo")
+    return str(info.get(AGENT, "")) if isinstance(info, dict) else ""
+
+
+def _amount(entry: Json, key: str) -> int:
+    value: int = _field(entry, key, 0)
+    if not 0 <= value < 2**31:
+        raise FormatError(f"{names.REGISTER}: a card's {key} is {value}, which is out of range")
+    return value
+
+
+def _field(entry: Json, key: str, zero: object) -> Any:
+    """Go leaves zero values out."""
+    value = entry.get(key)
+    if value is None:
+        return zero
+    if type(value) is not type(zero):
+        kind = type(zero).__name__
+        raise FormatError(f"{names.REGISTER}: a card's {key} is {shown(value)}, not of type {kind}")
+    return value

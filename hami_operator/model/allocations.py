@@ -1,0 +1,45 @@
+"""What a pod was given, and what that takes from each card."""
+
+from typing import NamedTuple
+
+from hami_operator.model.cards import IDLE, WHOLE, Usage
+from hami_operator.model.requests import Container, Role
+
+
+class Share(NamedTuple):
+    card: str
+    """The card's UUID."""
+    memory: int
+    cores: int
+
+    def usage(self, exclusive: bool = False) -> Usage:
+        # HAMi can grant 0 MiB, which leaves the container without a limit.
+        alone = exclusive or self.cores >= WHOLE or not self.memory
+        return Usage(self.memory, self.cores, 1, int(alone))
+
+
+class Grant(NamedTuple):
+    container: Container
+    shares: tuple[Share, ...]
+
+
+Allocation = tuple[Grant, ...]
+"""One grant for each container that has a GPU, in the pod's order."""
+
+Footprint = tuple[tuple[str, Usage], ...]
+"""A pod's charge on each of its cards, by UUID."""
+
+
+def footprint(allocation: Allocation, exclusive: bool = False) -> Footprint:
+    """The most that the pod ever takes of each card.
+
+    An init container runs again when its pod's sandbox is recreated, so its peak never lapses.
+    """
+    lasting: dict[str, Usage] = {}
+    most: dict[str, Usage] = {}
+    for grant in allocation:
+        running = dict(lasting) if grant.container.role is Role.INIT else lasting
+        for share in grant.shares:
+            now = running[share.card] = running.get(share.card, IDLE).plus(share.usage(exclusive))
+            most[share.card] = most[share.card].peak(now) if share.card in most else now
+    return tuple(most.items())

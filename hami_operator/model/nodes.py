@@ -1,0 +1,28 @@
+"""A node as the cluster describes it, before any pod is counted."""
+
+from dataclasses import dataclass
+
+from immutables import Map
+
+from hami_operator.model.cards import Card
+from hami_operator.model.refusals import Refusal
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    cards: tuple[Card, ...] = ()
+    """In index order."""
+    devices: int = 0
+    """The device count that the kubelet admits pods against: slots, not cards."""
+    cpu: int = 0
+    """Allocatable, in thousandths of a core."""
+    ram: int = 0
+    links: Map[tuple[str, str], int] = Map()
+    """How well two cards are connected, by their UUIDs in either order. Absent means 0."""
+    problem: Refusal | None = None
+    """Why no new GPU pod may come here."""
+    lock_free: bool = False
+    """Its device plugin can tell pods apart without the node lock."""
+    lock: str = ""
+    uid: str = ""

@@ -1,0 +1,73 @@
+"""Namespace limits on GPU memory and cores."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Amount(NamedTuple):
+    """GPU memory and cores, summed over cards."""
+
+    memory: int = 0
+    cores: int = 0
+
+    def plus(self, other: "Amount", times: int = 1) -> "Amount":
+        return Amount(self.memory + times * other.memory, self.cores + times * other.cores)
+
+
+class Traits(NamedTuple):
+    """The facts about a pod that a quota's scopes look at."""
+
+    priority_class: str = ""
+    has_deadline: bool = False
+    best_effort: bool = False
+    cross_namespace_affinity: bool = False
+
+
+class Operator(StrEnum):
+    IN = "In"
+    NOT_IN = "NotIn"
+    EXISTS = "Exists"
+    DOES_NOT_EXIST = "DoesNotExist"
+
+
+class Term(NamedTuple):
+    """One requirement of a Kubernetes selector."""
+
+    key: str
+    operator: str = Operator.EXISTS
+    values: tuple[str, ...] = ()
+
+    def admits(self, value: str | None) -> bool:
+        match self.operator:
+            case Operator.IN:
+                return value in self.values
+            case Operator.NOT_IN:
+                return value not in self.values
+            case Operator.DOES_NOT_EXIST:
+                return value is None
+            case _:
+                return value is not None
+
+
+class Quota(NamedTuple):
+    namespace: str
+    name: str
+    memory: int | None = None
+    """None is unlimited; 0 forbids."""
+    cores: int | None = None
+    scopes: tuple[Term, ...] = ()
+
+    def covers(self, traits: Traits) -> bool:
+        return all(_in_scope(scope, traits) for scope in self.scopes)
+
+
+def _in_scope(scope: Term, traits: Traits) -> bool:
+    if scope.key == "PriorityClass":
+        return scope.admits(traits.priority_class or None)
+    return {
+        "Terminating": traits.has_deadline,
+        "NotTerminating": not traits.has_deadline,
+        "BestEffort": traits.best_effort,
+        "NotBestEffort": not traits.best_effort,
+        "CrossNamespacePodAffinity": traits.cross_namespace_affinity,
+    }.get(scope.key, False)

@@ -1,0 +1,121 @@
+"""What a pod asks for."""
+
+import re
+from collections.abc import Iterable
+from enum import Enum, StrEnum
+from typing import NamedTuple
+
+from hami_operator.model.cards import WHOLE, Card
+
+
+class Role(Enum):
+    INIT = "init"
+    SIDECAR = "sidecar"
+    APP = "app"
+
+
+class Container(NamedTuple):
+    name: str
+    position: int
+    """Among all the pod's containers, init containers first."""
+    role: Role = Role.APP
+
+
+class Ask(NamedTuple):
+    """One container's request. The amounts apply to each of its cards."""
+
+    container: Container
+    cards: int = 1
+    memory: int = 0
+    """0 leaves the amount to `percent`."""
+    percent: int = WHOLE
+    cores: int = 0
+
+    def memory_on(self, card: Card) -> int:
+        # Never 0, which the container's limiter would read as "no limit".
+        return self.memory or max(1, card.memory * self.percent // WHOLE)
+
+
+class Selector(NamedTuple):
+    """Which cards a pod accepts. An empty list is no constraint, and a ban beats a wish."""
+
+    models: tuple[str, ...] = ()
+    banned_models: tuple[str, ...] = ()
+    uuids: tuple[str, ...] = ()
+    banned_uuids: tuple[str, ...] = ()
+    modes: tuple[str, ...] = ()
+
+    def accepts_model(self, model: str) -> bool:
+        wanted = not self.models or any(_names(entry, model) for entry in self.models)
+        return wanted and not any(_names(entry, model) for entry in self.banned_models)
+
+    def accepts_uuid(self, uuid: str) -> bool:
+        return (not self.uuids or uuid in self.uuids) and uuid not in self.banned_uuids
+
+    def accepts_mode(self, mode: str) -> bool:
+        return not self.modes or mode in self.modes
+
+
+def _names(entry: str, model: str) -> bool:
+    """`A10` is any part of the name, so it matches an A100 too; `=A10` is whole words."""
+    if entry.startswith("="):
+        words = re.escape(entry[1:].strip())
+        return re.search(rf"(?<![a-z0-9]){words}(?![a-z0-9])", model, re.IGNORECASE) is not None
+    return entry.lower() in model.lower()
+
+
+class NodePolicy(StrEnum):
+    BINPACK = "binpack"
+    SPREAD = "spread"
+
+
+class CardPolicy(StrEnum):
+    BINPACK = "binpack"
+    SPREAD = "spread"
+    TOPOLOGY = "topology-aware"
+    MUTEX = "mutex"
+    NUMA = "numa"
+
+
+class Weights(NamedTuple):
+    slots: int = 1
+    cores: int = 1
+    memory: int = 1
+
+
+class Policy(NamedTuple):
+    node: NodePolicy = NodePolicy.BINPACK
+    cards: tuple[CardPolicy, ...] = (CardPolicy.SPREAD,)
+    weights: Weights = Weights()
+    numa_bind: bool = False
+
+    @property
+    def exclusive(self) -> bool:
+        return CardPolicy.MUTEX in self.cards
+
+
+class Request(NamedTuple):
+    asks: tuple[Ask, ...] = ()
+    """One for each container that wants a GPU, in the pod's order."""
+    selector: Selector = Selector()
+    policy: Policy = Policy()
+    cpu: int = 0
+    ram: int = 0
+
+    @property
+    def devices(self) -> int:
+        """The count that the kubelet charges for this pod."""
+        return peak((ask.container.role, ask.cards) for ask in self.asks)
+
+
+def peak(amounts: Iterable[tuple[Role, int]]) -> int:
+    """The most that a pod's containers, given in the pod's order, ever need at once.
+
+    Init containers run one by one, each beside the sidecars declared before it.
+    """
+    lasting = most = 0
+    for role, amount in amounts:
+        most = max(most, lasting + amount)
+        if role is not Role.INIT:
+            lasting += amount
+    return most
