@@ -9,6 +9,7 @@ from hami_operator import __version__
 COMMANDS = {
     "run": "Run the operator.",
     "sandbox": "Run a local cluster with simulated cards.",
+    "simulate": "Replay a trace of GPU pods through the placement code.",
 }
 
 

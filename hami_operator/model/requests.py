@@ -65,6 +65,7 @@ def _names(entry: str, model: str) -> bool:
 
 
 class NodePolicy(StrEnum):
+    LEAST_WASTE = "least-waste"
     BINPACK = "binpack"
     SPREAD = "spread"
 
@@ -77,6 +78,9 @@ class CardPolicy(StrEnum):
     NUMA = "numa"
 
 
+_SORT_KEYS = (CardPolicy.BINPACK, CardPolicy.SPREAD, CardPolicy.NUMA)
+
+
 class Weights(NamedTuple):
     slots: int = 1
     cores: int = 1
@@ -84,14 +88,22 @@ class Weights(NamedTuple):
 
 
 class Policy(NamedTuple):
-    node: NodePolicy = NodePolicy.BINPACK
-    cards: tuple[CardPolicy, ...] = (CardPolicy.SPREAD,)
+    node: NodePolicy = NodePolicy.LEAST_WASTE
+    cards: tuple[CardPolicy, ...] = ()
+    """Empty leaves the cards to `least-waste`, or to `spread` under HAMi's node policies."""
     weights: Weights = Weights()
     numa_bind: bool = False
 
     @property
     def exclusive(self) -> bool:
         return CardPolicy.MUTEX in self.cards
+
+    @property
+    def card_order(self) -> tuple[CardPolicy, ...]:
+        """What cards are sorted by, first key first. Empty means by expected waste."""
+        keys = tuple(key for key in self.cards if key in _SORT_KEYS)
+        by_waste = self.node is NodePolicy.LEAST_WASTE and CardPolicy.TOPOLOGY not in self.cards
+        return keys if keys or by_waste else (CardPolicy.SPREAD,)
 
 
 class Request(NamedTuple):

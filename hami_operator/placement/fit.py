@@ -4,26 +4,36 @@ The search is complete: policies only order the choices, so a pod is refused onl
 assignment of its containers to cards exists (or none was found within `MOST_STEPS`).
 """
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from hami_operator.model.allocations import Allocation, Grant, Share, footprint
 from hami_operator.model.books import NodeBook
-from hami_operator.model.cards import WHOLE, Card, Usage
+from hami_operator.model.cards import IDLE, WHOLE, Card, Usage
 from hami_operator.model.refusals import Reason, Refusal
-from hami_operator.model.requests import Ask, Request, Role
-from hami_operator.placement.policies import preference
+from hami_operator.model.requests import Ask, CardPolicy, Container, Request, Role
+from hami_operator.placement.policies import best_linked, card_order, numa_groups
 from hami_operator.placement.quota import UNLIMITED, Allowance
 
-MOST_STEPS = 2000
+MOST_STEPS = 500
 """This is bin packing, and one pod with dozens of containers must not stall the rest."""
 
-_PROGRESS = {reason: rank for rank, reason in enumerate(Reason)}
+PROGRESS = {reason: rank for rank, reason in enumerate(Reason)}
+
+CardWaste = Mapping[Container, Sequence[float]]
+"""What each of a node's cards is expected to waste by taking each container."""
 
 
-def fit(book: NodeBook, request: Request, allowance: Allowance = UNLIMITED) -> Allocation | Refusal:
+def fit(
+    book: NodeBook,
+    request: Request,
+    allowance: Allowance = UNLIMITED,
+    waste: CardWaste | None = None,
+) -> Allocation | Refusal:
+    """Without `waste`, which the placer knows, `least-waste` takes the fullest cards."""
     if not request.asks:
         return ()
-    return node_refusal(book, request) or _Search(book, request, allowance).run()
+    return node_refusal(book, request) or _Search(book, request, allowance, waste or {}).run()
 
 
 def node_refusal(book: NodeBook, request: Request) -> Refusal | None:
@@ -33,6 +43,11 @@ def node_refusal(book: NodeBook, request: Request) -> Refusal | None:
         return node.problem
     if (wanted := max(ask.cards for ask in request.asks)) > len(node.cards):
         return Refusal(Reason.TOO_FEW_CARDS, str(wanted))
+    return hindrance(book)
+
+
+def hindrance(book: NodeBook) -> Refusal | None:
+    """What keeps every GPU pod off a node that is otherwise in order."""
     if book.unaccounted:
         return Refusal(Reason.UNACCOUNTED_POD, book.charges[min(book.unaccounted)].pod.key)
     if book.stalled:
@@ -70,23 +85,75 @@ def card_refusal(card: Card, used: Usage, ask: Ask, request: Request) -> Reason 
     return None
 
 
+def search_order(request: Request) -> list[Ask]:
+    """Init containers go last, so that they can reuse the cards of the others."""
+    return sorted(request.asks, key=lambda ask: ask.container.role is Role.INIT)
+
+
+def shortfall(ask: Ask, reason: Reason) -> Refusal:
+    if reason in (Reason.TOO_SMALL, Reason.MEMORY):
+        memory = f"{ask.memory} MiB" if ask.memory else f"{ask.percent}% of its memory"
+        return Refusal(reason, memory)
+    return Refusal(reason, f"{ask.cores or 1}%" if reason is Reason.CORES else "")
+
+
 class _Search:
-    def __init__(self, book: NodeBook, request: Request, allowance: Allowance) -> None:
-        self.book, self.request, self.allowance = book, request, allowance
+    def __init__(
+        self, book: NodeBook, request: Request, allowance: Allowance, waste: CardWaste
+    ) -> None:
+        self.book, self.request, self.allowance, self.waste = book, request, allowance, waste
         self.cards = book.node.cards
-        # Init containers go last, so that they can reuse the cards of the others.
-        self.asks = sorted(request.asks, key=lambda ask: ask.container.role is Role.INIT)
+        self.asks = search_order(request)
+        self.inits = [ask for ask in self.asks if ask.container.role is Role.INIT]
+        self.alone: dict[int, list[int]] = {}
+        """The cards that would take each container, by its position, if it were the only one."""
+        self.dead_ends: set[Hashable] = set()
         self.steps = 0
         self.refusal: Refusal | None = None
 
     def run(self) -> Allocation | Refusal:
-        grants = self._extend(())
+        for ask in self.asks:
+            self.alone[ask.container.position] = self._passing(ask, self.book.used)
+            if self.refusal:
+                return self.refusal
+        if self.book.devices + self.request.devices > self.book.node.devices:
+            return Refusal(Reason.DEVICES)
+        grants = self._too_much() or self._extend(())
+        if grants is None and self.steps > MOST_STEPS:
+            # Small containers that go first can spoil every card for the large ones after them.
+            self.asks.sort(key=self._largest_first)
+            self.steps, self.dead_ends = 0, set()
+            grants = self._extend(())
         if grants is None:
             assert self.refusal is not None
             return self.refusal
-        if self.book.devices + self.request.devices > self.book.node.devices:
-            return Refusal(Reason.DEVICES)
-        return _in_pod_order(grants)
+        return grants if isinstance(grants, Refusal) else _in_pod_order(grants)
+
+    def _largest_first(self, ask: Ask) -> tuple[bool, float]:
+        card = self.cards[self.alone[ask.container.position][0]]
+        size = max(ask.memory_on(card) / card.memory, ask.cores / WHOLE)
+        return ask.container.role is Role.INIT, -size
+
+    def _too_much(self) -> Refusal | None:
+        """Totals rule out most hopeless pods, which a search takes longest to give up on."""
+        lasting = self.asks[: len(self.asks) - len(self.inits)]
+        if len(lasting) < 2:
+            return None
+        free, taken = IDLE, IDLE
+        for index in set().union(*(self.alone[ask.container.position] for ask in lasting)):
+            card = self.cards[index]
+            free = free.plus(Usage(card.memory, card.cores, card.slots))
+            free = free.plus(self.book.used[index], -1)
+        for ask in lasting:
+            memory = min(ask.memory_on(self.cards[i]) for i in self.alone[ask.container.position])
+            taken = taken.plus(Usage(memory, ask.cores, 1), ask.cards)
+            if taken.slots > free.slots:
+                return shortfall(ask, Reason.SLOTS)
+            if taken.memory > free.memory:
+                return shortfall(ask, Reason.MEMORY)
+            if taken.cores > free.cores:
+                return shortfall(ask, Reason.CORES)
+        return None
 
     def _extend(self, grants: Allocation) -> Allocation | None:
         if len(grants) == len(self.asks):
@@ -110,29 +177,66 @@ class _Search:
         self.refusal = self.refusal or refusal
         return refusal is None
 
-    def _choices(self, ask: Ask, grants: Allocation) -> Iterator[tuple[int, ...]]:
-        used = self._beside(ask, grants)
+    def _passing(self, ask: Ask, used: Sequence[Usage]) -> list[int]:
+        """The cards that take the container, or none if they are too few."""
         reasons = [
             card_refusal(card, usage, ask, self.request)
             for card, usage in zip(self.cards, used, strict=True)
         ]
         passing = [index for index, reason in enumerate(reasons) if reason is None]
-        if len(passing) < ask.cards:
-            self.refusal = self.refusal or _shortfall(ask, reasons)
+        if len(passing) >= ask.cards:
+            return passing
+        # Blame the furthest card among those that came closest: it has to be cured in any case.
+        failed = sorted((reason for reason in reasons if reason), key=PROGRESS.__getitem__)
+        self.refusal = self.refusal or shortfall(ask, failed[len(passing) - ask.cards])
+        return []
+
+    def _choices(self, ask: Ask, grants: Allocation) -> Iterator[tuple[int, ...]]:
+        used, policy = self._beside(ask, grants), self.request.policy
+        passing = self._passing(ask, used) if grants else self.alone[ask.container.position]
+        if not passing:
             return
-        passing.sort(key=lambda i: preference(self.cards[i], used[i], ask, self.request.policy))
-        own = [
-            tuple(any(share.card == card.uuid for share in grant.shares) for grant in grants)
-            for card in self.cards
-        ]
-        if ask.container.role is Role.INIT:
-            passing.sort(key=lambda index: not any(own[index]))
+        order = card_order(self.cards, used, passing, ask, policy, self.waste.get(ask.container))
+        own = self._own(grants)
+        apart = self._apart(ask, order, own)
+        order.sort(key=apart.__contains__)
+        groups = numa_groups(self.cards, order, ask.cards) if policy.numa_bind else [order]
+        if not groups:
+            self.refusal = self.refusal or Refusal(Reason.NUMA)
+            return
+        first = tuple(groups[0][: ask.cards])
+        if CardPolicy.TOPOLOGY in policy.cards:
+            near = ([index for index in group if index not in apart] for group in groups)
+            enough = [group for group in near if len(group) >= ask.cards]
+            first = best_linked(self.book.node, enough or groups, ask.cards)
         # Cards that differ only in name lead to the same outcome, so one of them is enough.
-        kinds = [
-            (card._replace(uuid="", index=0), usage, mine)
-            for card, usage, mine in zip(self.cards, used, own, strict=True)
+        if not grants:
+            yield first
+        kinds = [(card[2:], *rest) for card, *rest in zip(self.cards, used, own, strict=True)]
+        if grants:
+            state = (len(grants), frozenset(Counter(kinds).items()))
+            if state in self.dead_ends:
+                return
+            self.dead_ends.add(state)
+            yield first
+        for group in groups:
+            yield from filter(first.__ne__, _distinct_subsets(group, ask.cards, kinds))
+
+    def _own(self, grants: Allocation) -> Sequence[tuple[int, ...]]:
+        """Which of the pod's containers each card holds. Only init containers care."""
+        if not self.inits:
+            return [()] * len(self.cards)
+        holders = [{share.card for share in grant.shares} for grant in grants]
+        return [
+            tuple(at for at, held in enumerate(holders) if card.uuid in held) for card in self.cards
         ]
-        yield from _distinct_subsets(passing, ask.cards, kinds)
+
+    def _apart(self, ask: Ask, cards: list[int], own: Sequence[tuple[int, ...]]) -> set[int]:
+        """The cards that would part an init container from the others, and so charge more."""
+        if ask.container.role is Role.INIT:
+            return {index for index in cards if not own[index]}
+        suited = [self.alone[init.container.position] for init in self.inits]
+        return set(cards).difference(set(cards).intersection(*suited))
 
     def _beside(self, ask: Ask, grants: Allocation) -> Sequence[Usage]:
         """Each card's use while this container runs."""
@@ -166,13 +270,3 @@ def _distinct_subsets(
             tried.add(kinds[first])
             for rest in _distinct_subsets(indices[at + 1 :], size - 1, kinds):
                 yield (first, *rest)
-
-
-def _shortfall(ask: Ask, reasons: Sequence[Reason | None]) -> Refusal:
-    """Blame the furthest card among those that came closest: it has to be cured in any case."""
-    failed = sorted((reason for reason in reasons if reason), key=_PROGRESS.__getitem__)
-    missing = ask.cards - (len(reasons) - len(failed))
-    reason = failed[-missing]
-    memory = f"{ask.memory} MiB" if ask.memory else f"{ask.percent}% of its memory"
-    detail = {Reason.TOO_SMALL: memory, Reason.MEMORY: memory, Reason.CORES: f"{ask.cores or 1}%"}
-    return Refusal(reason, detail.get(reason, ""))

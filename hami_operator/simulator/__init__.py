@@ -1,0 +1,1 @@
+"""Replays traces of GPU pods through the placement code, beside published baselines."""
