@@ -55,6 +55,13 @@ class Selector(NamedTuple):
     def accepts_mode(self, mode: str) -> bool:
         return not self.modes or mode in self.modes
 
+    def accepts_kind(self, card: Card) -> bool:
+        return self.accepts_model(card.model) and self.accepts_mode(card.mode)
+
+    @property
+    def names_cards(self) -> bool:
+        return bool(self.uuids or self.banned_uuids)
+
 
 def _names(entry: str, model: str) -> bool:
     """`A10` is any part of the name, so it matches an A100 too; `=A10` is whole words."""
@@ -118,6 +125,10 @@ class Request(NamedTuple):
     def devices(self) -> int:
         """The count that the kubelet charges for this pod."""
         return peak((ask.container.role, ask.cards) for ask in self.asks)
+
+    def wants_alone(self, ask: Ask) -> bool:
+        """Whether the container needs its cards to itself."""
+        return ask.cores >= WHOLE or self.policy.exclusive
 
 
 def peak(amounts: Iterable[tuple[Role, int]]) -> int:

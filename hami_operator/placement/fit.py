@@ -33,7 +33,29 @@ def fit(
     """Without `waste`, which the placer knows, `least-waste` takes the fullest cards."""
     if not request.asks:
         return ()
-    return node_refusal(book, request) or _Search(book, request, allowance, waste or {}).run()
+    return (
+        node_refusal(book, request)
+        or (waste and _least_wasteful(book, request, allowance, waste))
+        or _Search(book, request, allowance, waste or {}).run()
+    )
+
+
+def _least_wasteful(
+    book: NodeBook, request: Request, allowance: Allowance, waste: CardWaste
+) -> Allocation:
+    """The search's first try for the usual pod, at a fraction of its cost. Empty if it fails."""
+    ask, *others = request.asks
+    if others or request.policy.cards or request.policy.numa_bind:
+        return ()
+    cards, shares = book.node.cards, []
+    for index in sorted(range(len(cards)), key=waste[ask.container].__getitem__)[: ask.cards]:
+        if card_refusal(cards[index], book.used[index], ask, request):
+            return ()
+        shares.append(Share(cards[index].uuid, ask.memory_on(cards[index]), ask.cores))
+    allocation = (Grant(ask.container, tuple(shares)),)
+    if allowance is not UNLIMITED and allowance.refuses_footprint(footprint(allocation)):
+        return ()
+    return allocation if book.devices + ask.cards <= book.node.devices else ()
 
 
 def node_refusal(book: NodeBook, request: Request) -> Refusal | None:
@@ -80,7 +102,7 @@ def card_refusal(card: Card, used: Usage, ask: Ask, request: Request) -> Reason 
     # A container that reserves no cores still needs some to be left.
     if used.cores + ask.cores > card.cores or used.cores >= card.cores > 0:
         return Reason.CORES
-    if used.exclusive or (used.slots and (ask.cores >= WHOLE or request.policy.exclusive)):
+    if used.exclusive or (used.slots and request.wants_alone(ask)):
         return Reason.EXCLUSIVE
     return None
 

@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hami_operator.model.cards import Card
+from hami_operator.placement.cells import CORE_STEPS, MEMORY_STEPS, SLOT_STEPS
 from hami_operator.placement.offers import Array
 from hami_operator.placement.workload import Mix
 
-MEMORY_STEPS, CORE_STEPS = 100, 20
-"""Both the room and the shapes round down, so that shapes which fit exactly still do."""
 DRAWS = 16
 """A hole is expected to get the shape that suits it best among this many."""
 
@@ -17,6 +16,9 @@ REACH, GPU_STEPS, HOST_STEPS = 8, 10, 160
 """The stranding tables cover `REACH` cards in tenths, and 160 steps of CPU or RAM."""
 TRIES = 4
 """Cards are stranded once this many shapes in a row lack the CPU or RAM to use them."""
+
+TIDINESS = 1e-4
+"""Where nothing else differs, fuller cards and nodes go first."""
 
 MOST_SHAPES = 64
 """A larger mix is sampled down, which bounds the time that a table takes."""
@@ -29,13 +31,14 @@ class Forecast(NamedTuple):
     """For cards of one size."""
 
     fill: Array
-    """By steps of free memory and cores: how much more a card in use is expected to take."""
+    """By cell: how much more a card is expected to take."""
     memory_worth: float
     """How much of a shape's worth is its memory. The rest is its cores."""
-    slot_worth: float
-    """The most that one free slot is expected to bring."""
-    stranded: Array
-    """By CPU or RAM, steps of usable GPU and steps of that resource: what will stay idle."""
+    stranding: Array
+    """By CPU or RAM, steps of usable GPU and steps of that resource: what will stay idle.
+
+    Each entry is four numbers to interpolate with: the value, its two slopes and their twist.
+    """
     host_step: Array
 
 
@@ -64,7 +67,25 @@ def forecast(mix: Mix, card: Card) -> Forecast:
     host_step = _HOST_UNITS * 2.0 ** np.round(np.log2(wanted))
     stranded = [_stranded(uses[single], needs, weight) for needs in host / host_step[:, None]]
     slot_worth = float(worth[fractional].max(initial=0))
-    return Forecast(fill, memory_worth, slot_worth, np.stack(stranded), host_step)
+    return Forecast(_by_cell(fill, slot_worth), memory_worth, _with_slopes(stranded), host_step)
+
+
+def _by_cell(fill: Array, slot_worth: float) -> Array:
+    """A card takes no more than its slots allow, and an idle one may yet be used in full."""
+    most = np.arange(SLOT_STEPS + 1) * slot_worth
+    layers: Array = np.minimum(fill, np.minimum(most, 1 - TIDINESS)[:, None, None])
+    layers[1:, -1, -1] = 1
+    layers[1:] += TIDINESS * np.linspace(0, 1, MEMORY_STEPS + 1)[:, None] ** 2
+    return layers.ravel()
+
+
+def _with_slopes(tables: list[Array]) -> Array:
+    here = np.stack(tables).astype(np.float32)
+    corners = np.zeros((*here.shape, 4), np.float32)
+    corners[..., 0] = here
+    corners[:, :, :-1, 1] = np.diff(here, axis=2)
+    corners[:, :-1, :, 2:] = np.diff(corners[..., :2], axis=1)
+    return corners.reshape(-1, 4)
 
 
 def _steps_left(part: Array, steps: int) -> Array:
@@ -90,7 +111,8 @@ def _fill(rows: Array, columns: Array, worth: Array, weight: Array) -> Array:
         at_most = (chance.take(order).cumsum(1) + misses) ** DRAWS
         at_most[:, 1:] -= at_most[:, :-1].copy()
         at_most[:, 0] -= misses**DRAWS
-        fill[row] = np.einsum("ij,ij->i", at_most, gain)
+        # The first column stays 0, because a card without cores takes nobody.
+        fill[row, 1:] = np.einsum("ij,ij->i", at_most, gain)[1:]
     return fill
 
 

@@ -1,4 +1,4 @@
-"""What the workload means for the kinds of card on offer, kept up to date a little at a time."""
+"""What the workload means for the cluster's kinds of card, kept up to date a little at a time."""
 
 import math
 from collections.abc import Sequence
@@ -6,42 +6,34 @@ from collections.abc import Sequence
 import numpy as np
 
 from hami_operator.model.cards import Card
-from hami_operator.placement.forecast import Forecast, forecast
+from hami_operator.placement.forecast import EPSILON, GPU_STEPS, Forecast, forecast
 from hami_operator.placement.offers import Array
 from hami_operator.placement.workload import Mix
 
 BUILDS_PER_CALL = 2
 """Other sizes keep their older forecast, or borrow the nearest, until a later call."""
 MOST_SIZES = 32
-MOST_OUTLOOKS = 16
-MOST_GANGS = 12
+
+GANG_SIZES = (2, 4, 8)
+UNSEEN_GANGS = 2.0
+"""Cards' worth of imagined demand for each of these sizes, until real demand drowns it out."""
+MOST_GANGS = 6
 
 
 class Outlook:
-    """Arrays whose first or last axis is in step with the kinds."""
+    """Lists, and the last axis of most arrays, are in step with the kinds."""
 
     def __init__(self, mix: Mix, kinds: Sequence[Card], forecasts: Sequence[Forecast]) -> None:
-        tables = list({id(each): each for each in forecasts}.values())
-        places = {id(each): place for place, each in enumerate(tables)}
-        self.table = [places[id(each)] for each in forecasts]
-        """Each kind's place in `fill` and `stranded`."""
-        self.fill = np.stack([each.fill for each in tables])
-        self.stranded = np.stack([each.stranded for each in tables])
-        self.host_step = np.stack([each.host_step for each in forecasts], 1)
-        self.memory_worth = [each.memory_worth for each in forecasts]
-        self.slot_worth = [each.slot_worth for each in forecasts]
-
+        self._join(forecasts)
         accepts = np.stack([mix.accepts(card) for card in kinds], 1)
         shares = np.stack([mix.share(card) for card in kinds], 1) * accepts
         share = shares.sum(1) / np.maximum(1, accepts.sum(1))
         demand = mix.weight * mix.cards * share
-        self.seen = float(demand.sum())
-        """The cards' worth of demand that all this rests on."""
-        demand = demand / (self.seen or 1)
+        self._find_gangs(mix, accepts, demand * (share > 0.5), demand.sum())
 
         anywhere = accepts.all(1)
         taken = (shares * (mix.weight * mix.cards * anywhere)[:, None]).sum(0)
-        self.capacity: Array = taken.mean() / taken if taken.all() else np.ones(len(kinds))
+        self.capacity = (taken.mean() / taken).tolist() if taken.all() else [1.0] * len(kinds)
         """How many pods a card of each kind holds, next to the others."""
 
         choosy: dict[tuple[bool, ...], float] = {}
@@ -49,34 +41,54 @@ class Outlook:
             choosy[tuple(accepted)] = choosy.get(tuple(accepted), 0) + part
         self.choices = np.array(list(choosy), float).reshape(-1, len(kinds))
         """Each set of kinds to which some shapes are confined."""
-        self.choice_demand = np.array(list(choosy.values()))
+        self.choice_demand = np.array(list(choosy.values())) / (demand.sum() or 1)
 
-        # A gang is a shape that needs several idle cards on one node.
-        gangs = np.flatnonzero((mix.cards > 1) & (share > 0.5))
-        gangs = gangs[np.argsort(-demand[gangs], kind="stable")[:MOST_GANGS]]
-        self.gang_cards, self.gang_demand = mix.cards[gangs], demand[gangs]
-        self.gang_host = np.maximum(mix.host[:, gangs], 1e-3)
-        self.gang_accepts = accepts[gangs]
+    def _join(self, forecasts: Sequence[Forecast]) -> None:
+        """All the kinds' tables go end to end, so that one look-up serves a mixed cluster."""
+        tables = list({id(each): each for each in forecasts}.values())
+        places = [list(map(id, tables)).index(id(each)) for each in forecasts]
+        self.memory_worth = [each.memory_worth for each in forecasts]
+        self.fill = np.concatenate([each.fill for each in tables])
+        self.fill_starts = [place * len(tables[0].fill) for place in places]
+        self.stranding = np.concatenate([each.stranding for each in tables])
+        halves = 2.0 * np.array(places) + np.array([[[0]], [[1]]])
+        self.stranding_starts = halves * (len(tables[0].stranding) // 2)
+        steps = [(*(1 / each.host_step), GPU_STEPS) for each in forecasts]
+        self.stranding_steps = np.array(steps).T[:, None]
+        """For each unit of CPU, RAM and usable GPU."""
+
+    def _find_gangs(self, mix: Mix, accepts: Array, demand: Array, total: float) -> None:
+        """A gang stands for the shapes that need one number of idle cards on one node."""
+        demands = dict.fromkeys(GANG_SIZES, UNSEEN_GANGS)
+        for size in np.unique(mix.cards[(mix.cards > 1) & (demand > 0)]).tolist():
+            demands[size] = demands.get(size, 0) + demand[mix.cards == size].sum()
+        sizes = sorted(demands, key=demands.__getitem__)[-MOST_GANGS:]
+        total += UNSEEN_GANGS * len(GANG_SIZES)
+        self.gangs = [(size, float(demands[size] / total)) for size in sizes]
+        """Each one's cards, and its part of all demand."""
+        members = np.array([demand * (mix.cards == size) / demands[size] for size in sizes])
+        needs = np.maximum(1, [*(mix.host @ members.T), sizes])
+        self.gangs_per_unit = tuple((1 + EPSILON) / needs[:, :, None, None])
+        """Of CPU, RAM and idle cards."""
+        refused = members @ ~accepts
+        self.gang_accepts = (1 - refused)[:, None] if refused.any() else None
 
 
 class Outlooks:
     def __init__(self) -> None:
         self._forecasts: dict[tuple[int, int], tuple[Mix, Forecast]] = {}
-        self._outlooks: dict[tuple[Card, ...], Outlook] = {}
-        self._mix: Mix | None = None
+        self._current: tuple[Mix, tuple[Card, ...], Outlook] | None = None
 
     def of(self, mix: Mix, kinds: tuple[Card, ...]) -> Outlook:
-        if mix is not self._mix or len(self._outlooks) > MOST_OUTLOOKS:
-            self._mix, self._outlooks = mix, {}
-        if kinds in self._outlooks:
-            return self._outlooks[kinds]
+        if self._current and self._current[:2] == (mix, kinds):
+            return self._current[2]
         sizes = {(card.memory, card.cores): card for card in kinds}
         due = sorted((size for size in sizes if self._is_due(size, mix)), key=self._urgency)
         for size in due[:BUILDS_PER_CALL]:
             self._forecasts[size] = mix, forecast(mix, sizes[size])
         outlook = Outlook(mix, kinds, [self._nearest(card) for card in kinds])
         if len(due) <= BUILDS_PER_CALL:
-            self._outlooks[kinds] = outlook
+            self._current = mix, kinds, outlook
         return outlook
 
     def _is_due(self, size: tuple[int, int], mix: Mix) -> bool:

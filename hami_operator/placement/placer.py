@@ -3,26 +3,30 @@
 Arrays screen and rank all the offered nodes at once. `fit` has the last word on the winner.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from functools import lru_cache
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from hami_operator.model.allocations import Allocation
 from hami_operator.model.books import NodeBook, Snapshot
+from hami_operator.model.cards import Card
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Refusal
 from hami_operator.model.requests import Container, NodePolicy, Request
 from hami_operator.placement import screen
-from hami_operator.placement.fit import fit
-from hami_operator.placement.offers import Array, Offer, State, StateTable
+from hami_operator.placement.fit import fit, node_refusal
+from hami_operator.placement.offers import Array, NodeTable, Offer, OfNode
 from hami_operator.placement.outlook import Outlooks
 from hami_operator.placement.quota import Allowance, allowance
 from hami_operator.placement.waste import expected_waste
 from hami_operator.placement.workload import Workload
 
-MOST_VERDICTS = 8
-"""For each state."""
+MOST_VERDICTS = 10_000
+TIE = 1e-9
+"""Costs this close are equal, however their sums were rounded."""
 
 
 class Placement(NamedTuple):
@@ -32,9 +36,10 @@ class Placement(NamedTuple):
 
 
 class _Ranking(NamedTuple):
-    """The states that passed the screen, with their costs."""
+    """The nodes that passed the screen."""
 
-    columns: Array
+    positions: Array
+    """Among the offered."""
     costs: Array
     card_waste: dict[Container, Array]
 
@@ -45,7 +50,9 @@ class Placer:
     def __init__(self) -> None:
         self._workload = Workload()
         self._outlooks = Outlooks()
-        self._table = StateTable()
+        self._table = NodeTable()
+        self._verdicts: dict[Hashable, Refusal | None] = {}
+        """What the search said of requests that the screen cannot decide."""
 
     def learn(self, pod: Pod) -> None:
         """Take note of an arrival. Called once for each pod."""
@@ -57,17 +64,19 @@ class Placer:
             return None
         request, left = pod.request, allowance(books, pod)
         offer = self._table.offer(books, names)
-        ranking = self._rank(offer, request, left)
-        for name, column in _best_first(offer, ranking):
-            state, question = offer.state(column), _question(request, left)
-            if state.verdicts and state.verdicts.get(question):
+        ranking, doubtful = self._rank(offer, request, left), len(request.asks) > 1
+        for name, at in _best_first(names, ranking):
+            book = books.book(name)
+            if doubtful and self._verdict(book, request, left):
                 continue
-            at = ranking.columns.searchsorted(column)
-            waste = {each: cards[:, at].tolist() for each, cards in ranking.card_waste.items()}
-            result = fit(books.book(name), request, left, waste)
+            waste = {each: cards[at].tolist() for each, cards in ranking.card_waste.items()}
+            result = fit(book, request, left, waste)
+            if isinstance(result, Refusal) and waste:
+                # A search that ran out of steps in this order may not in the plain one.
+                result = fit(book, request, left)
             if not isinstance(result, Refusal):
-                return Placement(float(ranking.costs[at]), name, result)
-            _remember(state, request, left, result)
+                return Placement(ranking.costs.item(at), name, result)
+            doubtful = True
         return None
 
     def costs(self, books: Snapshot, pod: Pod, nodes: Iterable[str]) -> dict[str, float]:
@@ -76,13 +85,12 @@ class Placer:
             return {}
         request, left = pod.request, allowance(books, pod)
         offer = self._table.offer(books, names)
-        columns, costs, _ = self._rank(offer, request, left)
-        cost = dict(zip(columns.tolist(), costs.tolist(), strict=True))
-        sure = not request.asks or screen.is_decisive(offer.grid, request, left)
+        positions, costs, _ = self._rank(offer, request, left)
+        found = zip([names[at] for at in positions.tolist()], costs.tolist(), strict=True)
+        if not request.asks or screen.is_decisive(offer, request, left):
+            return dict(found)
         return {
-            name: cost[column]
-            for name, column in offer.members(columns)
-            if sure or not _verdict(offer.state(column), books.book(name), request, left)
+            name: cost for name, cost in found if not self._verdict(books.book(name), request, left)
         }
 
     def refusals(self, books: Snapshot, pod: Pod, nodes: Iterable[str]) -> dict[str, Refusal]:
@@ -90,61 +98,73 @@ class Placer:
         request, left = pod.request, allowance(books, pod)
         if not request.asks or not (names := list(nodes)):
             return {}
-        offer = self._table.offer(books, names)
-        screened: list[Refusal | None] = [None] * len(offer.counts)
-        if not screen.names_cards(request):
-            screened = screen.refusals(offer, request, left)
-        sure = screen.is_decisive(offer.grid, request, left)
-        found = {}
-        for name, column in zip(names, offer.columns(), strict=True):
-            refusal = screened[column]
-            if refusal is None and not sure:
-                refusal = _verdict(offer.state(column), books.book(name), request, left)
-            if refusal is not None:
-                found[name] = refusal
-        return found
+        if request.selector.names_cards:
+            found = [self._verdict(books.book(name), request, left) for name in names]
+        else:
+            offer = self._table.offer(books, names)
+            found = screen.refusals(offer, request, left)
+            if screen.is_decisive(offer, request, left):
+                undecided = (offer.nodes[OfNode.DEVICES] < 0).nonzero()[0].tolist()
+            else:
+                undecided = [at for at, refusal in enumerate(found) if refusal is None]
+            for at in undecided:
+                found[at] = self._verdict(books.book(names[at]), request, left)
+        return dict(compress(zip(names, found, strict=True), found))  # type: ignore[arg-type]
 
     def _rank(self, offer: Offer, request: Request, left: Allowance) -> _Ranking:
-        grid, policy = offer.grid, request.policy.node
-        if request.asks:
-            columns = screen.passing_states(grid, request, left).nonzero()[0]
+        positions, passing = screen.survivors(offer, request, left)
+        if not len(positions):
+            return _Ranking(positions, np.zeros(0), {})
+        policy = request.policy.node
+        if policy is NodePolicy.LEAST_WASTE:
+            outlook = self._outlooks.of(self._workload.mix, offer.kinds)
+            costs, cards = expected_waste(offer, positions, passing, request, outlook)
         else:
-            columns = np.arange(len(offer.counts))
-        if policy is NodePolicy.LEAST_WASTE and len(columns):
-            outlook = self._outlooks.of(self._workload.mix, grid.kinds)
-            costs, cards = expected_waste(offer, columns, request, outlook)
-        else:
-            costs, cards = grid.load[columns] * (1 if policy is NodePolicy.SPREAD else -1), {}
-        # Equal costs must tie, however their sums were rounded.
-        return _Ranking(columns, costs.round(9), cards)
+            loads = offer.only(positions).loads()
+            costs, cards = loads if policy is NodePolicy.SPREAD else -loads, {}
+        return _Ranking(positions, np.rint(costs / TIE) * TIE, cards)
+
+    def _verdict(self, book: NodeBook, request: Request, left: Allowance) -> Refusal | None:
+        """`fit`'s refusal. Nodes that differ only in their names share one search."""
+        if refusal := node_refusal(book, request):
+            return refusal
+        selector, node = request.selector, book.node
+        accepted = selector.names_cards and tuple(selector.accepts_uuid(c.uuid) for c in node.cards)
+        cards = _nameless(node.cards)
+        question = request.asks, selector, request.policy, left
+        key = (question, cards, accepted, book.used, node.devices - book.devices)
+        try:
+            return self._verdicts[key]
+        except KeyError:
+            result = fit(book, request, left)
+        if len(self._verdicts) >= MOST_VERDICTS:
+            self._verdicts.clear()
+        refusal = self._verdicts[key] = result if isinstance(result, Refusal) else None
+        return refusal
 
 
-def _best_first(offer: Offer, ranking: _Ranking) -> Iterator[tuple[str, int]]:
-    columns, costs, _ = ranking
-    if len(columns):
-        # The first nearly always fits, so the others are sorted only when they are needed.
-        first = min(offer.members(columns[costs == costs.min()]))
-        yield first
-        cost = dict(zip(columns.tolist(), costs.tolist(), strict=True))
-        yield from sorted(offer.members(columns), key=lambda each: (cost[each[1]], each[0]))[1:]
+def _nameless(cards: tuple[Card, ...]) -> tuple[Hashable, ...]:
+    return tuple([_shared(card[2:]) for card in cards])
 
 
-def _question(request: Request, left: Allowance) -> tuple[object, ...]:
-    return request.asks, request.selector, request.policy, left
+@lru_cache(maxsize=256)
+def _shared(value: Hashable) -> Hashable:
+    """One object for equal values, which keeps the verdicts small."""
+    return value
 
 
-def _verdict(state: State, book: NodeBook, request: Request, left: Allowance) -> Refusal | None:
-    try:
-        return state.verdicts[_question(request, left)]
-    except KeyError:
-        result = fit(book, request, left)
-    refusal = result if isinstance(result, Refusal) else None
-    _remember(state, request, left, refusal)
-    return refusal
-
-
-def _remember(state: State, request: Request, left: Allowance, verdict: Refusal | None) -> None:
-    if not screen.names_cards(request):
-        if len(state.verdicts) >= MOST_VERDICTS:
-            del state.verdicts[next(iter(state.verdicts))]
-        state.verdicts[_question(request, left)] = verdict
+def _best_first(names: list[str], ranking: _Ranking) -> Iterator[tuple[str, int]]:
+    """Each name with its place in the ranking."""
+    positions, costs, _ = ranking
+    if not len(positions):
+        return
+    # The first nearly always fits, so the others are sorted only when they are needed.
+    tied = (costs == costs[costs.argmin()]).nonzero()[0]
+    tied_names = [names[at] for at in positions[tied].tolist()]
+    first = min(tied_names)
+    yield first, tied.item(tied_names.index(first))
+    rest = sorted(
+        (cost, names[position], at)
+        for at, (cost, position) in enumerate(zip(costs.tolist(), positions.tolist(), strict=True))
+    )
+    yield from ((name, at) for _, name, at in rest[1:])

@@ -1,29 +1,15 @@
-"""HAMi's scores for nodes and cards."""
+"""HAMi's policies for choosing among the cards of one node."""
 
 import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-from hami_operator.model.books import NodeBook
 from hami_operator.model.cards import Card, Usage
 from hami_operator.model.nodes import Node
 from hami_operator.model.requests import Ask, CardPolicy, Policy
 
 MOST_SUBSETS = 1000
 """Beyond this many, well-linked sets of cards are grown greedily instead of all being tried."""
-
-
-def node_load(book: NodeBook) -> float:
-    """`binpack` takes the node with the highest, and `spread` the lowest."""
-    cards = book.node.cards
-    if not cards:
-        return 0.0
-    memory, cores, slots, _ = map(sum, zip(*book.used, strict=True))
-    return (
-        _part(slots, sum([card.slots for card in cards]))
-        + _part(cores, sum([card.cores for card in cards]))
-        + _part(memory, sum([card.memory for card in cards]))
-    )
 
 
 def card_order(

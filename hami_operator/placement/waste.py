@@ -5,36 +5,29 @@ or RAM, room for pods of several cards, and kinds of card that other pods cannot
 Scarcity is judged among the offered nodes, so no decision looks at the whole cluster.
 """
 
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hami_operator.model.requests import Ask, CardPolicy, Container, Request
-from hami_operator.placement.forecast import (
-    CORE_STEPS,
-    EPSILON,
-    GPU_STEPS,
-    HOST_STEPS,
-    MEMORY_STEPS,
-    REACH,
-)
-from hami_operator.placement.offers import Array, Grid, Offer
+from hami_operator.placement import cells
+from hami_operator.placement.forecast import GPU_STEPS, HOST_STEPS, REACH, TIDINESS
+from hami_operator.placement.offers import Array, OfCard, Offer, OfNode
 from hami_operator.placement.outlook import Outlook
-from hami_operator.placement.screen import passing_cards, wants_it_alone
+from hami_operator.placement.screen import passing_cards
 from hami_operator.placement.workload import dominant_asks
 
-GANG_PRICE = 0.04
+GANG_PRICE = 0.06
 """For each card of a gang's place, when such places are scarce."""
 KIND_PRICE = 0.3
 """For a card of a scarce kind."""
 CAPACITY_PRICE = 0.3
 """For each card's worth of pods that a card holds."""
-UNSEEN_GANGS = 8.0
-"""Cards' worth of imagined pods that need an untouched node. Real demand drowns them out."""
-TIDINESS = 1e-4
-"""Where nothing else differs, fuller cards and nodes go first."""
 NO_ROOM = 100.0
 """For a container that found no card beside the pod's earlier ones. The search may find one."""
+
+_TABLE_ENDS = np.array([HOST_STEPS, HOST_STEPS, REACH * GPU_STEPS])[:, None, None] - 1e-6
 
 
 class Waste(NamedTuple):
@@ -42,165 +35,172 @@ class Waste(NamedTuple):
     cards: dict[Container, Array]
 
 
-def expected_waste(offer: Offer, columns: Array, request: Request, outlook: Outlook) -> Waste:
-    """For the states in these columns, all of which have passed the screen."""
-    grid = offer.grid.only(columns)
-    trial = _Trial(grid, request, outlook, _kind_prices(offer, outlook))
-    usable = trial.usable.sum(0)
+def expected_waste(
+    offer: Offer, fitting: Array, passing: dict[Ask, Array], request: Request, outlook: Outlook
+) -> Waste:
+    """For the nodes at the `fitting` positions. That and `passing` come from the screen."""
+    some = offer.only(fitting)
+    trial = _Trial(some, request, outlook, _kind_prices(offer, outlook))
+    usable = trial.usable.dot(_ones(trial.usable.shape[1]))
     asks = dominant_asks(request)
     for ask in asks:
-        trial.place(ask, last=ask is asks[-1])
-    host = np.maximum(0, grid.host - np.array([[request.cpu], [request.ram]], float))
-    stranded = _stranded(
-        grid, outlook, np.array([usable, usable - trial.used_up]), np.array([grid.host, host])
-    )
-    waste = trial.waste + stranded[1] - stranded[0]
-    if trial.opened.any() or not asks:
-        waste += _gangs_lost(offer, columns, outlook, grid.idle - trial.opened, host)
-    elif len(outlook.gang_cards) and grid.idle.max() > 1:
-        waste += _gangs_lost(offer, columns, outlook, grid.idle, host)
+        trial.place(ask, passing[ask].take(fitting, 0), last=ask is asks[-1])
+
+    # CPU, RAM and a count of cards, each before and after.
+    amounts = np.empty((3, 2, len(fitting)))
+    amounts[:, 0] = amounts[:, 1] = some.nodes[: OfNode.IDLE_CARDS + 1]
+    amounts[0, 1] -= request.cpu
+    amounts[1, 1] -= request.ram
+    amounts[2, 1] -= trial.opened
+    np.maximum(amounts, 0, out=amounts)
+    waste = trial.waste + _gangs_lost(some, outlook, amounts)
+    amounts[2, 0], amounts[2, 1] = usable, np.maximum(usable - trial.used_up, 0)
+    waste += _newly_stranded(some, outlook, amounts)
     if not asks:
         # It gains nothing by being among cards, so it is best on a node that has none to use.
         return Waste(np.maximum(waste, 0) + TIDINESS * usable, {})
-    waste += _untouched_price(offer, outlook) * (grid.idle == grid.cards) * (grid.cards - 1)
-    return Waste(waste + TIDINESS * grid.idle, trial.cards)
+    return Waste(waste + TIDINESS * some.nodes[OfNode.IDLE_CARDS], trial.cards)
 
 
 class _Trial:
     """Puts the pod's containers on every node at once, each on the cards that it likes best."""
 
-    def __init__(self, grid: Grid, request: Request, outlook: Outlook, prices: list[float]) -> None:
-        self.grid, self.request, self.outlook, self.prices = grid, request, outlook, prices
-        self._memory_steps = grid.by_card(MEMORY_STEPS / (c.memory or 1) for c in grid.kinds)
-        self._core_steps = grid.by_card(CORE_STEPS / (c.cores or 0.5) for c in grid.kinds)
-        self._table = grid.by_card(place * outlook.fill[0].size for place in outlook.table)
-        self._slot_worth = grid.by_card(outlook.slot_worth)
-        self.usable = np.where(
-            grid.sharers == 0, grid.room > 0, self._fill(grid.room, grid.cores, grid.slots)
-        )
-        self.waste, self.used_up, self.opened = np.zeros((3, len(grid.idle)))
+    def __init__(self, offer: Offer, request: Request, outlook: Outlook, prices: list[float]):
+        self.offer, self.request, self.outlook, self.prices = offer, request, outlook, prices
+        self.cells = offer.cards(OfCard.CELL)
+        if any(outlook.fill_starts):
+            self.cells += offer.by_card(outlook.fill_starts)
+        self.usable: Array = outlook.fill.take(self.cells)
+        self.waste: Any = 0.0
+        self.used_up: Any = 0.0
+        self.opened: Any = 0
         self.cards: dict[Container, Array] = {}
 
-    def place(self, ask: Ask, last: bool) -> None:
-        grid, alone = self.grid, wants_it_alone(ask, self.request)
-        memory = grid.by_card(float(ask.memory_on(card)) for card in grid.kinds)
-        room, cores = grid.room - memory, grid.cores - ask.cores
-        after = 0.0 if alone else self._fill(room, cores, grid.slots - 1)
-        used_up = self.usable - after
-        waste = used_up + grid.by_card(self._offsets(ask, alone))
-        waste += room * (self._memory_steps * (TIDINESS / MEMORY_STEPS))
-        passing = passing_cards(grid, ask, self.request)
-        waste = self.cards[ask.container] = np.where(passing, waste, NO_ROOM)
+    @cached_property
+    def room(self) -> Array:
+        return self.offer.cards(OfCard.ROOM)
 
-        rank = self._rank(waste, passing, room, cores)
-        best = rank.argmin(0)[None] if ask.cards == 1 else rank.argsort(0, "stable")[: ask.cards]
-        cells = best * len(grid.idle) + np.arange(len(grid.idle))
-        self.waste += waste.take(cells).sum(0)
-        self.used_up += used_up.take(cells).sum(0)
-        self.opened += (passing & (grid.sharers == 0)).take(cells).sum(0)
+    @cached_property
+    def cores(self) -> Array:
+        return self.offer.cards(OfCard.CORES)
+
+    def place(self, ask: Ask, passing: Array, last: bool) -> None:
+        offer, alone = self.offer, self.request.wants_alone(ask)
+        if self.cards:
+            passing = passing_cards(offer, self.room, self.cores, ask, self.request)
+        used_up, moved = self.usable, 0
+        if not alone:
+            strides = [cells.stride(card, ask.memory_on(card), ask.cores) for card in offer.kinds]
+            moved = self.cells - offer.by_card(strides)
+            used_up = used_up - self.outlook.fill.take(moved, mode="clip")
+        waste = used_up + offer.by_card(self._offsets(ask, alone))
+        np.putmask(waste, ~passing, NO_ROOM)
+        self.cards[ask.container] = waste
+
+        rank, starts = self._rank(ask, waste, passing), np.arange(0, waste.size, waste.shape[1])
+        if ask.cards == 1:
+            chosen = rank.argmin(1) + starts
+        else:
+            chosen = rank.argsort(1, "stable")[:, : ask.cards].T + starts
+        self.waste += _total(waste.take(chosen))
+        self.used_up += _total(used_up.take(chosen))
+        # Only an idle card is expected to be put to full use.
+        self.opened += _total(self.usable.take(chosen) > 1)
         if not last:
-            chosen = np.zeros(waste.shape, bool)
-            chosen.put(cells, True)
-            np.copyto(self.usable, after, where=chosen)
-            np.copyto(grid.cores, cores, where=chosen)
-            grid.slots -= chosen
-            grid.sharers += chosen
-            np.copyto(grid.room, np.where(alone | (grid.slots <= 0), -1, room), where=chosen)
-
-    def _fill(self, room: Array, cores: Array, slots: Array) -> Array:
-        rows = (room * self._memory_steps + EPSILON).astype(np.intp)
-        columns = (cores * self._core_steps + EPSILON).astype(np.intp)
-        fill = self.outlook.fill.take(rows * (CORE_STEPS + 1) + columns + self._table, mode="clip")
-        result: Array = np.minimum(fill, slots * self._slot_worth) * ((room > 0) & (cores > 0))
-        return result
+            taken = np.zeros(waste.shape, bool)
+            taken.put(chosen, True)
+            taken &= passing
+            needs = offer.by_card([min(ask.memory_on(card), card.memory) for card in offer.kinds])
+            self.room = np.where(taken, -1 if alone else self.room - needs, self.room)
+            self.cores = self.cores - taken * ask.cores
+            self.cells = np.where(taken, moved, self.cells)
+            self.usable = self.usable - taken * used_up
 
     def _offsets(self, ask: Ask, alone: bool) -> list[float]:
         """For each kind: the price of what the container takes, less what it puts to use."""
         offsets = []
         for card, weight, price in zip(
-            self.grid.kinds, self.outlook.memory_worth, self.prices, strict=True
+            self.offer.kinds, self.outlook.memory_worth, self.prices, strict=True
         ):
             memory, cores = ask.memory_on(card) / (card.memory or 1), ask.cores / (card.cores or 1)
             worth = 1.0 if alone or memory >= 1 else weight * memory + (1 - weight) * cores
             offsets.append(worth * (price - 1))
         return offsets
 
-    def _rank(self, waste: Array, passing: Array, room: Array, cores: Array) -> Array:
+    def _rank(self, ask: Ask, waste: Array, passing: Array) -> Array:
         """The order of cards under the pod's own card policy, as far as scores decide it."""
-        policy, grid = self.request.policy, self.grid
-        scores = [key for key in policy.card_order if key is not CardPolicy.NUMA]
+        offer, policy = self.offer, self.request.policy
+        scores = policy.cards and [key for key in policy.card_order if key is not CardPolicy.NUMA]
         if not scores:
             return waste
-        free = (
-            policy.weights.slots * (grid.slots - 1) / np.maximum(1, grid.slots + grid.sharers)
-            + policy.weights.cores * cores * self._core_steps / CORE_STEPS
-            + policy.weights.memory * room * self._memory_steps / MEMORY_STEPS
+        needs = offer.by_card([float(ask.memory_on(card)) for card in offer.kinds])
+        slots, cores, memory = (
+            offer.by_card([weight / (getattr(card, field) or 1) for card in offer.kinds])
+            for field, weight in policy.weights._asdict().items()
         )
+        free = slots * (offer.cards(OfCard.SLOTS) - 1)
+        free += cores * (self.cores - ask.cores) + memory * (self.room - needs)
         return np.where(passing, free if scores[0] is CardPolicy.BINPACK else -free, np.inf)
 
 
-def _stranded(grid: Grid, outlook: Outlook, usable: Array, host: Array) -> Array:
-    """Interpolates the tables for each row of `usable`, and adds CPU's share to RAM's."""
-    kind, width = grid.kind[0], HOST_STEPS + 1
-    usable = np.maximum(usable, 0)[:, None]
-    across = host / outlook.host_step.take(kind, 1)
-    scale: Any = 1.0
-    if len(grid.kind) > REACH:
+@cache
+def _ones(size: int) -> Array:
+    return np.ones(size)
+
+
+def _total(by_choice: Array) -> Any:
+    return by_choice if by_choice.ndim == 1 else by_choice.sum(0)
+
+
+def _newly_stranded(offer: Offer, outlook: Outlook, amounts: Array) -> Any:
+    """Interpolates the tables for CPU and for RAM at the node's usable GPU, before and after."""
+    scale: Any = None
+    if offer.table.shape[2] > REACH:
         # A larger node is read as several small ones with the same proportions.
-        scale = np.maximum(1, usable / REACH)
-        usable, across = usable / scale, across / scale
-    down = np.minimum(usable * GPU_STEPS, REACH * GPU_STEPS - 1e-6)
-    across = np.minimum(across, HOST_STEPS - 1e-6)
-    row, column = down.astype(np.intp), across.astype(np.intp)
-    tables = 2 * np.take(outlook.table, kind) + np.array([[0], [1]])
-    cell = tables * outlook.stranded[0, 0].size + row * width + column
-    flat = outlook.stranded.ravel()
-    across -= column
-    upper, lower = flat.take(cell), flat[width:].take(cell)
-    upper += (flat[1:].take(cell) - upper) * across
-    lower += (flat[width + 1 :].take(cell) - lower) * across
-    total: Array = ((upper + (lower - upper) * (down - row)) * scale).sum(1)
-    return total
+        scale = np.maximum(1, amounts[2] / REACH)
+        amounts = amounts / scale
+    steps = np.minimum(amounts * offer.by_node(outlook.stranding_steps), _TABLE_ENDS)
+    whole = np.floor(steps)
+    steps -= whole
+    cell = whole[2] * (HOST_STEPS + 1) + whole[:2] + offer.by_node(outlook.stranding_starts)
+    corners = outlook.stranding.take(cell.astype(np.intp), 0)
+    here, across, down, twist = corners.transpose(3, 0, 1, 2)
+    by_resource = here + across * steps[:2] + (down + twist * steps[:2]) * steps[2]
+    stranded = by_resource[0] + by_resource[1]
+    if scale is not None:
+        stranded *= scale
+    return stranded[1] - stranded[0]
 
 
-def _gangs_lost(offer: Offer, columns: Array, outlook: Outlook, idle: Array, host: Array) -> Any:
-    grid, cards = offer.grid, outlook.gang_cards
-    roomy = (grid.idle > 1).nonzero()[0]
-    if not len(cards) or not len(roomy):
+def _gangs_lost(offer: Offer, outlook: Outlook, amounts: Array) -> Any:
+    """A gang's places are worth more as they grow scarcer than its part of the demand."""
+    idle = float(amounts[2, 0].sum())
+    if idle < 2:
         return 0.0
-    before = _gang_places(outlook, grid.idle[roomy], grid.host[:, roomy])
-    before *= outlook.gang_accepts[:, grid.kind[0, roomy]]
-    supply = 1 + cards * np.einsum("ij,j->i", before, offer.counts[roomy])
-    scarcity = outlook.gang_demand * (grid.idle * offer.counts).sum() / supply
-    price = GANG_PRICE * cards * np.minimum(1, scarcity)
-    # Only the states that have such places can lose them.
-    at = (grid.idle[columns] > 1).nonzero()[0]
-    before = before[:, roomy.searchsorted(columns[at])]
-    after = np.minimum(before, _gang_places(outlook, idle[at], host[:, at]))
-    lost = np.zeros(len(columns))
-    lost[at] = np.einsum("i,ij->j", price, before - after)
-    return lost
-
-
-def _gang_places(outlook: Outlook, idle: Array, host: Array) -> Array:
-    by_host = host[:, None] / outlook.gang_host[:, :, None]
-    places: Array = np.minimum(idle / outlook.gang_cards[:, None], np.minimum(*by_host))
-    return np.floor(places, out=places)
-
-
-def _untouched_price(offer: Offer, outlook: Outlook) -> float:
-    idle = offer.grid.idle * offer.counts
-    supply = 1 + idle[offer.grid.idle == offer.grid.cards].sum()
-    demand = UNSEEN_GANGS / (UNSEEN_GANGS + outlook.seen)
-    return GANG_PRICE * min(1.0, float(demand * idle.sum() / supply))
+    cpu, ram, cards = outlook.gangs_per_unit
+    places = amounts[0] * cpu
+    np.minimum(places, amounts[1] * ram, out=places)
+    np.minimum(places, amounts[2] * cards, out=places)
+    np.floor(places, out=places)
+    if outlook.gang_accepts is not None:
+        places *= offer.by_node(outlook.gang_accepts)
+    before = places[:, 0]
+    prices = [
+        GANG_PRICE * size * min(1, demand * idle / (1 + size * count))
+        for (size, demand), count in zip(outlook.gangs, before.sum(1).tolist(), strict=True)
+    ]
+    return np.array(prices).dot(before - places[:, 1])
 
 
 def _kind_prices(offer: Offer, outlook: Outlook) -> list[float]:
-    grid, prices = offer.grid, CAPACITY_PRICE * outlook.capacity
-    if len(outlook.choices):
-        cards = ((grid.sharers == 0) & (grid.room > 0)) * offer.counts
-        idle = np.bincount(grid.kind.ravel(), cards.ravel(), len(grid.kinds))
-        pressure = outlook.choice_demand * idle.sum() / (1 + (outlook.choices * idle).sum(1))
-        prices = prices + KIND_PRICE * np.minimum(1, (outlook.choices.T * pressure).sum(1))
-    listed: list[float] = prices.tolist()
-    return listed
+    if not len(outlook.choices):
+        return [CAPACITY_PRICE * each for each in outlook.capacity]
+    kinds = offer.nodes[OfNode.KIND].astype(np.intp)
+    idle = np.bincount(kinds, offer.nodes[OfNode.IDLE_CARDS], len(offer.kinds))
+    pressure = outlook.choice_demand * idle.sum() / (1 + outlook.choices @ idle)
+    return [
+        CAPACITY_PRICE * capacity + KIND_PRICE * min(1, each)
+        for capacity, each in zip(
+            outlook.capacity, (pressure @ outlook.choices).tolist(), strict=True
+        )
+    ]

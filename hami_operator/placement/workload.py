@@ -70,10 +70,7 @@ class Mix:
         return share
 
     def accepts(self, card: Card) -> Array:
-        verdicts = {
-            selector: selector.accepts_model(card.model) and selector.accepts_mode(card.mode)
-            for selector in set(self._selectors)
-        }
+        verdicts = {selector: selector.accepts_kind(card) for selector in set(self._selectors)}
         selected = np.array([verdicts[selector] for selector in self._selectors], bool)
         selected &= self.share(card) <= 1
         return selected
@@ -92,10 +89,10 @@ class Workload:
             return
         cards = sum(ask.cards for ask in asks)
         selector = request.selector
-        if selector.uuids or selector.banned_uuids:
+        if selector.names_cards:
             selector = selector._replace(uuids=(), banned_uuids=())
         for ask in asks:
-            alone = ask.cores >= WHOLE or request.policy.exclusive
+            alone = request.wants_alone(ask)
             host = request.cpu * ask.cards // cards, request.ram * ask.cards // cards
             shape = Shape(ask.cards, ask.memory, ask.percent, ask.cores, alone, *host, selector)
             self._fresh[shape] += 1
