@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from hami_operator.model.allocations import Allocation, Grant, Share, footprint
 from hami_operator.model.books import NodeBook
-from hami_operator.model.cards import IDLE, WHOLE, Card, Usage
+from hami_operator.model.cards import WHOLE, Card, Usage
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import Ask, CardPolicy, Container, Request, Role
 from hami_operator.placement.policies import best_linked, card_order, numa_groups
@@ -19,6 +19,7 @@ MOST_STEPS = 500
 """This is bin packing, and one pod with dozens of containers must not stall the rest."""
 
 PROGRESS = {reason: rank for rank, reason in enumerate(Reason)}
+_AMOUNTS = {"slots": Reason.SLOTS, "memory": Reason.MEMORY, "cores": Reason.CORES}
 
 CardWaste = Mapping[Container, Sequence[float]]
 """What each of a node's cards is expected to waste by taking each container."""
@@ -38,6 +39,13 @@ def fit(
         or (waste and _least_wasteful(book, request, allowance, waste))
         or _Search(book, request, allowance, waste or {}).run()
     )
+
+
+def search(book: NodeBook, request: Request, allowance: Allowance) -> tuple[Refusal | None, int]:
+    """`fit`'s refusal on a node that `node_refusal` has passed, and the steps that it took."""
+    attempt = _Search(book, request, allowance, {})
+    result = attempt.run()
+    return result if isinstance(result, Refusal) else None, attempt.steps
 
 
 def _least_wasteful(
@@ -130,7 +138,7 @@ class _Search:
         self.alone: dict[int, list[int]] = {}
         """The cards that would take each container, by its position, if it were the only one."""
         self.dead_ends: set[Hashable] = set()
-        self.steps = 0
+        self.steps, self.most_steps = 0, MOST_STEPS
         self.refusal: Refusal | None = None
 
     def run(self) -> Allocation | Refusal:
@@ -144,7 +152,7 @@ class _Search:
         if grants is None and self.steps > MOST_STEPS:
             # Small containers that go first can spoil every card for the large ones after them.
             self.asks.sort(key=self._largest_first)
-            self.steps, self.dead_ends = 0, set()
+            self.most_steps, self.dead_ends = self.steps + MOST_STEPS, set()
             grants = self._extend(())
         if grants is None:
             assert self.refusal is not None
@@ -157,24 +165,24 @@ class _Search:
         return ask.container.role is Role.INIT, -size
 
     def _too_much(self) -> Refusal | None:
-        """Totals rule out most hopeless pods, which a search takes longest to give up on."""
+        """Counting rules out most hopeless pods, which a search takes longest to give up on."""
         lasting = self.asks[: len(self.asks) - len(self.inits)]
         if len(lasting) < 2:
             return None
-        free, taken = IDLE, IDLE
-        for index in set().union(*(self.alone[ask.container.position] for ask in lasting)):
-            card = self.cards[index]
-            free = free.plus(Usage(card.memory, card.cores, card.slots))
-            free = free.plus(self.book.used[index], -1)
-        for ask in lasting:
-            memory = min(ask.memory_on(self.cards[i]) for i in self.alone[ask.container.position])
-            taken = taken.plus(Usage(memory, ask.cores, 1), ask.cards)
-            if taken.slots > free.slots:
-                return shortfall(ask, Reason.SLOTS)
-            if taken.memory > free.memory:
-                return shortfall(ask, Reason.MEMORY)
-            if taken.cores > free.cores:
-                return shortfall(ask, Reason.CORES)
+        needs = [
+            Usage(min(ask.memory_on(self.cards[index]) for index in cards), ask.cores, 1)
+            for ask in lasting
+            for cards in [self.alone[ask.container.position]] * ask.cards
+        ]
+        free = [
+            Usage(card.memory, card.cores, card.slots).plus(used, -1)
+            for index, (card, used) in enumerate(zip(self.cards, self.book.used, strict=True))
+            if any(index in self.alone[ask.container.position] for ask in lasting)
+        ]
+        for name, reason in _AMOUNTS.items():
+            if _overflows(*([getattr(each, name) for each in side] for side in (needs, free))):
+                worst = max(lasting, key=lambda ask: ask.cores if name == "cores" else ask.memory)
+                return shortfall(worst, reason)
         return None
 
     def _extend(self, grants: Allocation) -> Allocation | None:
@@ -188,7 +196,7 @@ class _Search:
             if self._within_quota(extended) and (found := self._extend(extended)):
                 return found
             self.steps += 1
-            if self.steps > MOST_STEPS:
+            if self.steps > self.most_steps:
                 break
         return None
 
@@ -273,6 +281,17 @@ class _Search:
                     usage = share.usage(self.request.policy.exclusive)
                     used[share.card] = used[share.card].plus(usage)
         return list(used.values())
+
+
+def _overflows(needs: list[int], rooms: list[int]) -> bool:
+    """Whether the needs from some size up are too many, or too much, for the rooms that large."""
+    total = 0
+    for number, need in enumerate(sorted(filter(None, needs), reverse=True), 1):
+        total += need
+        large = [room for room in rooms if room >= need]
+        if total > sum(large) or number > sum(room // need for room in large):
+            return True
+    return False
 
 
 def _in_pod_order(grants: Allocation) -> Allocation:

@@ -96,8 +96,8 @@ class Offer(NamedTuple):
         return np.array(values).take(self.cards(OfCard.KIND))
 
     def by_node(self, values: Array) -> Array:
-        """Spread the last axis, which is in step with the kinds, over the nodes."""
-        if len(self.kinds) == 1:
+        """Spread the last axis, which has one value or one for each kind, over the nodes."""
+        if values.shape[-1] == 1:
             return values
         spread: Array = values.take(self.nodes[OfNode.KIND].astype(np.intp), -1)
         return spread
@@ -111,7 +111,7 @@ class NodeTable:
 
     def _clear(self) -> None:
         self._kinds: dict[Card, int] = {}
-        self._most_kinds = 0
+        self._most_kinds = SPARE_KINDS
         self._rows: dict[str, int] = {}
         self._spare_rows: list[int] = []
         self._books: list[NodeBook | None] = []
@@ -127,17 +127,19 @@ class NodeTable:
         except KeyError:
             rows = [self._row(name) for name in names]
             current = [books.nodes.get(name, _ABSENT) for name in names]
-        for at in compress(count(), map(is_not, current, _picker(rows)(self._books))):
+        changed, at = bytes(map(is_not, current, _picker(rows)(self._books))), -1
+        while (at := changed.find(True, at + 1)) >= 0:
             self._update(rows[at], current[at])
-        self._most_kinds = self._most_kinds or 2 * len(self._kinds) + SPARE_KINDS
         taken = np.fromiter(rows, np.intp, len(rows))
         kinds = tuple(self._kinds) or (_NO_KIND,)
         return Offer(kinds, self._nodes.take(taken, 1), taken, self._cards)
 
     def _prune(self, books: Snapshot, names: Sequence[str]) -> None:
         if len(self._kinds) > self._most_kinds:
-            self._clear()
-        elif len(self._rows) > 1.25 * max(len(books.nodes), len(names)) + 16:
+            self._most_kinds = 2 * len(np.unique(self._cards[OfCard.KIND])) + SPARE_KINDS
+            if len(self._kinds) > self._most_kinds:
+                self._clear()
+        if len(self._rows) > 1.25 * max(len(books.nodes), len(names)) + 16:
             for name in [name for name in self._rows if name not in books.nodes]:
                 self._spare_rows.append(row := self._rows.pop(name))
                 self._books[row] = None

@@ -17,6 +17,7 @@ MOST_SIZES = 32
 GANG_SIZES = (2, 4, 8)
 UNSEEN_GANGS = 2.0
 """Cards' worth of imagined demand for each of these sizes, until real demand drowns it out."""
+DROWNED_OUT = 200
 MOST_GANGS = 6
 
 
@@ -31,11 +32,12 @@ class Outlook:
         demand = mix.weight * mix.cards * share
         self._find_gangs(mix, accepts, demand * (share > 0.5), demand.sum())
 
-        anywhere = accepts.all(1)
-        taken = (shares * (mix.weight * mix.cards * anywhere)[:, None]).sum(0)
-        self.capacity = (taken.mean() / taken).tolist() if taken.all() else [1.0] * len(kinds)
+        weight = (mix.weight * mix.cards * (accepts.sum(1) > 1))[:, None] * accepts
+        usual, own = (weight * share[:, None]).sum(0), (weight * shares).sum(0)
+        self.capacity: list[float] = ((usual + EPSILON) / (own + EPSILON)).tolist()
         """How many pods a card of each kind holds, next to the others."""
 
+        anywhere = accepts.all(1)
         choosy: dict[tuple[bool, ...], float] = {}
         for accepted, part in zip(accepts[~anywhere].tolist(), demand[~anywhere], strict=True):
             choosy[tuple(accepted)] = choosy.get(tuple(accepted), 0) + part
@@ -51,6 +53,8 @@ class Outlook:
         self.fill = np.concatenate([each.fill for each in tables])
         self.fill_starts = [place * len(tables[0].fill) for place in places]
         self.stranding = np.concatenate([each.stranding for each in tables])
+        if len(tables) == 1:
+            places, forecasts = places[:1], tables
         halves = 2.0 * np.array(places) + np.array([[[0]], [[1]]])
         self.stranding_starts = halves * (len(tables[0].stranding) // 2)
         steps = [(*(1 / each.host_step), GPU_STEPS) for each in forecasts]
@@ -59,14 +63,15 @@ class Outlook:
 
     def _find_gangs(self, mix: Mix, accepts: Array, demand: Array, total: float) -> None:
         """A gang stands for the shapes that need one number of idle cards on one node."""
-        demands = dict.fromkeys(GANG_SIZES, UNSEEN_GANGS)
+        demands = dict.fromkeys(GANG_SIZES if total < DROWNED_OUT else (), UNSEEN_GANGS)
+        total += sum(demands.values())
         for size in np.unique(mix.cards[(mix.cards > 1) & (demand > 0)]).tolist():
             demands[size] = demands.get(size, 0) + demand[mix.cards == size].sum()
         sizes = sorted(demands, key=demands.__getitem__)[-MOST_GANGS:]
-        total += UNSEEN_GANGS * len(GANG_SIZES)
         self.gangs = [(size, float(demands[size] / total)) for size in sizes]
         """Each one's cards, and its part of all demand."""
-        members = np.array([demand * (mix.cards == size) / demands[size] for size in sizes])
+        members = (mix.cards == np.array(sizes)[:, None]) * demand
+        members /= np.array([demands[size] for size in sizes])[:, None]
         needs = np.maximum(1, [*(mix.host @ members.T), sizes])
         self.gangs_per_unit = tuple((1 + EPSILON) / needs[:, :, None, None])
         """Of CPU, RAM and idle cards."""

@@ -1,7 +1,7 @@
 """`fit`'s tests for each container alone, on every offered node at once.
 
 What the screen refuses, `fit` refuses. What it passes still needs `fit`'s search, unless
-`is_decisive` says otherwise.
+it is `certain`.
 """
 
 from functools import lru_cache
@@ -17,26 +17,24 @@ from hami_operator.placement.offers import NO_BARRIER, Array, OfCard, Offer, OfN
 from hami_operator.placement.quota import UNLIMITED, Allowance
 
 _NEVER = 2**62
-_ANY_CARD = Request()
 
 
-def is_decisive(offer: Offer, request: Request, allowance: Allowance) -> bool:
-    asks = request.asks
-    if len(asks) > 1 or request.selector.names_cards:
-        return False
-    if request.policy.numa_bind and asks[0].cards > 1:
-        return False
+def certain(offer: Offer, request: Request, allowance: Allowance) -> Array:
+    """The nodes that fit without a search: no container can take the last card of another."""
+    fitting = np.zeros(len(offer.rows), bool)
+    several = any(ask.cards > 1 for ask in request.asks)
+    if request.selector.names_cards or (request.policy.numa_bind and several):
+        return fitting
     largest = max(offer.kinds, key=lambda card: card.memory)
-    return allowance is UNLIMITED or not allowance.refuses(_charge(request, largest))
+    memory = sum(ask.cards * ask.memory_on(largest) for ask in request.asks)
+    if not allowance.refuses(Amount(memory, sum(ask.cards * ask.cores for ask in request.asks))):
+        fitting[survivors(offer, request, UNLIMITED, at_least=request.devices)[0]] = True
+    return fitting
 
 
 def passing_cards(offer: Offer, room: Array, cores: Array, ask: Ask, request: Request) -> Array:
-    # Only an idle card has all of its memory as room.
     alone = request.wants_alone(ask)
-    needs = [
-        _NEVER if rank < NO_BARRIER else card.memory if alone else ask.memory_on(card)
-        for card, rank in zip(offer.kinds, _ranks(offer, ask, request), strict=True)
-    ]
+    _, needs = _on_kinds(offer.kinds, ask, request.selector, alone)
     passing: Array = room >= offer.by_card(needs)
     if ask.cores and not alone:
         passing &= cores >= ask.cores
@@ -44,7 +42,7 @@ def passing_cards(offer: Offer, room: Array, cores: Array, ask: Ask, request: Re
 
 
 def survivors(
-    offer: Offer, request: Request, allowance: Allowance
+    offer: Offer, request: Request, allowance: Allowance, at_least: int = 1
 ) -> tuple[Array, dict[Ask, Array]]:
     """The positions of the nodes that pass, and for each container the cards of all that do."""
     if not request.asks:
@@ -57,7 +55,8 @@ def survivors(
         flags = cards[ask] = passing_cards(offer, room, cores, ask, request)
         # Eight flags make one word, whose bits are counted far faster than short rows are summed.
         counts = np.bitwise_count(flags.view(np.uint64))
-        passing &= (counts.ravel() if counts.shape[1] == 1 else counts.sum(1)) >= ask.cards
+        counts = counts.ravel() if counts.shape[1] == 1 else counts.sum(1)
+        passing &= counts >= max(ask.cards, at_least)
     return passing.nonzero()[0], cards
 
 
@@ -88,7 +87,8 @@ def _blame(offer: Offer, ask: Ask, request: Request) -> Array:
         tests[Reason.EXCLUSIVE] = memory < offer.by_card([card.memory for card in offer.kinds])
     for reason, failed in tests.items():
         np.minimum(ranks, NO_BARRIER - failed * np.uint8(NO_BARRIER - PROGRESS[reason]), out=ranks)
-    by_position = np.minimum(ranks, offer.by_card(_ranks(offer, ask, request))).T.copy()
+    lasting, _ = _on_kinds(offer.kinds, ask, request.selector, False)
+    by_position = np.minimum(ranks, offer.by_card(lasting)).T.copy()
     if ask.cards == 1:
         best: Array = by_position.max(0)
     else:
@@ -101,34 +101,24 @@ def _shortfalls(ask: Ask) -> tuple[Refusal, ...]:
     return tuple(shortfall(ask, reason) for reason in PROGRESS)
 
 
-def _ranks(offer: Offer, ask: Ask, request: Request) -> list[int]:
-    """For each kind, the place in `PROGRESS` of what rules it out even when idle."""
-    reasons = _selected(offer.kinds, request.selector) if any(request.selector) else {}
-    return [
-        PROGRESS[reason]
-        if (reason := reasons.get(at) or card_refusal(card, IDLE, ask, _ANY_CARD))
-        else NO_BARRIER
-        for at, card in enumerate(offer.kinds)
+@lru_cache(maxsize=2048)
+def _on_kinds(
+    kinds: tuple[Card, ...], ask: Ask, selector: Selector, alone: bool
+) -> tuple[list[int], list[int]]:
+    """For each kind: the rank of what rules it out even when idle, and the room needed."""
+    request = Request(selector=selector._replace(uuids=(), banned_uuids=()))
+    reasons = [card_refusal(card, IDLE, ask, request) for card in kinds]
+    # Only an idle card has all of its memory as room.
+    return [PROGRESS[reason] if reason else NO_BARRIER for reason in reasons], [
+        _NEVER if reason else card.memory if alone else ask.memory_on(card)
+        for card, reason in zip(kinds, reasons, strict=True)
     ]
-
-
-@lru_cache(maxsize=256)
-def _selected(kinds: tuple[Card, ...], selector: Selector) -> dict[int, Reason]:
-    return {
-        at: Reason.MODE if selector.accepts_model(card.model) else Reason.MODEL
-        for at, card in enumerate(kinds)
-        if not selector.accepts_kind(card)
-    }
 
 
 def _over_quota(offer: Offer, request: Request, allowance: Allowance) -> Refusal | None:
     if allowance is UNLIMITED:
         return None
-    return allowance.refuses(_charge(request, min(offer.kinds, key=lambda card: card.memory)))
-
-
-def _charge(request: Request, card: Card) -> Amount:
-    return Amount(
-        peak((ask.container.role, ask.cards * ask.memory_on(card)) for ask in request.asks),
-        peak((ask.container.role, ask.cards * ask.cores) for ask in request.asks),
-    )
+    card = min(offer.kinds, key=lambda card: card.memory)
+    memory = peak((ask.container.role, ask.cards * ask.memory_on(card)) for ask in request.asks)
+    cores = peak((ask.container.role, ask.cards * ask.cores) for ask in request.asks)
+    return allowance.refuses(Amount(memory, cores))

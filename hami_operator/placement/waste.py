@@ -164,7 +164,7 @@ def _newly_stranded(offer: Offer, outlook: Outlook, amounts: Array) -> Any:
     steps -= whole
     cell = whole[2] * (HOST_STEPS + 1) + whole[:2] + offer.by_node(outlook.stranding_starts)
     corners = outlook.stranding.take(cell.astype(np.intp), 0)
-    here, across, down, twist = corners.transpose(3, 0, 1, 2)
+    here, across, down, twist = corners.transpose(3, 0, 1, 2).astype(float, "C")
     by_resource = here + across * steps[:2] + (down + twist * steps[:2]) * steps[2]
     stranded = by_resource[0] + by_resource[1]
     if scale is not None:
@@ -174,8 +174,7 @@ def _newly_stranded(offer: Offer, outlook: Outlook, amounts: Array) -> Any:
 
 def _gangs_lost(offer: Offer, outlook: Outlook, amounts: Array) -> Any:
     """A gang's places are worth more as they grow scarcer than its part of the demand."""
-    idle = float(amounts[2, 0].sum())
-    if idle < 2:
+    if not outlook.gangs or (idle := float(amounts[2, 0].sum())) < 2:
         return 0.0
     cpu, ram, cards = outlook.gangs_per_unit
     places = amounts[0] * cpu
@@ -197,7 +196,9 @@ def _kind_prices(offer: Offer, outlook: Outlook) -> list[float]:
         return [CAPACITY_PRICE * each for each in outlook.capacity]
     kinds = offer.nodes[OfNode.KIND].astype(np.intp)
     idle = np.bincount(kinds, offer.nodes[OfNode.IDLE_CARDS], len(offer.kinds))
-    pressure = outlook.choice_demand * idle.sum() / (1 + outlook.choices @ idle)
+    # Being confined to some kinds matters as far as the idle cards are of others.
+    within = outlook.choices @ idle
+    pressure = outlook.choice_demand * (idle.sum() - within) / (1 + within)
     return [
         CAPACITY_PRICE * capacity + KIND_PRICE * min(1, each)
         for capacity, each in zip(

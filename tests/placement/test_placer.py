@@ -112,3 +112,18 @@ def test_memory_stays_bounded_while_nodes_shapes_and_cards_come_and_go():
     gc.collect()
     assert len(names) < 50
     assert len(models) < 1600
+
+
+def test_a_pod_too_hard_to_search_everywhere_at_once_is_still_placed_on_a_retry():
+    # These fit three cards by every count. Only a search finds that no three of them share one.
+    wants = request(*(ask(memory) for memory in [7000] * 3 + [6000] * 3 + [4100]))
+    tight = [
+        node(f"n{n:03}", [card(i, f"n{n:03}", memory=15800 + n) for i in range(3)])
+        for n in range(150)
+    ]
+    books, placer = Snapshot.of(tight), Placer()
+    arrival = pod(wants=wants._replace(policy=Policy(NodePolicy.BINPACK)))
+    books = books.with_node(node("z", 8))
+    answers = [placer.choose(books, arrival, books.nodes) for _ in range(12)]
+    assert answers[0] is None
+    assert answers[-1].node == "z"
