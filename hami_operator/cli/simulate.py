@@ -146,7 +146,7 @@ def _report(trace: Trace, outcomes: Mapping[str, Outcome]) -> None:
     for title in (*titles, "Other pods\nplaced"):
         table.add_column(title, justify="right")
     for policy, outcome in outcomes.items():
-        ratios = [*map(outcome.allocation_at, loads), outcome.allocation[-1] if trace.pods else 0]
+        ratios = [*map(outcome.allocation_at, loads), outcome.allocation[-1]]
         placed = [bool(spot.gpus) for spot in outcome.spots if spot]
         table.add_row(
             policy,

@@ -26,4 +26,6 @@ def at_load(trace: Trace, load: float, seed: int) -> Trace:
         while total + (pod := chance.choice(trace.pods)).milli <= goal:
             pods.append(pod._replace(name=f"{pod.name}-copy-{len(pods)}"))
             total += pod.demand
+    if not pods:
+        raise FormatError("that load is less than one pod asks for; raise it")
     return Trace(tuple(nodes), tuple(pods))
