@@ -18,8 +18,10 @@ from hami_operator.placement.outlook import Outlook
 from hami_operator.placement.screen import passing_cards
 from hami_operator.placement.workload import dominant_asks
 
-GANG_PRICE = 0.06
+GANG_PRICE = 0.05
 """For each card of a gang's place, when such places are scarce."""
+LAST_PLACE_PRICE, FEW_PLACES = 0.15, 12
+"""On top of that when few are left, because then chance alone may use them up."""
 KIND_PRICE = 0.3
 """For a card of a scarce kind."""
 CAPACITY_PRICE = 0.3
@@ -185,7 +187,9 @@ def _gangs_lost(offer: Offer, outlook: Outlook, amounts: Array) -> Any:
         places *= offer.by_node(outlook.gang_accepts)
     before = places[:, 0]
     prices = [
-        GANG_PRICE * size * min(1, demand * idle / (1 + size * count))
+        size
+        * min(1, demand * idle / (1 + size * count))
+        * (GANG_PRICE + LAST_PLACE_PRICE / (1 + count / FEW_PLACES))
         for (size, demand), count in zip(outlook.gangs, before.sum(1).tolist(), strict=True)
     ]
     return np.array(prices).dot(before - places[:, 1])
