@@ -16,6 +16,7 @@ _DELIMITERS = ",;\t"
 _HEADER_WITHIN = 20
 """Lines. A spreadsheet often has a title above its table."""
 _MOST_AMOUNT = 10**12
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 # 12.000 and 12,000 are left out: each is twelve in one country and twelve thousand in another.
 _WHOLE_NUMBER = re.compile(r"\+?(\d{1,15}|\d{1,3}(?:[\s']\d{3}){1,4})(?:[.,]00?)?")
@@ -38,6 +39,8 @@ class _Row:
     def name(self, column: str) -> str:
         if not self.cells[column]:
             raise FormatError(f"{self.place}: {column} is empty; give the row a name")
+        if self.cells[column].lower().rstrip(":") in _TOTALS:
+            raise FormatError(f"{self.place} looks like a row of totals; delete it")
         return self.cells[column]
 
     def number(self, column: str, least: int = 0, most: int = _MOST_AMOUNT) -> int:

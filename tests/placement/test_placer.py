@@ -10,6 +10,7 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.refusals import Refusal
 from hami_operator.model.requests import NodePolicy, Policy, Selector
 from hami_operator.placement.fit import fit
+from hami_operator.placement.offers import NodeTable, OfCard
 from hami_operator.placement.placer import Placer
 from hami_operator.placement.quota import UNLIMITED, allowance
 from tests.placement.test_fit import is_legal
@@ -127,3 +128,13 @@ def test_a_pod_too_hard_to_search_everywhere_at_once_is_still_placed_on_a_retry(
     answers = [placer.choose(books, arrival, books.nodes) for _ in range(12)]
     assert answers[0] is None
     assert answers[-1].node == "z"
+
+
+def test_retired_kinds_of_card_are_forgotten():
+    table = NodeTable()
+    for serial in range(200):
+        replaced = node("n1", [card(0, model=f"model {serial}")])
+        offer = table.offer(Snapshot.of([replaced, node("n2", 2)]), ["n1", "n2"])
+        models = [offer.kinds[kind].model for kind in offer.cards(OfCard.KIND)[:, 0]]
+        assert models == [f"model {serial}", "NVIDIA A10"]
+        assert len(offer.kinds) < 30

@@ -108,6 +108,7 @@ def test_a_csv_as_people_save_it_gives_the_same_result(simulate, tmp_path, saved
         ({"pods": PODS.replace("T4|A10", "T4,A10")}, "line 3 has 7 cells for 6 columns"),
         ({"pods": PODS.replace("T4|A10", '"T4')}, "cannot read pods.csv"),
         ({"pods": PODS.replace("gpu_spec", "Name")}, "column name twice"),
+        ({"nodes": NODES + "Total,72000,294912,3,"}, "line 4 looks like a row of totals"),
         ({"nodes": NODES.replace("large", "small")}, "line 3: node 'small' is listed twice"),
         ({"nodes": NODES.replace(",2,", ",2000,")}, "gpu is '2000'; write a whole number from 0"),
         ({"nodes": NODES.splitlines()[0] + "\nplain,1,1,0,"}, "lists no node with a GPU"),
