@@ -78,6 +78,9 @@ class OperatorSettings(Settings):
     stall_seconds: float = Field(
         15, gt=0, description="How long one pod may keep a node locked before others go elsewhere."
     )
+    gather_seconds: float = Field(
+        15, gt=0, le=45, description="How long a group may hold room while its members assemble."
+    )
     audit_seconds: float = Field(
         600, gt=0, description="How often the books are compared with a fresh list."
     )

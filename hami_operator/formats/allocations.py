@@ -3,8 +3,10 @@
 import re
 from collections.abc import Mapping, Sequence
 
+import orjson
+
 from hami_operator.formats import FormatError, names, shown
-from hami_operator.model.allocations import Allocation, Grant, Share
+from hami_operator.model.allocations import Allocation, Grant, Instance, Share
 from hami_operator.model.requests import Container, Role
 
 _DEVICE = re.compile(r"([^,\[]*)(?:\[[^,]*)?,[^,]*,(\d{1,10}),(\d{1,10})(?:,.*)?", re.ASCII)
@@ -52,6 +54,24 @@ def decode(text: str, askers: Sequence[Container]) -> Allocation:
             return tuple(map(Grant, owners, filled))
     # Whose they are is unknown, so count them as all running at once.
     return tuple(Grant(Container("", position), slot) for position, slot in enumerate(filled))
+
+
+def decode_instances(annotations: Mapping[str, str]) -> tuple[Instance, ...]:
+    """The MIG instances that the plugin has made. Their charge is in the allocation string."""
+    if names.MIG_ALLOCATIONS not in annotations:
+        return ()
+    keys = ("gpuUUID", "migUUID", "profile", "gpuInstanceID", "computeInstanceID")
+    try:
+        return tuple(
+            Instance(
+                *(str(entry[key]) for key in keys),
+                *(str(entry["placement"].get(key, 0)) for key in ("start", "size")),
+            )
+            for entry in orjson.loads(annotations[names.MIG_ALLOCATIONS])
+            if "migUUID" in entry
+        )
+    except (orjson.JSONDecodeError, KeyError, TypeError, AttributeError):
+        return ()
 
 
 def binding_annotations(

@@ -28,6 +28,8 @@ USE_UUIDS = "nvidia.com/use-gpuuuid"
 BAN_UUIDS = "nvidia.com/nouse-gpuuuid"
 NUMA_BIND = "nvidia.com/numa-bind"
 USE_MODES = "nvidia.com/vgpu-mode"
+GROUP_MINIMUM = "hami.io/pod-group-min"
+GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 
 # Pod annotations that the operator and the device plugin write.
 ASSIGNED_NODE = "hami.io/vgpu-node"

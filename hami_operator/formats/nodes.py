@@ -6,8 +6,10 @@ from dataclasses import replace
 from hami_operator.formats import FormatError, Json, names, registrations
 from hami_operator.formats.choices import comma_list
 from hami_operator.formats.quantities import MIB, millis, quantity
+from hami_operator.formats.selectors import read_labels, read_taints
 from hami_operator.model.nodes import Node
 from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.model.selectors import NODE_NAME
 
 
 def read_node(body: Json) -> Node:
@@ -22,6 +24,8 @@ def read_node(body: Json) -> Node:
         cpu=millis(allocatable.get("cpu", 0)),
         ram=int(quantity(allocatable.get("memory", 0)) / MIB),
         lock=annotations.get(names.LOCK, ""),
+        labels=read_labels(metadata).set(NODE_NAME, metadata["name"]),
+        taints=read_taints(body.get("spec") or {}),
     )
     try:
         cards, agent = registrations.decode(annotations.get(names.REGISTER, ""))

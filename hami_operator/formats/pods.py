@@ -3,18 +3,21 @@
 import sys
 from contextlib import suppress
 
-from hami_operator.formats import FormatError, Json, allocations, names
+from hami_operator.formats import FormatError, Json, allocations, names, shown
 from hami_operator.formats.choices import read_policy, read_selector
 from hami_operator.formats.limits import Defaults, containers, read_limits, resources, to_ask
-from hami_operator.formats.quantities import mebibytes, millis, quantity
+from hami_operator.formats.quantities import mebibytes, millis, quantity, typed_whole
+from hami_operator.formats.selectors import read_hosts, read_labels
 from hami_operator.model.allocations import Allocation
-from hami_operator.model.pods import Pod
+from hami_operator.model.pods import Group, Pod
 from hami_operator.model.quotas import Traits
 from hami_operator.model.requests import Container, Request, peak
+from hami_operator.model.selectors import Hosts
 
 LIVE = "status.phase!=Succeeded,status.phase!=Failed"
 """The field selector for pods that may still use what they were given."""
 
+_ANYWHERE = Hosts()
 _Containers = list[tuple[Container, Json]]
 
 
@@ -39,14 +42,17 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
     node, problem = spec.get("nodeName") or "", ""
     request = Request(policy=defaults.policy)
     allocation: Allocation = ()
+    annotations, status = metadata.get("annotations") or {}, body.get("status") or {}
+    group = None
     try:
         request = _amounts(spec, members, defaults)
         request = _with_choices(request, body, defaults)
+        group = read_group(metadata)
     except FormatError as error:
         problem = str(error)
     if node:
         # Once it is bound only the allocation counts: HAMi placed pods that we would refuse.
-        allocation, problem = _allocation(metadata.get("annotations") or {}, members)
+        allocation, problem = _allocation(annotations, members)
     return Pod(
         uid=metadata.get("uid", ""),
         namespace=sys.intern(metadata.get("namespace") or "default"),
@@ -54,6 +60,7 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         request=request,
         node=sys.intern(node),
         allocation=allocation,
+        instances=allocations.decode_instances(annotations) if node else (),
         problem=problem,
         containers=len(members),
         ours=spec.get("schedulerName") == defaults.scheduler,
@@ -62,8 +69,38 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         terminating=bool(metadata.get("deletionTimestamp")),
         has_preferences=_has_preferences(spec),
         traits=_traits(spec, members),
+        labels=read_labels(metadata),
+        hosts=_ANYWHERE if node else read_hosts(spec),
+        group=group,
+        gated=bool(spec.get("schedulingGates")),
+        may_preempt=spec.get("preemptionPolicy") != "Never",
+        awaits_plugin=bool(node)
+        and not _admitted(status)
+        and allocations.awaits_plugin(annotations),
+        nominated=status.get("nominatedNodeName") or "",
         version=version(body),
     )
+
+
+def read_group(metadata: Json) -> Group | None:
+    """With the label and no minimum, the grouping is somebody else's."""
+    text = (metadata.get("annotations") or {}).get(names.GROUP_MINIMUM)
+    if text is None:
+        return None
+    minimum, name = typed_whole(text), (metadata.get("labels") or {}).get(names.GROUP_LABEL)
+    if not minimum:
+        raise FormatError(f"{names.GROUP_MINIMUM} is {shown(text)}; write a whole number from 1 up")
+    if not name:
+        raise FormatError(f"{names.GROUP_MINIMUM} needs a group; add the label {names.GROUP_LABEL}")
+    owners = (
+        each["uid"] for each in metadata.get("ownerReferences") or () if each.get("controller")
+    )
+    return Group(metadata.get("namespace") or "default", name, minimum, next(owners, ""))
+
+
+def _admitted(status: Json) -> bool:
+    """The kubelet reports on containers only after the last Allocate call."""
+    return status.get("phase", "Pending") != "Pending" or bool(status.get("containerStatuses"))
 
 
 def _amounts(spec: Json, members: _Containers, defaults: Defaults) -> Request:

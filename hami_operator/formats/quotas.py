@@ -3,7 +3,8 @@
 from hami_operator.formats import Json, names
 from hami_operator.formats.limits import Defaults, read_memory
 from hami_operator.formats.quantities import quantity
-from hami_operator.model.quotas import Quota, Term
+from hami_operator.model.quotas import Quota
+from hami_operator.model.selectors import Term
 
 _BYTES_FROM = 2**30
 """A namespace can have millions of MiB, so in a quota only 1Gi and up is taken for bytes."""

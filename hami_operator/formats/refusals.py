@@ -33,6 +33,25 @@ _WORDS = {
     Reason.STALLED: "the node is still locked for {}; check its kubelet and device plugin",
     Reason.QUOTA: f"too little is left of the {{}}; raise the quota, ask for less {_WAIT}",
     Reason.BAD_REQUEST: "{}",
+    Reason.NO_HOST: (
+        "the nodes with GPU room are ruled out by taints, affinity, volumes, CPU or RAM; "
+        f"loosen those {_WAIT}"
+    ),
+    Reason.PREEMPTING: "lower-priority pods are leaving node {}; it starts when they are gone",
+    Reason.GROUP_DISAGREES: (
+        f"the pods of group {{}} differ in {names.GROUP_MINIMUM}; give them all one value"
+    ),
+    Reason.GROUP_INCOMPLETE: (
+        f"fewer than {{}} pods of its group exist; create the rest or lower {names.GROUP_MINIMUM}"
+    ),
+    Reason.GROUP_NO_ROOM: (
+        f"there is no room for {{}} pods of its group at once; lower {names.GROUP_MINIMUM}, "
+        f"ask for less {_WAIT}"
+    ),
+    Reason.GROUP_PAUSED: (
+        "kube-scheduler did not place all of group {} in time, and it is tried again shortly; "
+        "see the events of its other pods"
+    ),
 }
 
 

@@ -23,6 +23,18 @@ class Grant(NamedTuple):
     shares: tuple[Share, ...]
 
 
+class Instance(NamedTuple):
+    """A hardware partition that HAMi reserved for a pod. We only report it."""
+
+    card: str
+    uuid: str
+    profile: str
+    gpu_instance: str
+    compute_instance: str
+    start: str
+    size: str
+
+
 Allocation = tuple[Grant, ...]
 """One grant for each container that has a GPU, in the pod's order."""
 

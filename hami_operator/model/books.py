@@ -9,18 +9,22 @@ A charge's life::
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from enum import Enum
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from immutables import Map
 
 from hami_operator.model.allocations import Allocation, Footprint, footprint
 from hami_operator.model.cards import IDLE, Usage
+from hami_operator.model.disruptions import Budget
 from hami_operator.model.nodes import Node
 from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount, Quota, Traits
 from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.model.waiting import Claim, Waiter
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
 
 
 class Stage(Enum):
@@ -103,6 +107,8 @@ class NodeBook(NamedTuple):
 
     def stranded(self) -> Iterator[tuple[Charge, str]]:
         """Bound pods whose card the node no longer lists, each with that card's UUID."""
+        if self.node.problem and self.node.problem.reason is Reason.BAD_REGISTRATION:
+            return
         listed = {card.uuid for card in self.node.cards}
         for charge in self.charges.values():
             if charge.stage is Stage.BOUND:
@@ -124,10 +130,32 @@ class Snapshot(NamedTuple):
     """By namespace and name."""
     spent: Map[str, Map[Traits, Amount]] = Map()
     """Each namespace's charges, kept apart as far as quota scopes can tell pods apart."""
+    priorities: Map[int, int] = Map()
+    """How many charges there are at each priority."""
+    groups: Map[str, Map[str, Pod]] = Map()
+    """Each group's live pods, by its key and their UIDs."""
+    strays: Map[str, Pod] = Map()
+    """Unbound GPU pods that name another scheduler."""
+    budgets: Map[str, Map[str, Budget]] = Map()
+    """By namespace and name."""
+    # The rest is the leader's own, and is not read from the API server's objects.
+    holds: Map[str, float] = Map()
+    """When each charge that is not yet bound is due to be looked at."""
+    waiting: Map[str, Waiter] = Map()
+    waiting_priorities: Map[int, int] = Map()
+    claims: Map[str, Claim] = Map()
+    shielded: Map[str, float] = Map()
+    """Pods whose eviction was refused, and until when we leave them alone."""
+    finished: Map[str, int] = Map()
+    """For a group that is short of pods, how many have already succeeded."""
 
     @classmethod
     def of(
-        cls, nodes: Iterable[Node] = (), pods: Iterable[Pod] = (), quotas: Iterable[Quota] = ()
+        cls,
+        nodes: Iterable[Node] = (),
+        pods: Iterable[Pod] = (),
+        quotas: Iterable[Quota] = (),
+        budgets: Iterable[Budget] = (),
     ) -> "Snapshot":
         books = cls()
         for node in nodes:
@@ -136,6 +164,8 @@ class Snapshot(NamedTuple):
             books = books.with_pod(pod)
         for quota in quotas:
             books = books.with_quota(quota)
+        for budget in budgets:
+            books = books.with_budget(budget)
         return books
 
     def book(self, name: str) -> NodeBook:
@@ -160,23 +190,49 @@ class Snapshot(NamedTuple):
 
     def with_pod(self, pod: Pod) -> "Snapshot":
         """Record a pod. Bound, it replaces its hold; unbound, it leaves the hold alone."""
-        books = self._replace(pods=self.pods.set(pod.uid, pod))
+        books = self._indexed(pod.uid, pod)
         charge = self.charges.get(pod.uid)
-        if not pod.node or (charge and charge.pod == pod):
+        if not pod.node or (charge and charge.stage is Stage.BOUND and charge.pod == pod):
             return books
         return books.with_charge(Charge.of(pod, pod.node, pod.allocation, Stage.BOUND))
 
     def without_pod(self, uid: str) -> "Snapshot":
-        books = self.without_charge(uid)
-        return books._replace(pods=books.pods.delete(uid)) if uid in books.pods else books
+        return self.without_charge(uid).without_waiter(uid)._indexed(uid, None)
 
-    def with_hold(self, pod: Pod, node: str, allocation: Allocation) -> "Snapshot":
-        return self.with_charge(Charge.of(replace(pod, node=""), node, allocation, Stage.HELD))
+    def _indexed(self, uid: str, pod: Pod | None) -> "Snapshot":
+        groups, old = self.groups, self.pods.get(uid)
+        if old and old.group:
+            groups = _filed(groups, old.group.key, uid, None)
+        if pod and pod.group:
+            groups = _filed(groups, pod.group.key, uid, pod)
+        stray = pod if pod and pod.request.asks and not (pod.ours or pod.node) else None
+        return self._replace(
+            pods=_put(self.pods, uid, pod), groups=groups, strays=_put(self.strays, uid, stray)
+        )
 
-    def with_charge(self, charge: Charge) -> "Snapshot":
-        books = self.without_charge(charge.pod.uid)
-        return books.with_book(books.book(charge.node).plus(charge))._replace(
-            charges=books.charges.set(charge.pod.uid, charge), spent=books._spending(charge, 1)
+    def with_hold(
+        self, pod: Pod, node: str, allocation: Allocation, until: float = 0
+    ) -> "Snapshot":
+        return self.with_charge(Charge.of(pod, node, allocation, Stage.HELD), until)
+
+    def with_charge(self, charge: Charge, until: float = 0) -> "Snapshot":
+        uid = charge.pod.uid
+        books = self.without_charge(uid).without_waiter(uid)
+        return books._replace(
+            nodes=books.nodes.set(charge.node, books.book(charge.node).plus(charge)),
+            charges=books.charges.set(uid, charge),
+            spent=books._spending(charge, 1),
+            priorities=_counted(books.priorities, charge.pod, 1),
+            holds=books.holds if charge.stage is Stage.BOUND else books.holds.set(uid, until),
+        )
+
+    def with_stage(self, charge: Charge, stage: Stage, until: float) -> "Snapshot":
+        """Move a hold on. No total changes."""
+        uid, book, moved = charge.pod.uid, self.nodes[charge.node], charge._replace(stage=stage)
+        return self._replace(
+            nodes=self.nodes.set(charge.node, book._replace(charges=book.charges.set(uid, moved))),
+            charges=self.charges.set(uid, moved),
+            holds=self.holds.set(uid, until),
         )
 
     def without_charge(self, uid: str) -> "Snapshot":
@@ -184,28 +240,71 @@ class Snapshot(NamedTuple):
         if charge is None:
             return self
         return self.with_book(self.nodes[charge.node].minus(uid))._replace(
-            charges=self.charges.delete(uid), spent=self._spending(charge, -1)
+            charges=self.charges.delete(uid),
+            spent=self._spending(charge, -1),
+            priorities=_counted(self.priorities, charge.pod, -1),
+            holds=_put(self.holds, uid, None),
         )
 
     def _spending(self, charge: Charge, sign: int) -> Map[str, Map[Traits, Amount]]:
-        amount = charge.amount
-        if not any(amount):
+        if not charge.footprint:
             return self.spent
         namespace, traits = charge.pod.namespace, charge.pod.traits
-        spent = self.spent.get(namespace, Map())
-        total = spent.get(traits, Amount()).plus(amount, sign)
-        spent = spent.set(traits, total) if any(total) else spent.delete(traits)
-        return self.spent.set(namespace, spent) if spent else self.spent.delete(namespace)
+        before = self.spent.get(namespace, Map()).get(traits, Amount())
+        total = before.plus(charge.amount, sign)
+        return _filed(self.spent, namespace, traits, total if any(total) else None)
 
     def with_quota(self, quota: Quota) -> "Snapshot":
         if quota.memory is None and quota.cores is None:
             return self.without_quota(quota.namespace, quota.name)
-        quotas = self.quotas.get(quota.namespace, Map()).set(quota.name, quota)
-        return self._replace(quotas=self.quotas.set(quota.namespace, quotas))
+        return self._replace(quotas=_filed(self.quotas, quota.namespace, quota.name, quota))
 
     def without_quota(self, namespace: str, name: str) -> "Snapshot":
-        if name not in self.quotas.get(namespace, ()):
-            return self
-        rest = self.quotas[namespace].delete(name)
-        quotas = self.quotas.set(namespace, rest) if rest else self.quotas.delete(namespace)
-        return self._replace(quotas=quotas)
+        return self._replace(quotas=_filed(self.quotas, namespace, name, None))
+
+    def with_budget(self, budget: Budget) -> "Snapshot":
+        return self._replace(budgets=_filed(self.budgets, budget.namespace, budget.name, budget))
+
+    def without_budget(self, namespace: str, name: str) -> "Snapshot":
+        return self._replace(budgets=_filed(self.budgets, namespace, name, None))
+
+    def with_waiter(self, waiter: Waiter) -> "Snapshot":
+        new = waiter.pod.uid not in self.waiting
+        return self._replace(
+            waiting=self.waiting.set(waiter.pod.uid, waiter),
+            waiting_priorities=_counted(self.waiting_priorities, waiter.pod, new),
+        )
+
+    def without_waiter(self, uid: str) -> "Snapshot":
+        """Its claim goes with it."""
+        books = self.without_claim(uid)
+        if uid not in books.waiting:
+            return books
+        return books._replace(
+            waiting=books.waiting.delete(uid),
+            waiting_priorities=_counted(books.waiting_priorities, books.waiting[uid].pod, -1),
+        )
+
+    def with_claim(self, claim: Claim) -> "Snapshot":
+        return self._replace(claims=self.claims.set(claim.pod.uid, claim))
+
+    def without_claim(self, uid: str) -> "Snapshot":
+        return self._replace(claims=self.claims.delete(uid)) if uid in self.claims else self
+
+
+def _put(entries: Map[_Key, _Value], key: _Key, value: _Value | None) -> Map[_Key, _Value]:
+    """Set the value, or remove the key for None."""
+    if value is not None:
+        return entries.set(key, value)
+    return entries.delete(key) if key in entries else entries
+
+
+def _counted(counts: Map[int, int], pod: Pod, change: int) -> Map[int, int]:
+    return _put(counts, pod.priority, counts.get(pod.priority, 0) + change or None)
+
+
+def _filed(
+    folders: Map[str, Map[_Key, _Value]], folder: str, key: _Key, value: _Value | None
+) -> Map[str, Map[_Key, _Value]]:
+    """The same, one level down. An emptied folder goes too."""
+    return _put(folders, folder, _put(folders.get(folder, Map()), key, value) or None)

@@ -6,6 +6,7 @@ from immutables import Map
 
 from hami_operator.model.cards import Card
 from hami_operator.model.refusals import Refusal
+from hami_operator.model.selectors import Taint
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,3 +27,6 @@ class Node:
     """Its device plugin can tell pods apart without the node lock."""
     lock: str = ""
     uid: str = ""
+    labels: Map[str, str] = Map()
+    taints: tuple[Taint, ...] = ()
+    """Only those that keep pods off."""

@@ -1,10 +1,28 @@
 """A live pod: one that has neither finished nor gone."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from hami_operator.model.allocations import Allocation
+from immutables import Map
+
+from hami_operator.model.allocations import Allocation, Instance
 from hami_operator.model.quotas import Traits
 from hami_operator.model.requests import Request
+from hami_operator.model.selectors import Hosts
+
+
+class Group(NamedTuple):
+    """Pods that start together or not at all."""
+
+    namespace: str
+    name: str
+    minimum: int
+    owner: str = ""
+    """The UID of the pod's controller."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +35,7 @@ class Pod:
     """Empty until it is bound."""
     allocation: Allocation = ()
     """Only a bound pod has one: nothing written on an unbound pod reserves anything."""
+    instances: tuple[Instance, ...] = ()
     problem: str = ""
     """Unbound: its request is nonsense. Bound: it uses GPUs, and we cannot tell which."""
     containers: int = 1
@@ -29,6 +48,15 @@ class Pod:
     has_preferences: bool = False
     """It has soft wishes about nodes, which only kube-scheduler can weigh."""
     traits: Traits = Traits()
+    labels: Map[str, str] = Map()
+    hosts: Hosts = Hosts()
+    """Read only while it is unbound."""
+    group: Group | None = None
+    gated: bool = False
+    may_preempt: bool = True
+    awaits_plugin: bool = False
+    """Bound, and its device plugin has yet to serve one of its containers."""
+    nominated: str = field(default="", compare=False)
     version: int = field(default=0, compare=False)
 
     @property

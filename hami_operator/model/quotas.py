@@ -1,7 +1,8 @@
 """Namespace limits on GPU memory and cores."""
 
-from enum import StrEnum
 from typing import NamedTuple
+
+from hami_operator.model.selectors import Term
 
 
 class Amount(NamedTuple):
@@ -21,32 +22,6 @@ class Traits(NamedTuple):
     has_deadline: bool = False
     best_effort: bool = False
     cross_namespace_affinity: bool = False
-
-
-class Operator(StrEnum):
-    IN = "In"
-    NOT_IN = "NotIn"
-    EXISTS = "Exists"
-    DOES_NOT_EXIST = "DoesNotExist"
-
-
-class Term(NamedTuple):
-    """One requirement of a Kubernetes selector."""
-
-    key: str
-    operator: str = Operator.EXISTS
-    values: tuple[str, ...] = ()
-
-    def admits(self, value: str | None) -> bool:
-        match self.operator:
-            case Operator.IN:
-                return value in self.values
-            case Operator.NOT_IN:
-                return value not in self.values
-            case Operator.DOES_NOT_EXIST:
-                return value is None
-            case _:
-                return value is not None
 
 
 class Quota(NamedTuple):

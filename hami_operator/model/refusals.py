@@ -31,6 +31,12 @@ class Reason(StrEnum):
     # A pod.
     QUOTA = "ResourceQuotaNotFit"
     BAD_REQUEST = "InvalidRequest"
+    NO_HOST = "NoEligibleNode"
+    PREEMPTING = "WaitingForVictims"
+    GROUP_DISAGREES = "GroupMinimumDiffers"
+    GROUP_INCOMPLETE = "GroupIncomplete"
+    GROUP_NO_ROOM = "GroupDoesNotFit"
+    GROUP_PAUSED = "GroupTimedOut"
 
 
 class Refusal(NamedTuple):

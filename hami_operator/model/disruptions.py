@@ -1,0 +1,15 @@
+"""What protects running pods from eviction."""
+
+from typing import NamedTuple
+
+from hami_operator.model.selectors import Term
+
+
+class Budget(NamedTuple):
+    """A PodDisruptionBudget."""
+
+    namespace: str
+    name: str
+    selector: tuple[Term, ...] | None
+    """None selects no pod, and an empty one all of the namespace."""
+    allowed: int

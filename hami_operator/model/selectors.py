@@ -1,0 +1,62 @@
+"""Kubernetes' selectors, taints and tolerations."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+NODE_NAME = "metadata.name"
+"""Stands among a node's labels for its name, which affinity can select by."""
+
+
+class Term(NamedTuple):
+    key: str
+    operator: str = "Exists"
+    values: tuple[str, ...] = ()
+
+    def admits(self, value: str | None) -> bool:
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "DoesNotExist":
+                return value is None
+            case "Gt" | "Lt":
+                try:
+                    difference = int(value or "") - int(self.values[0])
+                except (ValueError, IndexError):
+                    return False
+                return difference > 0 if self.operator == "Gt" else difference < 0
+            case _:
+                return value is not None
+
+
+def selects(terms: Iterable[Term], labels: Mapping[str, str]) -> bool:
+    return all(term.admits(labels.get(term.key)) for term in terms)
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str
+    effect: str
+
+
+class Toleration(NamedTuple):
+    key: str = ""
+    value: str | None = None
+    """None tolerates any value; so do an empty key and an empty effect."""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.key in ("", taint.key)
+            and self.value in (None, taint.value)
+            and self.effect in ("", taint.effect)
+        )
+
+
+class Hosts(NamedTuple):
+    """The nodes that a pod's own spec allows."""
+
+    alternatives: tuple[tuple[Term, ...], ...] = ((),)
+    """A node must meet all the terms of one of these."""
+    tolerations: tuple[Toleration, ...] = ()
