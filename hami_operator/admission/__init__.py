@@ -1,0 +1,1 @@
+"""The mutating webhook for new pods."""

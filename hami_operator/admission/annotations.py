@@ -1,0 +1,57 @@
+"""Requests made by annotation."""
+
+from collections.abc import Mapping
+
+from hami_operator.formats import FormatError, Json, names, shown
+from hami_operator.formats.choices import comma_list, suggestion
+from hami_operator.formats.limits import MOST_CARDS, Limits, containers
+from hami_operator.formats.quantities import BYTES_FROM, typed_size, typed_whole
+from hami_operator.model.cards import WHOLE
+
+_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+_KNOWN = (*names.ASK_KEYS, names.CARD_POLICY)
+
+
+def read_annotations(annotations: Mapping[str, str]) -> Limits | None:
+    """None if the pod asks for nothing in this way."""
+    for key in annotations:
+        if key.lower().startswith(names.ASK_COUNT) and key not in _KNOWN:
+            raise FormatError(f"annotation {shown(key)} is unknown; {suggestion(key, _KNOWN)}")
+    if annotations.keys().isdisjoint(names.ASK_KEYS):
+        return None
+    memory = percent = None
+    if (text := annotations.get(names.ASK_MEMORY)) is not None:
+        if "%" in text:
+            percent = _whole(annotations, names.ASK_MEMORY, WHOLE, "%")
+        elif (memory := typed_size(text)) is None or memory >= BYTES_FROM:
+            raise FormatError(
+                f"{names.ASK_MEMORY} is {shown(text)}; write one card's amount, "
+                "such as 8Gi, 8192 (MiB) or 50%"
+            )
+    cards = _whole(annotations, names.ASK_COUNT, MOST_CARDS)
+    return Limits(cards, memory, percent, _whole(annotations, names.ASK_CORES, WHOLE, "%"))
+
+
+def _whole(annotations: Mapping[str, str], key: str, most: int, unit: str = "") -> int | None:
+    if key not in annotations:
+        return None
+    value = typed_whole(annotations[key], unit)
+    if value is None or value > most:
+        share = f"; for part of a card use {names.ASK_MEMORY}" if key == names.ASK_COUNT else ""
+        fix = f"write a whole number from 0 to {most}{unit}{share}"
+        raise FormatError(f"{key} is {shown(annotations[key])}; {fix}")
+    return value
+
+
+def targets(annotations: Mapping[str, str], spec: Json) -> tuple[str, ...]:
+    """The names of the containers that the annotations are for."""
+    present = [container.name for container, _ in containers(spec)]
+    named = comma_list(annotations.get(names.ASK_CONTAINER, ""))
+    for name in named:
+        if name not in present:
+            raise FormatError(
+                f"{names.ASK_CONTAINER}: there is no container {shown(name)}; "
+                f"{suggestion(name, present)}"
+            )
+    default = annotations.get(_DEFAULT_CONTAINER)
+    return named or (default if default in present else spec["containers"][0]["name"],)

@@ -1,0 +1,1 @@
+"""The one mutable home of the books."""

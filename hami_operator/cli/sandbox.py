@@ -1,0 +1,97 @@
+"""`hami-operator sandbox`."""
+
+import asyncio
+import shlex
+import signal
+import tempfile
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.console import Console
+
+from hami_operator.cluster.api import ClusterError
+from hami_operator.sandbox import SandboxError
+
+try:
+    from hami_operator.sandbox import demo as demonstration
+    from hami_operator.sandbox.cluster import Options, Sandbox
+except ModuleNotFoundError as missing:
+    raise click.ClickException(
+        f"the sandbox needs {missing.name}; install hami-operator with its [sandbox] extra"
+    ) from None
+
+_directory = click.option(
+    "--dir",
+    "directory",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=".sandbox",
+    show_default=True,
+    help="Holds the sandbox's kubeconfig, data and logs.",
+)
+
+
+@click.group("sandbox")
+def command() -> None:
+    """Run a real control plane on loopback, with simulated nodes and cards."""
+
+
+@command.command()
+@_directory
+@click.option("--nodes", type=click.IntRange(0, 5000), default=3, show_default=True)
+@click.option("--replicas", type=click.IntRange(1, 5), default=1, show_default=True)
+def up(directory: Path, nodes: int, replicas: int) -> None:
+    """Start the cluster, and return when it schedules."""
+    sandbox = Sandbox(directory)
+    _run(_start(sandbox, Options(nodes, replicas)))
+    click.echo("The sandbox is up. To use it:")
+    click.echo(f"  export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))}")
+    click.echo(f"  alias kubectl={shlex.quote(str(sandbox.state.binaries / 'kubectl'))}")
+    for replica in sandbox.state.replicas:
+        click.echo(f"  curl {replica.url('metrics')}")
+
+
+@command.command()
+@_directory
+@click.argument("part", type=click.Choice(["operator"]))
+def restart(directory: Path, part: str) -> None:
+    """Kill every replica of the operator, start them again and return when they are ready."""
+    _run(Sandbox(directory).restart_operator())
+
+
+@command.command()
+@_directory
+def down(directory: Path) -> None:
+    """End everything that `up` started."""
+    _run(Sandbox(directory).down())
+
+
+@command.command()
+def demo() -> None:
+    """Run the example workloads on a sandbox, show who got what, and clean up."""
+
+    async def run(sandbox: Sandbox) -> None:
+        await _start(sandbox, Options())
+        try:
+            await demonstration.show(sandbox, Console(highlight=False))
+        finally:
+            await sandbox.down()
+
+    with tempfile.TemporaryDirectory(prefix="hami-demo-") as directory:
+        _run(run(Sandbox(Path(directory))))
+
+
+async def _start(sandbox: Sandbox, options: Options) -> None:
+    console = Console(stderr=True, highlight=False)
+    with console.status("Working"):
+        await sandbox.up(options, console.print)
+
+
+def _run(work: Coroutine[Any, Any, None]) -> None:
+    # Clean up after a SIGTERM as after Ctrl-C.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        asyncio.run(work)
+    except (SandboxError, ClusterError, OSError) as error:
+        raise click.ClickException(str(error)) from None

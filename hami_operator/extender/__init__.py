@@ -1,0 +1,1 @@
+"""The HTTP calls of kube-scheduler and of the cluster autoscaler."""

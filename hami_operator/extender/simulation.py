@@ -1,0 +1,42 @@
+"""The cluster autoscaler's question: would this pod fit on a node like this one?
+
+It reads no books and changes nothing, so any replica can answer.
+"""
+
+from collections.abc import Mapping
+
+from aiohttp import web
+
+from hami_operator.formats import Json
+from hami_operator.formats.limits import Defaults
+from hami_operator.formats.nodes import read_node
+from hami_operator.formats.pods import read_pod
+from hami_operator.formats.refusals import explain
+from hami_operator.model.books import NodeBook
+from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.placement.fit import fit
+from hami_operator.serving import Handler, expecting, read_json, reply
+
+MOST_BYTES = 32 * 2**20
+
+
+def simulate(body: Json, defaults: Defaults) -> Json:
+    fitting, failed = [], {}
+    with expecting("a filter call with Pod and whole Nodes; set nodeCacheCapable to false"):
+        pod = read_pod(body["Pod"], defaults)
+        for item in body["Nodes"]["items"] or ():
+            node = read_node(item)
+            invalid = pod.problem and Refusal(Reason.BAD_REQUEST, pod.problem)
+            result = invalid or fit(NodeBook.of(node), pod.request)
+            if isinstance(result, Refusal):
+                failed[node.name] = explain(result)
+            else:
+                fitting.append(item)
+    return {"Nodes": {"items": fitting}, "FailedNodes": failed}
+
+
+def routes(defaults: Defaults) -> Mapping[str, Handler]:
+    async def answer(request: web.Request) -> web.Response:
+        return reply(simulate(await read_json(request), defaults))
+
+    return {"POST /filter": answer}

@@ -1,0 +1,124 @@
+"""How each kind of object enters and leaves the books."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+
+from immutables import Map
+
+from hami_operator.cache.ledger import Ledger
+from hami_operator.formats import Json, pods
+from hami_operator.formats.limits import Defaults
+from hami_operator.formats.nodes import read_node
+from hami_operator.formats.quotas import read_quota
+from hami_operator.formats.selectors import read_budget
+from hami_operator.model.books import Snapshot, absent
+from hami_operator.model.pods import Pod
+
+
+class Kind(ABC):
+    resource: tuple[str, str, str]
+    field_selector = ""
+
+    def __init__(self, defaults: Defaults) -> None:
+        self.defaults = defaults
+
+    def key(self, body: Json) -> str:
+        return f"{body['metadata']['namespace']}/{body['metadata']['name']}"
+
+    @abstractmethod
+    def known(self, books: Snapshot) -> Iterable[str]: ...
+
+    @abstractmethod
+    def see(self, ledger: Ledger, body: Json, listed: bool) -> None: ...
+
+    @abstractmethod
+    def lose(self, ledger: Ledger, key: str) -> None: ...
+
+    @abstractmethod
+    def entry(self, books: Snapshot, key: str) -> object:
+        """The part that matters for placement, to tell whether a list repaired anything."""
+
+
+class Pods(Kind):
+    resource = ("", "v1", "pods")
+    field_selector = pods.LIVE
+
+    def __init__(self, defaults: Defaults, arrived: Callable[[Pod], None]) -> None:
+        super().__init__(defaults)
+        self._arrived = arrived
+
+    def key(self, body: Json) -> str:
+        return str(body["metadata"]["uid"])
+
+    def known(self, books: Snapshot) -> Iterable[str]:
+        return books.pods
+
+    def see(self, ledger: Ledger, body: Json, listed: bool) -> None:
+        old = ledger.books.pods.get(self.key(body))
+        if old and old.version == pods.version(body):
+            return
+        pod = pods.read_pod(body, self.defaults)
+        if not old and (pod.ours or pod.allocation):
+            self._arrived(pod)
+        ledger.see_pod(pod, listed)
+
+    def lose(self, ledger: Ledger, key: str) -> None:
+        ledger.lose_pod(key)
+
+    def entry(self, books: Snapshot, key: str) -> object:
+        charge = books.charges.get(key)
+        return charge and (charge.node, charge.allocation)
+
+
+class Nodes(Kind):
+    resource = ("", "v1", "nodes")
+
+    def key(self, body: Json) -> str:
+        return str(body["metadata"]["name"])
+
+    def known(self, books: Snapshot) -> Iterable[str]:
+        return books.nodes
+
+    def see(self, ledger: Ledger, body: Json, listed: bool) -> None:
+        ledger.see_node(read_node(body), pods.version(body), listed)
+
+    def lose(self, ledger: Ledger, key: str) -> None:
+        ledger.lose_node(key)
+
+    def entry(self, books: Snapshot, key: str) -> object:
+        node = books.nodes[key].node if key in books.nodes else absent(key)
+        return node.cards, node.problem
+
+
+class Quotas(Kind):
+    resource = ("", "v1", "resourcequotas")
+
+    def known(self, books: Snapshot) -> Iterable[str]:
+        return [f"{space}/{name}" for space, quotas in books.quotas.items() for name in quotas]
+
+    def see(self, ledger: Ledger, body: Json, listed: bool) -> None:
+        ledger.see_quota(read_quota(body, self.defaults))
+
+    def lose(self, ledger: Ledger, key: str) -> None:
+        ledger.lose_quota(*key.split("/"))
+
+    def entry(self, books: Snapshot, key: str) -> object:
+        namespace, name = key.split("/")
+        return books.quotas.get(namespace, Map()).get(name)
+
+
+class Budgets(Kind):
+    resource = ("policy", "v1", "poddisruptionbudgets")
+
+    def known(self, books: Snapshot) -> Iterable[str]:
+        return [f"{space}/{name}" for space, budgets in books.budgets.items() for name in budgets]
+
+    def see(self, ledger: Ledger, body: Json, listed: bool) -> None:
+        ledger.see_budget(read_budget(body))
+
+    def lose(self, ledger: Ledger, key: str) -> None:
+        ledger.lose_budget(*key.split("/"))
+
+    def entry(self, books: Snapshot, key: str) -> object:
+        namespace, name = key.split("/")
+        return books.budgets.get(namespace, Map()).get(name)

@@ -1,0 +1,35 @@
+"""Counters and timings of this process's own work."""
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+
+_QUICK = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
+_SLOW = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60)
+
+
+class Instruments:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.decisions = self._timing("decision", "Time to answer a filter call.", _QUICK)
+        self.binds = self._timing("bind", "Time to answer a bind call, queueing included.", _SLOW)
+        self.drift = self._count(
+            "drift_repairs", "Objects that a fresh list found different from the books.", "kind"
+        )
+        self.unreadable = self._count("unreadable_events", "Events that we failed to read.", "kind")
+        self.expired_holds = self._count("expired_holds", "Holds whose bind call never came.")
+        self.wakes = self._count("wakes", "Times that a waiting pod was prompted to retry.")
+        self.evictions = self._count("evictions", "Pods evicted for pods of higher priority.")
+        self.admissions = self._count("admissions", "Pods reviewed at creation.", "result")
+        for result in ("placed", "refused"):
+            self.decisions.labels(result)
+        for result in ("bound", "failed"):
+            self.binds.labels(result)
+        for result in ("allowed", "refused"):
+            self.admissions.labels(result)
+
+    def _count(self, name: str, text: str, *labels: str) -> Counter:
+        return Counter(f"hami_operator_{name}", text, labels, registry=self.registry)
+
+    def _timing(self, name: str, text: str, buckets: tuple[float, ...]) -> Histogram:
+        name = f"hami_operator_{name}_seconds"
+        return Histogram(name, text, ["result"], registry=self.registry, buckets=buckets)

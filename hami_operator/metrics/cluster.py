@@ -1,0 +1,110 @@
+"""The series that belong to no one node."""
+
+import platform
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from prometheus_client.core import GaugeMetricFamily
+
+from hami_operator import __version__
+from hami_operator.cache.freshness import Freshness
+from hami_operator.formats import names
+from hami_operator.formats.quantities import MIB
+from hami_operator.metrics.nodes import ZONE
+from hami_operator.model.books import Snapshot
+from hami_operator.model.quotas import Quota
+from hami_operator.model.refusals import Reason
+from hami_operator.placement.quota import spent
+
+_Samples = Iterable[tuple[dict[str, str], float]]
+
+
+def _gauge(name: str, text: str, samples: _Samples) -> GaugeMetricFamily:
+    gauge = GaugeMetricFamily(name, text)
+    for labels, value in samples:
+        gauge.add_sample(name, labels, value)
+    return gauge
+
+
+def book_families(books: Snapshot) -> Iterator[GaugeMetricFamily]:
+    waiting = Counter(waiter.refusal.reason for waiter in books.waiting.values())
+    yield _gauge(
+        "hami_operator_waiting_pods",
+        "Pods that we refused and that still wait, by their nearest miss.",
+        [({"reason": reason}, waiting[reason]) for reason in Reason],
+    )
+    yield _gauge(
+        "hami_operator_holds", "Pods given cards and not yet seen bound.", [({}, len(books.holds))]
+    )
+    yield _gauge(
+        "hami_operator_claims", "Waiting pods that room is kept for.", [({}, len(books.claims))]
+    )
+    yield _gauge(
+        "hami_operator_misrouted_pods",
+        "Unbound GPU pods that name another scheduler.",
+        [({}, len(books.strays))],
+    )
+    yield from _namespaces(books)
+    yield from _quotas(books)
+
+
+def _namespaces(books: Snapshot) -> Iterator[GaugeMetricFamily]:
+    """HAMi's quota series, which know one limit for a namespace: here the tightest unscoped one."""
+    used, limits = [], []
+    for namespace in sorted({*books.spent, *books.quotas}):
+        quotas = [each for each in (books.quotas.get(namespace) or {}).values() if not each.scopes]
+        total = spent(books, Quota(namespace, ""))
+        for resource, amount, caps in (
+            (names.MEMORY, total.memory, [quota.memory for quota in quotas]),
+            (names.CORES, total.cores, [quota.cores for quota in quotas]),
+        ):
+            labels = ZONE | {"namespace": namespace, "quota_name": resource}
+            limit = min((cap for cap in caps if cap is not None), default=None)
+            used.append((labels | {"limit": str(limit or 0)}, amount))
+            if limit is not None:
+                limits.append((labels, limit))
+    yield _gauge("hami_resource_quota_used", "MiB or cores charged to a namespace.", used)
+    yield _gauge("hami_resource_quota_limit", "A namespace's limit, in MiB or cores.", limits)
+
+
+def _quotas(books: Snapshot) -> Iterator[GaugeMetricFamily]:
+    used, limits = [], []
+    for quota in (quota for quotas in books.quotas.values() for quota in quotas.values()):
+        total = spent(books, quota)
+        for resource, amount, limit, unit in (
+            ("memory_bytes", total.memory, quota.memory, MIB),
+            ("cores", total.cores, quota.cores, 1),
+        ):
+            if limit is not None:
+                labels = {"namespace": quota.namespace, "quota": quota.name, "resource": resource}
+                used.append((labels, amount * unit))
+                limits.append((labels, limit * unit))
+    yield _gauge("hami_operator_quota_used", "What one ResourceQuota's pods are charged.", used)
+    yield _gauge("hami_operator_quota_limit", "One ResourceQuota's limit.", limits)
+
+
+def replica_families(
+    leading: bool, watches: Mapping[str, Freshness], tasks: int
+) -> Iterator[GaugeMetricFamily]:
+    build = {
+        "version": __version__,
+        "revision": "",
+        "build_date": "",
+        "go_version": "",
+        "compiler": f"{sys.implementation.name}-{platform.python_version()}",
+        "platform": f"{sys.platform}/{platform.machine()}",
+    }
+    yield _gauge("hami_build_info", "The operator's version.", [(build, 1)])
+    yield _gauge("hami_operator_leader", "1 on the replica that allocates.", [({}, leading)])
+    yield _gauge("hami_operator_tasks", "Tasks on the event loop.", [({}, tasks)])
+    yield _gauge(
+        "hami_operator_cache_fresh",
+        "1 while a watch is loaded and connected. Nothing is allocated otherwise.",
+        [({"kind": kind}, watch.fresh) for kind, watch in watches.items()],
+    )
+    yield _gauge(
+        "hami_operator_cache_age_seconds",
+        "Time since a watch last heard from the API server.",
+        [({"kind": kind}, watch.silence) for kind, watch in watches.items()],
+    )

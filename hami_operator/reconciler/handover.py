@@ -1,0 +1,119 @@
+"""The queue for HAMi's node lock.
+
+HAMi's device plugin finds its pod through the lock, so a node can have only one pod between its
+Binding and its last Allocate call. Time alone never passes the lock on from such a pod.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from weakref import WeakValueDictionary
+
+from hami_operator.cluster.api import ClusterError, Conflict, path
+from hami_operator.formats import Json, locks, names, shown
+from hami_operator.formats.pods import is_finished, read_pod
+from hami_operator.model.books import NodeBook
+from hami_operator.model.pods import Pod
+from hami_operator.reconciler.term import NotNow, Term
+
+FOREIGN_SECONDS = 300
+"""HAMi's own time-out, for a lock whose holder we cannot judge."""
+RECHECK_SECONDS = 5
+
+
+class HandOver:
+    def __init__(self, term: Term) -> None:
+        self._term, self._cache = term, term.parts.cache
+        self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._undated: dict[str, tuple[str, float]] = {}
+        self._stalled: dict[str, tuple[NodeBook | None, float]] = {}
+
+    @asynccontextmanager
+    async def turn(self, node: str, pod: Pod, deadline: float) -> AsyncIterator[None]:
+        """Hold the node's lock for the pod. The plugin clears it, unless the body fails."""
+        queue = self._queues.setdefault(node, asyncio.Lock())
+        try:
+            async with asyncio.timeout(deadline - time.monotonic()):
+                await queue.acquire()
+        except TimeoutError:
+            raise NotNow(f"too many pods are queueing for node {node}") from None
+        try:
+            locked = await self._acquire(node, pod, deadline)
+            try:
+                yield
+            except ClusterError:
+                # If this fails too, the next pod finds the holder unbound and takes over.
+                with suppress(ClusterError):
+                    await self._write(node, locked, None)
+                raise
+        finally:
+            queue.release()
+
+    async def _acquire(self, node: str, pod: Pod, deadline: float) -> Json:
+        deadline = min(deadline, time.monotonic() + self._term.parts.settings.stall_seconds)
+        while not (holder := self._cache.snapshot().book(node).stalled):
+            change = self._cache.next_change(node)
+            body = await self._term.api.get(path("nodes", name=node))
+            if not (holder := await self._holder(body)):
+                with suppress(Conflict):
+                    lock = locks.encode(pod.namespace, pod.name, time.time())
+                    return await self._write(node, body, lock)
+                continue
+            try:
+                async with asyncio.timeout(deadline - time.monotonic()):
+                    await change.wait()
+            except TimeoutError:
+                self._stalled[node] = (None, 0)
+                async with self._cache.edit() as ledger:
+                    ledger.stall(node, holder)
+                break
+        raise NotNow(f"node {node} is still locked for {holder}")
+
+    async def _write(self, node: str, seen: Json, lock: str | None) -> Json:
+        version = seen["metadata"]["resourceVersion"]
+        metadata = {"resourceVersion": version, "annotations": {names.LOCK: lock}}
+        return await self._term.api.patch(path("nodes", name=node), {"metadata": metadata})
+
+    async def _holder(self, node: Json) -> str:
+        """Who the lock is still needed for. Empty if it may be taken."""
+        name = node["metadata"]["name"]
+        text = (node["metadata"].get("annotations") or {}).get(names.LOCK, "")
+        if self._undated.get(name, ("",))[0] != text:
+            self._undated.pop(name, None)
+        if not text:
+            return ""
+        lock = locks.decode(text)
+        since = lock.since or self._undated.setdefault(name, (text, time.time()))[1]
+        recent = time.time() - since < FOREIGN_SECONDS
+        if not lock.name:
+            charges = self._cache.snapshot().book(name).charges.values()
+            awaited = any(charge.pod.awaits_plugin for charge in charges)
+            return f"an unknown holder, {shown(text)}" if recent or awaited else ""
+        body = await self._term.api.find(path("pods", lock.namespace, lock.name))
+        if body is None or is_finished(body):
+            return ""
+        holder = read_pod(body, self._term.parts.settings.defaults)
+        if holder.node:
+            needed = holder.node == name and holder.awaits_plugin
+        else:
+            # Our own Bindings are settled before their turn ends. Another scheduler's may not be.
+            needed = not holder.ours and recent
+        return f"pod {holder.key}" if needed else ""
+
+    async def tick(self) -> None:
+        """Let pods come to a stalled node again once its lock can be had."""
+        now = time.monotonic()
+        for name, (seen, due) in list(self._stalled.items()):
+            book = self._cache.snapshot().nodes.get(name)
+            if book is not seen or now >= due:
+                self._stalled[name] = (book, now + RECHECK_SECONDS)
+                self._term.spawn(self._recheck(name))
+
+    async def _recheck(self, name: str) -> None:
+        body = await self._term.api.find(path("nodes", name=name))
+        lock_free = self._cache.snapshot().book(name).node.lock_free
+        if body is None or lock_free or not await self._holder(body):
+            self._stalled.pop(name, None)
+            async with self._cache.edit() as ledger:
+                ledger.stall(name, "")

@@ -1,0 +1,54 @@
+"""Starting a reconciler for each term of leadership, and ending it with the term."""
+
+import asyncio
+import logging
+
+from hami_operator.cluster.api import ClusterError
+from hami_operator.reconciler.scheduling import Reconciler
+from hami_operator.reconciler.term import NotNow, Parts, Term
+
+log = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 20
+_POLL_SECONDS = 0.02
+
+
+class Leader:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._reconciler: Reconciler | None = None
+
+    @property
+    def leading(self) -> bool:
+        return self._reconciler is not None and self._reconciler.term.current
+
+    async def reconciler(self) -> Reconciler:
+        """Waits a while for one. An error would put the pod into kube-scheduler's back-off."""
+        for _ in range(int(PATIENCE_SECONDS / _POLL_SECONDS)):
+            if self._reconciler and self.leading and self._parts.fresh:
+                return self._reconciler
+            await asyncio.sleep(_POLL_SECONDS)
+        if self.leading:
+            raise NotNow("our view of the cluster is out of date; see the operator's log")
+        raise NotNow("this replica does not lead yet; see the operator's log")
+
+    async def run(self) -> None:
+        while True:
+            if (name := self._parts.leadership.term) and self._parts.fresh:
+                await self._serve(Term(self._parts, name))
+            await asyncio.sleep(5 * _POLL_SECONDS)
+
+    async def _serve(self, term: Term) -> None:
+        reconciler = Reconciler(term)
+        try:
+            await reconciler.take_over()
+            log.info("Leading")
+            self._reconciler = reconciler
+            await reconciler.run()
+            log.info("No longer leading")
+        except ClusterError as error:
+            log.warning("Cannot lead: %s", error)
+            await asyncio.sleep(0.5)
+        finally:
+            self._reconciler = None
+            await term.end()

@@ -1,0 +1,93 @@
+"""What the reconciler's parts share while we lead."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from hami_operator.cache.device_cache import DeviceCache
+from hami_operator.cache.freshness import Freshness
+from hami_operator.cluster.api import Api, ClusterError, path
+from hami_operator.cluster.leadership import Leadership
+from hami_operator.formats import Json, names
+from hami_operator.instruments import Instruments
+from hami_operator.model.pods import Pod
+from hami_operator.placement.decisions import Decider
+from hami_operator.settings import OperatorSettings
+
+log = logging.getLogger(__name__)
+_Result = TypeVar("_Result")
+
+
+class NotNow(ClusterError):  # noqa: N818
+    """We cannot do this at the moment. kube-scheduler shows the message and tries again."""
+
+
+@dataclass(frozen=True)
+class Parts:
+    api: Api
+    cache: DeviceCache
+    decider: Decider
+    leadership: Leadership
+    watches: dict[str, Freshness]
+    settings: OperatorSettings
+    instruments: Instruments
+
+    @property
+    def fresh(self) -> bool:
+        return all(watch.fresh for watch in self.watches.values())
+
+
+@dataclass(frozen=True)
+class Term:
+    """Every write goes through here, so none is made after the Lease may have passed on."""
+
+    parts: Parts
+    name: str
+    tasks: set[asyncio.Task[Any]] = field(default_factory=set)
+
+    @property
+    def current(self) -> bool:
+        return self.parts.leadership.term == self.name
+
+    @property
+    def api(self) -> Api:
+        if not self.current:
+            raise NotNow("this replica no longer leads")
+        return self.parts.api
+
+    def spawn(self, work: Coroutine[Any, Any, _Result]) -> asyncio.Task[_Result]:
+        task = asyncio.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def _reap(self, task: asyncio.Task[Any]) -> None:
+        self.tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            if isinstance(error, ClusterError):
+                log.info("%s", error)
+            else:
+                log.error("A task failed", exc_info=error)
+
+    async def end(self) -> None:
+        while self.tasks:
+            for task in self.tasks:
+                task.cancel()
+            await asyncio.wait(self.tasks)
+        async with self.parts.cache.edit() as ledger:
+            ledger.abdicate()
+
+    async def touch(self, pod: Pod, **metadata: Any) -> Json:
+        """Raise the pod's version. That wakes it, and voids any Binding made for an older one."""
+        return await self.api.patch(pod_path(pod), {"metadata": touching(pod) | metadata})
+
+
+def touching(pod: Pod) -> Json:
+    return {"uid": pod.uid, "annotations": {names.WAKE: str(time.time_ns())}}
+
+
+def pod_path(pod: Pod) -> str:
+    return path("pods", pod.namespace, pod.name)

@@ -1,0 +1,38 @@
+"""The shipped manifests, changed only as far as running the operator outside a pod forces."""
+
+from pathlib import Path
+
+import yaml
+
+from hami_operator.formats import Json
+from hami_operator.sandbox.control_plane import ControlPlane
+
+_PACKAGED = Path(__file__).parent / "manifests"
+MANIFESTS = _PACKAGED if _PACKAGED.exists() else Path(__file__).parents[2] / "manifests"
+NAMESPACE = "hami-system"
+
+
+async def install(plane: ControlPlane, webhook_port: int) -> None:
+    objects: list[Json] = list(yaml.safe_load_all(await plane.kubectl("kustomize", MANIFESTS)))
+    for each in objects:
+        if each["kind"] == "Deployment":
+            each["spec"]["replicas"] = 0
+        elif each["kind"] == "MutatingWebhookConfiguration":
+            url = f"https://127.0.0.1:{webhook_port}/webhook"
+            each["webhooks"][0]["clientConfig"] = {"url": url}
+    await plane.kubectl("apply", "--filename=-", stdin=yaml.safe_dump_all(objects))
+
+
+async def token(plane: ControlPlane, account: str, namespace: str = NAMESPACE) -> str:
+    made = await plane.kubectl("create", "token", account, "-n", namespace, "--duration=8760h")
+    return made.strip()
+
+
+def scheduler_config(kubeconfig: Path, extender_port: int, lease_seconds: int | None) -> str:
+    config = yaml.safe_load((MANIFESTS / "kube-scheduler.yaml").read_text())
+    config["clientConnection"]["kubeconfig"] = str(kubeconfig)
+    config["extenders"][0]["urlPrefix"] = f"http://127.0.0.1:{extender_port}"
+    if lease_seconds:
+        timing = {"leaseDuration": f"{lease_seconds}s", "renewDeadline": f"{lease_seconds * 667}ms"}
+        config["leaderElection"] |= timing
+    return yaml.safe_dump(config)

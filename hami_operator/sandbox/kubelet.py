@@ -1,0 +1,152 @@
+"""A kubelet for the sandbox's own nodes. Pods start, finish and end, and nothing runs in them."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from hami_operator.cluster.api import Api, ClusterError, Rejected, path
+from hami_operator.formats import Json, names
+from hami_operator.formats.limits import containers, resources
+from hami_operator.formats.nodes import read_node
+from hami_operator.formats.quantities import quantity
+from hami_operator.sandbox import plugin
+from hami_operator.sandbox.nodes import SERVED
+
+log = logging.getLogger(__name__)
+
+# Pod annotations, in seconds.
+RUN = "sandbox.hami.io/run-seconds"
+"""The pod succeeds after this long. Without it, it runs for ever."""
+STOP = "sandbox.hami.io/stop-seconds"
+"""How long it takes to end once deleted."""
+ADMIT = "sandbox.hami.io/admit-seconds"
+"""How long it takes to reach the device plugin."""
+
+
+class Kubelet:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._lock_free: dict[str, bool] = {}
+        self._admitting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._unserved: dict[str, Json] = {}
+        self._work: dict[tuple[str, str], asyncio.Task[None]] = {}
+
+    async def run(self) -> None:
+        await asyncio.gather(
+            self._follow("nodes", self._see_node, labelSelector=SERVED),
+            self._follow("pods", self._see_pod, fieldSelector="spec.nodeName!="),
+        )
+
+    async def _follow(self, plural: str, see: Callable[[Json, bool], None], **params: Any) -> None:
+        while True:
+            try:
+                async for page in self._api.pages(path(plural), **params):
+                    for body in page["items"]:
+                        see(body, False)
+                since = page["metadata"]["resourceVersion"]
+                async for event in self._api.watch(path(plural), since, 600, **params):
+                    see(event["object"], event["type"] == "DELETED")
+            except ClusterError as error:
+                log.info("Listing %s again: %s", plural, error)
+                await asyncio.sleep(0.5)
+
+    def _see_node(self, body: Json, deleted: bool) -> None:
+        node = read_node(body)
+        if deleted:
+            self._lock_free.pop(node.name, None)
+            return
+        new, self._lock_free[node.name] = node.name not in self._lock_free, node.lock_free
+        for pod in list(self._unserved.values()) if new else ():
+            self._see_pod(pod, False)
+
+    def _see_pod(self, body: Json, deleted: bool) -> None:
+        uid, phase = body["metadata"]["uid"], body["status"].get("phase")
+        self._unserved.pop(uid, None)
+        if deleted:
+            for step in ("start", "finish", "remove"):
+                task = self._work.pop((uid, step), None)
+                if task and step != "start":  # An Allocate call is not broken off.
+                    task.cancel()
+        elif body["spec"]["nodeName"] not in self._lock_free:
+            self._unserved[uid] = body
+        elif body["metadata"].get("deletionTimestamp"):
+            self._once(body, "remove", self._remove)
+        elif phase == "Pending":
+            self._once(body, "start", self._start)
+        elif phase == "Running" and RUN in body["metadata"].get("annotations", {}):
+            self._once(body, "finish", self._finish)
+
+    def _once(
+        self, pod: Json, step: str, work: Callable[[Json], Coroutine[Any, Any, None]]
+    ) -> None:
+        async def persist() -> None:
+            while True:
+                try:
+                    with suppress(Rejected):  # The pod has gone.
+                        await work(pod)
+                    return
+                except ClusterError:
+                    await asyncio.sleep(0.5)
+
+        if (key := (pod["metadata"]["uid"], step)) not in self._work:
+            self._work[key] = asyncio.create_task(persist())
+
+    async def _start(self, pod: Json) -> None:
+        node = pod["spec"]["nodeName"]
+        try:
+            async with self._admitting[node]:
+                await asyncio.sleep(_seconds(pod, ADMIT))
+                received = [] if self._lock_free.get(node, True) else await self._allocate(pod)
+        except (plugin.AllocateError, ClusterError) as error:
+            await self._report(pod, "Failed", reason="UnexpectedAdmissionError", message=str(error))
+            return
+        ready = [{"type": kind, "status": "True"} for kind in ("PodScheduled", "Ready")]
+        running = {"ready": True, "restartCount": 0, "imageID": "", "state": {"running": {}}}
+        statuses = [
+            running | {"name": each["name"], "image": each["image"]}
+            for each in pod["spec"]["containers"]
+        ]
+        message = "; ".join(received)
+        await self._report(
+            pod, "Running", message=message, conditions=ready, containerStatuses=statuses
+        )
+
+    async def _allocate(self, pod: Json) -> list[str]:
+        """What each container was given, to show in the pod's status."""
+        received = []
+        for container, body in containers(pod["spec"]):
+            if devices := int(quantity(resources(body).get(names.COUNT, 0))):
+                shares = await plugin.allocate(self._api, pod["spec"]["nodeName"], devices)
+                given = ", ".join(f"{share.memory} MiB of {share.card}" for share in shares)
+                received.append(f"{container.name} has {given}")
+        return received
+
+    async def _finish(self, pod: Json) -> None:
+        await asyncio.sleep(_seconds(pod, RUN))
+        await self._report(pod, "Succeeded", conditions=[{"type": "Ready", "status": "False"}])
+
+    async def _remove(self, pod: Json) -> None:
+        metadata = pod["metadata"]
+        await asyncio.sleep(min(_seconds(pod, STOP), metadata.get("deletionGracePeriodSeconds", 0)))
+        # As the real one, it is done with admitting a pod before it lets the pod go.
+        if starting := self._work.get((metadata["uid"], "start")):
+            await asyncio.wait([starting])
+        exactly = {"uid": metadata["uid"]}
+        await self._api.delete(_path(pod), gracePeriodSeconds=0, preconditions=exactly)
+
+    async def _report(self, pod: Json, phase: str, **details: Any) -> None:
+        patch = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": {"phase": phase, **details}}
+        await self._api.patch(f"{_path(pod)}/status", patch)
+
+
+def _path(pod: Json) -> str:
+    return path("pods", pod["metadata"]["namespace"], pod["metadata"]["name"])
+
+
+def _seconds(pod: Json, key: str) -> float:
+    with suppress(ValueError):
+        return float(pod["metadata"].get("annotations", {}).get(key, 0))
+    return 0

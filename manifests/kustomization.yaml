@@ -1,0 +1,24 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+resources:
+  - namespace.yaml
+  - rbac.yaml
+  - operator.yaml
+  - admission.yaml
+
+images:
+  - name: hami-operator
+    newName: hami-operator
+    newTag: 0.1.0
+  # Keep this at your cluster's minor version, or one below.
+  - name: kube-scheduler
+    newName: registry.k8s.io/kube-scheduler
+    newTag: v1.34.3
+
+configMapGenerator:
+  - name: hami-operator-config
+    namespace: hami-system
+    files:
+      - settings.yaml
+      - kube-scheduler.yaml
