@@ -1,0 +1,31 @@
+"""Short ways to write Kubernetes objects."""
+
+_RESOURCES = {
+    "gpu": "nvidia.com/gpu",
+    "mem": "nvidia.com/gpumem",
+    "pct": "nvidia.com/gpumem-percentage",
+    "cores": "nvidia.com/gpucores",
+    "priority": "nvidia.com/priority",
+    "cpu": "cpu",
+    "ram": "memory",
+}
+
+
+def container(name="main", sidecar=False, privileged=False, **limits):
+    body = {"name": name, "image": "app"}
+    if limits:
+        body["resources"] = {"limits": {_RESOURCES[k]: str(v) for k, v in limits.items()}}
+    if sidecar:
+        body["restartPolicy"] = "Always"
+    if privileged:
+        body["securityContext"] = {"privileged": True}
+    return body
+
+
+def pod_body(name="pod", *containers, init=(), annotations=None, labels=None, spec=None, **limits):
+    """With no containers, it has one with the given limits."""
+    metadata = {"name": name, "annotations": dict(annotations or {}), "labels": dict(labels or {})}
+    members = {"containers": list(containers) or [container(**limits)]}
+    if init:
+        members["initContainers"] = list(init)
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": members | (spec or {})}

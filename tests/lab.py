@@ -1,0 +1,269 @@
+"""One test's corner of a sandbox: a namespace, and nodes that only its pods select."""
+
+import asyncio
+import json
+import secrets
+import time
+from contextlib import asynccontextmanager, suppress
+
+import aiohttp
+from prometheus_client.parser import text_string_to_metric_families
+
+from hami_operator.cluster.api import NotFound, connect, path
+from hami_operator.formats import names, registrations
+from hami_operator.model.cards import Card
+from hami_operator.sandbox.nodes import node_body
+from tests.bodies import pod_body
+
+OPERATOR = "system:serviceaccount:hami-system:hami-operator"
+
+
+async def eventually(probe, what="the condition", seconds=40):
+    """The probe's first true result."""
+    deadline = time.monotonic() + seconds
+    while not (result := await probe()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        await asyncio.sleep(0.05)
+    return result
+
+
+def complaint(pod):
+    """What `kubectl describe pod` gives as the reason for waiting."""
+    conditions = pod["status"].get("conditions", ())
+    return next((each.get("message", "") for each in conditions if each["status"] == "False"), "")
+
+
+def allocated(pod):
+    return pod["metadata"]["annotations"][names.ALLOCATED]
+
+
+async def scrape(url):
+    """Samples by name."""
+    async with aiohttp.ClientSession() as session, session.get(url) as response:
+        text = await response.text()
+    samples = {}
+    for family in text_string_to_metric_families(text):
+        for sample in family.samples:
+            samples.setdefault(sample.name, []).append(sample)
+    return samples
+
+
+def total(samples, name, **labels):
+    return sum(
+        each.value for each in samples.get(name, ()) if labels.items() <= each.labels.items()
+    )
+
+
+@asynccontextmanager
+async def open_lab(sandbox):
+    async with connect(sandbox.kubeconfig) as api:
+        lab = Lab(sandbox, api)
+        await api.post(path("namespaces"), {"metadata": {"name": lab.namespace}})
+        try:
+            yield lab
+        finally:
+            await lab.clear()
+
+
+class Lab:
+    def __init__(self, sandbox, api):
+        self.sandbox, self.api = sandbox, api
+        self.namespace = f"lab-{secrets.token_hex(3)}"
+        self.selector = {"lab": self.namespace}
+
+    async def clear(self):
+        for plural, group in (("deployments", "apps/v1"), ("jobs", "batch/v1"), ("pods", "")):
+            everything = path(plural, self.namespace, group=group)
+            await self.api.delete(everything, gracePeriodSeconds=0, propagationPolicy="Background")
+        await self.api.call(
+            "DELETE", path("nodes"), params={"labelSelector": f"lab={self.namespace}"}
+        )
+
+    # Nodes.
+
+    def node_name(self, short="n1"):
+        return f"{self.namespace}-{short}"
+
+    def cards(self, short="n1", count=1, **fields):
+        """Cards are named `<node>-<index>`."""
+        fields = {"model": "NVIDIA A10", "memory": 16000} | fields
+        return [Card(f"{short}-{index}", index, **fields) for index in range(count)]
+
+    async def node(
+        self, short="n1", cards=1, *, labels=None, annotations=None, spec=None, **options
+    ):
+        """Returns once the operator knows it. The options are those of `node_body`."""
+        inventory = self.cards(short, cards) if isinstance(cards, int) else cards
+        body = node_body(self.node_name(short), inventory, **options) | {"spec": spec or {}}
+        body["metadata"]["labels"] |= self.selector | (labels or {})
+        body["metadata"]["annotations"] |= annotations or {}
+        await self.api.post(path("nodes"), body)
+        if inventory and names.REGISTER not in (annotations or {}):
+            await self.shows(
+                "hami_gpu_core_limit_ratio",
+                sum(c.cores for c in inventory),
+                node=self.node_name(short),
+            )
+        return self.node_name(short)
+
+    async def annotate_node(self, node, annotations):
+        await self.api.patch(path("nodes", name=node), {"metadata": {"annotations": annotations}})
+
+    async def register(self, node, cards):
+        await self.annotate_node(node, {names.REGISTER: registrations.encode(cards)})
+
+    async def advertise(self, node, devices):
+        room = {names.COUNT: str(devices)}
+        status = {"status": {"capacity": room, "allocatable": room}}
+        await self.api.patch(f"{path('nodes', name=node)}/status", status)
+
+    async def lock(self, node):
+        body = await self.api.get(path("nodes", name=node))
+        return body["metadata"]["annotations"].get(names.LOCK)
+
+    # Pods.
+
+    def path(self, name):
+        return path("pods", self.namespace, name)
+
+    def body(self, name, *containers, **options):
+        body = pod_body(name, *containers, **options)
+        body["spec"]["nodeSelector"] = self.selector | body["spec"].get("nodeSelector", {})
+        return body
+
+    async def create(self, name, *containers, **options):
+        """Takes the arguments of `pod_body`."""
+        return await self.api.post(
+            path("pods", self.namespace), self.body(name, *containers, **options)
+        )
+
+    async def adopt(self, name, node, allocation, *containers, **options):
+        """A pod as another scheduler left it: bound, and with this allocation string."""
+        body = self.body(name, *containers, **options)
+        body["metadata"]["labels"]["hami.io/webhook"] = "ignore"
+        body["metadata"]["annotations"] |= {names.ALLOCATED: allocation, names.ASSIGNED_NODE: node}
+        body["spec"]["nodeName"] = node
+        return await self.as_operator("create", body)
+
+    async def as_operator(self, verb, body):
+        identity = (f"--as={OPERATOR}", "--as-group=system:masters")
+        kubectl = self.sandbox.plane.kubectl
+        return await kubectl(verb, *identity, "-n", self.namespace, "-f-", stdin=json.dumps(body))
+
+    async def workload(self, kind, name, count, *containers, **options):
+        """A Deployment or a Job of `count` pods."""
+        template = self.body(name, *containers, **options)
+        labels = template["metadata"]["labels"] | {"app": name}
+        metadata = {"labels": labels, "annotations": template["metadata"]["annotations"]}
+        spec = {"template": {"metadata": metadata, "spec": template["spec"]}}
+        if kind == "Job":
+            spec |= {"parallelism": count, "completions": count}
+            template["spec"]["restartPolicy"] = "Never"
+            where = path("jobs", self.namespace, group="batch/v1")
+        else:
+            spec |= {"replicas": count, "selector": {"matchLabels": {"app": name}}}
+            where = path("deployments", self.namespace, group="apps/v1")
+        await self.api.post(where, {"metadata": {"name": name}, "spec": spec})
+
+    async def get(self, name):
+        return await self.api.find(self.path(name))
+
+    async def pods(self, app=None):
+        selector = {"labelSelector": f"app={app}"} if app else {}
+        return await self.api.items(path("pods", self.namespace), **selector)
+
+    async def until(self, name, condition, what):
+        async def probe():
+            pod = await self.get(name)
+            return pod if pod and condition(pod) else None
+
+        try:
+            return await eventually(probe, f"pod {name} to be {what}")
+        except AssertionError as error:
+            raise AssertionError(f"{error}: {(await self.get(name) or {}).get('status')}") from None
+
+    async def bound(self, name):
+        return await self.until(name, lambda pod: pod["spec"].get("nodeName"), "bound")
+
+    async def running(self, name):
+        return await self.until(name, lambda pod: pod["status"]["phase"] == "Running", "running")
+
+    async def waits(self, name, reason):
+        pod = await self.until(name, lambda pod: reason in complaint(pod), f"refused: {reason}")
+        assert not pod["spec"].get("nodeName")
+        return complaint(pod)
+
+    async def run(self, name, *containers, **options):
+        await self.create(name, *containers, **options)
+        return await self.running(name)
+
+    async def count(self, app, running, waiting=0):
+        """Wait until the app has just so many pods running, and so many refused."""
+
+        async def probe():
+            pods = [
+                pod for pod in await self.pods(app) if not pod["metadata"].get("deletionTimestamp")
+            ]
+            started = [pod for pod in pods if pod["status"]["phase"] == "Running"]
+            refused = [pod for pod in pods if not pod["spec"].get("nodeName") and complaint(pod)]
+            return [started] if (len(started), len(refused)) == (running, waiting) else None
+
+        return (await eventually(probe, f"{running} running and {waiting} waiting in {app}"))[0]
+
+    async def delete(self, name, grace=0):
+        with suppress(NotFound):
+            await self.api.delete(self.path(name), gracePeriodSeconds=grace)
+
+    async def gone(self, name):
+        async def probe():
+            return await self.get(name) is None
+
+        await eventually(probe, f"pod {name} to go")
+
+    async def set_phase(self, name, phase):
+        await self.api.patch(f"{self.path(name)}/status", {"status": {"phase": phase}})
+
+    async def event(self, name, reason):
+        async def probe():
+            selector = f"involvedObject.name={name},reason={reason}"
+            return await self.api.items(path("events", self.namespace), fieldSelector=selector)
+
+        return (await eventually(probe, f"event {reason} on {name}"))[0]["message"]
+
+    # The operator.
+
+    async def metric(self, name, **labels):
+        """Summed over the replicas that answer."""
+        value = 0
+        for replica in self.sandbox.state.replicas:
+            with suppress(aiohttp.ClientError):
+                value += total(await scrape(replica.url("metrics")), name, **labels)
+        return value
+
+    async def shows(self, name, value, **labels):
+        async def probe():
+            return await self.metric(name, **labels) == value
+
+        await eventually(probe, f"{name}{labels} to be {value}")
+
+    async def charged(self, node, mebibytes):
+        await self.shows("hami_gpu_memory_allocated_bytes", mebibytes * 2**20, node=node)
+
+    async def extender(self, verb, body, replica=None):
+        port = (replica or await self.sandbox.leader()).extender_port
+        url = f"http://127.0.0.1:{port}/{verb}"
+        async with aiohttp.ClientSession() as session, session.post(url, json=body) as response:
+            return await response.json()
+
+    async def unattended(self, name, *containers, **options):
+        """A pod that no kube-scheduler takes, so that the test can make the extender's calls."""
+        spec = options.pop("spec", {}) | {"schedulerName": "nobody"}
+        return await self.create(name, *containers, spec=spec, **options)
+
+    async def filter(self, pod, *nodes):
+        return await self.extender("filter", {"Pod": pod, "Nodes": None, "NodeNames": nodes})
+
+    async def bind(self, pod, node):
+        metadata = pod["metadata"]
+        call = {"PodName": metadata["name"], "PodNamespace": self.namespace, "Node": node}
+        return (await self.extender("bind", call | {"PodUID": metadata["uid"]}))["Error"]
