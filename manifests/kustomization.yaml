@@ -6,6 +6,7 @@ resources:
   - rbac.yaml
   - operator.yaml
   - admission.yaml
+  - agent.yaml
 
 images:
   - name: hami-operator

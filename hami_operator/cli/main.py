@@ -8,6 +8,7 @@ from hami_operator import __version__
 
 COMMANDS = {
     "run": "Run the operator.",
+    "agent": "Run the node agent.",
     "sandbox": "Run a local cluster with simulated cards.",
     "simulate": "Replay a trace of GPU pods through the placement code.",
 }

@@ -57,6 +57,7 @@ REGISTER = "hami.io/node-nvidia-register"
 LINKS = "hami.io/node-nvidia-score"
 CORDON = "hami.io/device-cordon"
 LOCK = "hami.io/mutex.lock"
+PAUSED = "hami.io/agent-paused"
 
 # A card's modes.
 SHARED_MODE = "hami-core"

@@ -42,5 +42,7 @@ def read_node(body: Json) -> Node:
             links = registrations.decode_links(annotations[names.LINKS])
     # With every card unhealthy the count is 0 too, and that is the better thing to report.
     silent = node.devices <= 0 and any(card.healthy for card in cards)
-    problem = Refusal(Reason.PLUGIN_DOWN) if silent else None
+    # Our agent says so sooner than the kubelet, which rejects every GPU pod in the meantime.
+    paused = agent and names.PAUSED in annotations
+    problem = Refusal(Reason.PLUGIN_DOWN) if silent or paused else None
     return replace(node, cards=cards, links=links, lock_free=bool(agent), problem=problem)

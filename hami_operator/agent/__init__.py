@@ -1,0 +1,1 @@
+"""The node agent: inventory, device plugin, container lister, feedback loop and metrics."""

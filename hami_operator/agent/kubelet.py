@@ -1,0 +1,78 @@
+"""What we ask of the kubelet."""
+
+import socket
+from pathlib import Path
+from typing import Any
+
+import grpc
+import orjson
+
+from hami_operator.agent.handover import Admitted, Served
+from hami_operator.agent.messages import wire
+from hami_operator.formats import names
+
+_TIMEOUT = 5.0
+
+
+class KubeletError(Exception):
+    pass
+
+
+class Kubelet:
+    def __init__(self, root: Path) -> None:
+        self.plugins = root.absolute() / "device-plugins"
+        self._registry = self.plugins / "kubelet.sock"
+        self._resources = root.absolute() / "pod-resources" / "kubelet.sock"
+
+    def is_listening(self) -> bool:
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.setblocking(False)
+            return probe.connect_ex(str(self._registry)) == 0
+
+    async def register(self, endpoint: str) -> None:
+        request = wire.RegisterRequest(
+            version="v1beta1", endpoint=endpoint, resource_name=names.COUNT
+        )
+        await _call(self._registry, "/v1beta1.Registration/Register", request)
+
+    async def admitted(self) -> Admitted:
+        answer = await _call(self._resources, "/v1.PodResourcesLister/List", wire.Empty())
+        return {
+            (pod.namespace, pod.name): {
+                container.name
+                for container in pod.containers
+                if any(each.resource_name == names.COUNT for each in container.devices)
+            }
+            for pod in wire.PodList.FromString(answer).pods
+        }
+
+    def checkpointed(self) -> Served:
+        """The kubelet's durable record of containers served, written after each Allocate.
+
+        A record of our own could not tell whether a kubelet that died had taken our last answer.
+        """
+        file = self.plugins / "kubelet_internal_checkpoint"
+        try:
+            entries = orjson.loads(file.read_bytes())["Data"]["PodDeviceEntries"] or ()
+            return {
+                (entry["PodUID"], entry["ContainerName"])
+                for entry in entries
+                if entry["ResourceName"] == names.COUNT
+            }
+        except FileNotFoundError:
+            return set()
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise KubeletError(f"cannot read {file}: {error!r}") from None
+
+
+async def _call(path: Path, method: str, request: Any) -> bytes:
+    # A new channel with a pool of its own has no back-off left over from a kubelet that was down.
+    options = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
+    try:
+        async with grpc.aio.insecure_channel(f"unix:{path}", options) as channel:
+            answer: bytes = await channel.unary_unary(method)(
+                request.SerializeToString(), timeout=_TIMEOUT
+            )
+            return answer
+    except grpc.aio.AioRpcError as error:
+        raise KubeletError(f"the kubelet at {path} failed: {error.details()}") from None

@@ -1,0 +1,152 @@
+"""The device plugin's gRPC server, and its registration with each run of the kubelet."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from typing import Any
+
+import grpc
+
+from hami_operator.agent.allocator import Allocator, Offer
+from hami_operator.agent.handover import HandoverError
+from hami_operator.agent.kubelet import Kubelet, KubeletError
+from hami_operator.agent.messages import wire
+from hami_operator.cluster.api import ClusterError
+
+log = logging.getLogger(__name__)
+
+ENDPOINT = "hami-operator.sock"
+_PROBE_SECONDS = 0.01
+"""A kubelet that has just started rejects GPU pods until a plugin registers, so be quick."""
+_QUIET_SECONDS = 2.0
+_DRAIN_SECONDS = 20.0
+
+
+def devices(offer: Offer) -> Any:
+    """One device for each slot. The kubelet only counts them: the allocation picks the cards."""
+    return wire.Devices(
+        devices=[
+            wire.Device(
+                id=f"{card.uuid}-{slot}",
+                health="Healthy" if card.healthy else "Unhealthy",
+                topology={"nodes": [{"id": card.numa}]} if offer.settings.numa_hints else None,
+            )
+            for card in offer.cards
+            for slot in range(card.slots)
+        ]
+    )
+
+
+class Plugin:
+    def __init__(
+        self,
+        kubelet: Kubelet,
+        offer: Offer,
+        new_allocator: Callable[[], Allocator],
+        on_change: Callable[[], None],
+    ) -> None:
+        self.connected = False
+        self.outcomes = dict.fromkeys(("served", "refused", "ambiguous", "failed"), 0)
+        self._kubelet, self._offer = kubelet, offer
+        self._new_allocator, self._on_change = new_allocator, on_change
+        self._allocator = new_allocator()
+        self._offer_changed, self._hung_up = asyncio.Event(), asyncio.Event()
+
+    def offer(self, offer: Offer) -> None:
+        if offer != self._offer:
+            self._offer = offer
+            self._offer_changed.set()
+
+    async def run(self) -> None:
+        pause = _PROBE_SECONDS
+        while True:
+            log.info("Waiting for the kubelet in %s", self._kubelet.plugins)
+            while not self._kubelet.is_listening():  # noqa: ASYNC110  # nothing signals this
+                await asyncio.sleep(_PROBE_SECONDS)
+            began = time.monotonic()
+            try:
+                await self._serve()
+            except (KubeletError, OSError, RuntimeError) as error:
+                log.warning("Cannot register with the kubelet: %s", error)
+            pause = _PROBE_SECONDS if time.monotonic() - began > 1 else min(pause * 2, 2)
+            await asyncio.sleep(pause)
+
+    async def drain(self) -> None:
+        """Serve the pods that are already bound here, or on their way. New ones must be paused."""
+        busy = time.monotonic()
+        with suppress(TimeoutError, KubeletError, ClusterError):
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                while self.connected and time.monotonic() - busy < _QUIET_SECONDS:
+                    await asyncio.sleep(0.25)
+                    with suppress(KubeletError):
+                        if await self._allocator.is_idle():
+                            continue
+                    busy = time.monotonic()
+
+    async def _serve(self) -> None:
+        """Until the kubelet hangs up, or removes our socket as it does when it starts."""
+        socket = self._kubelet.plugins / ENDPOINT
+        socket.unlink(missing_ok=True)
+        self._allocator, self._hung_up = self._new_allocator(), asyncio.Event()
+        server = grpc.aio.server(handlers=[self._handlers()])
+        server.add_insecure_port(f"unix:{socket}")
+        await server.start()
+        try:
+            await self._kubelet.register(ENDPOINT)
+            while True:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._hung_up.wait(), 5)
+                if not self.connected or not socket.exists():
+                    return
+        finally:
+            self._connect(False)
+            await server.stop(None)
+
+    def _handlers(self) -> grpc.GenericRpcHandler:
+        unary, stream = grpc.unary_unary_rpc_method_handler, grpc.unary_stream_rpc_method_handler
+        methods: dict[str, Any] = {
+            "GetDevicePluginOptions": unary(self._options),
+            "ListAndWatch": stream(self._list_and_watch),
+            "Allocate": unary(self._allocate),
+        }
+        return grpc.method_handlers_generic_handler("v1beta1.DevicePlugin", methods)
+
+    def _connect(self, connected: bool) -> None:
+        self.connected = connected
+        self._on_change()
+
+    async def _options(self, request: bytes, context: Any) -> bytes:
+        return b""  # No optional call is wanted.
+
+    async def _list_and_watch(self, request: bytes, context: Any) -> AsyncIterator[bytes]:
+        hung_up, sent = self._hung_up, None
+        try:
+            while True:
+                self._offer_changed.clear()
+                if (message := devices(self._offer).SerializeToString()) != sent:
+                    yield (sent := message)
+                if not self.connected:
+                    log.info("Registered with the kubelet")
+                    self._connect(True)
+                await self._offer_changed.wait()
+        finally:
+            if hung_up is self._hung_up:
+                self._connect(False)
+            hung_up.set()
+
+    async def _allocate(self, request: bytes, context: Any) -> bytes:
+        response = wire.AllocateResponse()
+        try:
+            asks = wire.AllocateRequest.FromString(request).containers
+            if len(asks) != 1:
+                raise HandoverError(f"the kubelet asked for {len(asks)} containers in one call")
+            answer = await self._allocator.allocate(len(asks[0].device_ids), self._offer)
+            response.containers.append(answer)
+        except (HandoverError, KubeletError, ClusterError) as error:
+            log.warning("Refusing a container: %s", error)
+            self.outcomes[getattr(error, "outcome", "failed")] += 1
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"hami-operator: {error}")
+        self.outcomes["served"] += 1
+        return bytes(response.SerializeToString())

@@ -1,0 +1,137 @@
+"""The NVML code: through nvidia-ml-py on a stand-in for the C library, and on a real card."""
+
+import ctypes
+import shutil
+import subprocess
+
+import pynvml
+import pytest
+
+from hami_operator.agent.drivers import Gpu
+from hami_operator.agent.nvml import NvmlDriver
+
+
+class Library:
+    """Three cards. 0 and 1 share two NVLinks; 2 has unified memory and tells next to nothing."""
+
+    def __init__(self):
+        self.lost, self.events, self.watched = set(), [], []
+
+    def find(self, name):
+        def call(*arguments):
+            plain = [getattr(each, "_obj", each) for each in arguments]
+            for position, each in enumerate(arguments):
+                if isinstance(each, pynvml.c_nvmlDevice_t):
+                    plain[position] = ctypes.cast(each, ctypes.c_void_p).value - 1
+                    if plain[position] in self.lost:
+                        return pynvml.NVML_ERROR_GPU_IS_LOST
+            if name == "nvmlDeviceGetMemoryInfo_v2" and plain[0] == 2:
+                return pynvml.NVML_ERROR_NOT_SUPPORTED
+            if name not in functions:
+                return pynvml.NVML_ERROR_NOT_SUPPORTED
+            return functions[name](*plain) or pynvml.NVML_SUCCESS
+
+        functions = {
+            "nvmlInitWithFlags": lambda flags: None,
+            "nvmlEventSetCreate": lambda events: None,
+            "nvmlEventSetWait_v2": self._wait,
+            "nvmlDeviceRegisterEvents": lambda card, kinds, events: self.watched.append(card),
+            "nvmlDeviceGetCount_v2": lambda out: fill(out, value=3),
+            "nvmlDeviceGetHandleByIndex_v2": lambda index, out: point(out, index.value),
+            "nvmlDeviceGetUUID": lambda card, out, size: fill(out, value=b"GPU-%d" % card),
+            "nvmlDeviceGetName": lambda card, out, size: fill(out, value=b"Tesla T4"),
+            "nvmlDeviceGetMemoryInfo_v2": lambda card, out: fill(out, total=9, used=5, reserved=1),
+            "nvmlDeviceGetUtilizationRates": lambda card, out: fill(out, gpu=40, memory=20),
+            "nvmlDeviceGetPciInfo_v3": lambda card, out: fill(out, domain=0xABCD, bus=card),
+            "nvmlDeviceGetRemappedRows": lambda card, *out: fill(out[2], value=card == 1),
+            "nvmlDeviceGetTopologyCommonAncestor": lambda one, other, out: fill(out, value=40),
+            "nvmlDeviceGetNvLinkState": lambda card, n, out: fill(out, value=card < 2 and n < 2),
+            "nvmlDeviceGetNvLinkRemotePciInfo_v2": (
+                lambda card, n, out: fill(out, domain=0xABCD, bus=1 - card)
+            ),
+        }
+        return call
+
+    def _wait(self, events, out, milliseconds):
+        if not self.events:
+            return pynvml.NVML_ERROR_TIMEOUT
+        card, out.eventData = self.events.pop(0)
+        return point(out.device, card)
+
+
+def fill(target, **fields):
+    for name, value in fields.items():
+        setattr(target, name, value)
+
+
+def point(handle, card):
+    ctypes.c_void_p.from_buffer(handle).value = card + 1
+
+
+@pytest.fixture
+def library(monkeypatch):
+    library = Library()
+    monkeypatch.setattr(pynvml, "_LoadNvmlLibrary", lambda: None)
+    monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", library.find)
+    return library
+
+
+def test_cards_and_links_are_read(library):
+    driver = NvmlDriver()
+    assert driver.read() == [
+        Gpu("GPU-0", 0, "Tesla T4", 9, 5, 1, 40, 20),
+        Gpu("GPU-1", 1, "Tesla T4", 9, 5, 1, 40, 20, needs_reset=True),
+        Gpu("GPU-2", 2, "Tesla T4", None, None, 0, 40, 20),
+    ]
+    assert driver.links() == {
+        ("GPU-0", "GPU-1"): 220,
+        ("GPU-0", "GPU-2"): 20,
+        ("GPU-1", "GPU-2"): 20,
+    }
+
+
+def test_errors_reach_their_card_once_and_a_lost_card_spares_the_rest(library):
+    driver = NvmlDriver()
+    driver.read()
+    library.events, library.lost = [(2, 48), (1, 79), (2, 13)], {1}
+    assert {gpu.uuid: gpu.xids for gpu in driver.read()} == {"GPU-0": (), "GPU-2": (48, 13)}
+    assert [gpu.xids for gpu in driver.read()] == [(), ()]
+    assert library.watched == [0, 1, 2]
+
+
+def test_without_a_driver_the_agent_says_so(monkeypatch):
+    def missing():
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+
+    monkeypatch.setattr(pynvml, "_LoadNvmlLibrary", missing)
+    with pytest.raises(OSError, match="cannot use the NVIDIA driver"):
+        NvmlDriver()
+
+
+@pytest.fixture
+def real():
+    if not shutil.which("nvidia-smi"):
+        pytest.skip("there is no NVIDIA driver")
+    return NvmlDriver()
+
+
+@pytest.mark.gpu
+def test_real_cards_match_nvidia_smi(real):
+    query = ["nvidia-smi", "--query-gpu=uuid,index,name,memory.total", "--format=csv,noheader"]
+    lines = subprocess.run(query, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert lines
+    for gpu, line in zip(real.read(), lines, strict=True):
+        total = f"{gpu.total // 2**20} MiB" if gpu.total else "[N/A]"
+        assert line == f"{gpu.uuid}, {gpu.index}, {gpu.name}, {total}"
+
+
+@pytest.mark.gpu
+def test_real_cards_give_sane_readings_and_a_score_for_every_pair(real):
+    real.read()
+    gpus = real.read()
+    assert gpus
+    for gpu in gpus:
+        assert (gpu.used or 0) + gpu.reserved <= (gpu.total or 0)
+        assert 0 <= (gpu.utilization or 0) <= 100
+    assert len(real.links()) == len(gpus) * (len(gpus) - 1) // 2
+    assert all(score >= 10 for score in real.links().values())
