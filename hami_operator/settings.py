@@ -42,7 +42,7 @@ class Settings(BaseSettings):
                 raise FormatError(f"setting {cause}") from None
             raise FormatError(f"setting {key} is {shown(fault['input'])}: {fault['msg']}") from None
 
-    @field_validator("log_level", mode="before")
+    @field_validator("log_level", "core_policy", mode="before", check_fields=False)
     @classmethod
     def _any_case(cls, value: object) -> str:
         return str(value).strip().lower()

@@ -79,6 +79,29 @@ class Lab:
             "DELETE", path("nodes"), params={"labelSelector": f"lab={self.namespace}"}
         )
 
+    async def apply(self, kind, plural, name, spec, group=""):
+        body = {"apiVersion": group or "v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+        where, form = path(plural, self.namespace, name, group), "application/apply-patch+yaml"
+        await self.api.call(
+            "PATCH", where, body, params={"fieldManager": "test"}, content_type=form
+        )
+
+    async def quota(self, name, memory=None, cores=None, **spec):
+        """Returns once the operator knows it."""
+        limits = {names.QUOTA_MEMORY: memory, names.QUOTA_CORES: cores}
+        hard = {key: str(value) for key, value in limits.items() if value is not None}
+        await self.apply("ResourceQuota", "resourcequotas", name, {"hard": hard, **spec})
+
+        async def known():
+            samples = await scrape((await self.sandbox.leader()).url("metrics"))
+            return [
+                each.value
+                for each in samples.get("hami_operator_quota_limit", ())
+                if (each.labels["namespace"], each.labels["quota"]) == (self.namespace, name)
+            ] == [value for value in (memory and memory * 2**20, cores) if value is not None]
+
+        await eventually(known, f"quota {name}")
+
     # Nodes.
 
     def node_name(self, short="n1"):

@@ -1,5 +1,6 @@
 """A thin JSON client. kubernetes-asyncio finds the credentials; its models are too slow to use."""
 
+import logging
 import os
 import ssl
 from collections.abc import AsyncIterator, Mapping
@@ -187,7 +188,9 @@ async def connect(kubeconfig: Path | None = None, context: str | None = None) ->
         if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
             kube_config.load_incluster_config(config)
         else:
-            file = str(kubeconfig) if kubeconfig else None
+            # It would only log a missing file, and then complain of an empty one.
+            logging.getLogger("kubernetes_asyncio").setLevel(logging.ERROR)
+            file = str(kubeconfig.resolve(strict=True)) if kubeconfig else None
             await kube_config.load_kube_config(file, context, config, persist_config=False)
         api = Api(config)
     except (kube_config.ConfigException, OSError, yaml.YAMLError) as error:

@@ -64,7 +64,7 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         problem=problem,
         containers=len(members),
         ours=spec.get("schedulerName") == defaults.scheduler,
-        priority=spec.get("priority") or 0,
+        priority=int(spec.get("priority") or 0),
         created=metadata.get("creationTimestamp") or "",
         terminating=bool(metadata.get("deletionTimestamp")),
         has_preferences=_has_preferences(spec),

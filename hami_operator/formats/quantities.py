@@ -13,7 +13,7 @@ MIB = 2**20
 BYTES_FROM = 1_000_000
 """No card has a million MiB, so a memory amount from here up is in bytes."""
 
-_TYPED_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?)b?)?", re.ASCII)
+_TYPED_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?)b?)?")
 
 
 @lru_cache(maxsize=4096)
@@ -39,7 +39,9 @@ def typed_size(text: str) -> int | None:
     if not found or len(found[1]) > 15:
         return None
     number, prefix, binary = Decimal(found[1]), found[2], found[3]
-    if prefix:
+    if prefix == "k" and not binary and not found[0].endswith("b"):
+        number *= 1000  # As in a limit, where Kubernetes writes 3000 MiB as 3k.
+    elif prefix:
         unit = "k" if prefix + binary == "k" else prefix.upper() + binary
         return mebibytes(number * quantity(f"1{unit}"))
     if number >= BYTES_FROM:

@@ -23,6 +23,11 @@ class Openings(NamedTuple):
     pods: Collection[str] = ()
     """UIDs to try on every node."""
 
+    def concern(self, pod: Pod) -> bool:
+        """Whether the pod may now fit on a node that has not changed."""
+        regrouped = pod.group is not None and pod.group.key in self.groups
+        return regrouped or pod.uid in self.pods or pod.namespace in self.namespaces
+
 
 class Offers(NamedTuple):
     claims: list[Claim]
@@ -51,7 +56,7 @@ def offers(books: Snapshot, openings: Openings, decider: Decider) -> Offers:
                 groups.add(pod.group.key)
                 books, seen = _offer_group(books, seen, waiter, openings, decider, result)
             continue
-        everywhere = pod.uid in openings.pods or pod.namespace in openings.namespaces
+        everywhere = openings.concern(pod)
         shape = (pod.request, pod.hosts, pod.namespace, pod.traits, waiter.ruled_out, everywhere)
         if (shape in hopeless and not own) or not (everywhere or openings.nodes):
             continue

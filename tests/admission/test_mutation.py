@@ -1,0 +1,164 @@
+import pytest
+
+from hami_operator.admission.mutation import admit
+from hami_operator.formats import FormatError, names
+from hami_operator.formats.pods import read_request
+from hami_operator.settings import OperatorSettings
+from tests.bodies import container, pod_body
+
+
+def admitted(body, **settings):
+    settings = OperatorSettings(**settings)
+    pod = admit(body, settings).pod
+    assert admit(pod, settings) == (pod, []), "a second pass must change nothing"
+    return pod
+
+
+def asks(body, **settings):
+    request = read_request(admitted(body, **settings), OperatorSettings(**settings).defaults)
+    return [(a.container.name, a.cards, a.memory or f"{a.percent}%", a.cores) for a in request.asks]
+
+
+def annotated(*containers, limits=None, **values):
+    annotations = {
+        f"hami.io/gpu-{key}".removesuffix("-count"): text for key, text in values.items()
+    }
+    return pod_body("a", *containers, annotations=annotations, **(limits or {}))
+
+
+@pytest.mark.parametrize(
+    ("limits", "ask"),
+    [
+        ({"gpu": 1}, (1, "100%", 100)),
+        ({"gpu": 2, "mem": "3k"}, (2, 3000, 0)),
+        ({"mem": 3000}, (1, 3000, 0)),
+        ({"gpu": 1, "cores": 30}, (1, "100%", 30)),
+        ({"gpu": 1, "pct": 50}, (1, "50%", 0)),
+        ({"gpu": 1, "pct": 100}, (1, "100%", 100)),
+        ({"gpu": 1, "mem": 0}, (1, "100%", 0)),
+        ({"gpu": 1, "pct": 0}, (1, "100%", 0)),
+        ({"mem": 10, "pct": 50, "cores": 150}, (1, 10, 100)),
+        ({"mem": "16Gi"}, (1, 16384, 0)),
+        ({"mem": "1M"}, (1, 1, 0)),
+        ({"mem": "107374182400m"}, (1, 103, 0)),
+    ],
+)
+def test_limits_mean_what_they_do_in_hami(limits, ask):
+    assert asks(pod_body(**limits)) == [("main", *ask)]
+
+
+@pytest.mark.parametrize(
+    ("text", "memory"),
+    [
+        *(
+            (text, 8192)
+            for text in ("8Gi", "8GiB", "8 Gi", "8gi", " 8Gi\n", "8192", "8192Mi", "8\xa0GiB")
+        ),
+        *((text, 7630) for text in ("8G", "8GB", "8 gb", "8000M", "8000000000")),
+        ("1.5Gi", 1536),
+        (".5Gi", 512),
+        ("3k", 3000),
+        ("50%", "50%"),
+        (" 50 % ", "50%"),
+    ],
+)
+def test_memory_as_people_type_it(text, memory):
+    assert asks(annotated(memory=text)) == [("main", 1, memory, 0)]
+
+
+def test_the_other_annotations():
+    assert asks(annotated(count="2")) == [("main", 2, "100%", 100)]
+    assert (
+        asks(annotated(cores=" 30 %")) == asks(annotated(cores="30")) == [("main", 1, "100%", 30)]
+    )
+    assert asks(annotated(count="0", memory="1Gi")) == []
+    assert asks(annotated(memory="1Gi", limits={"gpu": 2, "mem": 1024})) == [("main", 2, 1024, 0)]
+
+
+def test_which_containers_the_annotations_are_for():
+    members = (container("a"), container("b"), container("c"))
+    body = annotated(*members, memory="1")
+    assert [ask[0] for ask in asks(body)] == ["a"]
+    body["metadata"]["annotations"]["kubectl.kubernetes.io/default-container"] = "b"
+    assert [ask[0] for ask in asks(body)] == ["b"]
+    assert [ask[0] for ask in asks(annotated(*members, memory="1", container=" c, a "))] == [
+        "a",
+        "c",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        *(
+            (annotated(memory=t), "such as 8Gi")
+            for t in ("", "lots", "1,5Gi", "-1", "1.5", "9Ti", "8Ki1")
+        ),
+        (annotated(memory="101%"), "0 to 100%"),
+        (annotated(cores="0.3"), "hami.io/gpu-cores is '0.3'"),
+        (annotated(count="0.5"), "for part of a card use hami.io/gpu-memory"),
+        (annotated(container="mian"), "did you mean main?"),
+        (annotated(core="30"), "did you mean hami.io/gpu-cores?"),
+        (annotated(memory="8Gi", limits={"mem": 4000}), "gpumem: 4000 disagrees"),
+        (annotated(memory="8Gi", limits={"pct": 50}), "percentage: 50 disagrees"),
+        (annotated(memory="50%", limits={"mem": 10}), "gpumem: 10 disagrees"),
+        (annotated(count="2", limits={"gpu": 1}), "disagrees with the annotation hami.io/gpu;"),
+        (pod_body(mem="500m"), "write a whole number"),
+        (pod_body(mem="9Ti"), "no card is that large"),
+        (pod_body(mem=1, annotations={names.NODE_POLICY: "sprad"}), "did you mean spread?"),
+        (pod_body(mem=1, annotations={names.WEIGHTS: "slot=0,core=0,memory=0"}), "slot=1,core=1"),
+        (pod_body(mem=1, annotations={names.USE_MODES: "hami"}), "did you mean hami-core?"),
+        (pod_body(annotations={names.GROUP_MINIMUM: "0"}), "from 1 up"),
+        (pod_body(annotations={names.GROUP_MINIMUM: "2"}), names.GROUP_LABEL),
+        (
+            pod_body(annotations={names.ASK_COUNT: "1"}, spec={"schedulerName": "x"}),
+            "schedulerName is 'x'",
+        ),
+    ],
+)
+def test_a_refusal_names_the_fix(body, words):
+    with pytest.raises(FormatError) as refusal:
+        admit(body, OperatorSettings())
+    assert words in str(refusal.value)
+
+
+def test_policy_names_take_any_case():
+    annotations = {
+        names.NODE_POLICY: " Spread",
+        names.CARD_POLICY: "BinPack, NUMA",
+        names.NUMA_BIND: "TRUE",
+    }
+    pod = admitted(pod_body(mem=1, annotations=annotations))
+    policy = read_request(pod, OperatorSettings().defaults).policy
+    assert (policy.node, policy.cards, policy.numa_bind) == ("spread", ("binpack", "numa"), True)
+
+
+def test_another_schedulers_pod_and_a_plain_pod_are_left_alone():
+    for body in (
+        pod_body(mem="1Gi", spec={"schedulerName": "volcano"}),
+        pod_body(gpu=0),
+        pod_body(cpu=1),
+    ):
+        assert admitted(body) == body
+
+
+def test_the_settings_fill_in_what_a_pod_leaves_out():
+    defaults = {"default_memory": 2000, "default_cores": 20, "default_gpus": 2}
+    assert asks(pod_body(cores=30), **defaults) == [("main", 2, 2000, 30)]
+    assert asks(pod_body(gpu=1, mem=5), **defaults) == [("main", 1, 5, 20)]
+    assert asks(annotated(cores="30"), **defaults) == [("main", 1, "100%", 30)]
+    assert asks(pod_body(mem=4), memory_factor=1024) == [("main", 1, 4096, 0)]
+    assert asks(annotated(memory="1.5Gi"), memory_factor=1024) == [("main", 1, 2048, 0)]
+
+
+def test_environment_and_runtime_class():
+    body = pod_body("a", container(mem=1, priority=0), container("plain"))
+    body["spec"]["containers"][0]["env"] = [{"name": names.PRIORITY_ENV, "value": "9"}]
+    spec = admitted(body, core_policy="force", runtime_class="nvidia", hide_unrequested_gpus=True)[
+        "spec"
+    ]
+    assert [[(e["name"], e["value"]) for e in each["env"]] for each in spec["containers"]] == [
+        [(names.PRIORITY_ENV, "0"), (names.CORE_POLICY_ENV, "force")],
+        [(names.VISIBLE_DEVICES_ENV, "none")],
+    ]
+    assert (spec["runtimeClassName"], spec["schedulerName"]) == ("nvidia", names.SCHEDULER)

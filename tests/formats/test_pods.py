@@ -1,0 +1,90 @@
+import pytest
+
+from hami_operator.formats import names
+from hami_operator.formats.limits import Defaults
+from hami_operator.formats.nodes import read_node
+from hami_operator.formats.pods import read_pod
+from hami_operator.formats.quotas import read_quota
+from hami_operator.model.quotas import Traits
+from hami_operator.placement.hosts import admits
+from tests.bodies import container, pod_body
+
+
+def test_cpu_and_ram_are_counted_as_kubernetes_does():
+    init = [container("side", sidecar=True, cpu="500m"), container("i", cpu=3, ram="1Gi")]
+    body = pod_body("a", container(cpu=1, ram="1G"), init=init, spec={"overhead": {"cpu": "100m"}})
+    request = read_pod(body, Defaults()).request
+    assert (request.cpu, request.ram) == (3600, 1024)
+
+
+def test_a_bad_request_that_skipped_admission_is_a_problem_and_not_a_plain_pod():
+    assert "percentage is '150'" in read_pod(pod_body(gpu=1, pct=150), Defaults()).problem
+
+
+def affinity(*terms):
+    required = {"nodeSelectorTerms": list(terms)}
+    return {
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+    }
+
+
+def term(key, operator, *values, kind="matchExpressions"):
+    return {kind: [{"key": key, "operator": operator, "values": list(values)}]}
+
+
+TAINT = {"taints": [{"key": "gpu", "value": "yes", "effect": "NoSchedule"}]}
+
+
+@pytest.mark.parametrize(
+    ("pod_spec", "node_spec", "admitted"),
+    [
+        ({}, {}, True),
+        ({"nodeSelector": {"zone": "b"}}, {}, False),
+        (affinity(term("zone", "In", "b"), term("size", "Gt", "7")), {}, True),
+        (affinity(term("zone", "NotIn", "a")), {}, False),
+        (affinity(term("metadata.name", "In", "n1", kind="matchFields")), {}, True),
+        ({}, TAINT, False),
+        ({}, {"unschedulable": True}, False),
+        ({}, {"taints": [{"key": "soft", "effect": "PreferNoSchedule"}]}, True),
+        ({"tolerations": [{"key": "gpu", "value": "no"}]}, TAINT, False),
+        ({"tolerations": [{"key": "gpu", "value": "yes"}]}, TAINT, True),
+        ({"tolerations": [{"operator": "Exists"}]}, TAINT, True),
+    ],
+)
+def test_the_forecast_of_kube_schedulers_filters(pod_spec, node_spec, admitted):
+    metadata = {"name": "n1", "labels": {"zone": "a", "size": "8"}}
+    node = read_node({"metadata": metadata, "spec": node_spec})
+    assert admits(node, read_pod(pod_body(spec=pod_spec), Defaults())) is admitted
+
+
+def quota(memory="1", factor=1, **spec):
+    body = {
+        "metadata": {"namespace": "a", "name": "q"},
+        "spec": {"hard": {names.QUOTA_MEMORY: memory}, **spec},
+    }
+    return read_quota(body, Defaults(memory_factor=factor))
+
+
+@pytest.mark.parametrize(
+    ("text", "factor", "mebibytes"),
+    [
+        ("5k", 1, 5000),
+        ("2M", 1, 2_000_000),
+        ("80Gi", 1, 81920),
+        ("500Mi", 1, 500),
+        ("4", 1024, 4096),
+        ("0", 1, 0),
+    ],
+)
+def test_a_quotas_memory(text, factor, mebibytes):
+    assert quota(text, factor).memory == mebibytes
+
+
+def test_a_quotas_scopes_must_all_match():
+    selector = {
+        "matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": ["high"]}]
+    }
+    scoped = quota(scopes=["NotTerminating"], scopeSelector=selector)
+    assert scoped.covers(Traits("high"))
+    assert not scoped.covers(Traits("low"))
+    assert not scoped.covers(Traits("high", has_deadline=True))
