@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from hami_operator.model.books import NodeBook, Snapshot, absent
 from hami_operator.model.cards import Card, Usage
-from hami_operator.model.refusals import Reason
+from hami_operator.model.requests import Ask, Container, Request
 from hami_operator.placement import cells
-from hami_operator.placement.fit import PROGRESS, hindrance
+from hami_operator.placement.fit import PROGRESS, card_refusal, hindrance
 
 Array = NDArray[Any]
 
@@ -56,6 +56,7 @@ class OfCard:
 
 _AMOUNTS = {"slots": OfCard.SLOTS, "cores": OfCard.CORES, "memory": OfCard.MEMORY}
 _PADDING = (-1, 0, 0, 0, 0, 0, 0)
+_LEAST = Request((Ask(Container("", 0), memory=1),))
 _ABSENT = NodeBook.of(absent(""))
 _NO_KIND = Card("", 0, "", 1)
 
@@ -196,22 +197,6 @@ def _picker(keys: Sequence[Any]) -> Callable[[Any], Sequence[Any]]:
 def _card_fields(card: Card, used: Usage, kind: int) -> tuple[int, int, int, int, int, int, int]:
     memory, cores = card.memory - used.memory, card.cores - used.cores
     slots = card.slots - used.slots
-    if barrier := _barrier(card, used):
+    if barrier := card_refusal(card, used, _LEAST.asks[0], _LEAST):
         return -1, max(-1, cores), 0, kind, max(-1, memory), slots, PROGRESS[barrier]
     return memory, cores, cells.of(card, memory, cores, slots), kind, memory, slots, NO_BARRIER
-
-
-def _barrier(card: Card, used: Usage) -> Reason | None:
-    if card.partitioned:
-        return Reason.PARTITIONED
-    if not card.healthy:
-        return Reason.UNHEALTHY
-    if card.cordoned:
-        return Reason.CORDONED
-    if used.slots >= card.slots:
-        return Reason.SLOTS
-    if used.memory >= card.memory:
-        return Reason.MEMORY
-    if used.cores >= max(1, card.cores):
-        return Reason.CORES
-    return Reason.EXCLUSIVE if used.exclusive else None
