@@ -12,6 +12,7 @@ from hami_operator.formats import FormatError, names, shown
 from hami_operator.formats.choices import one_of, read_card_policies, suggestion
 from hami_operator.formats.device_config import translate
 from hami_operator.formats.limits import Defaults
+from hami_operator.formats.publication import read_defaults
 from hami_operator.model.requests import NodePolicy, Policy
 
 
@@ -100,14 +101,7 @@ class OperatorSettings(Settings):
 
     @property
     def defaults(self) -> Defaults:
-        return Defaults(
-            scheduler=self.scheduler_name,
-            cards=self.default_gpus,
-            memory=self.default_memory,
-            cores=self.default_cores,
-            memory_factor=self.memory_factor,
-            policy=Policy(self.node_policy, read_card_policies("gpu_policy", self.gpu_policy)),
-        )
+        return read_defaults(vars(self))
 
 
 def read_yaml(file: Path) -> dict[str, Any]:

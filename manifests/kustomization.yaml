@@ -6,6 +6,8 @@ resources:
   - rbac.yaml
   - operator.yaml
   - admission.yaml
+  - plugin.yaml
+  - network.yaml
   - agent.yaml
 
 images:

@@ -1,12 +1,18 @@
 """`hami-operator`, also installed as `kubectl-hami`."""
 
 import importlib
+import re
+from itertools import pairwise
 
 import click
 
 from hami_operator import __version__
 
 COMMANDS = {
+    "status": "Show what is free, who holds the rest, and who waits.",
+    "why": "Explain why a pod waits, and what would get it placed.",
+    "fit": "Tell whether a manifest would fit now, and on which cards.",
+    "doctor": "Check the installation, and name a fix for each finding.",
     "run": "Run the operator.",
     "agent": "Run the node agent.",
     "sandbox": "Run a local cluster with simulated cards.",
@@ -16,6 +22,15 @@ COMMANDS = {
 
 class _LazyGroup(click.Group):
     """Importing every command would add seconds to each of them."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """As with kubectl, flags may come before the command."""
+        if args and args[0].startswith("-") and args[0] not in ("-h", "--help", "--version"):
+            # A word that follows a flag is the flag's value, even if it is also a command.
+            for at, (before, word) in enumerate(pairwise(args), 1):
+                if word in COMMANDS and not re.fullmatch(r"-[a-z]|--(?!all-)[-a-z]+", before):
+                    return super().parse_args(ctx, [word, *args[:at], *args[at + 1 :]])
+        return super().parse_args(ctx, args)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)

@@ -55,5 +55,14 @@ _WORDS = {
 }
 
 
+def words(refusal: Refusal) -> str:
+    return _WORDS[refusal.reason].format(refusal.detail)
+
+
+def cause(refusal: Refusal) -> str:
+    """Without the remedy."""
+    return _WORDS[refusal.reason].partition("; ")[0].format(refusal.detail)
+
+
 def explain(refusal: Refusal) -> str:
-    return f"{refusal.reason}: {_WORDS[refusal.reason].format(refusal.detail)}"
+    return f"{refusal.reason}: {words(refusal)}"

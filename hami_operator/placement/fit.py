@@ -122,7 +122,7 @@ def search_order(request: Request) -> list[Ask]:
 
 def shortfall(ask: Ask, reason: Reason) -> Refusal:
     if reason in (Reason.TOO_SMALL, Reason.MEMORY):
-        memory = f"{ask.memory} MiB" if ask.memory else f"{ask.percent}% of its memory"
+        memory = f"{ask.memory} MiB" if ask.memory else f"{ask.percent}% of their memory"
         return Refusal(reason, memory)
     return Refusal(reason, f"{ask.cores or 1}%" if reason is Reason.CORES else "")
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from hami_operator.cluster.api import ClusterError
+from hami_operator.reconciler.publishing import publish
 from hami_operator.reconciler.scheduling import Reconciler
 from hami_operator.reconciler.term import NotNow, Parts, Term
 
@@ -41,6 +42,7 @@ class Leader:
     async def _serve(self, term: Term) -> None:
         reconciler = Reconciler(term)
         try:
+            term.spawn(publish(term))
             await reconciler.take_over()
             log.info("Leading")
             self._reconciler = reconciler

@@ -1,0 +1,71 @@
+"""The operator's books, rebuilt from the API server."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from hami_operator.console import client as api
+from hami_operator.console.client import Client, Forbidden
+from hami_operator.console.surveys import Survey, complaint
+from hami_operator.formats import Json, claims, names, publication
+from hami_operator.formats.limits import Defaults
+from hami_operator.formats.nodes import read_node
+from hami_operator.formats.pods import LIVE, read_pod
+from hami_operator.formats.quotas import read_quota
+from hami_operator.formats.selectors import read_budget
+from hami_operator.model.books import Snapshot
+from hami_operator.model.pods import Group
+
+
+def published(client: Client, namespace: str) -> publication.Publication:
+    try:
+        body = client.find(api.CONFIG_MAPS, publication.CONFIG_MAP, namespace)
+    except Forbidden:  # The right to read it comes with the manifests.
+        body = None
+    return publication.decode((body or {}).get("data") or {})
+
+
+def survey(client: Client, defaults: Defaults, budgets: bool = False) -> Survey:
+    """Raises `Forbidden` with every missing right: part of the pods would give wrong totals."""
+    unbound: dict[str, Json] = {}
+
+    def pod(body: Json) -> Any:
+        if not body["spec"].get("nodeName"):
+            unbound[body["metadata"]["uid"]] = body
+        return read_pod(body, defaults)
+
+    books = Snapshot.of(
+        *_together(
+            (read_node, client.items(api.NODES)),
+            (pod, client.items(api.PODS, fieldSelector=LIVE)),
+            (lambda body: read_quota(body, defaults), client.items(api.QUOTAS)),
+            (read_budget, client.items(api.BUDGETS) if budgets else ()),
+        )
+    )
+    for uid, body in unbound.items():
+        stored = (body["metadata"].get("annotations") or {}).get(names.CLAIM)
+        if stored and (claim := claims.decode(stored, books.pods[uid])):
+            books = books.with_claim(claim)
+    return Survey(books, {uid: complaint(body) for uid, body in unbound.items()}, client.now)
+
+
+def _together(*lists: tuple[Callable[[Json], Any], Iterable[Json]]) -> list[list[Any]]:
+    with ThreadPoolExecutor(len(lists)) as pool:
+        reads = [pool.submit(lambda each: list(map(*each)), each) for each in lists]
+    errors = (read.exception() for read in reads)
+    if missing := [error.permissions[0] for error in errors if isinstance(error, Forbidden)]:
+        raise Forbidden(*missing)
+    return [read.result() for read in reads]
+
+
+def with_members(client: Client, defaults: Defaults, books: Snapshot, group: Group) -> Snapshot:
+    """Add the group's pods, the succeeded ones too. It takes rights in its namespace only."""
+    finished = 0
+    selector = f"{names.GROUP_LABEL}={group.name}"
+    for body in client.items(api.PODS, group.namespace, labelSelector=selector):
+        pod, phase = read_pod(body, defaults), body["status"].get("phase")
+        if phase == "Succeeded":
+            finished += bool(group.owner) and pod.group == group
+        elif phase != "Failed" and pod.uid not in books.pods:
+            books = books.with_pod(pod)
+    return books._replace(finished=books.finished.set(group.key, finished))

@@ -1,0 +1,33 @@
+"""The cluster at one moment, and what kube-scheduler last said of each unbound pod."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+from hami_operator.formats import Json
+from hami_operator.model.books import Snapshot
+from hami_operator.model.refusals import Reason
+
+_REASON = re.compile(rf"(?:(\d+) )?\b({'|'.join(Reason)}): ")
+
+
+class Survey(NamedTuple):
+    books: Snapshot
+    complaints: Mapping[str, str]
+    """By UID."""
+    now: datetime
+
+
+def complaint(body: Json) -> str:
+    """Less kube-scheduler's notes on its own preemption, which knows nothing of cards."""
+    for condition in (body.get("status") or {}).get("conditions") or ():
+        if condition["type"] == "PodScheduled" and condition["status"] == "False":
+            return re.split(r" no new claims| preemption:", condition.get("message", ""))[0]
+    return ""
+
+
+def recorded_reason(message: str) -> Reason | None:
+    """The operator's refusal that most nodes gave. Nodes without cards are never the story."""
+    found = [(int(nodes or 0), Reason(word)) for nodes, word in _REASON.findall(message)]
+    return max((each for each in found if each[1] is not Reason.UNREGISTERED), default=(0, None))[1]

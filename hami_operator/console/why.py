@@ -1,0 +1,142 @@
+"""Why one pod waits, and what to do about it."""
+
+from dataclasses import dataclass, field, replace
+
+from hami_operator.console import forecasts
+from hami_operator.console.forecasts import Holder, Spot
+from hami_operator.console.obstacles import Obstacles, obstacles
+from hami_operator.console.status import waiting_reason
+from hami_operator.console.surveys import complaint, recorded_reason
+from hami_operator.console.text import counted, size
+from hami_operator.formats import Json
+from hami_operator.formats.limits import Defaults
+from hami_operator.formats.refusals import words
+from hami_operator.model.books import Snapshot
+from hami_operator.model.cards import WHOLE
+from hami_operator.model.pods import Pod
+from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.model.requests import Ask
+from hami_operator.placement.decisions import Decider
+from hami_operator.placement.groups import muster
+
+_ONLY_THE_LEADER_SEES = (Reason.GROUP_PAUSED, Reason.STALLED)
+_NO_NODE_AT_FAULT = (Reason.BAD_REQUEST, Reason.GROUP_INCOMPLETE, Reason.GROUP_DISAGREES)
+
+
+@dataclass(frozen=True)
+class GroupStatus:
+    name: str
+    minimum: int
+    running: int
+    waiting: int
+    missing: int
+    """How many members have yet to be created."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    namespace: str
+    name: str
+    request: list[str]
+    waiting: bool = True
+    reason: str = ""
+    message: str = ""
+    scheduler_message: str = ""
+    """What kube-scheduler last recorded on the pod."""
+    spot: Spot | None = None
+    """Where it is, or would go."""
+    evicts: list[Holder] = field(default_factory=list)
+    group: GroupStatus | None = None
+    obstacles: Obstacles = Obstacles()
+    missing_permissions: list[str] = field(default_factory=list)
+
+
+def describe(pod: Pod) -> list[str]:
+    asks = pod.request.asks
+    return [(f"{ask.container.name}: " if len(asks) > 1 else "") + _ask(ask) for ask in asks]
+
+
+def _ask(ask: Ask) -> str:
+    if not ask.memory and ask.percent == WHOLE == ask.cores:
+        return counted(ask.cards, "whole card")
+    memory = size(ask.memory) if ask.memory else f"{ask.percent}% of the memory"
+    cores = f" and {ask.cores}% of the cores" if ask.cores else ""
+    return f"{memory}{cores} on {'each of ' * (ask.cards > 1)}{counted(ask.cards, 'card')}"
+
+
+def group_status(books: Snapshot, pod: Pod) -> GroupStatus | None:
+    if not pod.group:
+        return None
+    standing = muster(books, pod)
+    counts = (standing.running, len(standing.unbound), standing.missing)
+    return GroupStatus(pod.group.name, pod.group.minimum, *counts)
+
+
+def is_ours_to_place(pod: Pod) -> bool:
+    """Otherwise the pod itself says all that there is to say."""
+    return pod.ours and not (pod.node or pod.gated or pod.terminating)
+
+
+def from_record(pod: Pod, body: Json, defaults: Defaults, books: Snapshot) -> Explanation:
+    """All that the pod's own object tells. The books need hold only its node and its group."""
+    said = complaint(body)
+    known = Explanation(pod.namespace, pod.name, describe(pod), scheduler_message=said)
+    if pod.node:
+        reason, message = _after_binding(pod, body.get("status") or {})
+        spot = forecasts.spot(books, pod.node, pod.allocation)
+        return replace(known, waiting=False, reason=reason, message=message, spot=spot)
+    if pod.terminating:
+        return replace(known, waiting=False, reason="Terminating", message="it is being deleted")
+    reason = waiting_reason(pod, said)
+    gates = ", ".join(gate["name"] for gate in body["spec"].get("schedulingGates") or ())
+    message = {
+        "WrongScheduler": (
+            f"it names {body['spec'].get('schedulerName')}, and only {defaults.scheduler} gives "
+            "out cards; create it again, with that schedulerName if it still lacks it"
+        ),
+        "SchedulingGated": f"no scheduler looks at it until these gates are removed: {gates}",
+        "NotYetTried": "no scheduler has looked at it yet; if this lasts, run kubectl hami doctor",
+    }.get(reason, said)
+    return replace(known, reason=reason, message=message, group=group_status(books, pod))
+
+
+def _after_binding(pod: Pod, status: Json) -> tuple[str, str]:
+    phase = status.get("phase", "Pending")
+    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    for state in (status, *(each["state"].get("waiting") or {} for each in containers)):
+        if (reason := state.get("reason")) and reason != "PodInitializing":
+            return reason, state.get("message", "")
+    if pod.awaits_plugin:
+        return phase, "the node has yet to admit it; if this lasts, check its kubelet and agent"
+    return phase, pod.problem
+
+
+def explain(known: Explanation, pod: Pod, books: Snapshot, decider: Decider) -> Explanation:
+    """Add what the placement code finds now."""
+    said = known.scheduler_message
+    recorded = recorded_reason(said)
+    outcome = forecasts.forecast(books, pod, decider, forecasts.hosts(books, pod))
+    if isinstance(outcome, Refusal):
+        if outcome.reason not in _NO_NODE_AT_FAULT:
+            known = replace(known, obstacles=obstacles(books, pod, decider))
+        if said and not recorded:  # kube-scheduler gave up before it came to the cards.
+            return known
+        return replace(known, reason=outcome.reason, message=words(outcome))
+    own = next((claim for claim in outcome if claim.pod.uid == pod.uid), None)
+    known = replace(known, spot=own and forecasts.spot(books, own.node, own.allocation))
+    if evicts := forecasts.victims(books, outcome):
+        known = replace(known, evicts=evicts)
+        if pod.uid in books.claims:
+            refusal = Refusal(Reason.PREEMPTING, books.claims[pod.uid].node)
+            return replace(known, reason=refusal.reason, message=words(refusal))
+    if not recorded or recorded in _ONLY_THE_LEADER_SEES:
+        return known
+    return replace(
+        known,
+        reason="RoomForIt",
+        message=(
+            f"it fits {'by evicting pods ' * bool(evicts)}now, and should be placed within "
+            "seconds. If it is not, that node is ruled out by volumes, ports, pod affinity or "
+            "spread, or the operator is down (kubectl hami doctor)"
+        ),
+    )
