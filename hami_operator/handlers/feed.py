@@ -37,8 +37,10 @@ class Feed:
                     for body in bodies:
                         self._listed.add(self.kind.key(body))
                         self._repair(ledger, self.kind.key(body), body)
-                case ListEnd():
-                    for key in set(self.kind.known(ledger.books)) - self._listed:
+                case ListEnd(_, version):
+                    books = ledger.books
+                    expected = {*self.kind.known(books), *self.kind.heard_of(books, version)}
+                    for key in expected - self._listed:
                         self._repair(ledger, key, None)
                     self._listed = set()
         if isinstance(news, ListEnd):

@@ -28,6 +28,10 @@ class Kind(ABC):
     @abstractmethod
     def known(self, books: Snapshot) -> Iterable[str]: ...
 
+    def heard_of(self, books: Snapshot, version: int) -> Iterable[str]:
+        """Those that existed by this version, as we know from elsewhere than their watch."""
+        return ()
+
     @abstractmethod
     def see(self, ledger: Ledger, body: Json, listed: bool) -> None: ...
 
@@ -52,6 +56,12 @@ class Pods(Kind):
 
     def known(self, books: Snapshot) -> Iterable[str]:
         return books.pods
+
+    def heard_of(self, books: Snapshot, version: int) -> Iterable[str]:
+        # kube-scheduler can bring a pod that comes and goes within one gap in our watch.
+        waiting = (waiter.pod for waiter in books.waiting.values())
+        held = (books.charges[uid].pod for uid in books.holds)
+        return [pod.uid for pod in (*waiting, *held) if pod.version <= version]
 
     def see(self, ledger: Ledger, body: Json, listed: bool) -> None:
         old = ledger.books.pods.get(self.key(body))

@@ -40,6 +40,7 @@ class ListEnd(NamedTuple):
     """Whatever the pages did not have is gone, even if its deletion was never seen."""
 
     ticket: int
+    version: int
 
 
 News = Change | Page | ListEnd
@@ -86,7 +87,7 @@ class Stream:
             yield Page(cast("Collection[Json]", bodies), first)
             first = False
         self._version = version
-        yield ListEnd(ticket)
+        yield ListEnd(ticket, int(version))
 
     async def _watch(self) -> AsyncGenerator[News, None]:
         params = {
