@@ -3,8 +3,9 @@
 import logging
 import os
 import ssl
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from hami_operator.formats import Json
 
 TIMEOUT = 10.0
 PAGE = 500
+_BAD_CONFIG = (kube_config.ConfigException, OSError, yaml.YAMLError)
 
 
 class ClusterError(Exception):
@@ -52,8 +54,10 @@ def path(plural: str, namespace: str = "", name: str = "", group: str = "") -> s
 
 
 class Api:
-    def __init__(self, config: Configuration) -> None:
-        self._config = config
+    def __init__(
+        self, config: Configuration, reload: Callable[[], Awaitable[Configuration]]
+    ) -> None:
+        self._config, self._reload, self._reloaded = config, reload, 0.0
         self.server: str = str(config.host).rstrip("/")
         self._session = self.new_session()
 
@@ -79,7 +83,13 @@ class Api:
         if token := await self._config.get_api_key_with_prefix("BearerToken"):
             request.headers["Authorization"] = token.strip()
         request.server_hostname = self._config.tls_server_name
-        return await send(request)
+        response = await send(request)
+        if response.status == HTTPStatus.UNAUTHORIZED and time.monotonic() > self._reloaded + 1:
+            # The client library reads a kubeconfig's token only once.
+            self._reloaded = time.monotonic()
+            with suppress(*_BAD_CONFIG):
+                self._config = await self._reload()
+        return response
 
     async def close(self) -> None:
         await self._session.close()
@@ -183,8 +193,9 @@ def _error(status: int, body: bytes) -> ClusterError:
 @asynccontextmanager
 async def connect(kubeconfig: Path | None = None, context: str | None = None) -> AsyncIterator[Api]:
     """Use the given file; else the pod's service account; else kubectl's own configuration."""
-    config = Configuration()
-    try:
+
+    async def load() -> Configuration:
+        config = Configuration()
         if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
             kube_config.load_incluster_config(config)
         else:
@@ -192,8 +203,11 @@ async def connect(kubeconfig: Path | None = None, context: str | None = None) ->
             logging.getLogger("kubernetes_asyncio").setLevel(logging.ERROR)
             file = str(kubeconfig.resolve(strict=True)) if kubeconfig else None
             await kube_config.load_kube_config(file, context, config, persist_config=False)
-        api = Api(config)
-    except (kube_config.ConfigException, OSError, yaml.YAMLError) as error:
+        return config
+
+    try:
+        api = Api(await load(), load)
+    except _BAD_CONFIG as error:
         cause = " ".join(str(error).split())
         source = kubeconfig or "the default kubeconfig"
         raise ClusterError(f"cannot use {source}: {cause} (set --kubeconfig)") from error
