@@ -1,0 +1,159 @@
+"""One run: faults under churn, with rests at which the books are compared with the truth."""
+
+import asyncio
+import random
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from statistics import median
+from typing import NamedTuple
+
+import aiohttp
+
+from tests.chaos.checker import Finding, check_history, check_rest
+from tests.chaos.faults import KINDS, Faults
+from tests.chaos.workload import Workload
+from tests.lab import open_lab, scrape, total
+
+FAULTS_PER_REST = 5
+REST_SECONDS = 45
+"""How long the operator gets to put everything right, once nothing else moves."""
+_BY_CARD = (
+    ("hami_gpu_memory_allocated_bytes", 2**20),
+    ("hami_gpu_core_allocated_ratio", 1),
+    ("hami_gpu_shared_count", 1),
+)
+
+
+class Vitals(NamedTuple):
+    created: int
+    fullness: float
+    mebibytes: float
+    tasks: float
+
+
+@dataclass
+class Outcome:
+    findings: list = field(default_factory=list)
+    faults: Counter = field(default_factory=Counter)
+    counts: dict = field(default_factory=dict)
+    resumed: dict = field(default_factory=dict)
+    rests: list = field(default_factory=list)
+    """The seconds that each took to come right."""
+    vitals: list = field(default_factory=list)
+
+    def tenths(self, name, summary=median):
+        values = [getattr(each, name) for each in self.vitals]
+        size = len(values) / 10
+        return [summary(values[int(i * size) : int((i + 1) * size) + 1]) for i in range(10)]
+
+
+async def charged(rig):
+    """The leader's metrics, and from them what it charges to each card."""
+    samples = await scrape((await rig.leader()).url("metrics"))
+    cards = {each.labels["device_uuid"] for each in samples.get(_BY_CARD[0][0], ())}
+    return samples, {
+        card: tuple(int(total(samples, name, device_uuid=card) / unit) for name, unit in _BY_CARD)
+        for card in cards
+    }
+
+
+async def unrest(rig):
+    """All that is wrong, if the cluster is at rest."""
+    samples, by_card = await charged(rig)
+    cluster = rig.history.now
+    findings = list(check_rest(cluster, by_card))
+    for name, most in (("holds", 0), ("claims", 0), ("waiting_pods", len(cluster.waiting))):
+        if (count := total(samples, f"hami_operator_{name}")) > most:
+            findings.append(Finding("leak", f"the operator has {count:.0f} {name}, not {most}"))
+    return findings
+
+
+class Run:
+    def __init__(self, rig, seed, rate=20, fault_seconds=2, kinds=KINDS, say=lambda _: None):
+        self._rig, self._seed, self._say = rig, seed, say
+        self._rate, self._fault_seconds, self._kinds = rate, fault_seconds, kinds
+        self._outcome, self._disturbances = Outcome(), []
+
+    async def run(self, pods, faults):
+        """At least so many pods, and just so many faults, of all kinds in turn."""
+        rig, outcome, start = self._rig, self._outcome, len(self._rig.history.changes)
+        async with open_lab(rig.sandbox) as lab:
+            workload = Workload(lab, rig.history, random.Random(self._seed), self._rate)
+            injector = Faults(rig, lab, workload, random.Random(self._seed), self._fault_seconds)
+            await workload.prepare()
+            await injector.prepare()
+            async with asyncio.TaskGroup() as group:
+                chores = (workload.run(), self._take_vitals(workload, injector.survivor))
+                tasks = [group.create_task(chore) for chore in chores]
+                await self._disturb(workload, injector, pods, faults)
+                for task in tasks:
+                    task.cancel()
+        changes = rig.history.changes[start:]
+        outcome.findings += check_history(changes, self._disturbances)
+        outcome.findings += (Finding("crash", f"see {log}") for log in rig.tracebacks())
+        outcome.resumed, outcome.counts = dict(injector.resumed), _counts(changes)
+        return outcome
+
+    def _order(self, faults):
+        rng, kinds = random.Random(self._seed), self._kinds
+        return [kind for _ in range(faults) for kind in rng.sample(kinds, len(kinds))][:faults]
+
+    async def _disturb(self, workload, injector, pods, faults):
+        for number, kind in enumerate(self._order(faults), 1):
+            await self._churn(workload, pods * number // (faults + 1))
+            started = time.monotonic()
+            await getattr(injector, kind)()
+            await self._rig.whole()
+            self._disturbances.append((started, await injector.schedules()))
+            self._outcome.faults[kind] += 1
+            self._say(
+                f"{number}: {kind}, {time.monotonic() - started:.1f} s, {workload.created} pods"
+            )
+            if number % FAULTS_PER_REST == 0 and number < faults:
+                await self._rest(workload)
+        await self._churn(workload, pods)
+        await self._rest(workload)
+
+    async def _churn(self, workload, until):
+        workload.moving.set()
+        while workload.created < until:
+            self._rig.check_tasks()
+            await asyncio.sleep(0.1)
+
+    async def _rest(self, workload):
+        workload.moving.clear()
+        await asyncio.gather(*workload.calls)
+        started = time.monotonic()
+        while findings := await unrest(self._rig):
+            if time.monotonic() > started + REST_SECONDS:
+                break
+            await asyncio.sleep(0.25)
+        self._rig.check_tasks()
+        self._outcome.rests.append(time.monotonic() - started)
+        self._outcome.findings += findings
+        self._say(f"rest, {self._outcome.rests[-1]:.1f} s {findings or ''}")
+
+    async def _take_vitals(self, workload, replica):
+        while True:
+            await asyncio.sleep(2)
+            with suppress(aiohttp.ClientError, TimeoutError):
+                async with asyncio.timeout(2):
+                    samples = await scrape(replica.url("metrics"))
+                memory = total(samples, "process_resident_memory_bytes") / 2**20
+                tasks = total(samples, "hami_operator_tasks")
+                self._outcome.vitals.append(
+                    Vitals(workload.created, workload.fullness(), memory, tasks)
+                )
+
+
+def _counts(changes):
+    pods = [change.value for change in changes if change.is_pod and change.value]
+    return {
+        "revisions": len(changes),
+        "pods": len({pod.uid for pod in pods}),
+        "bound": len({pod.uid for pod in pods if pod.node}),
+        "evicted": len({pod.uid for pod in pods if pod.evicted}),
+        "groups bound": len({pod.group for pod in pods if pod.group and pod.node}),
+    }
