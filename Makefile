@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint chaos
+.PHONY: demo test test-node lint chaos
 
 demo: $(READY)
 	@$(BIN)/hami-operator sandbox demo
@@ -12,6 +12,10 @@ test: $(READY)
 
 chaos: $(READY)
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+# Needs root, containerd, runc, a static busybox and iproute2.
+test-node: $(READY)
+	$(BIN)/python -m tests.node.namespaces $(BIN)/pytest $(or $(ARGS),tests/node)
 
 lint: $(READY)
 	$(BIN)/ruff check .

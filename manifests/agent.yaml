@@ -114,7 +114,7 @@ spec:
       # To tell which of the processes in a container's region have been killed.
       hostPID: true
       # It serves the pods that are already bound before it goes.
-      terminationGracePeriodSeconds: 40
+      terminationGracePeriodSeconds: 180
       initContainers:
         - name: library
           image: projecthami/hami:v2.10.0

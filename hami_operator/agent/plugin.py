@@ -21,7 +21,7 @@ ENDPOINT = "hami-operator.sock"
 _PROBE_SECONDS = 0.01
 """A kubelet that has just started rejects GPU pods until a plugin registers, so be quick."""
 _QUIET_SECONDS = 2.0
-_DRAIN_SECONDS = 20.0
+_STALLED_SECONDS = 30.0
 
 
 def devices(offer: Offer) -> Any:
@@ -51,7 +51,7 @@ class Plugin:
         self.outcomes = dict.fromkeys(("served", "refused", "ambiguous", "failed"), 0)
         self._kubelet, self._offer = kubelet, offer
         self._new_allocator, self._on_change = new_allocator, on_change
-        self._allocator = new_allocator()
+        self._allocator, self._last_call = new_allocator(), 0.0
         self._offer_changed, self._hung_up = asyncio.Event(), asyncio.Event()
 
     def offer(self, offer: Offer) -> None:
@@ -75,15 +75,17 @@ class Plugin:
 
     async def drain(self) -> None:
         """Serve the pods that are already bound here, or on their way. New ones must be paused."""
-        busy = time.monotonic()
-        with suppress(TimeoutError, KubeletError, ClusterError):
-            async with asyncio.timeout(_DRAIN_SECONDS):
-                while self.connected and time.monotonic() - busy < _QUIET_SECONDS:
-                    await asyncio.sleep(0.25)
-                    with suppress(KubeletError):
-                        if await self._allocator.is_idle():
-                            continue
-                    busy = time.monotonic()
+        busy = began = time.monotonic()
+        with suppress(ClusterError):
+            while self.connected and (now := time.monotonic()) - busy < _QUIET_SECONDS:
+                if now - max(began, self._last_call) > _STALLED_SECONDS:
+                    log.warning("Leaving, though pods that are bound here have not been served")
+                    return
+                await asyncio.sleep(0.5)
+                with suppress(KubeletError):
+                    if await self._allocator.is_idle():
+                        continue
+                busy = time.monotonic()
 
     async def _serve(self) -> None:
         """Until the kubelet hangs up, or removes our socket as it does when it starts."""
@@ -137,7 +139,7 @@ class Plugin:
             hung_up.set()
 
     async def _allocate(self, request: bytes, context: Any) -> bytes:
-        response = wire.AllocateResponse()
+        response, self._last_call = wire.AllocateResponse(), time.monotonic()
         try:
             asks = wire.AllocateRequest.FromString(request).containers
             if len(asks) != 1:

@@ -5,12 +5,13 @@ For metrics alone, pass `monitor_only=True`, and put regions under `regions` wit
 """
 
 import json
-import socket
 import subprocess
 import sys
 import time
 import urllib.request
 from contextlib import suppress
+
+from hami_operator.sandbox.processes import clean_environment, free_port
 
 
 def simulated_card(uuid, index=0, mebibytes=16000, **fields):
@@ -21,8 +22,7 @@ def simulated_card(uuid, index=0, mebibytes=16000, **fields):
 
 class AgentProcess:
     def __init__(self, directory, kubeconfig, node, cards, **settings):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.log, self.process, self._directory = directory / "agent.log", None, directory
         self._settings = {
@@ -61,7 +61,9 @@ class AgentProcess:
         config = self._directory / "agent.yaml"
         with self.log.open("a") as log:
             command = [sys.executable, "-m", "hami_operator", "agent", "--config", config]
-            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                command, stdout=log, stderr=log, env=clean_environment()
+            )
         deadline = time.monotonic() + 60
         while time.monotonic() < deadline and self.process.poll() is None:
             with suppress(OSError):
@@ -73,7 +75,7 @@ class AgentProcess:
     def stop(self):
         """As the kubelet would. Returns the exit status."""
         self.process.terminate()
-        return self.process.wait(60)
+        return self.process.wait(180)
 
     def kill(self):
         self.process.kill()
@@ -88,3 +90,12 @@ class AgentProcess:
         draft = self._directory / f"{name}.new"
         draft.write_text(json.dumps(content, default=str))
         draft.replace(self._directory / name)
+
+
+async def agent_kubeconfig(sandbox, node):
+    """The agent's own account, with a token that names the node as that of a pod there does."""
+    bound = ("--bound-object-kind=Node", f"--bound-object-name={node}")
+    token = await sandbox.plane.kubectl("create", "token", "hami-agent", "-nhami-system", *bound)
+    file = sandbox.directory / f"agent-{node}.kubeconfig"
+    sandbox.plane.write_kubeconfig(file, sandbox.plane.server, token.strip())
+    return file

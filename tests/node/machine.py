@@ -1,6 +1,7 @@
 """A real node: containerd, runc and a kubelet. Pods on it need `hostNetwork`."""
 
 import json
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -50,7 +51,6 @@ class Machine:
             "--config=/run/kubelet.json",
             f"--kubeconfig={kubeconfig}",
             f"--node-ip={namespaces.ADDRESS}",
-            "--node-labels=gpu=on",
         ]
 
     def __enter__(self):
@@ -64,10 +64,11 @@ class Machine:
         return self
 
     def __exit__(self, *error):
-        """Containers end with the namespaces."""
-        for process in (self._kubelet, self._containerd):
-            process.kill()
-            process.wait()
+        """The next machine starts without pods or devices, though with these images."""
+        self._power_off()
+        self._containerd.kill()
+        self._containerd.wait()
+        _SOCKET.unlink()
 
     def import_image(self, archive):
         """The bytes of a Docker or OCI archive."""
@@ -79,6 +80,22 @@ class Machine:
         self._kubelet.wait()
         self._kubelet = self._start(*self._kubelet_command, *flags)
 
+    def reboot(self):
+        """Containers die, and their output and devices are forgotten. Our processes stay up."""
+        self._power_off()
+        for log in Path("/var/log/pods").glob("*/*/*.log"):
+            log.write_text("")
+        self.restart_kubelet()
+
+    def _power_off(self):
+        self._kubelet.kill()
+        self._kubelet.wait()
+        tasks = ["ctr", "--namespace=k8s.io", "tasks"]
+        while running := re.findall(r"(\w+) +\d+ +RUNNING", _output(*tasks, "list")):
+            for task in running:
+                subprocess.run([*tasks, "kill", "--signal=KILL", task], capture_output=True)
+        Path("/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint").unlink(missing_ok=True)
+
     def output(self, pod, container):
         """The lines that a container has printed, in all its runs."""
         metadata = pod["metadata"]
@@ -89,3 +106,7 @@ class Machine:
     def _start(self, *command):
         with (self._logs / f"{Path(command[0]).name}.log").open("a") as log:
             return subprocess.Popen(command, stdout=log, stderr=log)
+
+
+def _output(*command):
+    return subprocess.check_output(command, text=True)

@@ -5,11 +5,14 @@ processes, sees those two read-only, and what it writes to the system's director
 When the command ends, so does everything that it started.
 """
 
+import asyncio
 import os
 import socket
 import subprocess
 import sys
 from pathlib import Path
+
+from hami_operator.sandbox import binaries
 
 NODE = "gpu-node"
 ADDRESS = "192.0.2.1"
@@ -27,6 +30,7 @@ def is_inside():
 def enter(command):
     if os.geteuid():
         sys.exit("A real kubelet needs root, to map 65536 users into its namespace.")
+    asyncio.run(binaries.install())  # There is no network inside.
     again = [sys.executable, "-m", __spec__.name, *command]
     arguments = [*_UNSHARE.split(), "sh", "-c", _ONCE_MAPPED, "sh", *again]
     with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
