@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-node lint chaos
+.PHONY: demo test test-node lint chaos monitoring
 
 demo: $(READY)
 	@$(BIN)/hami-operator sandbox demo
@@ -16,6 +16,9 @@ chaos: $(READY)
 # Needs root, containerd, runc, a static busybox and iproute2.
 test-node: $(READY)
 	$(BIN)/python -m tests.node.namespaces $(BIN)/pytest $(or $(ARGS),tests/node)
+
+monitoring: $(READY)
+	$(BIN)/python -m manifests.monitoring.source
 
 lint: $(READY)
 	$(BIN)/ruff check .

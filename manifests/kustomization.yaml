@@ -10,6 +10,12 @@ resources:
   - network.yaml
   - agent.yaml
 
+# Optional; see docs/monitoring.md. The first two need the Prometheus Operator.
+components:
+  # - monitoring/prometheus
+  # - monitoring/legacy-names
+  # - monitoring/dashboards
+
 images:
   - name: hami-operator
     newName: hami-operator

@@ -12,12 +12,10 @@ from hami_operator.model.books import NodeBook, Snapshot
 from hami_operator.model.cards import WHOLE, Card, Usage
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
-from hami_operator.model.requests import Ask, Container, Request
 from hami_operator.placement.claims import view
-from hami_operator.placement.fit import card_refusal, hindrance
+from hami_operator.placement.fit import has_room, hindrance
 from hami_operator.placement.quota import spent
 
-_LEAST = Ask(Container("", 0), memory=1)
 _OWN_TAINTS = "node.kubernetes.io/"
 
 
@@ -181,7 +179,7 @@ def _node(book: NodeBook, open_book: NodeBook, scope: Scope) -> NodeStatus:
 
 def _card(card: Card, used: Usage, kept: Usage | None, pods: list[Tenant]) -> CardStatus:
     memory = cores = 0
-    if kept is not None and card_refusal(card, kept, _LEAST, Request()) is None:
+    if kept is not None and has_room(card, kept):
         # All of a card's cores can be had only with the card to oneself.
         memory, cores = card.memory - kept.memory, WHOLE - 1 if kept.slots else WHOLE
         cores = min(cores, card.cores - kept.cores)

@@ -9,6 +9,7 @@ from hami_operator.formats.quantities import MIB
 from hami_operator.model.books import Charge, NodeBook
 from hami_operator.model.refusals import Reason
 from hami_operator.model.requests import Role
+from hami_operator.placement.fit import has_room, hindrance
 
 ZONE = {"zone": "vGPU"}
 
@@ -24,6 +25,8 @@ FAMILIES = {
     "hami_vgpu_memory_allocated_bytes": "Memory charged for a container on a card.",
     "hami_vgpu_core_allocated_ratio": "Cores charged for a container on a card, from 0 to 100.",
     "hami_operator_card_available": "1 if the card is healthy, uncordoned and not in MIG mode.",
+    "hami_operator_node_stranded_memory_bytes": "Free memory on cards that can take no new pod.",
+    "hami_operator_node_stranded_cores": "Free cores on those cards. 100 is one card.",
     "hami_operator_node_problem": "1 for a node that takes no new GPU pods, by reason.",
     "hami_operator_stranded_pod": "1 for a pod whose card its node no longer lists.",
     "hami_operator_unaccounted_pod": "1 for a pod that uses cards without a readable allocation.",
@@ -35,7 +38,7 @@ def families(book: NodeBook) -> list[GaugeMetricFamily]:
     gauges = {name: GaugeMetricFamily(name, text) for name, text in FAMILIES.items()}
     # A pod and its successor of the same name are briefly both here, and must add up.
     values = Counter[tuple[str, tuple[tuple[str, str], ...]]]()
-    for name, labels, value in (*_cards(book), *_pods(book), *_troubles(book)):
+    for name, labels, value in (*_cards(book), *_stranded(book), *_pods(book), *_troubles(book)):
         values[name, tuple(labels.items())] += value  # type: ignore[assignment]
     for (name, pairs), value in values.items():
         gauges[name].add_sample(name, dict(pairs), value)
@@ -64,6 +67,16 @@ def _cards(book: NodeBook) -> Iterator[_Sample]:
         yield "hami_operator_card_available", labels, card.usable
         if card.memory:
             yield "hami_node_gpu_memory_allocated_ratio", labels, used.memory / card.memory
+
+
+def _stranded(book: NodeBook) -> Iterator[_Sample]:
+    node = {"node": book.node.name}
+    closed = book.node.problem or hindrance(book) or book.devices >= book.node.devices
+    for card, used in zip(book.node.cards, book.used, strict=True):
+        lost = bool(closed) or not has_room(card, used)
+        memory, cores = max(0, card.memory - used.memory), max(0, card.cores - used.cores)
+        yield "hami_operator_node_stranded_memory_bytes", node, lost * memory * MIB
+        yield "hami_operator_node_stranded_cores", node, lost * cores
 
 
 def _pods(book: NodeBook) -> Iterator[_Sample]:

@@ -20,6 +20,7 @@ MOST_STEPS = 500
 
 PROGRESS = {reason: rank for rank, reason in enumerate(Reason)}
 _AMOUNTS = {"slots": Reason.SLOTS, "memory": Reason.MEMORY, "cores": Reason.CORES}
+_SMALLEST, _UNCHOOSY = Ask(Container("", 0), memory=1), Request()
 
 CardWaste = Mapping[Container, Sequence[float]]
 """What each of a node's cards is expected to waste by taking each container."""
@@ -113,6 +114,11 @@ def card_refusal(card: Card, used: Usage, ask: Ask, request: Request) -> Reason 
     if used.exclusive or (used.slots and request.wants_alone(ask)):
         return Reason.EXCLUSIVE
     return None
+
+
+def has_room(card: Card, used: Usage) -> bool:
+    """Whether the card would take the smallest of requests."""
+    return card_refusal(card, used, _SMALLEST, _UNCHOOSY) is None
 
 
 def search_order(request: Request) -> list[Ask]:

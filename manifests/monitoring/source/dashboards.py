@@ -1,0 +1,297 @@
+"""What each dashboard shows."""
+
+from manifests.monitoring.source.panels import (
+    BYTES,
+    COUNT,
+    PART,
+    PERCENT,
+    RATE,
+    SECONDS,
+    Column,
+    board,
+    choice,
+    figure,
+    graph,
+    table,
+)
+
+CARD = "node, device_uuid, device_index, device_type"
+SHARE = "namespace, pod, container_index, device_uuid"
+TENANT = "namespace, pod, container, device_uuid"
+POD = "namespace, pod"
+
+CAPACITY, ALLOCATED = "hami_gpu_memory_limit_bytes", "hami_gpu_memory_allocated_bytes"
+CORES, CORES_ALLOCATED = "hami_gpu_core_limit_ratio", "hami_gpu_core_allocated_ratio"
+USED, BUSY = "hami_host_gpu_memory_used_bytes", "hami_host_gpu_utilization_ratio"
+HELD, CORES_HELD = "hami_vgpu_memory_allocated_bytes", "hami_vgpu_core_allocated_ratio"
+POD_USED, POD_BUSY = "hami_vgpu_memory_used_bytes", "hami_container_device_utilization_ratio"
+AVAILABLE, SHARERS = "hami_operator_card_available", "hami_gpu_shared_count"
+WAITING = "hami_operator_waiting_pods"
+STRANDED = "Free, but on cards that can take no new pod: out of service, or out of something else."
+
+
+def total(series: str, identity: str = CARD, by: str = "") -> str:
+    """Around a failover or a restart Prometheus has the same series from two targets."""
+    return f"sum{f' by ({by}) ' if by else ''}(max by ({identity}) ({series}))"
+
+
+def whole_free(by: str = "") -> str:
+    return total(
+        f"({SHARERS} == bool 0) * {AVAILABLE} unless on (node) hami_operator_node_problem", by=by
+    )
+
+
+def cluster() -> tuple[str, str]:
+    stranded = total("hami_operator_node_stranded_memory_bytes", "node")
+    return board(
+        "hami-cluster",
+        "GPUs / Cluster",
+        [],
+        figure("Cards", COUNT, f"count(max by ({CARD}) ({CAPACITY}))"),
+        figure("Whole cards free", COUNT, whole_free()),
+        figure("Memory allocated", PART, f"{total(ALLOCATED)} / {total(CAPACITY)}"),
+        figure("Memory really used", PART, f"{total(USED)} / {total(CAPACITY)}"),
+        figure("Memory stranded", BYTES, stranded, STRANDED),
+        figure("Waiting pods", COUNT, total(WAITING, "reason")),
+        graph(
+            "Memory",
+            BYTES,
+            {
+                "Capacity": total(CAPACITY),
+                "Allocated": total(ALLOCATED),
+                "Really used": total(USED),
+                "Stranded": stranded,
+            },
+            f"Stranded: {STRANDED}",
+        ),
+        graph(
+            "Compute, in cards",
+            COUNT,
+            {
+                "Capacity": f"{total(CORES)} / 100",
+                "Allocated": f"{total(CORES_ALLOCATED)} / 100",
+                "Really used": f"{total(BUSY)} / 100",
+                "Stranded": f"{total('hami_operator_node_stranded_cores', 'node')} / 100",
+            },
+            f"Stranded: {STRANDED}",
+        ),
+        graph(
+            "Memory allocated, top ten namespaces",
+            BYTES,
+            {"{{namespace}}": f"topk(10, {total(HELD, SHARE, 'namespace')})"},
+        ),
+        graph("Waiting pods", COUNT, {"{{reason}}": f"max by (reason) ({WAITING}) > 0"}),
+        table(
+            "Models",
+            {"device_type": "Model"},
+            Column("Cards", COUNT, f"count by (device_type) (max by ({CARD}) ({CAPACITY}))"),
+            Column("Whole cards free", COUNT, whole_free("device_type")),
+            Column("Out of service", COUNT, total(f"1 - {AVAILABLE}", by="device_type")),
+            Column("Memory", BYTES, total(CAPACITY, by="device_type")),
+            Column("Allocated", BYTES, total(ALLOCATED, by="device_type")),
+        ),
+        table(
+            "Nodes",
+            {"node": "Node"},
+            Column("Whole cards free", COUNT, whole_free("node")),
+            Column("Memory", BYTES, total(CAPACITY, by="node")),
+            Column("Allocated", BYTES, total(ALLOCATED, by="node")),
+            Column("Really used", BYTES, total(USED, by="node")),
+            Column("Stranded", BYTES, "max by (node) (hami_operator_node_stranded_memory_bytes)"),
+        ),
+    )
+
+
+def node() -> tuple[str, str]:
+    def here(series: str) -> str:
+        return series + '{node="$node"}'
+
+    def cards(series: str) -> str:
+        return f"max by (device_index, device_uuid) ({here(series)})"
+
+    def tenants(series: str) -> str:
+        # The agent's container series have no node, as in HAMi.
+        return total(f"{series} and on (device_uuid) {here(CAPACITY)}", TENANT, where)
+
+    card, where = "Card {{device_index}}", f"{POD}, device_uuid"
+    return board(
+        "hami-node",
+        "GPUs / Node and card",
+        [choice("node", CAPACITY)],
+        figure("Cards", COUNT, f"count({cards(CAPACITY)})"),
+        figure("Out of service", COUNT, f"sum(1 - {cards(AVAILABLE)})"),
+        figure(
+            "Containers", COUNT, f"sum({cards(SHARERS)})", "Counted once on each of their cards."
+        ),
+        figure("Memory allocated", PART, f"sum({cards(ALLOCATED)}) / sum({cards(CAPACITY)})"),
+        figure("Memory really used", PART, f"sum({cards(USED)}) / sum({cards(CAPACITY)})"),
+        figure("Utilisation", PERCENT, f"avg({cards(BUSY)})"),
+        graph("Memory allocated", BYTES, {card: cards(ALLOCATED)}),
+        graph("Memory really used", BYTES, {card: cards(USED)}),
+        graph("Cores allocated", PERCENT, {card: cards(CORES_ALLOCATED)}),
+        graph("Utilisation", PERCENT, {card: cards(BUSY)}),
+        table(
+            "Cards",
+            {"device_index": "Card", "device_uuid": "UUID"},
+            Column("Allocated", BYTES, cards(ALLOCATED)),
+            Column("Memory", BYTES, cards(CAPACITY)),
+            Column("Really used", BYTES, cards(USED)),
+            Column("Unaccounted", BYTES, cards("hami_host_gpu_memory_unaccounted_bytes")),
+            Column("Cores allocated", PERCENT, cards(CORES_ALLOCATED)),
+            Column("Containers", COUNT, cards(SHARERS)),
+            Column("In service", "bool_yes_no", cards(AVAILABLE)),
+        ),
+        table(
+            "Pods",
+            {"namespace": "Namespace", "pod": "Pod", "device_uuid": "Card"},
+            Column("Allocated", BYTES, total(here(HELD), SHARE, where)),
+            Column("Really used", BYTES, tenants(POD_USED)),
+            Column("Cores allocated", PERCENT, total(here(CORES_HELD), SHARE, where)),
+            Column("Utilisation", PERCENT, tenants(POD_BUSY)),
+        ),
+    )
+
+
+def namespace() -> tuple[str, str]:
+    def here(series: str) -> str:
+        return series + '{namespace=~"$namespace"}'
+
+    def held(by: str = "", series: str = HELD) -> str:
+        return total(here(series), SHARE, by)
+
+    def used(by: str = "", series: str = POD_USED) -> str:
+        return total(here(series), TENANT, by)
+
+    def quota(series: str) -> str:
+        return f"max by (namespace, quota, resource) ({here(series)})"
+
+    def among_idlest(query: str) -> str:
+        return f"({query}) and on ({POD}) {idlest}"
+
+    # A pod that has never touched CUDA has no series of use. It counts as using nothing,
+    # provided that an agent watches its card.
+    watched = f"{here(HELD)} and on (device_uuid) {BUSY}"
+    nothing = f"0 * {total(watched, SHARE, POD)}"
+    peak = f"{total(f'max_over_time({here(POD_USED)}[$__range])', TENANT, POD)} or {nothing}"
+    mean = f"{total(f'avg_over_time({here(POD_BUSY)}[$__range])', TENANT, POD)} or {nothing}"
+    idlest = f"topk(50, clamp_min({held(POD)} - ({peak}), 0))"
+    pod = "{{namespace}}/{{pod}}"
+    quota_part = f"{quota('hami_operator_quota_used')} / ({quota('hami_operator_quota_limit')} > 0)"
+    return board(
+        "hami-namespace",
+        "GPUs / Namespace and pod",
+        [choice("namespace", HELD, several=True)],
+        figure("Pods", COUNT, f"count({held(POD)})"),
+        figure("Memory allocated", BYTES, held()),
+        figure("Memory really used", BYTES, used()),
+        figure("Compute allocated, in cards", COUNT, f"{held(series=CORES_HELD)} / 100"),
+        figure("Compute really used, in cards", COUNT, f"{used(series=POD_BUSY)} / 100"),
+        figure(
+            "Paused containers",
+            COUNT,
+            total(here("hami_container_blocked"), f"{POD}, container"),
+            "Held back while a container of higher priority runs on their card.",
+        ),
+        table(
+            "Pods that hold much and use little",
+            {"namespace": "Namespace", "pod": "Pod"},
+            Column("Never used", BYTES, idlest),
+            Column("Allocated", BYTES, among_idlest(held(POD))),
+            Column("Peak use", BYTES, among_idlest(peak)),
+            Column("Cores allocated", PERCENT, among_idlest(held(POD, CORES_HELD))),
+            Column("Mean utilisation", PERCENT, among_idlest(mean)),
+            about="The 50 pods with the most memory that they never used in the time range.",
+        ),
+        table(
+            "Namespaces",
+            {"namespace": "Namespace"},
+            Column("Allocated", BYTES, held("namespace")),
+            Column("Really used", BYTES, used("namespace")),
+            Column("Cores allocated", PERCENT, held("namespace", CORES_HELD)),
+            Column("Utilisation", PERCENT, used("namespace", POD_BUSY)),
+        ),
+        graph("Memory", BYTES, {"Allocated": held(), "Really used": used()}),
+        graph("Quota used", PART, {"{{namespace}}/{{quota}} {{resource}}": quota_part}),
+        graph("Memory really used, top ten pods", BYTES, {pod: f"topk(10, {used(POD)})"}),
+        graph("Utilisation, top ten pods", PERCENT, {pod: f"topk(10, {used(POD, POD_BUSY)})"}),
+    )
+
+
+def scheduler() -> tuple[str, str]:
+    def rate(series: str, by: str = "") -> str:
+        return f"sum{f' by ({by}) ' if by else ''}(rate({series}[$__rate_interval]))"
+
+    def timing(name: str) -> dict[str, str]:
+        buckets = rate(f"hami_operator_{name}_seconds_bucket", "le")
+        return {f"p{n}": f"histogram_quantile({n / 100}, {buckets})" for n in (50, 99)}
+
+    def replicas(query: str) -> dict[str, str]:
+        return {"{{instance}}": f"{query} and on (job, instance) hami_operator_leader"}
+
+    return board(
+        "hami-scheduler",
+        "GPUs / Scheduler",
+        [],
+        figure("Leaders", COUNT, "sum(hami_operator_leader)", "No GPU pod is placed without one."),
+        figure("Replicas", COUNT, "count(hami_operator_leader)"),
+        figure("Agents", COUNT, "count(max by (node) (hami_agent_build_info))"),
+        figure("Waiting pods", COUNT, total(WAITING, "reason")),
+        figure(
+            "Nodes out of service",
+            COUNT,
+            "count(max by (node) (hami_operator_node_problem)) or 0 * max(hami_operator_leader)",
+        ),
+        figure(
+            "Misrouted pods",
+            COUNT,
+            "max(hami_operator_misrouted_pods)",
+            "They ask for GPUs and name another scheduler.",
+        ),
+        graph(
+            "Decisions",
+            RATE,
+            {"{{result}}": rate("hami_operator_decision_seconds_count", "result")},
+        ),
+        graph("Time to decide", SECONDS, timing("decision")),
+        graph("Binds", RATE, {"{{result}}": rate("hami_operator_bind_seconds_count", "result")}),
+        graph(
+            "Time to bind", SECONDS, timing("bind"), "It includes waiting for a lock or a group."
+        ),
+        graph("Admissions", RATE, {"{{result}}": rate("hami_operator_admissions_total", "result")}),
+        graph(
+            "Hand-overs on the nodes",
+            RATE,
+            {"{{outcome}}": rate("hami_agent_allocations_total", "outcome")},
+        ),
+        graph(
+            "Pods under way",
+            COUNT,
+            {
+                "Waiting": total(WAITING, "reason"),
+                "With room kept for them": "max(hami_operator_claims)",
+                "Being bound": "max(hami_operator_holds)",
+            },
+        ),
+        graph(
+            "Interventions",
+            RATE,
+            {
+                "Wakes": rate("hami_operator_wakes_total"),
+                "Evictions": rate("hami_operator_evictions_total"),
+                "Expired holds": rate("hami_operator_expired_holds_total"),
+                "Repairs of the books": rate("hami_operator_drift_repairs_total"),
+            },
+        ),
+        graph(
+            "CPU, in cores", COUNT, replicas("rate(process_cpu_seconds_total[$__rate_interval])")
+        ),
+        graph("RAM", BYTES, replicas("process_resident_memory_bytes")),
+        graph(
+            "Time since a watch last heard from the API server",
+            SECONDS,
+            {"{{kind}}": "max by (kind) (hami_operator_cache_age_seconds)"},
+        ),
+    )
+
+
+ALL = (cluster(), node(), namespace(), scheduler())
