@@ -92,13 +92,13 @@ def served(agent):
 
 
 async def mid_burst(agent, since):
-    """Returns when some containers have been served, and most have not."""
+    """Returns when some containers have been served, and others have not."""
 
     async def begun():
         return served(agent) >= since + 10
 
     await eventually(begun, "the first containers")
-    assert served(agent) < since + 60
+    assert served(agent) < since + 40
 
 
 async def settled(lab, machine):
