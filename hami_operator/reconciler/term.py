@@ -40,17 +40,19 @@ class Parts:
         return all(watch.fresh for watch in self.watches.values())
 
 
-@dataclass(frozen=True)
+@dataclass
 class Term:
     """Every write goes through here, so none is made after the Lease may have passed on."""
 
     parts: Parts
     name: str
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
+    ended: bool = False
+    """The next term has the same name if the Lease lapsed only in our own view."""
 
     @property
     def current(self) -> bool:
-        return self.parts.leadership.term == self.name
+        return not self.ended and self.parts.leadership.term == self.name
 
     @property
     def api(self) -> Api:
@@ -62,6 +64,8 @@ class Term:
         task = asyncio.create_task(work)
         self.tasks.add(task)
         task.add_done_callback(self._reap)
+        if self.ended:
+            task.cancel()
         return task
 
     def _reap(self, task: asyncio.Task[Any]) -> None:
@@ -73,10 +77,12 @@ class Term:
                 log.error("A task failed", exc_info=error)
 
     async def end(self) -> None:
+        self.ended = True
         while self.tasks:
             for task in self.tasks:
                 task.cancel()
-            await asyncio.wait(self.tasks)
+            # A cancellation that meets a time-out, as after a pause, can be taken for it and lost.
+            await asyncio.wait(self.tasks, timeout=0.1)
         async with self.parts.cache.edit() as ledger:
             ledger.abdicate()
 
