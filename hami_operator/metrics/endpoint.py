@@ -1,6 +1,7 @@
 """GET /metrics."""
 
 import asyncio
+from contextlib import suppress
 
 from aiohttp import web
 from prometheus_client import disable_created_metrics
@@ -30,7 +31,8 @@ class MetricsEndpoint:
                 pieces += await asyncio.to_thread(self._exposition.render, parts.cache.snapshot())
         response = web.StreamResponse(headers=_TEXT)
         response.content_length = sum(map(len, pieces))
-        await response.prepare(request)
-        for piece in pieces:
-            await response.write(piece)
+        with suppress(ConnectionError):  # The scraper has given up.
+            await response.prepare(request)
+            for piece in pieces:
+                await response.write(piece)
         return response
