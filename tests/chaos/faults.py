@@ -79,7 +79,8 @@ class Faults:
             await self.terminate()
             leader = await self._rig.whole()
         started = time.monotonic()
-        await self._rig.processes.stop(leader.operator)
+        async with self._rig.killed(leader.operator):
+            self._rig.processes.start(leader.operator)
         self.resumed["crash"].append(await self.schedules() - started)
 
     async def restart_api_server(self):

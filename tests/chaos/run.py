@@ -87,7 +87,10 @@ class Run:
             async with asyncio.TaskGroup() as group:
                 chores = (workload.run(), self._take_vitals(workload, injector.survivor))
                 tasks = [group.create_task(chore) for chore in chores]
-                await self._disturb(workload, injector, pods, faults)
+                try:
+                    await self._disturb(workload, injector, pods, faults)
+                except AssertionError as error:
+                    outcome.findings.append(Finding("stuck", str(error)))
                 for task in tasks:
                     task.cancel()
         changes = rig.history.changes[start:]
