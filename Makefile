@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-node lint chaos monitoring
+.PHONY: demo test test-node lint chaos monitoring bench
 
 demo: $(READY)
 	@$(BIN)/hami-operator sandbox demo
@@ -19,6 +19,9 @@ test-node: $(READY)
 
 monitoring: $(READY)
 	$(BIN)/python -m manifests.monitoring.source
+
+bench: $(READY)
+	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

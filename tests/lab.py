@@ -37,10 +37,11 @@ def allocated(pod):
     return pod["metadata"]["annotations"][names.ALLOCATED]
 
 
-async def scrape(url):
-    """Samples by name."""
+async def scrape(url, prefix=""):
+    """Samples by name. Parsing is slow, so on a large cluster give the start of the names."""
     async with aiohttp.ClientSession() as session, session.get(url) as response:
-        text = await response.text()
+        lines = (await response.text()).splitlines(keepends=True)
+    text = "".join(line for line in lines if line.startswith(prefix))
     samples = {}
     for family in text_string_to_metric_families(text):
         for sample in family.samples:
@@ -260,7 +261,7 @@ class Lab:
         value = 0
         for replica in self.sandbox.state.replicas:
             with suppress(aiohttp.ClientError):
-                value += total(await scrape(replica.url("metrics")), name, **labels)
+                value += total(await scrape(replica.url("metrics"), name), name, **labels)
         return value
 
     async def shows(self, name, value, **labels):

@@ -1,0 +1,110 @@
+"""The CPU time of the operator's own steps, without a cluster. All figures are in ms."""
+
+import statistics
+import time
+import timeit
+from dataclasses import replace
+
+from decisions import Scheduling
+
+from hami_operator.cache.device_cache import DeviceCache
+from hami_operator.metrics.exposition import Exposition
+from hami_operator.model.books import Snapshot
+from hami_operator.placement.decisions import Decider
+from hami_operator.simulator.synthetic import independent
+
+OFFERED = 100
+
+
+def _timed(work, *arguments):
+    started = time.process_time()
+    result = work(*arguments)
+    return 1000 * (time.process_time() - started), result
+
+
+async def _cache(books):
+    cache = DeviceCache()
+    async with cache.edit() as ledger:
+        ledger.books = books
+    return cache
+
+
+class Filtering:
+    """A busy cluster that goes on deciding and holding, as filter does."""
+
+    def __init__(self, nodes):
+        self.world, self.decider = Scheduling(nodes, 10, OFFERED), Decider()
+        self.decider.placer = self.world.placer
+
+    def step(self, bare=False):
+        """`bare` leaves out all that concerns priorities, claims and groups."""
+        world, pod = self.world, next(self.world.arrivals)
+        world.placer.learn(pod)
+        offered = world.window()
+
+        def decide():
+            if bare:
+                found = world.placer.choose(world.books, pod, offered)
+            else:
+                found = self.decider.decide(world.books, pod, offered).placement
+            return (
+                world.books.with_hold(pod, found.node, found.allocation) if found else world.books
+            )
+
+        cost, world.books = _timed(decide)
+        return cost
+
+
+async def scaling(small, large):
+    worlds = {"small": Filtering(small), "large": Filtering(large)}
+    caches = {
+        "small": await _cache(Scheduling(small // 10, 10, 1).books),
+        "large": await _cache(worlds["large"].world.books),
+    }
+    costs = {}
+    for _ in range(300):
+        for name, world in worlds.items():
+            costs.setdefault(f"{name} filter", []).append(world.step())
+            costs.setdefault(f"{name} snapshot", []).append(
+                timeit.timeit(caches[name].snapshot, number=1000)
+            )
+        costs.setdefault("small bare filter", []).append(worlds["small"].step(bare=True))
+    return {name: statistics.median(each) for name, each in costs.items()}
+
+
+def scrapes(nodes):
+    world, costs = Scheduling(nodes, 10, OFFERED), {"first": [], "after 1 %": []}
+    for _ in range(3):
+        exposition = Exposition()
+        costs["first"].append(_timed(exposition.render, world.books)[0])
+        for name in world.chance.sample(world.names, nodes // 100):
+            world.books = world.books.without_charge(min(world.books.nodes[name].charges))
+        costs["after 1 %"].append(_timed(exposition.render, world.books)[0])
+    return {name: statistics.median(each) for name, each in costs.items()}
+
+
+def plans(nodes):
+    """On a full cluster with every node offered: a refusal, and a plan for the same request."""
+    trace = independent(nodes, load=4, seed=2)
+    decider, arrivals = Decider(), iter(trace.model_pods())
+    books, misses = Snapshot.of(trace.model_nodes()), 0
+    names = list(books.nodes)
+    while misses < nodes:
+        pod = replace(next(arrivals), priority=len(books.pods) % 3)
+        decider.placer.learn(pod)
+        if found := decider.placer.choose(books, pod, names):
+            books = books.with_pod(replace(pod, node=found.node, allocation=found.allocation))
+        misses += not found
+    costs = {"filter": [], "plan": []}
+    while len(costs["plan"]) < 200:
+        pod = replace(next(arrivals), priority=9, may_preempt=False)
+        cost, verdict = _timed(decider.decide, books, pod, names)
+        if not verdict.placement:
+            costs["filter"].append(cost)
+            cost, plan = _timed(decider.planner.plan, books, replace(pod, may_preempt=True), names)
+            costs["plan"].append(cost)
+            for uid in plan.victims:
+                books = books.without_pod(uid)
+            books = books.with_pod(replace(pod, node=plan.node, allocation=plan.allocation))
+    medians = {name: statistics.median(each) for name, each in costs.items()}
+    return medians | {"first plan": costs["plan"][0]}

@@ -1,0 +1,82 @@
+"""What the live benchmarks share: a throw-away cluster, and traces as Kubernetes objects."""
+
+import asyncio
+import tempfile
+import time
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+
+from hami_operator.cluster.api import connect, path
+from hami_operator.formats import names
+from hami_operator.sandbox.cluster import Options, Sandbox
+from hami_operator.sandbox.nodes import node_body
+
+PODS = path("pods", "default")
+
+
+@asynccontextmanager
+async def cluster(*without, **options):
+    """A sandbox with no nodes, less the named processes, and a client for it."""
+    with tempfile.TemporaryDirectory(prefix="hami-bench-") as directory:
+        sandbox = Sandbox(Path(directory))
+        await sandbox.up(Options(nodes=0, **options))
+        try:
+            await sandbox.processes.stop(*without)
+            async with connect(sandbox.kubeconfig) as api:
+                yield sandbox, api
+        finally:
+            await sandbox.down()
+
+
+def node_object(node, lock_free=True):
+    room = {"cpu": f"{node.cpu}m", "ram": f"{node.ram}Mi"}
+    return node_body(node.name, node.cards, lock_free=lock_free, **room)
+
+
+def pod_object(pod):
+    request, limits = pod.request, {}
+    for ask in request.asks:
+        limits = {names.COUNT: ask.cards, names.MEMORY: ask.memory, names.CORES: ask.cores}
+    host = {"cpu": f"{request.cpu}m", "memory": f"{request.ram}Mi"}
+    resources = {"requests": host, "limits": {key: str(value) for key, value in limits.items()}}
+    models = ",".join(request.selector.models)
+    return {
+        "metadata": {"name": pod.name, "annotations": {names.USE_MODELS: models} if models else {}},
+        "spec": {
+            "schedulerName": names.SCHEDULER,
+            "containers": [{"name": "main", "image": "app", "resources": resources}],
+        },
+    }
+
+
+async def create_all(api, where, bodies):
+    queue = iter(bodies)
+
+    async def worker():
+        for body in queue:
+            await api.post(where, body)
+
+    await asyncio.gather(*(worker() for _ in range(8)))
+
+
+async def latest_version(api):
+    return (await api.get(PODS, limit="1"))["metadata"]["resourceVersion"]
+
+
+async def pod_events(api, since, **params):
+    """Each pod as it changes, with the time."""
+    while True:
+        async with aclosing(api.watch(PODS, since, 600, **params)) as events:
+            async for event in events:
+                since = event["object"]["metadata"]["resourceVersion"]
+                yield time.monotonic(), event["object"]
+
+
+def is_refused(pod):
+    conditions = pod["status"].get("conditions", ())
+    return any(each.get("reason") == "Unschedulable" for each in conditions)
+
+
+def peak_mebibytes(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
