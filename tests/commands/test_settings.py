@@ -1,5 +1,7 @@
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -98,4 +100,11 @@ def test_start_up_stops_with_one_line(sandbox, tmp_path):
     taken = f"--metrics-port={sandbox.state.replicas[0].metrics_port}"
     assert "in use" in run(
         f"--kubeconfig={sandbox.kubeconfig}", "--listen-address=127.0.0.1", taken
+    )
+
+
+def test_the_manual_lists_every_setting():
+    page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    assert set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)) == set(
+        OperatorSettings.model_fields
     )
