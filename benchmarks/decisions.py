@@ -3,7 +3,6 @@
 python benchmarks/decisions.py
 """
 
-import random
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -12,8 +11,9 @@ from dataclasses import replace
 import click
 
 from hami_operator.model.books import Snapshot
-from hami_operator.model.pods import Pod
-from hami_operator.model.requests import Ask, NodePolicy, Policy
+from hami_operator.model.refusals import Refusal
+from hami_operator.model.requests import Ask
+from hami_operator.placement.fit import fit
 from hami_operator.placement.placer import Placer
 from hami_operator.simulator.synthetic import independent
 
@@ -22,37 +22,32 @@ class Scheduling:
     """A cluster of eight-card nodes that goes on taking mixed pods, in rotating windows."""
 
     def __init__(self, nodes: int, pods_per_node: int, offered: int) -> None:
-        trace = independent(nodes, load=3, seed=1)
+        trace = independent(nodes, load=0.7 + 600 / nodes, seed=1)
         hosts, self.arrivals = trace.model_nodes(), iter(trace.model_pods())
         self.books, self.placer = Snapshot.of(hosts), Placer()
         self.names, self.offered, self.start = [host.name for host in hosts], offered, 0
-        self.running: list[str] = []
-        self.chance = random.Random(1)
-        # Spreading leaves nearly every node in a state of its own, which is the hardest case.
-        for _ in range(nodes * pods_per_node):
+        # Dealing pods out leaves nearly every node in a state of its own.
+        for name in self.names * pods_per_node:
             pod = next(self.arrivals)
             self.placer.learn(pod)
-            spread = pod.request._replace(policy=Policy(NodePolicy.SPREAD))
-            self.place(replace(pod, request=spread), self.chance.sample(self.names, 2))
+            allocation = fit(self.books.book(name), pod.request)
+            if not isinstance(allocation, Refusal):
+                self.books = self.books.with_hold(pod, name, allocation)
         self.placer.choose(self.books, next(self.arrivals), self.names)
 
     def window(self) -> list[str]:
         self.start = (self.start + self.offered) % len(self.names)
         return (self.names * 2)[self.start : self.start + self.offered]
 
-    def place(self, pod: Pod, names: list[str]) -> float:
+    def choose(self) -> float:
+        pod, names = next(self.arrivals), self.window()
+        self.placer.learn(pod)
         started = time.process_time()
         found = self.placer.choose(self.books, pod, names)
         seconds = time.process_time() - started
         if found:
-            self.running.append(pod.uid)
             self.books = self.books.with_hold(pod, found.node, found.allocation)
         return seconds
-
-    def choose(self) -> float:
-        pod = next(self.arrivals)
-        self.placer.learn(pod)
-        return self.place(pod, self.window())
 
     def refuse(self) -> float:
         pod, names = next(self.arrivals), self.window()
@@ -75,7 +70,7 @@ def cases() -> Iterator[tuple[str, Callable[[], float]]]:
 
 
 @click.command()
-@click.option("--calls", default=2000, type=click.IntRange(100, 5000), show_default=True)
+@click.option("--calls", default=2000, type=click.IntRange(100, 2000), show_default=True)
 def main(calls: int) -> None:
     steps = dict(cases())
     seconds: dict[str, list[float]] = {name: [] for name in steps}
