@@ -75,7 +75,8 @@ class Stream:
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE)
             else:
-                pause = 0.1
+                # Not after a list: with every watch refused, that would list without a break.
+                pause = pause if relist else 0.1
 
     async def _list(self) -> AsyncGenerator[News, None]:
         self._version, ticket, first = "", self._freshness.begin_list(), True
