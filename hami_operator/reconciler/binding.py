@@ -80,7 +80,7 @@ class Binder:
         pod = read_pod(body, self._parts.settings.defaults)
         if pod.node:
             raise NotNow(f"pod {pod.key} is already bound to {pod.node}")
-        await self._confirm()
+        await self._term.confirm()
         return pod
 
     def _secure(self, ledger: Ledger, pod: Pod, node: str) -> Charge:
@@ -139,16 +139,10 @@ class Binder:
                 if now is None or now.node or now.version == seen or unknown:
                     raise
                 seen = now.version
-                await self._confirm()
+                await self._term.confirm()
             else:
                 return
         raise NotNow(f"pod {pod.key} keeps changing")
-
-    async def _confirm(self) -> None:
-        # A new leader voids our Bindings by raising the pod's version. A version that we read
-        # after that would undo it, so the Lease has to be ours after the read.
-        if not await self._parts.leadership.confirm():
-            raise NotNow("this replica no longer leads")
 
     async def _settle(self, pod: Pod, in_flight: int | None) -> Pod | None:
         """The pod, at a version other than that of a Binding in flight. None if it is over."""

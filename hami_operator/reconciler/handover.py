@@ -56,6 +56,9 @@ class HandOver:
             change = self._cache.next_change(node)
             body = await self._term.api.get(path("nodes", name=node))
             if not (holder := await self._holder(body)):
+                # A pod that is unbound and has the lock may be the next leader's, in mid-bind.
+                if names.LOCK in (body["metadata"].get("annotations") or {}):
+                    await self._term.confirm()
                 with suppress(Conflict):
                     lock = locks.encode(pod.namespace, pod.name, time.time())
                     return await self._write(node, body, lock)

@@ -60,6 +60,15 @@ class Term:
             raise NotNow("this replica no longer leads")
         return self.parts.api
 
+    async def confirm(self) -> None:
+        """Call between a read and the write that is conditional on it.
+
+        A new leader voids our writes by raising the object's version. A version that we read
+        after that would undo it, so the Lease has to be ours after the read.
+        """
+        if not await self.parts.leadership.confirm():
+            raise NotNow("this replica no longer leads")
+
     def spawn(self, work: Coroutine[Any, Any, _Result]) -> asyncio.Task[_Result]:
         task = asyncio.create_task(work)
         self.tasks.add(task)
