@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from hami_operator.cache.ledger import Ledger
 from hami_operator.cluster.api import Rejected, path
@@ -14,7 +14,7 @@ from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.placement.claims import remaining
 from hami_operator.placement.decisions import GROUP_REASONS, Verdict, claim_for
-from hami_operator.placement.groups import muster
+from hami_operator.placement.groups import muster, plan_group
 from hami_operator.placement.placer import Placement
 from hami_operator.reconciler.binding import Binder
 from hami_operator.reconciler.evicting import Evictor
@@ -56,6 +56,21 @@ class Reconciler:
                     self._waker.refuse(ledger, pod, Refusal(Reason.PREEMPTING, claim.node))
                     ledger.keep(claim._replace(until=time.monotonic() + VICTIM_SECONDS))
                     ledger.opened_nodes.add(claim.node)
+            self._reseat(ledger, pods)
+
+    def _reseat(self, ledger: Ledger, unbound: Iterable[Pod]) -> None:
+        """Keep room for the rest of each group that the earlier leader had only partly bound."""
+        known = (ledger.books.pods.get(pod.uid) for pod in unbound)
+        members = {
+            pod.group.key: pod
+            for pod in known
+            if pod and pod.group and not (pod.node or pod.gated or pod.terminating)
+        }
+        for pod in members.values():
+            standing = muster(ledger.books, pod)
+            if standing.running and standing.needed > 0 and pod.uid not in ledger.books.claims:
+                seats = plan_group(ledger.books, pod, self._parts.decider.placer, None)
+                self._waker.keep(ledger, () if isinstance(seats, Refusal) else seats)
 
     async def _void(self, pod: Pod, limit: asyncio.Semaphore) -> None:
         async with limit:
@@ -69,10 +84,12 @@ class Reconciler:
 
     async def run(self) -> None:
         """Keep house until the term ends."""
-        self.term.spawn(self._waker.run())
+        waking = self.term.spawn(self._waker.run())
         chores = (self.binder, self._gatherings, self._handover, self._evictor, self._waker)
         reporter = Reporter(self.term)
         while self.term.current:
+            if waking.done():  # Its fault is in the log. It must not cost all later wake-ups.
+                waking = self.term.spawn(self._waker.run())
             for chore in (*chores, reporter):
                 await chore.tick()
             await asyncio.sleep(TICK_SECONDS)
