@@ -108,7 +108,7 @@ class Proxy:
 
     @contextmanager
     def applying(self, fault, pattern):
-        """To the requests whose `METHOD /path` matches."""
+        """To the requests whose `METHOD /path` matches. A watch's method is `WATCH`."""
         self._rules.append(rule := (pattern, fault))
         try:
             yield fault
@@ -160,8 +160,9 @@ class Proxy:
 
         if headers.get("Authorization", "").removeprefix("Bearer ") in self.revoked:
             return await refuse(401)(send)
+        verb = "WATCH" if "watch" in request.query else request.method
         for pattern, fault in self._rules:
-            if re.match(pattern, f"{request.method} {request.path}"):
+            if re.match(pattern, f"{verb} {request.path}"):
                 self.seen[pattern] += 1
                 reply = await fault(send)
                 break

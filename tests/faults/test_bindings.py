@@ -1,0 +1,97 @@
+"""Writes that fail, are slow, or whose fate is unknown."""
+
+import asyncio
+
+import pytest
+
+from hami_operator.cluster.api import path
+from hami_operator.formats import locks, names
+from tests.chaos.proxy import BINDINGS, Parking, lose_reply, lose_request, refuse
+from tests.faults.waiting import until
+
+READS = "GET .*/pods/a$"
+
+
+async def held(lab):
+    """A node, and a pod that holds its whole card and its namespace's whole quota."""
+    node = await lab.node()
+    quota = {"metadata": {"name": "gpus"}, "spec": {"hard": {names.QUOTA_MEMORY: "16000"}}}
+    await lab.api.post(path("resourcequotas", lab.namespace), quota)
+    await lab.shows("hami_resource_quota_limit", 16000, namespace=lab.namespace)
+    pod = await lab.unattended("a", gpu=1, mem=16000)
+    assert (await lab.filter(pod, node))["NodeNames"] == [node]
+    return node, pod
+
+
+@pytest.mark.parametrize("write", ["PATCH .*/nodes/", "PATCH .*/pods/a$", BINDINGS])
+@pytest.mark.parametrize("fault", [refuse(403), lose_request], ids=["refused", "lost"])
+async def test_case_9_a_failed_bind_frees_the_card_and_the_quota(lab, proxy, write, fault):
+    node, pod = await held(lab)
+    with proxy.applying(fault, write):
+        assert await lab.bind(pod, node)
+    assert await lab.metric("hami_gpu_memory_allocated_bytes", node=node) == 0
+    assert await lab.metric("hami_resource_quota_used", namespace=lab.namespace) == 0
+    await lab.run("b", mem=16000)
+
+
+async def test_case_9_a_hold_whose_bind_never_comes_expires(lab):
+    before = await lab.metric("hami_operator_expired_holds_total")
+    await held(lab)
+    await lab.run("b", mem=16000)
+    assert await lab.metric("hami_operator_expired_holds_total") == before + 1
+
+
+async def test_case_9_a_lost_reply_keeps_the_card(lab, proxy):
+    node, pod = await held(lab)
+    with proxy.events(held=True), proxy.applying(lose_reply, BINDINGS):
+        assert await lab.bind(pod, node) == ""
+        await lab.create("b", mem=16000)
+        await lab.waits("b", "CardInsufficientMemory")
+    await lab.running("a")
+    await lab.charged(node, 16000)
+
+
+async def test_case_9_an_unknown_result_keeps_the_card_until_the_pod_is_read(lab, proxy):
+    node, pod = await held(lab)
+    with proxy.applying(Parking(hang_up=True), BINDINGS) as late:
+        with proxy.applying(refuse(503), READS):
+            binding = asyncio.create_task(lab.bind(pod, node))
+            await until(lambda: late.parked, "the Binding")
+            await lab.create("b", mem=16000)
+            # At five reads a second, this outlasts the hold and the first look at it.
+            enough = proxy.seen[READS] + 30
+            await until(lambda: proxy.seen[READS] >= enough, "many failed reads")
+            assert len(late.parked) == 1
+            assert await late.deliver() == [201]
+        assert await binding == ""
+    await lab.running("a")
+    await lab.waits("b", "CardInsufficientMemory")
+
+
+async def test_a_binding_cannot_commit_after_its_card_was_given_to_another(lab, proxy):
+    node, pod = await held(lab)
+    with proxy.applying(Parking(hang_up=True), BINDINGS) as late:
+        assert await lab.bind(pod, node)
+    await lab.run("b", mem=16000)
+    assert await late.deliver() == [409]
+
+
+async def test_slow_writes_to_one_node_hold_up_no_other(lab, proxy):
+    slow = await lab.node("slow", labels={"pace": "slow"})
+    await lab.node("quick", labels={"pace": "quick"})
+    with proxy.applying(Parking(), f"PATCH .*/nodes/{slow}$") as stuck:
+        await lab.create("a", mem=1000, spec={"nodeSelector": {"pace": "slow"}})
+        await until(lambda: stuck.parked, "the write of the lock")
+        await lab.run("b", mem=1000, spec={"nodeSelector": {"pace": "quick"}})
+        assert not (await lab.get("a"))["spec"].get("nodeName")
+    await stuck.deliver()
+    await lab.running("a")
+
+
+async def test_a_lock_is_not_taken_over_unless_the_lease_is_confirmed(lab, proxy):
+    node, pod = await held(lab)
+    lock = locks.encode(lab.namespace, "gone", 0)
+    await lab.annotate_node(node, {names.LOCK: lock})
+    with proxy.applying(refuse(503), "GET .*/leases/"):
+        assert await lab.bind(pod, node)
+    assert await lab.lock(node) == lock
