@@ -65,15 +65,15 @@ class Operator:
         gc.freeze()
         gc.set_threshold(20_000, 20, 100)
         kopf_ready, kopf_stop, stop = asyncio.Event(), asyncio.Event(), asyncio.Event()
-        loops = (
-            parts.leadership.follow(),
-            self._leader.run(),
-            self._certificate.run(),
-            self._audit(),
-        )
         async with AsyncExitStack() as servers:
-            tasks = [asyncio.create_task(loop) for loop in loops]
             await self._listen(servers)
+            loops = (
+                parts.leadership.follow(),
+                self._leader.run(),
+                self._certificate.run(),
+                self._audit(),
+            )
+            tasks = [asyncio.create_task(loop) for loop in loops]
             kopf = asyncio.create_task(run_kopf(parts.api, self._feeds, kopf_ready, kopf_stop))
             signalled = asyncio.create_task(_signalled(kopf_ready, stop))
             log.info("hami-operator %s has started", __version__)

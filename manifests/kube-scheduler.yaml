@@ -13,14 +13,14 @@ leaderElection:
   retryPeriod: 500ms
 # Room is kept for a woken pod for a little longer than this.
 podMaxBackoffSeconds: 5
-# A sample of 100 nodes, at any size of cluster up to 10,000. When the only room is
-# elsewhere, the operator nominates that node.
-percentageOfNodesToScore: 1
 profiles:
   - schedulerName: hami-scheduler
+    # A sample of 100 nodes, at any size of cluster up to 10,000. When the only room is
+    # elsewhere, the operator nominates that node.
+    percentageOfNodesToScore: 1
     # Nodes are scored only for pods with preferences of their own. Those come
     # first, and the operator's score breaks the ties.
-    plugins:
+    plugins: &plugins
       score:
         disabled:
           - name: NodeResourcesFit
@@ -31,7 +31,7 @@ profiles:
           - {name: NodeAffinity, weight: 20}
           - {name: InterPodAffinity, weight: 20}
           - {name: PodTopologySpread, weight: 20}
-    pluginConfig:
+    pluginConfig: &plugin-config
       - name: NodeResourcesFit
         args:
           ignoredResources:
@@ -43,6 +43,11 @@ profiles:
       - name: PodTopologySpread
         args:
           defaultingType: List
+  # Admission sends a pod here when a sample would not do.
+  - schedulerName: hami-scheduler-all-nodes
+    percentageOfNodesToScore: 100
+    plugins: *plugins
+    pluginConfig: *plugin-config
 # No managedResources: pods without GPUs that name this scheduler come to the operator too.
 extenders:
   - urlPrefix: http://127.0.0.1:9396

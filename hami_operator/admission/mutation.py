@@ -5,8 +5,16 @@ import math
 from typing import NamedTuple
 
 from hami_operator.admission.annotations import read_annotations, targets
+from hami_operator.admission.profiles import needs_all_nodes
 from hami_operator.formats import FormatError, Json, names, shown
-from hami_operator.formats.limits import Limits, containers, read_limits, resources, whole_limit
+from hami_operator.formats.limits import (
+    Defaults,
+    Limits,
+    containers,
+    read_limits,
+    resources,
+    whole_limit,
+)
 from hami_operator.formats.pods import read_group, read_pod, read_request
 from hami_operator.formats.quantities import BYTES_FROM
 from hami_operator.model.books import Snapshot
@@ -15,6 +23,7 @@ from hami_operator.placement.quota import least_charge
 from hami_operator.settings import OperatorSettings
 
 _DEFAULT_SCHEDULER = "default-scheduler"
+_NO_BOOKS = Snapshot()
 _FIELDS = (
     (names.COUNT, names.ASK_COUNT),
     (names.MEMORY, names.ASK_MEMORY),
@@ -29,7 +38,7 @@ class Admitted(NamedTuple):
     warnings: list[str]
 
 
-def admit(original: Json, settings: OperatorSettings) -> Admitted:
+def admit(original: Json, settings: OperatorSettings, books: Snapshot = _NO_BOOKS) -> Admitted:
     """Raises `FormatError` for a pod that must be refused."""
     pod = copy.deepcopy(original)
     metadata, spec = pod.setdefault("metadata", {}), pod["spec"]
@@ -39,7 +48,7 @@ def admit(original: Json, settings: OperatorSettings) -> Admitted:
     (metadata.get("labels") or {}).pop(names.ASSIGNED_NODE, None)
     asked = read_annotations(annotations)
     scheduler = spec.get("schedulerName") or _DEFAULT_SCHEDULER
-    if scheduler not in (_DEFAULT_SCHEDULER, settings.scheduler_name):
+    if scheduler not in (_DEFAULT_SCHEDULER, *settings.defaults.profiles):
         if asked and not any(names.COUNT in resources(body) for _, body in containers(spec)):
             raise FormatError(
                 f"schedulerName is {shown(scheduler)}, which knows nothing of {names.ASK_COUNT} "
@@ -54,7 +63,7 @@ def admit(original: Json, settings: OperatorSettings) -> Admitted:
         _fill_limits(body, asked if container.name in chosen else None, settings, warnings)
     users = {ask.container for ask in read_request(pod, settings.defaults).asks}
     if read_group(metadata) or users:
-        _route(spec, settings)
+        _route(spec, settings.defaults, books)
     if users:
         if settings.runtime_class and not spec.get("runtimeClassName"):
             spec["runtimeClassName"] = settings.runtime_class
@@ -125,13 +134,15 @@ def _set_limit(container: Json, resource: str, value: int) -> None:
             section.setdefault(side, {})[resource] = str(value)
 
 
-def _route(spec: Json, settings: OperatorSettings) -> None:
+def _route(spec: Json, defaults: Defaults, books: Snapshot) -> None:
     if node := spec.get("nodeName"):
         raise FormatError(
             f"spec.nodeName is {shown(node)}, which skips the scheduler that picks the cards; "
             f"remove it and write nodeSelector: {{kubernetes.io/hostname: {node}}}"
         )
-    spec["schedulerName"] = settings.scheduler_name
+    sampling, thorough = defaults.profiles
+    if spec.get("schedulerName") != thorough:
+        spec["schedulerName"] = thorough if needs_all_nodes(spec, books) else sampling
 
 
 def _prepare(container: Json, has_cards: bool, settings: OperatorSettings) -> None:

@@ -32,7 +32,7 @@ class Webhook:
 
     def _answer(self, original: Json, namespace: str) -> Json:
         try:
-            pod, warnings = admit(original, self._settings)
+            pod, warnings = admit(original, self._settings, self._cache.snapshot())
             placed = pod | {"metadata": pod["metadata"] | {"namespace": namespace}}
             check_quotas(placed, self._cache.snapshot(), self._settings)
         except FormatError as error:

@@ -137,7 +137,7 @@ class Doctor:
                 fix = f"let the API server reach port 9443 of the operator; see {self._logs}"
                 yield "failed", f"no GPU pod can be created: {error}", fix
         else:
-            if pod["spec"]["schedulerName"] == self._published.defaults.scheduler:
+            if pod["spec"]["schedulerName"] in self._published.defaults.profiles:
                 yield "ok", "a trial pod was sent to our scheduler", ""
             else:
                 fix = f"{_APPLY}, and see that the namespace is not labelled hami.io/webhook=ignore"

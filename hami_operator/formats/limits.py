@@ -21,6 +21,11 @@ class Defaults(NamedTuple):
     memory_factor: int = 1
     policy: Policy = Policy()
 
+    @property
+    def profiles(self) -> tuple[str, str]:
+        """Our kube-scheduler's: the one that samples nodes, and the one that tries them all."""
+        return self.scheduler, f"{self.scheduler}-all-nodes"
+
 
 class Limits(NamedTuple):
     """As written, with memory in MiB. None is unset."""

@@ -63,7 +63,8 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         instances=allocations.decode_instances(annotations) if node else (),
         problem=problem,
         containers=len(members),
-        ours=spec.get("schedulerName") == defaults.scheduler,
+        ours=spec.get("schedulerName") in defaults.profiles,
+        sampled=spec.get("schedulerName") == defaults.scheduler,
         priority=int(spec.get("priority") or 0),
         created=metadata.get("creationTimestamp") or "",
         terminating=bool(metadata.get("deletionTimestamp")),
@@ -168,9 +169,7 @@ def _traits(spec: Json, members: _Containers) -> Traits:
     return Traits(
         priority_class=sys.intern(spec.get("priorityClassName") or ""),
         has_deadline=spec.get("activeDeadlineSeconds") is not None,
-        best_effort=not any(
-            quantity(given.get("cpu", 0)) or quantity(given.get("memory", 0)) for given in sized
-        ),
+        best_effort=all(given.get(key, "0") == "0" for given in sized for key in ("cpu", "memory")),
         cross_namespace_affinity=_looks_across_namespaces(spec.get("affinity") or {}),
     )
 

@@ -28,7 +28,7 @@ _WORDS = {
     Reason.DEVICES: f"allocatable {names.COUNT} is used up; raise the split count {_WAIT}",
     Reason.UNREGISTERED: "no GPUs are registered; if the node has any, run the agent on it",
     Reason.BAD_REGISTRATION: "{}; restart the node's device plugin",
-    Reason.PLUGIN_DOWN: f"allocatable {names.COUNT} is 0; restart the node's device plugin",
+    Reason.PLUGIN_DOWN: f"the device plugin is stopped or offers no {names.COUNT}; check its pod",
     Reason.UNACCOUNTED_POD: "pod {} may be using any of the cards; delete it or let it finish",
     Reason.STALLED: "the node is still locked for {}; check its kubelet and device plugin",
     Reason.QUOTA: f"too little is left of the {{}}; raise the quota, ask for less {_WAIT}",

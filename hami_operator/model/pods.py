@@ -41,6 +41,8 @@ class Pod:
     containers: int = 1
     ours: bool = True
     """It names our scheduler."""
+    sampled: bool = True
+    """On a large cluster, kube-scheduler offers it only some of the nodes."""
     priority: int = 0
     created: str = ""
     """RFC 3339 in UTC, so it sorts as text."""

@@ -42,7 +42,9 @@ class Verdict(NamedTuple):
 
 def is_sample(pod: Pod, offered: Collection[str]) -> bool:
     """Whether kube-scheduler may be able to use nodes that it did not offer."""
-    return len(offered) >= SAMPLED_FROM or (len(offered) == 1 and pod.nominated in offered)
+    if len(offered) == 1:
+        return pod.nominated in offered
+    return pod.sampled and len(offered) >= SAMPLED_FROM
 
 
 def nearest_miss(refusals: Iterable[Refusal]) -> Refusal:

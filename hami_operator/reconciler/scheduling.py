@@ -39,8 +39,9 @@ class Reconciler:
     async def take_over(self) -> None:
         """Void whatever an earlier leader may still have in flight, then catch up with it."""
         settings = self._parts.settings
-        unbound = f"{LIVE},spec.nodeName=,spec.schedulerName={settings.scheduler_name}"
-        bodies = await self.term.api.items(path("pods"), fieldSelector=unbound)
+        unbound = await self.term.api.items(path("pods"), fieldSelector=f"{LIVE},spec.nodeName=")
+        profiles = settings.defaults.profiles
+        bodies = [body for body in unbound if body["spec"]["schedulerName"] in profiles]
         pods = [read_pod(body, settings.defaults) for body in bodies]
         limit = asyncio.Semaphore(_PARALLEL_TOUCHES)
         await asyncio.gather(*(self.term.spawn(self._void(pod, limit)) for pod in pods))

@@ -99,7 +99,7 @@ class Waker:
     async def _wake(self, pod: Pod, node: str) -> None:
         self._parts.instruments.wakes.inc()
         try:
-            if node and len(self._cache.snapshot().nodes) >= SAMPLED_FROM:
+            if node and pod.sampled and len(self._cache.snapshot().nodes) >= SAMPLED_FROM:
                 # kube-scheduler looks at a sample of the nodes, and at a nominated one first.
                 patch = {"metadata": touching(pod), "status": {"nominatedNodeName": node}}
                 await self._term.api.patch(f"{pod_path(pod)}/status", patch)

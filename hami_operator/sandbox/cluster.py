@@ -155,7 +155,7 @@ class Sandbox:
                     )
                 except ClusterError:
                     return False
-                return bool(pod["spec"]["schedulerName"] == names.SCHEDULER)
+                return bool(pod["spec"]["schedulerName"].startswith(names.SCHEDULER))
 
             await self.processes.until(replicas[0].operator, admitting)
 

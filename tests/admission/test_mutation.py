@@ -3,8 +3,10 @@ import pytest
 from hami_operator.admission.mutation import admit
 from hami_operator.formats import FormatError, names
 from hami_operator.formats.pods import read_request
+from hami_operator.model.books import Snapshot
 from hami_operator.settings import OperatorSettings
 from tests.bodies import container, pod_body
+from tests.values import node
 
 
 def admitted(body, **settings):
@@ -162,3 +164,20 @@ def test_environment_and_runtime_class():
         [(names.VISIBLE_DEVICES_ENV, "none")],
     ]
     assert (spec["runtimeClassName"], spec["schedulerName"]) == ("nvidia", names.SCHEDULER)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "spec", "profile"),
+    [
+        (100, {"topologySpreadConstraints": [{}]}, ""),
+        (101, {}, ""),
+        (101, {"volumes": [{"emptyDir": {}}], "nodeSelector": {"a": "b"}}, ""),
+        (101, {"topologySpreadConstraints": [{}]}, "-all-nodes"),
+        (101, {"volumes": [{"persistentVolumeClaim": {}}]}, "-all-nodes"),
+        (1, {"schedulerName": "hami-scheduler-all-nodes"}, "-all-nodes"),
+    ],
+)
+def test_a_pod_is_sampled_only_where_we_can_forecast_kube_scheduler(nodes, spec, profile):
+    books = Snapshot.of(node(f"n{number}") for number in range(nodes))
+    pod = admit(pod_body(mem=1, spec=spec), OperatorSettings(), books).pod
+    assert pod["spec"]["schedulerName"] == names.SCHEDULER + profile

@@ -229,3 +229,14 @@ async def test_a_restarted_operator_rebuilds_its_books_and_its_waiting_list(lab)
     await eventually(lambda: lab.metric("hami_operator_waiting_pods"))
     await lab.delete("a")
     await lab.running("b")
+
+
+async def test_a_few_gpu_nodes_among_many_plain_ones_are_all_considered(lab):
+    for number in range(300):
+        await lab.node(f"plain{number}", cards=0, served=False)
+    for short in ("n1", "n2", "n3"):
+        await lab.node(short, lock_free=True)
+    refusals = await lab.metric("hami_operator_decision_seconds_count", result="refused")
+    await lab.workload("Deployment", "web", 8, mem=1000, annotations={names.NODE_POLICY: "binpack"})
+    assert len({pod["spec"]["nodeName"] for pod in await lab.count("web", running=8)}) == 1
+    assert await lab.metric("hami_operator_decision_seconds_count", result="refused") == refusals
