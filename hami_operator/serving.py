@@ -41,6 +41,8 @@ async def listening(
 async def read_json(request: web.Request) -> Json:
     try:
         body = orjson.loads(await request.read())
+    except ConnectionError:
+        raise web.HTTPBadRequest(text="the caller hung up") from None
     except orjson.JSONDecodeError as error:
         raise web.HTTPBadRequest(text=f"the body is not JSON: {error}") from None
     if not isinstance(body, dict):
