@@ -10,10 +10,11 @@ from hami_operator.cli.kubectl import Failure, PluginCommand, Session
 from hami_operator.console import workloads
 from hami_operator.console.client import PRIORITY_CLASSES
 from hami_operator.console.surveying import survey
+from hami_operator.console.text import some
 from hami_operator.console.whatif import MOST_PODS, WhatIf
 from hami_operator.console.why_text import render_fit
 from hami_operator.console.workloads import KINDS, Workload
-from hami_operator.formats import Json
+from hami_operator.formats import Json, shown
 from hami_operator.settings import OperatorSettings
 
 NO, ONLY_BY_EVICTING = 1, 3
@@ -44,7 +45,9 @@ def command(session: Session, files: tuple[Path, ...], replicas: int | None) -> 
     objects = [each for file in files for each in _objects(file)]
     asked = [workloads.read_workload(each) for each in objects if each["kind"] in KINDS]
     if not asked:
-        raise Failure(f"found none of these kinds: {', '.join(KINDS)}")
+        kinds = some(sorted({shown(each["kind"]) for each in objects}))
+        found = f"found only {kinds}" if objects else "the manifest is empty"
+        raise Failure(f"{found}; give a {', '.join(KINDS[:-1])} or {KINDS[-1]}")
     asked = [_settled(session, each, replicas) for each in asked]
     published = session.published
     books = survey(session.client, published.defaults, budgets=True).books

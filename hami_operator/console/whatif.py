@@ -13,7 +13,7 @@ from hami_operator.console.forecasts import Holder, Spot
 from hami_operator.console.obstacles import Obstacles, obstacles
 from hami_operator.console.why import GroupStatus, describe, group_status
 from hami_operator.console.workloads import Workload
-from hami_operator.formats import FormatError, Json, shown
+from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.choices import suggestion
 from hami_operator.formats.limits import containers, resources
 from hami_operator.formats.pods import read_pod
@@ -184,7 +184,7 @@ def _unchecked(workloads: Sequence[Workload], books: Snapshot) -> Iterator[str]:
     specs = [each.pod["spec"] for each in workloads]
     members = [body for spec in specs for _, body in containers(spec)]
     volumes = [volume for spec in specs for volume in spec.get("volumes", ())]
-    known = ("cpu", "memory", "nvidia.com/")
+    known = ("cpu", "memory", *names.RESOURCES)
     present = {
         "its volumes": any("persistentVolumeClaim" in v or "ephemeral" in v for v in volumes)
         or any(each.kind == "StatefulSet" for each in workloads),
@@ -195,8 +195,8 @@ def _unchecked(workloads: Sequence[Workload], books: Snapshot) -> Iterator[str]:
         "its RuntimeClass": any("runtimeClassName" in spec for spec in specs),
         "its nodeName": any("nodeName" in spec for spec in specs),
     }
-    yield from (words for words, found in present.items() if found)
-    others = {name for each in members for name in resources(each) if not name.startswith(known)}
+    yield from (what for what, found in present.items() if found)
+    others = {name for each in members for name in resources(each) if name not in known}
     yield from (f"its {name}" for name in sorted(others))
     if any(pod.ours and not pod.node for pod in books.pods.values()):
         yield "pods that already wait"

@@ -16,6 +16,7 @@ MOST_VALUES = 10**6
 
 _TEMPLATED = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Job", "CronJob")
 KINDS = ("Pod", *_TEMPLATED)
+_MEANT = {kind.lower() + plural: kind for kind in KINDS for plural in ("", "s")}
 
 
 class Workload(NamedTuple):
@@ -36,10 +37,9 @@ def read_objects(content: bytes, source: str) -> list[Json]:
         text = content.decode(json.detect_encoding(content))
         return list(_opened([_plain(each, budget) for each in _documents(text)]))
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise FormatError(
-            f"{source}{line}: {error.problem} {error.context or ''}".strip()
-        ) from None
+        number = error.problem_mark.line if error.problem_mark else 0
+        line = "".join(text.splitlines()[number : number + 1]).strip(" ")
+        raise FormatError(f"{source}, line {number + 1}: {error.problem}: {shown(line)}") from None
     except RecursionError:
         raise FormatError(f"{source} is nested too deeply") from None
     except UnicodeError:
@@ -80,6 +80,9 @@ def _opened(documents: list[Any], kind: str = "") -> Iterator[Json]:
             raise FormatError(f"{shown(document)} is not a Kubernetes object: it has no kind")
         elif found.endswith("List") and isinstance(document.get("items", []), list):
             yield from _opened(document.get("items", []), found.removesuffix("List"))
+        elif found not in KINDS and (meant := _MEANT.get(found.strip(" .").lower())):
+            # Skipping it, as we do other kinds, could turn a "no" into a "yes".
+            raise FormatError(f"the kind {shown(found)} is unknown; write {meant}")
         else:
             yield document | {"kind": found}
 
@@ -144,6 +147,6 @@ def _section(parent: Json, key: str) -> Json:
 
 def _count(spec: Json, key: str, default: int) -> int:
     value = spec.get(key, default)
-    if type(value) is not int or value < 0:
+    if type(value) not in (int, float) or not 0 <= value < 2**31 or value % 1:
         raise FormatError(f"{key} is {shown(value)}; write a whole number, without quotes")
-    return value
+    return int(value)

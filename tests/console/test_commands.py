@@ -201,6 +201,17 @@ async def test_fit_predicts_how_many_copies_run_and_where(lab, hami):
     await lab.count("many", running=4, waiting=2)
 
 
+async def test_fit_names_what_it_left_out(lab, hami):
+    await lab.node()
+    body = lab.body("pod", gpu=1)
+    body["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu-mem"] = "1"
+    body["spec"]["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    documents = yaml.safe_dump_all([{"kind": "Service", "metadata": {"name": "web"}}, body])
+    report = await hami.json("fit", "-f-", stdin=documents)
+    assert report["skipped"] == ["Service web"]
+    assert report["not_considered"][:2] == ["its volumes", "its nvidia.com/gpu-mem"]
+
+
 async def test_fit_refuses_what_admission_would(lab, hami):
     body = json.dumps(lab.body("typo", annotations={"hami.io/gpu-memroy": "8Gi"}))
     assert "did you mean hami.io/gpu-memory?" in await hami.text("fit", "-f-", stdin=body, status=1)

@@ -41,7 +41,7 @@ def test_forms_of_one_manifest_read_alike(content):
     ("kind", "spec", "pods"),
     [
         ("Deployment", {}, 1),
-        ("StatefulSet", {"replicas": 3}, 3),
+        ("StatefulSet", {"replicas": 3.0}, 3),
         ("Job", {"parallelism": 4, "completions": 100}, 4),
         ("Job", {"parallelism": 4, "completions": 2}, 2),
         ("Job", {"completions": 9}, 1),
@@ -67,6 +67,7 @@ def test_containers_that_share_an_anchor_share_no_object():
         (YAML.replace("limits", "limit"), "container main: 'limit' is out of place"),
         ("kind: Pod\nspec:\ncontainers: [{name: a}]", "check the indentation"),
         ("kind: Deployment\nspec: {replicas: '2'}", "replicas is '2'; write a whole number"),
+        (YAML + "---\nkind: deployment", "the kind 'deployment' is unknown; write Deployment"),
         ("replicaCount: 2", "is not a Kubernetes object"),
         (YAML.encode("latin-1"), "file is not UTF-8"),
         ("&a [*a]", "nested too deeply"),
