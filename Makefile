@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+IMAGE := .sandbox/image.tar
 
 .PHONY: demo test test-node lint chaos monitoring bench
 
@@ -13,8 +14,8 @@ test: $(READY)
 chaos: $(READY)
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-# Needs root, containerd, runc, a static busybox and iproute2.
-test-node: $(READY)
+# Needs root, and the Debian packages that .ci/run installs.
+test-node: $(READY) $(IMAGE)
 	$(BIN)/python -m tests.node.namespaces $(BIN)/pytest $(or $(ARGS),tests/node)
 
 monitoring: $(READY)
@@ -28,6 +29,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+$(IMAGE): $(READY) Dockerfile $(shell find hami_operator -name '*.py')
+	$(BIN)/python -m tests.node.building
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -14,6 +14,9 @@ from hami_operator.cluster.api import ClusterError, connect, path
 from hami_operator.sandbox import SandboxError
 from hami_operator.sandbox.processes import Processes, clean_environment, free_port
 
+SERVICE_ADDRESS = "10.96.0.1"
+"""Where pods look for the API server."""
+
 _CONTROLLERS = (
     "deployment,replicaset,statefulset,daemonset,job,cronjob,garbagecollector,podgc,namespace,"
     "serviceaccount,disruption,resourcequota,root-ca-cert-publisher,clusterrole-aggregation"
@@ -31,7 +34,8 @@ class ControlPlane:
         """Later flags override earlier ones."""
         folder, token = self.directory, secrets.token_hex(16)
         etcd, peer, port = f"http://127.0.0.1:{free_port()}", free_port(), free_port()
-        pair, key = self_signed(["127.0.0.1"], timedelta(days=3650)), folder / "server.key"
+        hosts = ["127.0.0.1", SERVICE_ADDRESS]
+        pair, key = self_signed(hosts, timedelta(days=3650)), folder / "server.key"
         self.certificate.write_bytes(pair.certificate)
         _write_private(key, pair.key.decode())
         _write_private(folder / "tokens.csv", f"{token},admin,admin,system:masters\n")

@@ -38,12 +38,12 @@ class Service:
                 except OSError:
                     continue
                 clients.add(writer)
-                await asyncio.gather(_pipe(reader, back_writer), _pipe(back_reader, writer))
+                await asyncio.gather(pipe(reader, back_writer), pipe(back_reader, writer))
                 clients.discard(writer)
                 return
 
 
-async def _pipe(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def pipe(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with closing(writer), suppress(OSError):
         while data := await reader.read(2**16):
             writer.write(data)

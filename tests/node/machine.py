@@ -18,6 +18,7 @@ disable_cgroup = true
 disable_apparmor = true
 restrict_oom_score_adj = true
 containerd.snapshotter = "native"
+cni.bin_dir = "/usr/lib/cni"
 cni.conf_dir = "/run/cni/conf"
 """
 _KUBELET = {
