@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 import click
 
@@ -25,9 +26,11 @@ def command(session: Session) -> None:
 
 
 def _lines(findings: Sequence[Finding]) -> Iterator[str]:
-    for each in findings:
+    for each, following in zip_longest(findings, findings[1:]):
         result = paint(each.result.ljust(9), _COLOURS[each.result])
         yield from wrapped(each.message, f"{result}{each.check.ljust(15)}")
+        if following and following.fix == each.fix:
+            continue
         if each.fix.startswith("kubectl"):  # On one line, to be copied.
             yield f"  fix: {clean(each.fix)}"
         elif each.fix:

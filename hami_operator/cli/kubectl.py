@@ -120,7 +120,7 @@ _SHARED = (
         metavar="NAME",
         default="hami-system",
         envvar="HAMI_NAMESPACE",
-        help="Where the operator runs, if not in hami-system.",
+        help="The operator's, if not hami-system.",
     ),
 )
 all_namespaces = click.option(

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from hami_operator.model.allocations import Allocation, footprint
 from hami_operator.model.books import Charge, Snapshot
 from hami_operator.model.pods import Pod
-from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.model.refusals import Reason, Refusal, nearest_miss
 from hami_operator.model.waiting import Claim
 from hami_operator.placement.claims import view
-from hami_operator.placement.decisions import GROUP_REASONS, Decider, claim_for, nearest_miss
+from hami_operator.placement.decisions import GROUP_REASONS, Decider, claim_for
 from hami_operator.placement.groups import muster
 from hami_operator.placement.hosts import admits, could_host, has_host_room
 

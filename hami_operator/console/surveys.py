@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from hami_operator.formats import Json
 from hami_operator.model.books import Snapshot
-from hami_operator.model.refusals import Reason
+from hami_operator.model.refusals import NEAREST_FIRST, Reason
 
-_REASON = re.compile(rf"(?:(\d+) )?\b({'|'.join(Reason)}): ")
+_REASON = re.compile(rf"\b({'|'.join(Reason)}): ")
 
 
 class Survey(NamedTuple):
@@ -28,6 +28,6 @@ def complaint(body: Json) -> str:
 
 
 def recorded_reason(message: str) -> Reason | None:
-    """The operator's refusal that most nodes gave. Nodes without cards are never the story."""
-    found = [(int(nodes or 0), Reason(word)) for nodes, word in _REASON.findall(message)]
-    return max((each for each in found if each[1] is not Reason.UNREGISTERED), default=(0, None))[1]
+    """The nearest miss among the operator's refusals. Nodes without cards are never the story."""
+    found = {Reason(word) for word in _REASON.findall(message)} - {Reason.UNREGISTERED}
+    return next((reason for reason in NEAREST_FIRST if reason in found), min(found, default=None))

@@ -1,5 +1,6 @@
 """Why a pod cannot go somewhere."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -43,3 +44,20 @@ class Refusal(NamedTuple):
     reason: Reason
     detail: str = ""
     """Must hold no live figure: kube-scheduler retries at once whenever the text changes."""
+
+
+NEAREST_FIRST = (
+    *(Reason.QUOTA, Reason.STALLED, Reason.DEVICES, Reason.NUMA, Reason.EXCLUSIVE, Reason.CORES),
+    *(Reason.MEMORY, Reason.SLOTS, Reason.CORDONED, Reason.UNHEALTHY, Reason.UNACCOUNTED_POD),
+    *(Reason.PARTITIONED, Reason.PLUGIN_DOWN, Reason.BAD_REGISTRATION, Reason.TOO_SMALL),
+    *(Reason.TOO_FEW_CARDS, Reason.UUID, Reason.MODE, Reason.MODEL, Reason.UNREGISTERED),
+)
+"""The reasons that a node can give."""
+
+
+def nearest_miss(refusals: Iterable[Refusal]) -> Refusal:
+    return min(
+        set(refusals),
+        key=lambda refusal: (NEAREST_FIRST.index(refusal.reason), refusal.detail),
+        default=Refusal(Reason.NO_HOST),
+    )

@@ -1,11 +1,11 @@
 """The answer to one filter call: place the pod, point it elsewhere, preempt for it or refuse it."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from hami_operator.model.books import NodeBook, Snapshot, Stage
 from hami_operator.model.pods import Pod
-from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.model.refusals import Reason, Refusal, nearest_miss
 from hami_operator.model.waiting import Claim, Waiter
 from hami_operator.placement.claims import remaining, view
 from hami_operator.placement.groups import muster, plan_group
@@ -19,12 +19,6 @@ SAMPLED_FROM = 100
 MOST_RULED_OUT = 16
 """After so many wrong guesses at a node for one pod, we stop guessing for a while."""
 
-_NEAREST_FIRST = (
-    *(Reason.QUOTA, Reason.STALLED, Reason.DEVICES, Reason.NUMA, Reason.EXCLUSIVE, Reason.CORES),
-    *(Reason.MEMORY, Reason.SLOTS, Reason.CORDONED, Reason.UNHEALTHY, Reason.UNACCOUNTED_POD),
-    *(Reason.PARTITIONED, Reason.PLUGIN_DOWN, Reason.BAD_REGISTRATION, Reason.TOO_SMALL),
-    *(Reason.TOO_FEW_CARDS, Reason.UUID, Reason.MODE, Reason.MODEL, Reason.UNREGISTERED),
-)
 GROUP_REASONS = frozenset(
     (Reason.GROUP_DISAGREES, Reason.GROUP_INCOMPLETE, Reason.GROUP_NO_ROOM, Reason.GROUP_PAUSED)
 )
@@ -45,14 +39,6 @@ def is_sample(pod: Pod, offered: Collection[str]) -> bool:
     if len(offered) == 1:
         return pod.nominated in offered
     return pod.sampled and len(offered) >= SAMPLED_FROM
-
-
-def nearest_miss(refusals: Iterable[Refusal]) -> Refusal:
-    return min(
-        set(refusals),
-        key=lambda refusal: (_NEAREST_FIRST.index(refusal.reason), refusal.detail),
-        default=Refusal(Reason.NO_HOST),
-    )
 
 
 def worth_a_try(book: NodeBook, waiter: Waiter) -> bool:

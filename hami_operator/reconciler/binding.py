@@ -14,8 +14,9 @@ from hami_operator.formats.pods import is_finished, read_pod, version
 from hami_operator.formats.refusals import explain
 from hami_operator.model.books import Charge, Stage
 from hami_operator.model.pods import Pod
+from hami_operator.model.refusals import nearest_miss
 from hami_operator.placement.claims import view
-from hami_operator.placement.decisions import is_sound, nearest_miss
+from hami_operator.placement.decisions import is_sound
 from hami_operator.reconciler.gathering import Gatherings
 from hami_operator.reconciler.handover import HandOver
 from hami_operator.reconciler.term import NotNow, Term, pod_path

@@ -1,12 +1,16 @@
 """The plugin against the real cluster. What it predicts is then made to happen."""
 
 import json
+from datetime import timedelta
 
 import pytest
 import yaml
 
 from hami_operator import __version__
 from hami_operator.cluster.api import path
+from hami_operator.console.client import Client
+from hami_operator.console.doctor import Doctor
+from hami_operator.console.kubeconfig import target
 from hami_operator.formats import names, publication, registrations
 from tests.lab import allocated, eventually
 
@@ -299,3 +303,23 @@ async def test_doctor_finds_no_leader_and_no_webhook(lab, hami, lease, words):
     assert f"failed leader {words}" in text
     assert "failed webhook it missed a trial pod in namespace hami-system" in text
     assert "failed operator there is no Deployment" in text
+
+
+async def test_doctor_finds_an_expired_certificate(lab):
+    client = Client(target(lab.sandbox.kubeconfig, None))
+    doctor = Doctor(client, "hami-system")
+    assert [result for result, *_ in doctor.certificate()] == ["ok"]
+    # The operator mends a real one within seconds, so the clock is moved instead.
+    ask = client.find
+
+    def later(days):
+        def find(*arguments):
+            body = ask(*arguments)
+            client.now += timedelta(days=days)
+            return body
+
+        client.find = find
+        return [result for result, *_ in doctor.certificate()]
+
+    assert (later(300), later(400)) == (["warning"], ["failed"])
+    client.close()

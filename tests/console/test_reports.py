@@ -101,8 +101,8 @@ def test_a_large_cluster_takes_one_screen_and_others_text_stays_text():
     assert "node-0, node-1, node-2 and 47 more: NodeDevicePluginDown" in "".join(lines)
 
 
-def test_nodes_without_cards_are_not_the_recorded_reason():
-    message = "0/9 nodes are available: 1 CardTooSmall: a, 2 CardCordoned: b, 6 NodeUnregistered: c"
+def test_the_recorded_reason_is_the_nearest_miss():
+    message = "0/9 nodes are available: 2 CardTooSmall: a, 1 CardCordoned: b, 6 NodeUnregistered: c"
     assert recorded_reason(message) is Reason.CORDONED
     assert (
         recorded_reason("0/9 nodes are available: 6 NodeUnregistered: c, 3 Insufficient cpu")

@@ -223,12 +223,7 @@ async def test_old_names_have_their_labels_and_values(lab, prometheus):
 
 
 async def test_alerts_and_the_manual_name_the_real_series(lab, prometheus):
-    pending = {labels["alertname"] for labels, _ in await prometheus.query("ALERTS")}
-    assert (
-        {"HamiPodsWaiting"}
-        <= pending
-        <= {"HamiPodsWaiting", "HamiBooksDrifted", "HamiBindsFailing"}
-    )
+    await prometheus.until('ALERTS{alertname="HamiPodsWaiting"} and on () count(ALERTS) == 1')
     url = lab.sandbox.state.replicas[0].url("metrics")
     async with aiohttp.ClientSession() as session, session.get(url) as response:
         exported = set(re.findall(r"# TYPE (hami_\w+)", await response.text()))
