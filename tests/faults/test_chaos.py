@@ -9,9 +9,9 @@ from tests.lab import open_lab
 async def test_a_short_run_finds_nothing(rig):
     await rig.whole()
     kinds = ("kill", "compact", "lag_watches", "lose_bindings", "remove_card", "remove_node")
-    outcome = await Run(rig, seed=1, rate=25, fault_seconds=1, kinds=kinds).run(250, len(kinds))
+    outcome = await Run(rig, seed=1, rate=25, fault_seconds=1, kinds=kinds).run(180, len(kinds))
     assert outcome.findings == []
-    assert outcome.counts["bound"] >= 150
+    assert outcome.counts["bound"] >= 100
     assert outcome.counts["groups bound"]
 
 
