@@ -74,6 +74,8 @@ def _report(outcome, rig):
     print("median MiB by tenth:", *map(round, outcome.tenths("mebibytes")))
     print("median tasks by tenth:", *map(round, outcome.tenths("tasks")))
     print("fewest tasks by tenth:", *map(round, outcome.tenths("tasks", min)))
+    for role, first, last in outcome.task_floors():
+        print(f"fewest tasks as {role}: {first} in the first tenth, {last} in the last")
 
 
 def _over_limits(outcome, rig):
@@ -81,9 +83,9 @@ def _over_limits(outcome, rig):
     for kind, limit in (("kill", patient), ("crash", patient), ("terminate", 3)):
         if (worst := max(outcome.resumed.get(kind, ()), default=0)) > limit:
             yield Finding("slow", f"scheduling took {worst:.1f} s to resume after {kind}")
-    # Work in progress moves the count of tasks about. A leak raises its floor.
-    memory, tasks = outcome.tenths("mebibytes"), outcome.tenths("tasks", min)
-    if memory[-1] > MOST_GROWTH * memory[0] or tasks[-1] > tasks[0] + MOST_EXTRA_TASKS:
+    memory = outcome.tenths("mebibytes")
+    piling = any(last > first + MOST_EXTRA_TASKS for _, first, last in outcome.task_floors())
+    if piling or memory[-1] > MOST_GROWTH * memory[0]:
         yield Finding("growth", "memory or tasks grew from the first tenth to the last")
     if rig.restarts[name := rig.replicas[0].operator]:
         yield Finding("crash", f"{name} ended by itself")

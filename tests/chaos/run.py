@@ -31,6 +31,7 @@ class Vitals(NamedTuple):
     fullness: float
     mebibytes: float
     tasks: float
+    leading: bool
 
 
 @dataclass
@@ -47,6 +48,16 @@ class Outcome:
         values = [getattr(each, name) for each in self.vitals]
         size = len(values) / 10
         return [summary(values[int(i * size) : int((i + 1) * size) + 1]) for i in range(10)]
+
+    def task_floors(self):
+        """The fewest tasks in the first and last tenth of the time in each role.
+
+        Work in progress moves the count about, and a leader has more. A leak raises the floor.
+        """
+        for role, leading in (("standby", False), ("leader", True)):
+            counts = [int(each.tasks) for each in self.vitals if each.leading == leading]
+            if size := len(counts) // 10:
+                yield role, min(counts[:size]), min(counts[-size:])
 
 
 async def charged(rig):
@@ -146,8 +157,9 @@ class Run:
                     samples = await scrape(replica.url("metrics"))
                 memory = total(samples, "process_resident_memory_bytes") / 2**20
                 tasks = total(samples, "hami_operator_tasks")
+                leading = bool(total(samples, "hami_operator_leader"))
                 self._outcome.vitals.append(
-                    Vitals(workload.created, workload.fullness(), memory, tasks)
+                    Vitals(workload.created, workload.fullness(), memory, tasks, leading)
                 )
 
 
