@@ -9,7 +9,7 @@ demo: $(READY)
 	@$(BIN)/hami-operator sandbox demo
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 chaos: $(READY)
 	$(BIN)/python -m tests.chaos $(ARGS)

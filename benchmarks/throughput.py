@@ -34,6 +34,8 @@ def workload(nodes, pods):
 
 
 async def _binds(api, processes, count, start, on_first=lambda: None):
+    """The stock scheduler spreads, so it is left with a few large pods that fit nowhere."""
+    refused = set()
     since, times, writes, before = await rig.latest_version(api), {}, 0, {}
 
     def cpu():
@@ -41,7 +43,7 @@ async def _binds(api, processes, count, start, on_first=lambda: None):
         return {name: sum(each.cpu_times()[:2]) for name, each in running if each}
 
     start()
-    async with asyncio.timeout(900), aclosing(rig.pod_events(api, since)) as events:
+    async with asyncio.timeout(400), aclosing(rig.pod_events(api, since)) as events:
         async for now, pod in events:
             if pod["spec"].get("nodeName"):
                 if not times:
@@ -49,10 +51,14 @@ async def _binds(api, processes, count, start, on_first=lambda: None):
                     on_first()
                 times.setdefault(pod["metadata"]["uid"], now)
             writes += bool(times)
-            if len(times) == count:
+            if rig.is_refused(pod) and pod["spec"]["schedulerName"] == "default-scheduler":
+                refused.add(pod["metadata"]["uid"])
+            if len(times) + len([uid for uid in refused if uid not in times]) == count:
                 break
+    count = len(times)
     return {
         "pods/s": (count - 1) / (max(times.values()) - min(times.values())),
+        "bound": count,
         "pod writes per pod": writes / count,
         **{
             f"{name} CPU ms per pod": 1000 * (now - before[name]) / count

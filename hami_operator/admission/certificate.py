@@ -32,6 +32,7 @@ class CertificateKeeper:
         self._life = timedelta(days=settings.certificate_days)
         self.tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self.serving: KeyPair | None = None
+        self._trusted: KeyPair | None = None
 
     async def run(self) -> None:
         while True:
@@ -50,11 +51,14 @@ class CertificateKeeper:
         if pair.certificate not in bundle:
             # Other replicas still serve the one before.
             previous = bundle.partition(_END)[0] + _END if _END in bundle else b""
-            client["caBundle"] = _encoded(pair.certificate + previous)
+            bundle = pair.certificate + previous
+            client["caBundle"] = _encoded(bundle)
             await self._api.put(CONFIGURATION, configuration)
-            if self.serving and self.serving.certificate in previous:
-                return  # Switch on the next round, when the API servers know the new one.
-        if pair != self.serving:
+        known, self._trusted = self._trusted == pair, pair
+        # Keep to a good certificate for one more round, until the API servers know the new one.
+        if pair != self.serving and (
+            known or not self.serving or self.serving.certificate not in bundle
+        ):
             with tempfile.NamedTemporaryFile(buffering=0) as file:
                 file.write(pair.certificate + pair.key)
                 self.tls.load_cert_chain(file.name)

@@ -16,6 +16,7 @@ from hami_operator.model.waiting import Claim, Waiter
 from hami_operator.placement.claims import remaining
 from hami_operator.placement.decisions import SAMPLED_FROM, is_sample
 from hami_operator.placement.groups import muster
+from hami_operator.placement.verdicts import FEW_CONTAINERS
 from hami_operator.placement.waking import Openings, in_turn, lead, offers, preemptors
 from hami_operator.reconciler.evicting import Evictor
 from hami_operator.reconciler.gathering import Gatherings
@@ -73,7 +74,8 @@ class Waker:
     def refuse(self, ledger: Ledger, pod: Pod, refusal: Refusal) -> None:
         ledger.release_hold(pod.uid)
         waiter = ledger.books.waiting.get(pod.uid) or Waiter(pod, refusal)
-        ledger.books = ledger.books.with_waiter(waiter._replace(pod=pod, refusal=refusal))
+        waiter = _searching_on(waiter._replace(pod=pod, refusal=refusal))
+        ledger.books = ledger.books.with_waiter(waiter)
 
     def keep(
         self, ledger: Ledger, claims: Sequence[Claim], delegated: Collection[str] = ()
@@ -119,7 +121,7 @@ class Waker:
             for waiter in ledger.books.waiting.values():
                 if waiter.retry_at is not None and now >= waiter.retry_at:
                     forgiven = waiter._replace(ruled_out=frozenset(), retry_at=None)
-                    ledger.books = ledger.books.with_waiter(forgiven)
+                    ledger.books = ledger.books.with_waiter(_searching_on(forgiven))
                     ledger.rechecks.add(waiter.pod.uid)
             if self._parts.fresh:
                 self._look_for_victims(ledger)
@@ -137,12 +139,7 @@ class Waker:
         waiter = ledger.books.waiting.get(claim.pod.uid)
         if waiter is None:
             return
-        if waiter.retry_at is None:
-            pause = min(2.0 ** min(waiter.setbacks + 1, 10), LONGEST_PAUSE)
-            waiter = waiter._replace(
-                setbacks=waiter.setbacks + 1, retry_at=time.monotonic() + pause
-            )
-        waiter = waiter._replace(ruled_out=waiter.ruled_out | {claim.node})
+        waiter = _paused(waiter)._replace(ruled_out=waiter.ruled_out | {claim.node})
         ledger.books = ledger.books.with_waiter(waiter)
 
     def _look_for_victims(self, ledger: Ledger) -> None:
@@ -162,6 +159,19 @@ class Waker:
                 ledger.rechecks.add(waiter.pod.uid)
             elif claim := lead(ledger.books, waiter, self._parts.decider):
                 self.keep(ledger, [claim])
+
+
+def _paused(waiter: Waiter) -> Waiter:
+    """Due for another look, after a pause that doubles each time."""
+    if waiter.retry_at is not None:
+        return waiter
+    pause = min(2.0 ** min(waiter.setbacks + 1, 10), LONGEST_PAUSE)
+    return waiter._replace(setbacks=waiter.setbacks + 1, retry_at=time.monotonic() + pause)
+
+
+def _searching_on(waiter: Waiter) -> Waiter:
+    """One call may not have searched every node for a pod with many GPU containers."""
+    return _paused(waiter) if len(waiter.pod.request.asks) > FEW_CONTAINERS else waiter
 
 
 def _protection(books: Snapshot) -> tuple[object, ...]:

@@ -18,18 +18,21 @@ from hami_operator.sandbox import SandboxError
 
 _FOREIGN = ("HAMI_", "KUBE", "ETCD")
 """Settings in the user's environment that could lead a process to another cluster."""
-_given_ports: set[int] = set()
+_reservations: list[socket.socket] = []
 
 
 def free_port() -> int:
     """Below the range of outgoing connections, so that it is still free after a restart."""
     while True:
         port = random.SystemRandom().randrange(12000, 32000)
+        # The UDP port of the same number keeps other sandboxes that are starting from taking it.
+        reservation = socket.socket(type=socket.SOCK_DGRAM)
         with socket.socket() as probe, suppress(OSError):
+            reservation.bind(("127.0.0.1", port))
             probe.bind(("127.0.0.1", port))
-            if port not in _given_ports:
-                _given_ports.add(port)
-                return port
+            _reservations.append(reservation)
+            return port
+        reservation.close()
 
 
 def clean_environment() -> dict[str, str]:
