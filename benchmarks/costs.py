@@ -1,5 +1,6 @@
 """The CPU time of the operator's own steps, without a cluster. All figures are in ms."""
 
+import random
 import statistics
 import time
 import timeit
@@ -68,16 +69,18 @@ async def scaling(small, large):
             costs.setdefault(f"{name} snapshot", []).append(
                 timeit.timeit(caches[name].snapshot, number=1000)
             )
-        costs.setdefault("small bare filter", []).append(worlds["small"].step(bare=True))
+    for turn in range(600):
+        name = ("full filter", "bare filter")[turn % 2]
+        costs.setdefault(name, []).append(worlds["large"].step(bare=turn % 2))
     return {name: statistics.median(each) for name, each in costs.items()}
 
 
 def scrapes(nodes):
     world, costs = Scheduling(nodes, 10, OFFERED), {"first": [], "after 1 %": []}
-    for _ in range(3):
+    for turn in range(3):
         exposition = Exposition()
         costs["first"].append(_timed(exposition.render, world.books)[0])
-        for name in world.chance.sample(world.names, nodes // 100):
+        for name in random.Random(turn).sample(world.names, nodes // 100):
             world.books = world.books.without_charge(min(world.books.nodes[name].charges))
         costs["after 1 %"].append(_timed(exposition.render, world.books)[0])
     return {name: statistics.median(each) for name, each in costs.items()}

@@ -41,7 +41,7 @@ async def measure(parts, nodes, rounds):
             steps["large snapshot"] / steps["small snapshot"],
             "<= 1.5",
         )
-        extra = steps["small filter"] - steps["small bare filter"]
+        extra = steps["full filter"] - steps["bare filter"]
         yield "ms that priorities and groups add to a plain pod's filter", extra, ""
         scrape = note("scrape ms", costs.scrapes(nodes))
         yield "Scrape after 1 % changed / first", scrape["after 1 %"] / scrape["first"], "<= 0.1"

@@ -164,10 +164,11 @@ async def ours(nodes, pods, scraped=False, waiting=False):
     hosts, arrivals = workload(nodes, pods)
     bodies = list(map(rig.pod_object, arrivals))
     if waiting:
+        # A restarted scheduler queues pods in the order of their names.
         bodies = [
             each
             for body in bodies
-            for each in (_asking(f"w{body['metadata']['name']}", 99_000), body)
+            for each in (_asking(f"{body['metadata']['name']}-w", 99_000), body)
         ]
     async with _installed(hosts) as (sandbox, api):
         processes, url = sandbox.processes, sandbox.state.replicas[0].url("metrics")
