@@ -9,8 +9,10 @@ from contextlib import asynccontextmanager, suppress
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
+from hami_operator import __version__
 from hami_operator.cluster.api import NotFound, connect, path
 from hami_operator.formats import names, registrations
+from hami_operator.formats.nodes import read_node
 from hami_operator.model.cards import Card
 from hami_operator.sandbox.nodes import node_body
 from tests.bodies import pod_body
@@ -134,7 +136,10 @@ class Lab:
         await self.api.patch(path("nodes", name=node), {"metadata": {"annotations": annotations}})
 
     async def register(self, node, cards):
-        await self.annotate_node(node, {names.REGISTER: registrations.encode(cards)})
+        """Change the inventory, and keep the kind of device plugin."""
+        body = await self.api.get(path("nodes", name=node))
+        agent = __version__ if read_node(body).lock_free else ""
+        await self.annotate_node(node, {names.REGISTER: registrations.encode(cards, agent)})
 
     async def advertise(self, node, devices):
         room = {names.COUNT: str(devices)}
