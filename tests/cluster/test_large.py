@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 
+from benchmarks.rig import create_all
 from hami_operator.certificates import self_signed
 from hami_operator.cluster.api import connect, path
 from hami_operator.formats import names
@@ -20,16 +21,6 @@ from tests.lab import Lab, allocated, eventually
 NODES = 1000
 TAINT = {"taints": [{"key": "reserved", "effect": "NoSchedule"}]}
 ADMISSION = "admissionregistration.k8s.io/v1"
-
-
-async def create_all(api, where, bodies):
-    queue = iter(bodies)
-
-    async def worker():
-        for body in queue:
-            await api.post(where, body)
-
-    await asyncio.gather(*(worker() for _ in range(8)))
 
 
 @pytest.fixture(scope="module")
