@@ -20,7 +20,11 @@ rules:
     resources: [pods/binding, pods/eviction, events]
     verbs: [create]
   - apiGroups: [""]
-    resources: [resourcequotas]
+    resources: [namespaces, resourcequotas]
+    verbs: [list, watch]
+  # A node that also publishes its cards through DRA takes no shares.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
     verbs: [list, watch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
