@@ -8,13 +8,32 @@ _RESOURCES = {
     "priority": "nvidia.com/priority",
     "cpu": "cpu",
     "ram": "memory",
+    "fabric": "example.com/fabric",
 }
+
+
+def amounts(**resources):
+    return {_RESOURCES[short]: str(amount) for short, amount in resources.items()}
+
+
+def apart(**labels):
+    """The part of a spec that keeps a pod off the nodes of pods with these labels."""
+    return _required("podAntiAffinity", "kubernetes.io/hostname", labels)
+
+
+def together(topology, **labels):
+    return _required("podAffinity", topology, labels)
+
+
+def _required(kind, topology, labels):
+    term = {"topologyKey": topology, "labelSelector": {"matchLabels": labels}}
+    return {"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
 
 
 def container(name="main", sidecar=False, privileged=False, **limits):
     body = {"name": name, "image": "app"}
     if limits:
-        body["resources"] = {"limits": {_RESOURCES[k]: str(v) for k, v in limits.items()}}
+        body["resources"] = {"limits": amounts(**limits)}
     if sidecar:
         body["restartPolicy"] = "Always"
     if privileged:

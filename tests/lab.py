@@ -15,7 +15,7 @@ from hami_operator.formats import names, registrations
 from hami_operator.formats.nodes import read_node
 from hami_operator.model.cards import Card
 from hami_operator.sandbox.nodes import node_body
-from tests.bodies import pod_body
+from tests.bodies import amounts, pod_body
 
 OPERATOR = "system:serviceaccount:hami-system:hami-operator"
 
@@ -116,13 +116,23 @@ class Lab:
         return [Card(f"{short}-{index}", index, **fields) for index in range(count)]
 
     async def node(
-        self, short="n1", cards=1, *, labels=None, annotations=None, spec=None, **options
+        self,
+        short="n1",
+        cards=1,
+        *,
+        labels=None,
+        annotations=None,
+        spec=None,
+        offers=None,
+        **options,
     ):
         """Returns once the operator knows it. The options are those of `node_body`."""
         inventory = self.cards(short, cards) if isinstance(cards, int) else cards
         body = node_body(self.node_name(short), inventory, **options) | {"spec": spec or {}}
         body["metadata"]["labels"] |= self.selector | (labels or {})
         body["metadata"]["annotations"] |= annotations or {}
+        for side in ("capacity", "allocatable"):
+            body["status"][side] |= amounts(**offers or {})
         await self.api.post(path("nodes"), body)
         if inventory and names.REGISTER not in (annotations or {}):
             await self.shows(
@@ -166,13 +176,16 @@ class Lab:
             path("pods", self.namespace), self.body(name, *containers, **options)
         )
 
-    async def adopt(self, name, node, allocation, *containers, **options):
+    def adopted(self, name, node, allocation, *containers, **options):
         """A pod as another scheduler left it: bound, and with this allocation string."""
         body = self.body(name, *containers, **options)
         body["metadata"]["labels"]["hami.io/webhook"] = "ignore"
         body["metadata"]["annotations"] |= {names.ALLOCATED: allocation, names.ASSIGNED_NODE: node}
         body["spec"]["nodeName"] = node
-        return await self.as_operator("create", body)
+        return body
+
+    async def adopt(self, *arguments, **options):
+        return await self.as_operator("create", self.adopted(*arguments, **options))
 
     async def as_operator(self, verb, body):
         identity = (f"--as={OPERATOR}", "--as-group=system:masters")

@@ -24,9 +24,9 @@ async def ranked(lab, value, policy="PreemptLowerPriority", **spec):
     return {"priorityClassName": name, **spec}
 
 
-async def protect(lab, app, available):
+async def protect(lab, app, available, **spec):
     where = path("poddisruptionbudgets", lab.namespace, app, "policy/v1")
-    spec = {"minAvailable": available, "selector": {"matchLabels": {"app": app}}}
+    spec |= {"minAvailable": available, "selector": {"matchLabels": {"app": app}}}
     await lab.apply("PodDisruptionBudget", "poddisruptionbudgets", app, spec, "policy/v1")
 
     async def counted():
