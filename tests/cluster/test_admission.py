@@ -49,7 +49,7 @@ async def test_pods_without_gpus_never_reach_the_webhook(lab):
 
 
 @pytest.mark.parametrize("scheduler", [names.SCHEDULER, "another"])
-async def test_case_21_a_copied_pod_loses_its_allocation(lab, scheduler):
+async def test_a_copied_pod_loses_its_allocation(lab, scheduler):
     await lab.node()
     original = await lab.run("a", mem=9000)
     del original["spec"]["nodeName"]
@@ -61,7 +61,7 @@ async def test_case_21_a_copied_pod_loses_its_allocation(lab, scheduler):
     assert not created["metadata"].get("labels")
 
 
-async def test_case_21_nobody_else_writes_allocations_by_any_route(lab):
+async def test_nobody_else_writes_allocations_by_any_route(lab):
     node = await lab.node()
     before = allocated(await lab.run("a", mem=9000))
     await lab.unattended("unbound", gpu=1)
@@ -103,7 +103,7 @@ async def test_a_pods_owner_cannot_write_the_plugins_keys(lab):
         await kubectl("annotate", "pod", "a", here, "--overwrite", "--as=tenant", more)
 
 
-async def test_case_22_only_a_privileged_gpu_container_is_refused(lab):
+async def test_only_a_privileged_gpu_container_is_refused(lab):
     with pytest.raises(Rejected, match="container greedy is privileged"):
         await lab.create("a", container("greedy", privileged=True, mem=1000))
     await lab.node()

@@ -3,8 +3,8 @@
 import asyncio
 
 from hami_operator.formats import names
-from hami_operator.sandbox import kubelet
 from tests.cluster.priorities import ranked, staying
+from tests.lab import complaint, eventually
 
 
 def member(group, minimum, **annotations):
@@ -66,11 +66,26 @@ async def test_a_group_that_kube_scheduler_cannot_complete_lets_go(lab):
 
 async def test_two_groups_that_each_fit_alone_run_one_after_the_other(lab):
     await lab.node(cards=2), await lab.node("n2", cards=2)
-    brief = {kubelet.RUN: "0.5"}
     pods = [(f"{group}{number}", group) for number in range(3) for group in "ab"]
-    await asyncio.gather(*(lab.create(name, gpu=1, **member(g, 3, **brief)) for name, g in pods))
-    for name, _ in pods:
-        await lab.until(name, lambda pod: pod["status"]["phase"] == "Succeeded", "finished")
+    await asyncio.gather(*(lab.create(name, gpu=1, **member(group, 3)) for name, group in pods))
+
+    async def decided():
+        return all(pod["spec"].get("nodeName") or complaint(pod) for pod in await lab.pods())
+
+    async def three_bound():
+        return bound if len(bound := await staying(lab)) >= 3 else None
+
+    await eventually(three_bound, "a group to be bound")
+    await eventually(decided, "an answer for every pod")
+    winners = await staying(lab)
+    assert winners in ({"a0", "a1", "a2"}, {"b0", "b1", "b2"})
+    loser = "b" if "a0" in winners else "a"
+    await lab.shows("hami_operator_waiting_pods", 3, reason="GroupDoesNotFit")
+    assert await staying(lab) == winners
+    for name in winners:
+        await lab.running(name)
+        await lab.set_phase(name, "Succeeded")
+    await lab.count(loser, running=3)
 
 
 async def test_members_beyond_the_minimum_take_what_room_there_is(lab):

@@ -49,7 +49,7 @@ async def test_an_oversized_body_gets_413_and_is_told_the_limit(sandbox):
     assert str(MOST_BYTES) in text
 
 
-async def test_case_26_the_autoscaler_is_answered_from_its_own_objects(lab):
+async def test_the_autoscaler_is_answered_from_its_own_objects(lab):
     node = await lab.node()
     await lab.run("full", gpu=1)
     pod = await lab.create("a", mem=1000)

@@ -94,7 +94,7 @@ async def test_the_one_free_card_is_found_and_retries_die_down_once_it_is_tainte
     assert await staying(lab) == {"c"}
 
 
-async def test_case_16_a_slow_node_and_thousands_of_waiting_pods_hold_up_no_one(large, tmp_path):
+async def test_a_slow_node_and_thousands_of_waiting_pods_hold_up_no_one(large, tmp_path):
     lab, api = large, large.api
     await api.delete(
         path("validatingadmissionpolicybindings", name="hami-operator", group=ADMISSION)

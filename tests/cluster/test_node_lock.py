@@ -16,7 +16,7 @@ async def locked_for(lab, node, name):
     await eventually(probe, f"the lock to name {name}")
 
 
-async def test_case_12_a_large_job_queues_for_the_lock_without_one_failed_bind(lab):
+async def test_a_large_job_queues_for_the_lock_without_one_failed_bind(lab):
     await lab.node(cards=8)
     failures = await lab.metric("hami_operator_bind_seconds_count", result="failed")
     await lab.workload("Job", "many", 60, mem=1000, annotations={kubelet.ADMIT: "0.05"})
@@ -25,13 +25,16 @@ async def test_case_12_a_large_job_queues_for_the_lock_without_one_failed_bind(l
 
 
 @pytest.mark.parametrize("fate", ["deleted", "failed", "served", "running"])
-async def test_case_13_a_lock_that_is_no_longer_needed_is_taken(lab, fate):
+async def test_a_lock_that_is_no_longer_needed_is_taken_by_the_bind_that_queues(lab, fate):
+    """Were the lock's end missed, that bind would fail as stalled, and a later one succeed."""
     node = await lab.node(served=False)
     await lab.create("a", mem=1000)
     await lab.bound("a")
     await locked_for(lab, node, "a")
+    failures = await lab.metric("hami_operator_bind_seconds_count", result="failed")
     await lab.create("b", mem=1000)
     await lab.charged(node, 2000)
+    assert "nodeName" not in (await lab.get("b"))["spec"]
     if fate == "deleted":
         await lab.delete("a")
     elif fate == "served":
@@ -40,9 +43,10 @@ async def test_case_13_a_lock_that_is_no_longer_needed_is_taken(lab, fate):
         await lab.set_phase("a", fate.title())
     await lab.bound("b")
     await locked_for(lab, node, "b")
+    assert await lab.metric("hami_operator_bind_seconds_count", result="failed") == failures
 
 
-async def test_case_14_time_alone_never_passes_the_lock_on(lab):
+async def test_time_alone_never_passes_the_lock_on(lab):
     node = await lab.node()
     await lab.create("a", mem=1000, annotations={kubelet.ADMIT: "6"})
     await lab.bound("a")
@@ -53,7 +57,7 @@ async def test_case_14_time_alone_never_passes_the_lock_on(lab):
     assert (await lab.running("b"))["status"]["message"] == "main has 3000 MiB of n1-0"
 
 
-async def test_case_14_a_burst_of_different_limits_gives_each_its_own(lab):
+async def test_a_burst_of_different_limits_gives_each_its_own(lab):
     await lab.node(cards=2)
     sizes = range(101, 116)
     for size in sizes:

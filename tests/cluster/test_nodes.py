@@ -10,7 +10,7 @@ from tests.bodies import container
 from tests.lab import allocated
 
 
-async def test_case_18_an_unhealthy_card_gets_no_pod_until_it_recovers(lab):
+async def test_an_unhealthy_card_gets_no_pod_until_it_recovers(lab):
     node = await lab.node(cards=2)
     await lab.run("a", mem=1000, annotations={names.USE_UUIDS: "n1-0"})
     first, second = lab.cards(count=2)
@@ -49,7 +49,7 @@ async def test_a_mig_card_takes_no_pod_and_what_runs_on_it_is_counted(lab):
 @pytest.mark.parametrize(
     "handshake", ["Deleted_2020-01-01 00:00:00", "Requesting", "Requesting_2999-01-01 09:00:00"]
 )
-async def test_case_19_a_node_is_out_while_its_plugin_is_dead_and_returns_unaided(lab, handshake):
+async def test_a_node_is_out_while_its_plugin_is_dead_and_returns_unaided(lab, handshake):
     node = await lab.node(annotations={"hami.io/node-handshake": handshake})
     await lab.advertise(node, 0)
     await lab.shows("hami_operator_node_problem", 1, node=node)

@@ -8,7 +8,7 @@ from tests.lab import allocated
 
 
 @pytest.mark.parametrize("order", [(1000, 5000), (5000, 1000)])
-async def test_case_17_every_quota_applies_and_zero_forbids(lab, order):
+async def test_every_quota_applies_and_zero_forbids(lab, order):
     await lab.node()
     for limit in order:
         await lab.quota(f"q{limit}", limit)

@@ -36,7 +36,7 @@ async def test_a_lock_free_node_costs_one_write(lab):
     assert await lab.api.get(path("nodes", name=node)) == before
 
 
-async def test_case_1_byte_sizes_are_converted_and_never_zero(lab):
+async def test_byte_sizes_are_converted_and_never_zero(lab):
     await lab.node()
     for name, size, mebibytes in (("a", "1Gi", 1024), ("b", "500Mi", 500), ("c", "5k", 5000)):
         assert allocated(await lab.run(name, mem=size)) == f"n1-0,NVIDIA,{mebibytes},0:;"
@@ -44,14 +44,14 @@ async def test_case_1_byte_sizes_are_converted_and_never_zero(lab):
     await lab.waits("d", "too few cards have 15360 MiB free")
 
 
-async def test_case_2_zero_means_unset(lab):
+async def test_a_limit_of_zero_means_unset(lab):
     await lab.node(cards=2)
     assert "16000,0:" in allocated(await lab.run("a", pct=0))
     pod = await lab.run("b", container(), init=[container("i", mem=0)])
     assert allocated(pod).endswith(",16000,0:;;")
 
 
-async def test_case_3_impossible_pods_harm_no_one(lab):
+async def test_impossible_pods_harm_no_one(lab):
     await lab.node(cards=2)
     await lab.node("n2", lab.cards("n2", memory=0))
     await lab.create("many", gpu=4, mem=1)
@@ -63,7 +63,7 @@ async def test_case_3_impossible_pods_harm_no_one(lab):
     assert "CardTooSmall" in await lab.event("huge", "FailedScheduling")
 
 
-async def test_case_4_every_container_has_a_position_and_takes_a_slot(lab):
+async def test_every_container_has_a_position_and_takes_a_slot(lab):
     await lab.node(cards=lab.cards(slots=2))
     members = (container("a"), container("b", mem=1000), container("c"), container("d", mem=2000))
     pod = await lab.run("two", *members, init=[container("i")])
@@ -73,7 +73,7 @@ async def test_case_4_every_container_has_a_position_and_takes_a_slot(lab):
     await lab.waits("third", "CardTimeSlicingExhausted")
 
 
-async def test_case_5_a_sidecar_is_charged_beside_the_app_for_good(lab):
+async def test_a_sidecar_is_charged_beside_the_app_for_good(lab):
     node = await lab.node()
     await lab.run("a", container(mem=6000), init=[container("side", sidecar=True, mem=6000)])
     exited = {"name": "side", "image": "app", "imageID": "", "ready": False, "restartCount": 0}
@@ -105,18 +105,25 @@ async def test_a_share_returns_when_its_pod_ends(lab, end):
 
 
 async def test_only_the_pods_that_now_fit_are_woken(lab):
+    """The test plays kube-scheduler, which might otherwise retry before anyone is woken."""
     node = await lab.node(cards=lab.cards(memory=1000), lock_free=True, served=False)
-    for name, size in (("first", 3000), ("second", 3000), ("large", 9000)):
-        await lab.create(name, mem=size)
-        await lab.waits(name, "CardTooSmall")
+    for name, size in (("a-large", 9000), ("b-first", 3000), ("c-second", 3000)):
+        answer = await lab.filter(await lab.unattended(name, gpu=1, mem=size), node)
+        assert not answer["NodeNames"]
+
+    def woken(pod):
+        return names.WAKE in pod["metadata"].get("annotations", {})
+
     before = await lab.metric("hami_operator_wakes_total")
     await lab.register(node, lab.cards(memory=4000))
-    await lab.charged(node, 3000)
-    assert await lab.metric("hami_operator_wakes_total") - before <= 1
-    assert names.WAKE not in (await lab.get("large"))["metadata"].get("annotations", {})
+    first = await lab.until("b-first", woken, "woken")
+    assert (await lab.filter(first, node))["NodeNames"] == [node]
+    assert await lab.bind(first, node) == ""
+    assert await lab.metric("hami_operator_wakes_total") == before + 1
+    assert not any(woken(pod) for pod in (await lab.get("a-large"), await lab.get("c-second")))
 
 
-async def test_case_10_bind_is_the_authority_and_a_bound_pod_never_changes(lab):
+async def test_bind_is_the_authority_and_a_bound_pod_never_changes(lab):
     one, two = await lab.node("n1"), await lab.node("n2")
     pod = await lab.unattended("a", gpu=1, mem=5000)
     assert (await lab.filter(pod, one))["NodeNames"] == [one]
@@ -163,14 +170,14 @@ async def test_a_hold_on_a_card_that_failed_moves_before_binding(lab):
     assert allocated(await lab.get("a")) == "n1-1,NVIDIA,1000,0:;"
 
 
-async def test_case_11_replicas_created_together_do_not_overfill(lab):
+async def test_replicas_created_together_do_not_overfill(lab):
     node = await lab.node(cards=lab.cards(memory=24000))
     await lab.workload("Deployment", "web", 3, mem=12000)
     await lab.count("web", running=2, waiting=1)
     await lab.charged(node, 24000)
 
 
-async def test_case_23_preferred_affinity_beats_packing(lab):
+async def test_preferred_affinity_beats_packing(lab):
     one, two = await lab.node("n1"), await lab.node("n2")
     await lab.run("filler", mem=8000, spec={"nodeSelector": {"kubernetes.io/hostname": two}})
     binpack = {names.NODE_POLICY: "binpack"}
@@ -183,7 +190,7 @@ async def test_case_23_preferred_affinity_beats_packing(lab):
     await lab.charged(two, 9000)
 
 
-async def test_case_23_soft_spreading_works(lab):
+async def test_soft_spreading_beats_packing(lab):
     await lab.node("n1"), await lab.node("n2")
     spread = {
         "maxSkew": 1,
@@ -199,7 +206,7 @@ async def test_case_23_soft_spreading_works(lab):
         await lab.charged(lab.node_name(short), 2000)
 
 
-async def test_case_24_selectors(lab):
+async def test_card_lists_match_by_part_or_whole_word_and_a_ban_wins(lab):
     await lab.node("big", lab.cards("big", model="NVIDIA A100-SXM4-40GB"))
     await lab.create("exact", mem=1, annotations={names.USE_MODELS: "=A10"})
     await lab.waits("exact", "CardTypeMismatch")

@@ -6,7 +6,7 @@ import pytest
 
 from hami_operator.cluster.api import path
 from hami_operator.formats import locks, names
-from tests.chaos.proxy import BINDINGS, Parking, lose_reply, lose_request, refuse
+from tests.chaos.proxy import BINDINGS, Parking, delay, lose_reply, lose_request, refuse
 from tests.faults.waiting import until
 
 READS = "GET .*/pods/a$"
@@ -23,9 +23,30 @@ async def held(lab):
     return node, pod
 
 
+async def test_filter_makes_no_api_call(lab, proxy):
+    node, fitting = await held(lab)
+    too_large = await lab.unattended("b", gpu=1, mem=99000)
+    leader, calls = await lab.sandbox.leader(), 100
+
+    async def offered(pod):
+        call = {"Pod": pod, "Nodes": None, "NodeNames": [node]}
+        return (await lab.extender("filter", call, leader))["NodeNames"]
+
+    # The replicas keep their own house meanwhile: the Lease, the certificate and Events.
+    housekeeping = r"(?!WATCH)\w+ .*(/namespaces/hami-system/|webhookconfigurations|/events$)"
+    others = "(?!WATCH)"
+    before = proxy.seen.copy()
+    with proxy.applying(delay(), housekeeping), proxy.applying(delay(), others):
+        assert await asyncio.gather(*map(offered, [fitting] * calls)) == [[node]] * calls
+        assert await asyncio.gather(*map(offered, [too_large] * calls)) == [[]] * calls
+    made = proxy.seen - before
+    assert made[others] == 0
+    assert made[housekeeping] < calls
+
+
 @pytest.mark.parametrize("write", ["PATCH .*/nodes/", "PATCH .*/pods/a$", BINDINGS])
 @pytest.mark.parametrize("fault", [refuse(403), lose_request], ids=["refused", "lost"])
-async def test_case_9_a_failed_bind_frees_the_card_and_the_quota(lab, proxy, write, fault):
+async def test_a_failed_bind_frees_the_card_and_the_quota(lab, proxy, write, fault):
     node, pod = await held(lab)
     with proxy.applying(fault, write):
         assert await lab.bind(pod, node)
@@ -34,14 +55,14 @@ async def test_case_9_a_failed_bind_frees_the_card_and_the_quota(lab, proxy, wri
     await lab.run("b", mem=16000)
 
 
-async def test_case_9_a_hold_whose_bind_never_comes_expires(lab):
+async def test_a_hold_whose_bind_never_comes_expires(lab):
     before = await lab.metric("hami_operator_expired_holds_total")
     await held(lab)
     await lab.run("b", mem=16000)
     assert await lab.metric("hami_operator_expired_holds_total") == before + 1
 
 
-async def test_case_9_a_lost_reply_keeps_the_card(lab, proxy):
+async def test_a_lost_reply_keeps_the_card(lab, proxy):
     node, pod = await held(lab)
     with proxy.events(held=True), proxy.applying(lose_reply, BINDINGS):
         assert await lab.bind(pod, node) == ""
@@ -51,7 +72,7 @@ async def test_case_9_a_lost_reply_keeps_the_card(lab, proxy):
     await lab.charged(node, 16000)
 
 
-async def test_case_9_an_unknown_result_keeps_the_card_until_the_pod_is_read(lab, proxy):
+async def test_an_unknown_result_keeps_the_card_until_the_pod_is_read(lab, proxy):
     node, pod = await held(lab)
     with proxy.applying(Parking(hang_up=True), BINDINGS) as late:
         with proxy.applying(refuse(503), READS):

@@ -18,6 +18,9 @@ from tests.faults.waiting import admitting, until
 from tests.lab import eventually, scrape, total
 
 FULL = "CardInsufficientMemory"
+LEASES = path("leases", NAMESPACE, group="coordination.k8s.io/v1")
+MOST_RENEWALS = 10
+"""As many as are made in one duration of the rig's Lease."""
 BLOWS = {
     "kill": lambda rig, leader: rig.killed(leader.operator, leader.scheduler),
     "pause": lambda rig, leader: rig.paused(leader.operator, leader.scheduler),
@@ -26,11 +29,29 @@ BLOWS = {
 
 
 async def holder(lab):
-    lease = await lab.api.get(path("leases", NAMESPACE, LEASE, "coordination.k8s.io/v1"))
+    lease = await lab.api.get(f"{LEASES}/{LEASE}")
     return lease["spec"]["holderIdentity"]
 
 
-async def test_case_6_a_terminating_pod_keeps_its_card_across_a_restart(lab, rig):
+async def runs_promptly(lab, rig, name, old_holder):
+    """It is bound at the first try, within a few of the new holder's renewals of the Lease.
+
+    Those stand in for a clock, as they leave out the time for which the old Lease had to run.
+    """
+    await rig.history.reaches(pod := await lab.running(name))
+    uid = pod["metadata"]["uid"]
+    own = [c for c in rig.history.changes if c.is_pod and c.value and c.value.uid == uid]
+    assert not any(change.value.refused for change in own)
+    bound, renewals = next(change.revision for change in own if change.value.node), 0
+    only = {"fieldSelector": f"metadata.name={LEASE}"}
+    async for event in lab.api.watch(LEASES, str(own[0].revision), **only):
+        if int(event["object"]["metadata"]["resourceVersion"]) > bound:
+            break
+        renewals += event["object"]["spec"]["holderIdentity"] not in ("", old_holder)
+    assert renewals <= MOST_RENEWALS
+
+
+async def test_a_terminating_pod_keeps_its_card_across_a_restart(lab, rig):
     node = await lab.node()
     await lab.run("a", mem=16000, annotations={STOP: "600"})
     await lab.delete("a", grace=600)
@@ -45,14 +66,12 @@ async def test_case_6_a_terminating_pod_keeps_its_card_across_a_restart(lab, rig
 
 
 @pytest.mark.parametrize("blow", BLOWS)
-async def test_case_25_the_standby_takes_over_and_the_old_leader_binds_nothing(
-    lab, rig, proxy, blow
-):
+async def test_the_standby_takes_over_and_the_old_leader_binds_nothing(lab, rig, proxy, blow):
     """The new leader cannot place `stale` itself, so it gives that pod's card to `rival`."""
     contested = await lab.node("contested", labels={"turn": "stale"}, lock_free=True)
     await lab.node("n1", labels={"turn": "burst"})
     await lab.node("n2", labels={"turn": "burst"}, lock_free=True)
-    leader = await rig.leader()
+    leader, before = await rig.leader(), await holder(lab)
     with proxy.applying(Parking(), BINDINGS) as late:
         await lab.create("stale", mem=16000, spec={"nodeSelector": {"turn": "stale"}})
         await until(lambda: late.parked, "the first Binding")
@@ -71,7 +90,7 @@ async def test_case_25_the_standby_takes_over_and_the_old_leader_binds_nothing(
             return await lab.get("rival")
 
         await eventually(admitted, "the standby to serve the webhook")
-        await lab.running("rival")
+        await runs_promptly(lab, rig, "rival", before)
         await lab.count("burst", running=8, waiting=2)
         if blow == "terminate":
             assert set(await late.deliver()) == {409}  # The operator is in its preStop sleep.
@@ -85,13 +104,14 @@ async def test_case_25_the_standby_takes_over_and_the_old_leader_binds_nothing(
     await lab.charged(contested, 16000)
 
 
-async def test_case_25_a_rolling_update_hands_the_lease_over_at_once(lab, rig):
+async def test_a_rolling_update_hands_the_lease_over_at_once(lab, rig):
     await lab.node()
     for name in "ab":
         leader, before = await rig.whole(), await holder(lab)
         async with rig.terminated(leader, operator=False):
             assert await holder(lab) != before
-            await lab.run(name, mem=1000)
+            await lab.create(name, mem=1000)
+            await runs_promptly(lab, rig, name, before)
             assert await rig.leader() != leader
 
 
@@ -136,7 +156,7 @@ async def test_a_group_that_was_partly_bound_at_a_failover_is_completed(lab, rig
     await lab.waits("rival", FULL)
 
 
-async def test_case_27_series_are_unique_and_add_up_over_three_replicas(lab, rig, proxy):
+async def test_series_are_unique_and_add_up_over_three_replicas(lab, rig, proxy):
     port = free_port()
     others = (f"--{name}-port={free_port()}" for name in ("webhook", "extender", "autoscaler"))
     command = rig.processes.command(rig.replicas[0].operator)

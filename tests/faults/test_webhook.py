@@ -16,7 +16,7 @@ from tests.faults.waiting import rehearse
 from tests.lab import eventually
 
 
-async def test_case_20_without_the_webhook_only_gpu_pods_are_held_up(lab, rig):
+async def test_without_the_webhook_only_gpu_pods_are_held_up(lab, rig):
     await lab.node()
     ours = await lab.api.get(path("deployments", NAMESPACE, "hami-operator", "apps/v1"))
     own_pod = ours["spec"]["template"]
@@ -32,7 +32,7 @@ async def test_case_20_without_the_webhook_only_gpu_pods_are_held_up(lab, rig):
     assert {pod["spec"]["schedulerName"] for pod in pods} == {names.SCHEDULER}
 
 
-async def test_case_20_renewing_the_certificate_fails_no_creation(lab, rig):
+async def test_renewing_the_certificate_fails_no_creation(lab, rig):
     secret = path("secrets", NAMESPACE, SECRET)
     ageing = self_signed(["127.0.0.1"], timedelta(days=1))
 
