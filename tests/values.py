@@ -9,6 +9,7 @@ from hami_operator.model.nodes import Node
 from hami_operator.model.pods import Pod
 from hami_operator.model.requests import Ask, Container, Request, Role
 from hami_operator.placement.placer import Placer
+from hami_operator.placement.quota import allowance
 
 _serial = count(1)
 
@@ -47,7 +48,7 @@ def pod(*asks, name=None, namespace="default", wants=None, **fields):
 def place(books: Snapshot, *pods, on=None):
     """The books with each pod bound wherever placement puts it."""
     for each in pods:
-        found = Placer().choose(books, each, [on] if on else books.nodes)
+        found = Placer().choose(books, each, [on] if on else books.nodes, allowance(books, each))
         assert found, f"{each.name} fits nowhere"
         books = books.with_pod(replace(each, node=found.node, allocation=found.allocation))
     return books

@@ -12,6 +12,7 @@ from hami_operator.placement.claims import view
 from hami_operator.placement.decisions import GROUP_REASONS, Decider, claim_for
 from hami_operator.placement.groups import muster
 from hami_operator.placement.hosts import admits, could_host, has_host_room
+from hami_operator.placement.quota import allowance
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def forecast(
         if plan:
             return (claim_for(pod, plan),)
     with_cards = (name for name in offered if seen.nodes[name].node.cards)
-    refusals = decider.placer.refusals(seen, pod, with_cards)
+    refusals = decider.placer.refusals(seen, pod, with_cards, allowance(seen, pod))
     if not refusals and not any(book.node.cards for book in seen.nodes.values()):
         return Refusal(Reason.UNREGISTERED)
     return nearest_miss(refusals.values())
@@ -94,7 +95,7 @@ def copies(books: Snapshot, pod: Pod, decider: Decider, most: int) -> int:
     books, offered = view(books, pod), hosts(books, pod)
     for number in range(most):
         copy = replace(pod, uid=f"spare/{number}")
-        if not (found := decider.placer.choose(books, copy, offered)):
+        if not (found := decider.placer.choose(books, copy, offered, allowance(books, copy))):
             return number
         books = books.with_hold(copy, found.node, found.allocation)
         if not has_host_room(books.nodes[found.node], pod.request):

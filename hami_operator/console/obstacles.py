@@ -21,7 +21,7 @@ from hami_operator.placement.claims import view
 from hami_operator.placement.decisions import Decider
 from hami_operator.placement.hosts import admits
 from hami_operator.placement.placer import Placer
-from hami_operator.placement.quota import spent
+from hami_operator.placement.quota import allowance, spent
 
 _ABOVE_ALL = 2**31
 """Higher than any PriorityClass."""
@@ -59,7 +59,9 @@ def obstacles(books: Snapshot, pod: Pod, decider: Decider) -> Obstacles:
         (book for book in seen.nodes.values() if has_gpus(book) or not pod.request.asks),
         key=lambda book: natural(book.node.name),
     )
-    refusals = decider.placer.refusals(seen, pod, (book.node.name for book in relevant))
+    refusals = decider.placer.refusals(
+        seen, pod, (book.node.name for book in relevant), allowance(seen, pod)
+    )
     nodes: dict[str, list[str]] = {}
     cards: dict[str, list[str]] = {}
     for book in relevant:
@@ -142,7 +144,10 @@ def _smaller(books: Snapshot, pod: Pod, placer: Placer) -> list[Smaller]:
 
     def fits(change: Smaller) -> bool:
         request = pod.request._replace(asks=tuple(_capped(ask, change) for ask in asks))
-        return placer.choose(books, replace(pod, request=request), offered) is not None
+        return (
+            placer.choose(books, replace(pod, request=request), offered, allowance(books, pod))
+            is not None
+        )
 
     if not asks or fits(Smaller()):
         return []

@@ -15,6 +15,7 @@ from hami_operator.model.pods import Pod
 from hami_operator.placement.claims import view
 from hami_operator.placement.decisions import SAMPLED_FROM, Verdict
 from hami_operator.placement.hosts import has_host_room
+from hami_operator.placement.quota import allowance
 from hami_operator.reconciler.leading import Leader
 from hami_operator.reconciler.term import Parts
 from hami_operator.serving import Handler, expecting, read_json, reply
@@ -68,7 +69,8 @@ class Extender:
         return charge is not None and charge.stage is Stage.HELD
 
     def _costs(self, pod: Pod, nodes: list[str]) -> dict[str, float]:
-        return self._parts.decider.placer.costs(view(self._parts.cache.snapshot(), pod), pod, nodes)
+        seen = view(self._parts.cache.snapshot(), pod)
+        return self._parts.decider.placer.costs(seen, pod, nodes, allowance(seen, pod))
 
     def _refusing(self, pod: Pod, offered: list[str], verdict: Verdict) -> Json:
         """To be unresolvable only means that kube-scheduler's own preemption cannot help there."""

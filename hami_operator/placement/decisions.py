@@ -12,6 +12,7 @@ from hami_operator.placement.groups import muster, plan_group
 from hami_operator.placement.hosts import admits, could_host
 from hami_operator.placement.placer import Placement, Placer
 from hami_operator.placement.preemption import Planner, outranks_anyone
+from hami_operator.placement.quota import allowance
 from hami_operator.placement.victims import Plan, cheapest
 
 SAMPLED_FROM = 100
@@ -71,8 +72,8 @@ class Decider:
         own = books.claims.get(pod.uid)
         # A group's seats were worked out together, so a member keeps to its own if it can.
         seat = [own.node] if pod.group and own and own.node in offered else []
-        found = seat and self.placer.choose(seen, pod, seat)
-        if found := found or self.placer.choose(seen, pod, offered):
+        found = seat and self.placer.choose(seen, pod, seat, allowance(seen, pod))
+        if found := found or self.placer.choose(seen, pod, offered, allowance(seen, pod)):
             return Verdict(found, claims=claims)
         verdict = self._unplaced(books, seen, pod, offered)
         return verdict._replace(claims=claims + verdict.claims)
@@ -109,17 +110,17 @@ class Decider:
         waiter = (known or Waiter(pod, Refusal(Reason.NO_HOST)))._replace(pod=pod)
         by_node = None
         if not sampled:
-            by_node = self.placer.refusals(seen, pod, offered)
+            by_node = self.placer.refusals(seen, pod, offered, allowance(seen, pod))
             refusal = nearest_miss(by_node.values())
         elif known and known.pod == pod and not own:
             # Any room that has appeared since was looked at when pods were woken.
             return Verdict(refusal=known.refusal)
         else:
-            refusals = self.placer.refusals(seen, pod, seen.nodes)
+            refusals = self.placer.refusals(seen, pod, seen.nodes, allowance(seen, pod))
             refusal = nearest_miss(refusals.values())
             roomy = (book for name, book in seen.nodes.items() if name not in refusals)
             hosts = [book.node.name for book in roomy if worth_a_try(book, waiter)]
-            if found := self.placer.choose(seen, pod, hosts):
+            if found := self.placer.choose(seen, pod, hosts, allowance(seen, pod)):
                 firm = own is not None and own.firm
                 claim = Claim(pod, found.node, found.allocation, firm)
                 return Verdict(refusal=refusal, claims=(claim,))

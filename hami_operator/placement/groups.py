@@ -11,6 +11,7 @@ from hami_operator.placement.claims import taking, view
 from hami_operator.placement.hosts import admits, could_host, has_host_room
 from hami_operator.placement.placer import Placer
 from hami_operator.placement.preemption import Planner
+from hami_operator.placement.quota import allowance
 
 
 class Muster(NamedTuple):
@@ -110,7 +111,7 @@ def _seat(
 def _seat_one(
     books: Snapshot, pod: Pod, hosts: list[str], placer: Placer, planner: Planner | None
 ) -> Claim | None:
-    while found := placer.choose(books, pod, hosts):
+    while found := placer.choose(books, pod, hosts, allowance(books, pod)):
         if has_host_room(books.nodes[found.node], pod.request):
             return Claim(pod, found.node, found.allocation, firm=True)
         hosts.remove(found.node)  # Earlier members have taken its CPU or RAM.

@@ -1,6 +1,6 @@
 """Choosing among nodes. CPU, RAM, taints and affinity are the caller's to check beforehand.
 
-Arrays screen and rank all the offered nodes at once. `fit` has the last word on the winner.
+Arrays screen and rank all the candidates at once. `fit` has the last word on the winner.
 """
 
 from collections.abc import Iterable, Iterator
@@ -16,12 +16,12 @@ from hami_operator.model.refusals import Refusal
 from hami_operator.model.requests import Container, NodePolicy, Request
 from hami_operator.placement import screen
 from hami_operator.placement.fit import fit
-from hami_operator.placement.offers import Array, NodeTable, Offer
-from hami_operator.placement.outlook import Outlooks
-from hami_operator.placement.quota import Allowance, allowance
-from hami_operator.placement.verdicts import Judge, Memo
-from hami_operator.placement.waste import expected_waste
-from hami_operator.placement.workload import Workload
+from hami_operator.placement.least_waste.cost import expected_waste
+from hami_operator.placement.least_waste.outlook import Outlooks
+from hami_operator.placement.least_waste.workload import Workload
+from hami_operator.placement.quota import UNLIMITED, Allowance
+from hami_operator.placement.searches import Memo, Searches
+from hami_operator.placement.table import Array, Candidates, NodeTable
 
 TIE = 1e-9
 """Costs this close are equal, however their sums were rounded."""
@@ -37,7 +37,7 @@ class _Ranking(NamedTuple):
     """The nodes that passed the screen."""
 
     positions: Array
-    """Among the offered."""
+    """Their places among the candidates."""
     costs: Array
     card_waste: dict[Container, Array]
 
@@ -49,77 +49,98 @@ class Placer:
         self._workload = Workload()
         self._outlooks = Outlooks()
         self._table = NodeTable()
-        self._verdicts: Memo = {}
+        self._memo: Memo = {}
+        self.gave_up = False
+        """Whether the last call left nodes unsearched. Repeating it goes on with those."""
 
     def learn(self, pod: Pod) -> None:
         """Take note of an arrival. Called once for each pod."""
         self._workload.learn(pod.request)
 
-    def choose(self, books: Snapshot, pod: Pod, nodes: Iterable[str]) -> Placement | None:
+    def warm(self, books: Snapshot, names: Iterable[str]) -> None:
+        """Bring these nodes' rows up to date, so that a later call does not have to."""
+        if listed := list(names):
+            self._table.candidates(books, listed)
+
+    def choose(
+        self, books: Snapshot, pod: Pod, nodes: Iterable[str], allowance: Allowance = UNLIMITED
+    ) -> Placement | None:
         """The best of the nodes, or None if the pod fits none. Ties go to the first name."""
         if not (names := list(nodes)):
             return None
-        request, left = pod.request, allowance(books, pod)
-        offer = self._table.offer(books, names)
-        ranking = self._rank(offer, request, left)
-        judge = Judge(self._verdicts, request, left) if len(request.asks) > 1 else None
+        request = pod.request
+        candidates = self._table.candidates(books, names)
+        ranking = self._rank(candidates, request, allowance)
+        searches = Searches(self._memo, request, allowance) if len(request.asks) > 1 else None
         for name, at in _best_first(names, ranking):
             book = books.book(name)
-            if judge and judge.refusal(book):
+            if searches and searches.refusal(book):
                 continue
             waste = {each: cards[at].tolist() for each, cards in ranking.card_waste.items()}
-            result = fit(book, request, left, waste)
-            if isinstance(result, Refusal) and judge:
+            result = fit(book, request, allowance, waste)
+            if isinstance(result, Refusal) and searches:
                 # The search ran out of steps in this order, which it did not in the plain one.
-                result = fit(book, request, left)
+                result = fit(book, request, allowance)
             if not isinstance(result, Refusal):
                 return Placement(ranking.costs.item(at), name, result)
-            judge = judge or Judge(self._verdicts, request, left)
+            searches = searches or Searches(self._memo, request, allowance)
         return None
 
-    def costs(self, books: Snapshot, pod: Pod, nodes: Iterable[str]) -> dict[str, float]:
+    def costs(
+        self, books: Snapshot, pod: Pod, nodes: Iterable[str], allowance: Allowance = UNLIMITED
+    ) -> dict[str, float]:
         """The nodes that fit. Lower is better."""
         if not (names := list(nodes)):
             return {}
-        request, left = pod.request, allowance(books, pod)
-        offer = self._table.offer(books, names)
-        positions, costs, _ = self._rank(offer, request, left)
-        certain = screen.certain(offer, request, left).tolist()
-        judge = Judge(self._verdicts, request, left)
-        # Best first, in case the judge's patience runs out.
+        request = pod.request
+        candidates = self._table.candidates(books, names)
+        positions, costs, _ = self._rank(candidates, request, allowance)
+        certain = screen.certain(candidates, request, allowance).tolist()
+        searches = Searches(self._memo, request, allowance)
+        # Best first, in case the searches give up.
         ranked = sorted(zip(costs.tolist(), positions.tolist(), strict=True))
         return {
             names[at]: cost
             for cost, at in ranked
-            if certain[at] or not judge.refusal(books.book(names[at]))
+            if certain[at] or not searches.refusal(books.book(names[at]))
         }
 
-    def refusals(self, books: Snapshot, pod: Pod, nodes: Iterable[str]) -> dict[str, Refusal]:
+    def fitting(
+        self, books: Snapshot, pod: Pod, nodes: Iterable[str], allowance: Allowance = UNLIMITED
+    ) -> list[str]:
+        """The nodes that fit, in the order given."""
+        names = list(nodes)
+        refused = self.refusals(books, pod, names, allowance)
+        return [name for name in names if name not in refused]
+
+    def refusals(
+        self, books: Snapshot, pod: Pod, nodes: Iterable[str], allowance: Allowance = UNLIMITED
+    ) -> dict[str, Refusal]:
         """The nodes that do not fit."""
-        request, left = pod.request, allowance(books, pod)
+        request = pod.request
         if not request.asks or not (names := list(nodes)):
             return {}
-        judge = Judge(self._verdicts, request, left)
+        searches = Searches(self._memo, request, allowance)
         if request.selector.names_cards:
-            found = [judge.refusal(books.book(name)) for name in names]
+            found = [searches.refusal(books.book(name)) for name in names]
         else:
-            offer = self._table.offer(books, names)
-            found = screen.refusals(offer, request, left)
+            candidates = self._table.candidates(books, names)
+            found = screen.refusals(candidates, request, allowance)
             if not all(found):
-                for at in (~screen.certain(offer, request, left)).nonzero()[0].tolist():
-                    found[at] = found[at] or judge.refusal(books.book(names[at]))
+                for at in (~screen.certain(candidates, request, allowance)).nonzero()[0].tolist():
+                    found[at] = found[at] or searches.refusal(books.book(names[at]))
         return dict(compress(zip(names, found, strict=True), found))  # type: ignore[arg-type]
 
-    def _rank(self, offer: Offer, request: Request, left: Allowance) -> _Ranking:
-        positions, passing = screen.survivors(offer, request, left)
+    def _rank(self, candidates: Candidates, request: Request, allowance: Allowance) -> _Ranking:
+        positions, passing = screen.survivors(candidates, request, allowance)
         if not len(positions):
             return _Ranking(positions, np.zeros(0), {})
         policy = request.policy.node
         if policy is NodePolicy.LEAST_WASTE:
-            outlook = self._outlooks.of(self._workload.mix, offer.kinds)
-            costs, cards = expected_waste(offer, positions, passing, request, outlook)
+            outlook = self._outlooks.of(self._workload.mix, candidates.kinds)
+            costs, cards = expected_waste(candidates, positions, passing, request, outlook)
         else:
-            loads = offer.only(positions).loads()
+            loads = candidates.only(positions).loads()
             costs, cards = loads if policy is NodePolicy.SPREAD else -loads, {}
         return _Ranking(positions, np.rint(costs / TIE) * TIE, cards)
 

@@ -1,4 +1,4 @@
-"""`fit`'s tests for each container alone, on every offered node at once.
+"""`fit`'s tests for each container alone, on all candidates at once.
 
 What the screen refuses, `fit` refuses. What it passes still needs `fit`'s search, unless
 it is `certain`.
@@ -13,46 +13,48 @@ from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import Ask, Request, Selector, peak
 from hami_operator.placement.fit import PROGRESS, card_refusal, search_order, shortfall
-from hami_operator.placement.offers import NO_BARRIER, Array, OfCard, Offer, OfNode
 from hami_operator.placement.quota import UNLIMITED, Allowance
+from hami_operator.placement.table import NO_BARRIER, Array, Candidates, OfCard, OfNode
 
 _NEVER = 2**62
 
 
-def certain(offer: Offer, request: Request, allowance: Allowance) -> Array:
+def certain(candidates: Candidates, request: Request, allowance: Allowance) -> Array:
     """The nodes that fit without a search: no container can take the last card of another."""
-    fitting = np.zeros(len(offer.rows), bool)
+    fitting = np.zeros(len(candidates.rows), bool)
     several = any(ask.cards > 1 for ask in request.asks)
     if request.selector.names_cards or (request.policy.numa_bind and several):
         return fitting
-    largest = max(offer.kinds, key=lambda card: card.memory)
+    largest = max(candidates.kinds, key=lambda card: card.memory)
     memory = sum(ask.cards * ask.memory_on(largest) for ask in request.asks)
     if not allowance.refuses(Amount(memory, sum(ask.cards * ask.cores for ask in request.asks))):
-        fitting[survivors(offer, request, UNLIMITED, at_least=request.devices)[0]] = True
+        fitting[survivors(candidates, request, UNLIMITED, at_least=request.devices)[0]] = True
     return fitting
 
 
-def passing_cards(offer: Offer, room: Array, cores: Array, ask: Ask, request: Request) -> Array:
+def passing_cards(
+    candidates: Candidates, room: Array, cores: Array, ask: Ask, request: Request
+) -> Array:
     alone = request.wants_alone(ask)
-    _, needs = _on_kinds(offer.kinds, ask, request.selector, alone)
-    passing: Array = room >= offer.by_card(needs)
+    _, needs = _on_kinds(candidates.kinds, ask, request.selector, alone)
+    passing: Array = room >= candidates.by_card(needs)
     if ask.cores and not alone:
         passing &= cores >= ask.cores
     return passing
 
 
 def survivors(
-    offer: Offer, request: Request, allowance: Allowance, at_least: int = 1
+    candidates: Candidates, request: Request, allowance: Allowance, at_least: int = 1
 ) -> tuple[Array, dict[Ask, Array]]:
     """The positions of the nodes that pass, and for each container the cards of all that do."""
     if not request.asks:
-        return np.arange(len(offer.rows)), {}
-    if _over_quota(offer, request, allowance):
+        return np.arange(len(candidates.rows)), {}
+    if _over_quota(candidates, request, allowance):
         return np.arange(0), {}
-    passing: Array = offer.nodes[OfNode.DEVICES] >= request.devices
-    room, cores, cards = offer.cards(OfCard.ROOM), offer.cards(OfCard.CORES), {}
+    passing: Array = candidates.nodes[OfNode.DEVICES] >= request.devices
+    room, cores, cards = candidates.cards(OfCard.ROOM), candidates.cards(OfCard.CORES), {}
     for ask in request.asks:
-        flags = cards[ask] = passing_cards(offer, room, cores, ask, request)
+        flags = cards[ask] = passing_cards(candidates, room, cores, ask, request)
         # Eight flags make one word, whose bits are counted far faster than short rows are summed.
         counts = np.bitwise_count(flags.view(np.uint64))
         counts = counts.ravel() if counts.shape[1] == 1 else counts.sum(1)
@@ -60,35 +62,45 @@ def survivors(
     return passing.nonzero()[0], cards
 
 
-def refusals(offer: Offer, request: Request, allowance: Allowance) -> list[Refusal | None]:
+def refusals(
+    candidates: Candidates, request: Request, allowance: Allowance
+) -> list[Refusal | None]:
     """None for a node that passes, and for a closed one, whose refusal is its own.
 
     The tests go from the last to the first, and each overrules those before it.
     """
-    texts = [None, _over_quota(offer, request, allowance), Refusal(Reason.DEVICES)]
-    verdict = 1 + (offer.nodes[OfNode.DEVICES] < request.devices)
+    texts = [None, _over_quota(candidates, request, allowance), Refusal(Reason.DEVICES)]
+    chosen = 1 + (candidates.nodes[OfNode.DEVICES] < request.devices)
     for ask in reversed(search_order(request)):
-        ranks = _blame(offer, ask, request)
-        verdict = np.where(ranks < NO_BARRIER, len(texts) + ranks, verdict)
+        ranks = _blame(candidates, ask, request)
+        chosen = np.where(ranks < NO_BARRIER, len(texts) + ranks, chosen)
         texts += _shortfalls(ask)
     wanted = max(ask.cards for ask in request.asks)
-    verdict[offer.nodes[OfNode.CARDS] < wanted] = len(texts)
+    chosen[candidates.nodes[OfNode.CARDS] < wanted] = len(texts)
     texts.append(Refusal(Reason.TOO_FEW_CARDS, str(wanted)))
-    verdict[offer.nodes[OfNode.DEVICES] < 0] = 0
-    return [texts[each] for each in verdict.tolist()]
+    chosen[candidates.nodes[OfNode.DEVICES] < 0] = 0
+    return [texts[each] for each in chosen.tolist()]
 
 
-def _blame(offer: Offer, ask: Ask, request: Request) -> Array:
-    """How far the last of the cards that the container needs gets through its tests."""
-    memory, ranks = offer.cards(OfCard.MEMORY), offer.cards(OfCard.BARRIER).astype(np.uint8)
-    needs = offer.by_card([min(ask.memory_on(card), _NEVER) for card in offer.kinds])
-    tests = {Reason.MEMORY: memory < needs, Reason.CORES: offer.cards(OfCard.CORES) < ask.cores}
+def _blame(candidates: Candidates, ask: Ask, request: Request) -> Array:
+    """For a container of n cards, the first test that each node's n-th best card fails."""
+    memory, ranks = (
+        candidates.cards(OfCard.MEMORY),
+        candidates.cards(OfCard.BARRIER).astype(np.uint8),
+    )
+    needs = candidates.by_card([min(ask.memory_on(card), _NEVER) for card in candidates.kinds])
+    tests = {
+        Reason.MEMORY: memory < needs,
+        Reason.CORES: candidates.cards(OfCard.CORES) < ask.cores,
+    }
     if request.wants_alone(ask):
-        tests[Reason.EXCLUSIVE] = memory < offer.by_card([card.memory for card in offer.kinds])
+        tests[Reason.EXCLUSIVE] = memory < candidates.by_card(
+            [card.memory for card in candidates.kinds]
+        )
     for reason, failed in tests.items():
         np.minimum(ranks, NO_BARRIER - failed * np.uint8(NO_BARRIER - PROGRESS[reason]), out=ranks)
-    lasting, _ = _on_kinds(offer.kinds, ask, request.selector, False)
-    by_position = np.minimum(ranks, offer.by_card(lasting)).T.copy()
+    lasting, _ = _on_kinds(candidates.kinds, ask, request.selector, False)
+    by_position = np.minimum(ranks, candidates.by_card(lasting)).T.copy()
     if ask.cards == 1:
         best: Array = by_position.max(0)
     else:
@@ -115,10 +127,10 @@ def _on_kinds(
     ]
 
 
-def _over_quota(offer: Offer, request: Request, allowance: Allowance) -> Refusal | None:
+def _over_quota(candidates: Candidates, request: Request, allowance: Allowance) -> Refusal | None:
     if allowance is UNLIMITED:
         return None
-    card = min(offer.kinds, key=lambda card: card.memory)
+    card = min(candidates.kinds, key=lambda card: card.memory)
     memory = peak((ask.container.role, ask.cards * ask.memory_on(card)) for ask in request.asks)
     cores = peak((ask.container.role, ask.cards * ask.cores) for ask in request.asks)
     return allowance.refuses(Amount(memory, cores))

@@ -11,6 +11,7 @@ from hami_operator.placement.claims import taking, view
 from hami_operator.placement.decisions import Decider, worth_a_try
 from hami_operator.placement.groups import muster, plan_group
 from hami_operator.placement.preemption import outranks_anyone
+from hami_operator.placement.quota import allowance
 
 
 class Openings(NamedTuple):
@@ -63,7 +64,7 @@ def offers(books: Snapshot, openings: Openings, decider: Decider) -> Offers:
         mine = seen.without_charge(pod.uid)
         nodes = mine.nodes if everywhere else openings.nodes
         hosts = [name for name in nodes if worth_a_try(mine.book(name), waiter)]
-        if found := decider.placer.choose(mine, pod, hosts):
+        if found := decider.placer.choose(mine, pod, hosts, allowance(mine, pod)):
             result.claims.append(Claim(pod, found.node, found.allocation, firm=own is not None))
             books, seen = books.with_claim(result.claims[-1]), taking(mine, result.claims[-1])
         else:

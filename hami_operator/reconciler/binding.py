@@ -17,6 +17,7 @@ from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import nearest_miss
 from hami_operator.placement.claims import view
 from hami_operator.placement.decisions import is_sound
+from hami_operator.placement.quota import allowance
 from hami_operator.reconciler.gathering import Gatherings
 from hami_operator.reconciler.handover import HandOver
 from hami_operator.reconciler.term import NotNow, Term, pod_path
@@ -96,9 +97,13 @@ class Binder:
         if pod.problem:
             raise NotNow(pod.problem)
         seen, placer = view(ledger.books, pod), self._parts.decider.placer
-        found = placer.choose(seen, pod, [node])
+        found = placer.choose(seen, pod, [node], allowance(seen, pod))
         if found is None:
-            raise NotNow(explain(nearest_miss(placer.refusals(seen, pod, [node]).values())))
+            raise NotNow(
+                explain(
+                    nearest_miss(placer.refusals(seen, pod, [node], allowance(seen, pod)).values())
+                )
+            )
         ledger.hold(
             pod, node, found.allocation, time.monotonic() + self._parts.settings.hold_seconds
         )

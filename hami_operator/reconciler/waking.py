@@ -16,7 +16,7 @@ from hami_operator.model.waiting import Claim, Waiter
 from hami_operator.placement.claims import remaining
 from hami_operator.placement.decisions import SAMPLED_FROM, is_sample
 from hami_operator.placement.groups import muster
-from hami_operator.placement.verdicts import FEW_CONTAINERS
+from hami_operator.placement.searches import FEW_CONTAINERS
 from hami_operator.placement.waking import Openings, in_turn, lead, offers, preemptors
 from hami_operator.reconciler.evicting import Evictor
 from hami_operator.reconciler.gathering import Gatherings

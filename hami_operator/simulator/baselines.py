@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from hami_operator.placement.offers import Array
+from hami_operator.placement.table import Array
 from hami_operator.simulator.cluster import Cluster, Spot
 from hami_operator.simulator.traces import MILLI, Trace, TracePod
 

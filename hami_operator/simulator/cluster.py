@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hami_operator.model.cards import WHOLE
-from hami_operator.placement.offers import Array
+from hami_operator.placement.table import Array
 from hami_operator.simulator.traces import Trace, TracePod
 
 

@@ -12,8 +12,8 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import WHOLE
 from hami_operator.model.pods import Pod
 from hami_operator.model.requests import NodePolicy, Policy
-from hami_operator.placement.offers import Array
 from hami_operator.placement.placer import Placer
+from hami_operator.placement.table import Array
 from hami_operator.simulator import baselines
 from hami_operator.simulator.cluster import Cluster, Spot
 from hami_operator.simulator.traces import Trace, TracePod

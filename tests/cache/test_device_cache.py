@@ -16,6 +16,7 @@ from hami_operator.model.quotas import Quota
 from hami_operator.model.requests import Role
 from hami_operator.placement.claims import view
 from hami_operator.placement.placer import Placer
+from hami_operator.placement.quota import allowance
 from tests.values import ask, card, node, pod
 
 NODES = [node("n1", [card(0, slots=3), card(1, memory=8000)]), node("n2", 1)]
@@ -84,7 +85,8 @@ class World:
         old = self.rng.choice(self.ever[-6:])
         charge = ledger.books.charges.get(old.uid)
         if not ledger.is_gone(old.uid) and (not charge or charge.stage is Stage.HELD):
-            found = self.placer.choose(view(ledger.books, old), old, ["n1", "n2"])
+            seen = view(ledger.books, old)
+            found = self.placer.choose(seen, old, ["n1", "n2"], allowance(seen, old))
             if found:
                 ledger.hold(old, found.node, found.allocation, 0)
 

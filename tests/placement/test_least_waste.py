@@ -1,9 +1,14 @@
 import random
+import re
 
 import pytest
 
 from hami_operator.model.books import Snapshot
 from hami_operator.model.requests import Selector
+from hami_operator.placement import least_waste
+from hami_operator.placement.least_waste import cells
+from hami_operator.placement.least_waste.forecast import forecast
+from hami_operator.placement.least_waste.workload import Workload
 from hami_operator.placement.placer import Placer
 from tests.placement.worlds import running
 from tests.values import ask, card, node, pod, request
@@ -37,6 +42,22 @@ def arrive(books, requests):
         found = placer.choose(books, arrival, books.nodes)
         books = books.with_hold(arrival, found.node, found.allocation)
     return books
+
+
+def test_the_worked_example_has_the_numbers_that_the_code_gives():
+    rows = re.findall(r"^ +(\d+)((?: +-?\d\.\d\d){5})$", least_waste.__doc__, re.MULTILINE)
+    assert len(rows) == 3
+    usual, workload, only = request(ask(8000)), Workload(), card(0, memory=20000)
+    workload.learn(usual)
+    fill = forecast(workload.mix, only).fill
+    for text, numbers in rows:
+        free, host = int(text), node(cards=[only])
+        books = Snapshot.of([host], [running(host, 0, 20000 - free)] if free < 20000 else [])
+        before, after = (fill[cells.of(only, left, 100, 9)] for left in (free, free - 2000))
+        cost = having_seen(usual).costs(books, pod(ask(2000)), ["n1"])["n1"]
+        lost = before - after - 0.1
+        expected = pytest.approx([before, after, lost, cost - lost, cost], abs=0.001)
+        assert [float(each) for each in numbers.split()] == expected
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -118,7 +139,7 @@ def test_a_pod_without_gpus_keeps_off_the_cards_nodes():
     assert where(Placer(), books, request(cpu=1000)) == "b"
 
 
-def test_room_for_the_usual_gang_is_kept_whole():
+def test_room_for_the_usual_pod_of_several_cards_is_kept_whole():
     books = Snapshot.of([node("three", 3), node("four", 4)])
     placer = having_seen(request(ask(cores=100, cards=3)), request(WHOLE_CARD))
     assert where(placer, books, request(WHOLE_CARD)) == "four"

@@ -10,9 +10,9 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.refusals import Refusal
 from hami_operator.model.requests import NodePolicy, Policy, Selector
 from hami_operator.placement.fit import fit
-from hami_operator.placement.offers import NodeTable, OfCard
 from hami_operator.placement.placer import Placer
 from hami_operator.placement.quota import UNLIMITED, allowance
+from hami_operator.placement.table import NodeTable, OfCard
 from tests.placement.test_fit import is_legal
 from tests.placement.worlds import random_books, random_request
 from tests.values import ask, card, node, pod, request
@@ -35,10 +35,10 @@ def test_every_answer_agrees_with_fit_whatever_snapshot_came_before():
         if chance.random() < 0.2:
             placer.learn(arrival)
 
-        refusals = placer.refusals(books, arrival, names)
+        refusals = placer.refusals(books, arrival, names, left)
         assert refusals == refused if left is UNLIMITED else refusals.keys() == refused.keys()
-        found = placer.choose(books, arrival, iter(names))
-        costs = placer.costs(books, arrival, names)
+        found = placer.choose(books, arrival, iter(names), left)
+        costs = placer.costs(books, arrival, names, left)
         assert costs.keys() == results.keys() - refused.keys()
         assert bool(found) == bool(costs)
         if found:
@@ -134,7 +134,7 @@ def test_retired_kinds_of_card_are_forgotten():
     table = NodeTable()
     for serial in range(200):
         replaced = node("n1", [card(0, model=f"model {serial}")])
-        offer = table.offer(Snapshot.of([replaced, node("n2", 2)]), ["n1", "n2"])
-        models = [offer.kinds[kind].model for kind in offer.cards(OfCard.KIND)[:, 0]]
+        candidates = table.candidates(Snapshot.of([replaced, node("n2", 2)]), ["n1", "n2"])
+        models = [candidates.kinds[kind].model for kind in candidates.cards(OfCard.KIND)[:, 0]]
         assert models == [f"model {serial}", "NVIDIA A10"]
-        assert len(offer.kinds) < 30
+        assert len(candidates.kinds) < 30

@@ -15,6 +15,7 @@ from hami_operator.model.requests import Role
 from hami_operator.model.selectors import Term
 from hami_operator.placement.placer import Placer
 from hami_operator.placement.preemption import Planner
+from hami_operator.placement.quota import allowance
 from tests.values import ask, card, node, place, pod
 
 GUARDED = Map(app="guarded")
@@ -39,7 +40,9 @@ def crowded(rng):
             labels=GUARDED if rng.random() < 0.3 else Map(),
             group=TEAM if rng.random() < 0.25 else None,
         )
-        if len(books.charges) < 8 and Placer().choose(books, tenant, names):
+        if len(books.charges) < 8 and Placer().choose(
+            books, tenant, names, allowance(books, tenant)
+        ):
             books = place(books, tenant)
     if rng.random() < 0.4:
         selector = (Term("app", "In", ("guarded",)),)
@@ -89,7 +92,7 @@ def works(books, preemptor, name, victims):
         return False
     for charge in victims:
         books = books.without_charge(charge.pod.uid)
-    return Placer().choose(books, preemptor, [name]) is not None
+    return Placer().choose(books, preemptor, [name], allowance(books, preemptor)) is not None
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -97,7 +100,7 @@ def test_the_plan_is_the_cheapest_that_exists(seed):
     rng, planner, planned = random.Random(seed), Planner(), 0
     for _ in range(40):
         books, preemptor = crowded(rng), urgent(rng)
-        if Placer().choose(books, preemptor, books.nodes):
+        if Placer().choose(books, preemptor, books.nodes, allowance(books, preemptor)):
             continue
         lower = [c for c in books.charges.values() if c.pod.priority < preemptor.priority]
         subsets = chain.from_iterable(combinations(lower, n) for n in range(1, len(lower) + 1))

@@ -9,7 +9,7 @@ from hami_operator.model.requests import Request
 from hami_operator.placement.fit import node_refusal, search
 from hami_operator.placement.quota import Allowance
 
-MOST_VERDICTS = 10_000
+MOST_REMEMBERED = 10_000
 FEW_CONTAINERS = 4
 """A pod with more GPU containers than this can take seconds to search on hundreds of nodes."""
 PATIENCE = 2000
@@ -18,7 +18,7 @@ PATIENCE = 2000
 Memo = dict[Hashable, Refusal | None]
 
 
-class Judge:
+class Searches:
     """For one call. Nodes that differ only in their names share a search, as do later calls."""
 
     def __init__(self, memo: Memo, request: Request, allowance: Allowance) -> None:
@@ -40,7 +40,7 @@ class Judge:
         if key not in self._memo:
             if self._latest and self._steps > PATIENCE and len(request.asks) > FEW_CONTAINERS:
                 return self._latest
-            if len(self._memo) >= MOST_VERDICTS:
+            if len(self._memo) >= MOST_REMEMBERED:
                 self._memo.clear()
             self._memo[key], steps = search(book, request, self._allowance)
             self._steps += steps + len(request.asks)

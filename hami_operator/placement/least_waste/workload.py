@@ -9,10 +9,10 @@ import numpy as np
 
 from hami_operator.model.cards import WHOLE, Card
 from hami_operator.model.requests import Ask, Request, Role, Selector
-from hami_operator.placement.offers import Array
+from hami_operator.placement.table import Array
 
 HALF_LIFE = 1500
-"""In arrivals. The clock is no measure: a quiet weekend says nothing about the workload."""
+"""Counted in arrivals and not in time, because a quiet weekend does not change the workload."""
 FORGOTTEN = 0.05
 MOST_SHAPES = 512
 GROWTH, MOST_FRESH = 0.25, 500
@@ -48,7 +48,7 @@ def dominant_asks(request: Request) -> list[Ask]:
 
 
 class Mix:
-    """Shapes and their weights, as arrays that are in step."""
+    """Shapes and their weights, as arrays with one entry for each shape."""
 
     def __init__(self, weights: Mapping[Shape, float]) -> None:
         fields = np.array([shape[:-1] for shape in weights], float).reshape(-1, 7).T
@@ -70,8 +70,8 @@ class Mix:
         return share
 
     def accepts(self, card: Card) -> Array:
-        verdicts = {selector: selector.accepts_kind(card) for selector in set(self._selectors)}
-        selected = np.array([verdicts[selector] for selector in self._selectors], bool)
+        accepted = {selector: selector.accepts_kind(card) for selector in set(self._selectors)}
+        selected = np.array([accepted[selector] for selector in self._selectors], bool)
         selected &= self.share(card) <= 1
         return selected
 

@@ -6,23 +6,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from hami_operator.model.cards import Card
-from hami_operator.placement.forecast import EPSILON, GPU_STEPS, Forecast, forecast
-from hami_operator.placement.offers import Array
-from hami_operator.placement.workload import Mix
+from hami_operator.placement.least_waste.forecast import EPSILON, GPU_STEPS, Forecast, forecast
+from hami_operator.placement.least_waste.workload import Mix
+from hami_operator.placement.table import Array
 
 BUILDS_PER_CALL = 2
 """Other sizes keep their older forecast, or borrow the nearest, until a later call."""
 MOST_SIZES = 32
 
-GANG_SIZES = (2, 4, 8)
-UNSEEN_GANGS = 2.0
+BLOCK_SIZES = (2, 4, 8)
+UNSEEN_BLOCKS = 2.0
 """Cards' worth of imagined demand for each of these sizes, until real demand drowns it out."""
 DROWNED_OUT = 200
-MOST_GANGS = 6
+MOST_BLOCKS = 6
 
 
 class Outlook:
-    """Lists, and the last axis of most arrays, are in step with the kinds."""
+    """Its lists, and the last axis of most arrays, have one entry for each kind of card."""
 
     def __init__(self, mix: Mix, kinds: Sequence[Card], forecasts: Sequence[Forecast]) -> None:
         self._join(forecasts)
@@ -30,12 +30,12 @@ class Outlook:
         shares = np.stack([mix.share(card) for card in kinds], 1) * accepts
         share = shares.sum(1) / np.maximum(1, accepts.sum(1))
         demand = mix.weight * mix.cards * share
-        self._find_gangs(mix, accepts, demand * (share > 0.5), demand.sum())
+        self._find_blocks(mix, accepts, demand * (share > 0.5), demand.sum())
 
         weight = (mix.weight * mix.cards * (accepts.sum(1) > 1))[:, None] * accepts
         usual, own = (weight * share[:, None]).sum(0), (weight * shares).sum(0)
         self.capacity: list[float] = ((usual + EPSILON) / (own + EPSILON)).tolist()
-        """How many pods a card of each kind holds, next to the others."""
+        """How many pods a card of each kind holds, relative to the other kinds."""
 
         anywhere = accepts.all(1)
         choosy: dict[tuple[bool, ...], float] = {}
@@ -59,24 +59,24 @@ class Outlook:
         self.stranding_starts = halves * (len(tables[0].stranding) // 2)
         steps = [(*(1 / each.host_step), GPU_STEPS) for each in forecasts]
         self.stranding_steps = np.array(steps).T[:, None]
-        """For each unit of CPU, RAM and usable GPU."""
+        """How many steps of the table one unit of CPU, of RAM and of usable GPU makes."""
 
-    def _find_gangs(self, mix: Mix, accepts: Array, demand: Array, total: float) -> None:
-        """A gang stands for the shapes that need one number of idle cards on one node."""
-        demands = dict.fromkeys(GANG_SIZES if total < DROWNED_OUT else (), UNSEEN_GANGS)
+    def _find_blocks(self, mix: Mix, accepts: Array, demand: Array, total: float) -> None:
+        """Shapes that need the same number of idle cards on one node share a size of block."""
+        demands = dict.fromkeys(BLOCK_SIZES if total < DROWNED_OUT else (), UNSEEN_BLOCKS)
         total += sum(demands.values())
         for size in np.unique(mix.cards[(mix.cards > 1) & (demand > 0)]).tolist():
             demands[size] = demands.get(size, 0) + demand[mix.cards == size].sum()
-        sizes = sorted(demands, key=demands.__getitem__)[-MOST_GANGS:]
-        self.gangs = [(size, float(demands[size] / total)) for size in sizes]
-        """Each one's cards, and its part of all demand."""
+        sizes = sorted(demands, key=demands.__getitem__)[-MOST_BLOCKS:]
+        self.blocks = [(size, float(demands[size] / total)) for size in sizes]
+        """Each size of block, with its part of all demand."""
         members = (mix.cards == np.array(sizes)[:, None]) * demand
         members /= np.array([demands[size] for size in sizes])[:, None]
         needs = np.maximum(1, [*(mix.host @ members.T), sizes])
-        self.gangs_per_unit = tuple((1 + EPSILON) / needs[:, :, None, None])
-        """Of CPU, RAM and idle cards."""
+        self.blocks_per_unit = tuple((1 + EPSILON) / needs[:, :, None, None])
+        """How many blocks one unit of CPU, one of RAM and one idle card are enough for."""
         refused = members @ ~accepts
-        self.gang_accepts = (1 - refused)[:, None] if refused.any() else None
+        self.block_accepts = (1 - refused)[:, None] if refused.any() else None
 
 
 class Outlooks:

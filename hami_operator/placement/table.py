@@ -1,4 +1,4 @@
-"""The offered nodes as arrays, so that one decision weighs hundreds of them at once.
+"""Nodes as arrays, so that one decision weighs hundreds of them at once.
 
 A node is encoded again only when its book is another object than the one seen last.
 """
@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from hami_operator.model.books import NodeBook, Snapshot, absent
 from hami_operator.model.cards import Card, Usage
 from hami_operator.model.requests import Ask, Container, Request
-from hami_operator.placement import cells
 from hami_operator.placement.fit import PROGRESS, card_refusal, hindrance
+from hami_operator.placement.least_waste import cells
 
 Array = NDArray[Any]
 
@@ -24,7 +24,7 @@ NO_BARRIER = len(PROGRESS)
 PLENTY = 1e15
 """Stands for CPU or RAM where a node does not say how much it has."""
 SPARE_KINDS = 16
-"""Kinds of card that may gather in the table before it starts afresh without the retired ones."""
+"""How many retired kinds of card may gather before the table starts afresh."""
 
 
 class OfNode:
@@ -34,7 +34,7 @@ class OfNode:
     RAM = 1
     IDLE_CARDS = 2
     KIND = 3
-    """That of its first card, which stands for the node where one kind has to."""
+    """The kind of its first card, used where a node has to count as being of one kind."""
     DEVICES = 4
     """-1 on a node that takes no GPU pod."""
     CARDS = 5
@@ -43,7 +43,7 @@ class OfNode:
 
 class OfCard:
     ROOM = 0
-    """Free memory, or -1 behind a barrier."""
+    """Free memory, or -1 if the card takes no container at all."""
     CORES = 1
     CELL = 2
     KIND = 3
@@ -61,8 +61,8 @@ _ABSENT = NodeBook.of(absent(""))
 _NO_KIND = Card("", 0, "", 1)
 
 
-class Offer(NamedTuple):
-    """Good until the table makes the next one."""
+class Candidates(NamedTuple):
+    """The nodes of one call. They are valid only until the table is next used."""
 
     kinds: tuple[Card, ...]
     """The cards that the cluster has, without names and in good health."""
@@ -76,10 +76,12 @@ class Offer(NamedTuple):
         taken: Array = self.table[field].take(self.rows, 0)
         return taken
 
-    def only(self, positions: Array) -> "Offer":
+    def only(self, positions: Array) -> "Candidates":
         if len(positions) == len(self.rows):
             return self
-        return Offer(self.kinds, self.nodes.take(positions, 1), self.rows[positions], self.table)
+        return Candidates(
+            self.kinds, self.nodes.take(positions, 1), self.rows[positions], self.table
+        )
 
     def loads(self) -> Array:
         """HAMi's node score, of which `binpack` takes the highest and `spread` the lowest."""
@@ -105,7 +107,7 @@ class Offer(NamedTuple):
 
 
 class NodeTable:
-    """A memo with one row for each node that has been offered."""
+    """A memo with one row for each node that has been a candidate."""
 
     def __init__(self) -> None:
         self._clear()
@@ -119,7 +121,7 @@ class NodeTable:
         self._nodes = np.zeros((OfNode.FIELDS, 0))
         self._cards = np.zeros((OfCard.FIELDS, 0, 8), np.int64)
 
-    def offer(self, books: Snapshot, names: Sequence[str]) -> Offer:
+    def candidates(self, books: Snapshot, names: Sequence[str]) -> Candidates:
         """There must be at least one name."""
         self._prune(books, names)
         pick = _picker(names)
@@ -133,7 +135,7 @@ class NodeTable:
             self._update(rows[at], current[at])
         taken = np.fromiter(rows, np.intp, len(rows))
         kinds = tuple(self._kinds) or (_NO_KIND,)
-        return Offer(kinds, self._nodes.take(taken, 1), taken, self._cards)
+        return Candidates(kinds, self._nodes.take(taken, 1), taken, self._cards)
 
     def _prune(self, books: Snapshot, names: Sequence[str]) -> None:
         if len(self._kinds) > self._most_kinds:
@@ -190,7 +192,7 @@ class NodeTable:
 
 
 def _picker(keys: Sequence[Any]) -> Callable[[Any], Sequence[Any]]:
-    """`itemgetter` loops in C, several times faster than anything else, but unwraps one item."""
+    """`itemgetter` is several times faster than a loop, but returns no tuple for one key."""
     return itemgetter(*keys) if len(keys) > 1 else lambda items: (items[keys[0]],)
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hami_operator.model.cards import Card
-from hami_operator.placement.cells import CORE_STEPS, MEMORY_STEPS, SLOT_STEPS
-from hami_operator.placement.offers import Array
-from hami_operator.placement.workload import Mix
+from hami_operator.placement.least_waste.cells import CORE_STEPS, MEMORY_STEPS, SLOT_STEPS
+from hami_operator.placement.least_waste.workload import Mix
+from hami_operator.placement.table import Array
 
 DRAWS = 16
 """A hole is expected to get the shape that suits it best among this many."""
@@ -18,7 +18,7 @@ TRIES = 4
 """Cards are stranded once this many shapes in a row lack the CPU or RAM to use them."""
 
 TIDINESS = 1e-4
-"""Where nothing else differs, fuller cards and nodes go first."""
+"""A tiny cost that breaks ties in favour of fuller cards and nodes."""
 
 MOST_SHAPES = 64
 """A larger mix is sampled down, which bounds the time that a table takes."""
@@ -28,16 +28,17 @@ _HOST_UNITS = np.array([1000, 1024])
 
 
 class Forecast(NamedTuple):
-    """For cards of one size."""
+    """The tables for cards of one size."""
 
     fill: Array
-    """By cell: how much more a card is expected to take."""
+    """How much more a card in each cell is expected to take."""
     memory_worth: float
     """How much of a shape's worth is its memory. The rest is its cores."""
     stranding: Array
-    """By CPU or RAM, steps of usable GPU and steps of that resource: what will stay idle.
+    """How much GPU will be stranded, by resource (CPU or RAM), usable GPU and free resource.
 
-    Each entry is four numbers to interpolate with: the value, its two slopes and their twist.
+    Each entry holds the four coefficients of a bilinear interpolation: the value, its change with
+    one more step of the resource, with one more step of GPU, and the extra change with both.
     """
     host_step: Array
 
@@ -56,13 +57,13 @@ def forecast(mix: Mix, card: Card) -> Forecast:
     columns = (np.minimum(cores, 1) * CORE_STEPS + EPSILON).astype(np.intp)
     fill = _fill(rows[fractional], columns[fractional], worth[fractional], weight)
 
-    # A shape of more than half a card opens one, and so also uses up the waste beside it.
+    # A shape of more than half a card also uses up the part of it that nobody can fill.
     beside = fill[_steps_left(memory, MEMORY_STEPS), _steps_left(cores, CORE_STEPS)]
     uses = np.where(fractional & (share > 0.5), 1 - beside, worth)
     single = (mix.cards == 1) & (share <= 1)
     host, weight = mix.host[:, single], mix.weight[single]
     per_card = (host * weight).sum(1) / max(EPSILON, (uses[single] * weight).sum())
-    # A power of two of cores or GiB, because people ask for round amounts.
+    # The step is a power of two of cores or GiB, because people ask for round amounts.
     wanted = np.maximum(per_card / 11, 1) / _HOST_UNITS
     host_step = _HOST_UNITS * 2.0 ** np.round(np.log2(wanted))
     stranded = [_stranded(uses[single], needs, weight) for needs in host / host_step[:, None]]
@@ -106,7 +107,8 @@ def _fill(rows: Array, columns: Array, worth: Array, weight: Array) -> Array:
         gain *= fits[:, :some]
         order = gain.argsort(1)
         gain.sort(1)
-        # The best draw is at most a given shape's gain if every draw is, or does not fit.
+        # The chance that the best of the draws gains at most as much as a given shape is the
+        # chance that each draw gains no more or does not fit.
         misses = 1 - chance[:some].sum()
         at_most = (chance.take(order).cumsum(1) + misses) ** DRAWS
         at_most[:, 1:] -= at_most[:, :-1].copy()

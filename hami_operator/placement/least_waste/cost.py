@@ -1,8 +1,6 @@
-"""`least-waste`: how much more GPU a node is expected to waste in the end if it takes a pod.
+"""The package's formula, evaluated on all candidates at once.
 
-The unit is one card. Four things are lost: holes that no shape fills, cards stranded without CPU
-or RAM, room for pods of several cards, and kinds of card that other pods cannot do without.
-Scarcity is judged among the offered nodes, so no decision looks at the whole cluster.
+Scarcity is judged among the candidates, so no decision looks at the whole cluster.
 """
 
 from functools import cache, cached_property
@@ -11,23 +9,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hami_operator.model.requests import Ask, CardPolicy, Container, Request
-from hami_operator.placement import cells
-from hami_operator.placement.forecast import GPU_STEPS, HOST_STEPS, REACH, TIDINESS
-from hami_operator.placement.offers import Array, OfCard, Offer, OfNode
-from hami_operator.placement.outlook import Outlook
+from hami_operator.placement.least_waste import cells
+from hami_operator.placement.least_waste.forecast import GPU_STEPS, HOST_STEPS, REACH, TIDINESS
+from hami_operator.placement.least_waste.outlook import Outlook
+from hami_operator.placement.least_waste.workload import dominant_asks
 from hami_operator.placement.screen import passing_cards
-from hami_operator.placement.workload import dominant_asks
+from hami_operator.placement.table import Array, Candidates, OfCard, OfNode
 
-GANG_PRICE = 0.05
-"""For each card of a gang's place, when such places are scarce."""
-LAST_PLACE_PRICE, FEW_PLACES = 0.15, 12
-"""On top of that when few are left, because then chance alone may use them up."""
+BLOCK_PRICE = 0.05
+"""The price of each card of a block, when blocks are scarce."""
+LAST_BLOCK_PRICE, FEW_BLOCKS = 0.15, 12
+"""Added when few blocks are left, because then chance alone may use them up."""
 KIND_PRICE = 0.3
-"""For a card of a scarce kind."""
+"""The price of a card of a scarce kind."""
 CAPACITY_PRICE = 0.3
-"""For each card's worth of pods that a card holds."""
+"""The price of a card that holds as many pods as the average card does."""
 NO_ROOM = 100.0
-"""For a container that found no card beside the pod's earlier ones. The search may find one."""
+"""The cost if the pod's earlier containers left one no card. `fit` may still find a way."""
 
 _TABLE_ENDS = np.array([HOST_STEPS, HOST_STEPS, REACH * GPU_STEPS])[:, None, None] - 1e-6
 
@@ -38,11 +36,15 @@ class Waste(NamedTuple):
 
 
 def expected_waste(
-    offer: Offer, fitting: Array, passing: dict[Ask, Array], request: Request, outlook: Outlook
+    candidates: Candidates,
+    fitting: Array,
+    passing: dict[Ask, Array],
+    request: Request,
+    outlook: Outlook,
 ) -> Waste:
-    """For the nodes at the `fitting` positions. That and `passing` come from the screen."""
-    some = offer.only(fitting)
-    trial = _Trial(some, request, outlook, _kind_prices(offer, outlook))
+    """The cost on the candidates at the positions `fitting`, which passed the screen."""
+    some = candidates.only(fitting)
+    trial = _Trial(some, request, outlook, _kind_prices(candidates, outlook))
     usable = trial.usable.dot(_ones(trial.usable.shape[1]))
     asks = dominant_asks(request)
     for ask in asks:
@@ -55,11 +57,11 @@ def expected_waste(
     amounts[1, 1] -= request.ram
     amounts[2, 1] -= trial.opened
     np.maximum(amounts, 0, out=amounts)
-    waste = trial.waste + _gangs_lost(some, outlook, amounts)
+    waste = trial.waste + _blocks_lost(some, outlook, amounts)
     amounts[2, 0], amounts[2, 1] = usable, np.maximum(usable - trial.used_up, 0)
     waste += _newly_stranded(some, outlook, amounts)
     if not asks:
-        # It gains nothing by being among cards, so it is best on a node that has none to use.
+        # A pod without GPUs can only do harm, so it prefers a node with no usable card.
         return Waste(np.maximum(waste, 0) + TIDINESS * usable, {})
     return Waste(waste + TIDINESS * some.nodes[OfNode.IDLE_CARDS], trial.cards)
 
@@ -67,11 +69,18 @@ def expected_waste(
 class _Trial:
     """Puts the pod's containers on every node at once, each on the cards that it likes best."""
 
-    def __init__(self, offer: Offer, request: Request, outlook: Outlook, prices: list[float]):
-        self.offer, self.request, self.outlook, self.prices = offer, request, outlook, prices
-        self.cells = offer.cards(OfCard.CELL)
+    def __init__(
+        self, candidates: Candidates, request: Request, outlook: Outlook, prices: list[float]
+    ):
+        self.candidates, self.request, self.outlook, self.prices = (
+            candidates,
+            request,
+            outlook,
+            prices,
+        )
+        self.cells = candidates.cards(OfCard.CELL)
         if any(outlook.fill_starts):
-            self.cells += offer.by_card(outlook.fill_starts)
+            self.cells += candidates.by_card(outlook.fill_starts)
         self.usable: Array = outlook.fill.take(self.cells)
         self.waste: Any = 0.0
         self.used_up: Any = 0.0
@@ -80,22 +89,24 @@ class _Trial:
 
     @cached_property
     def room(self) -> Array:
-        return self.offer.cards(OfCard.ROOM)
+        return self.candidates.cards(OfCard.ROOM)
 
     @cached_property
     def cores(self) -> Array:
-        return self.offer.cards(OfCard.CORES)
+        return self.candidates.cards(OfCard.CORES)
 
     def place(self, ask: Ask, passing: Array, last: bool) -> None:
-        offer, alone = self.offer, self.request.wants_alone(ask)
+        candidates, alone = self.candidates, self.request.wants_alone(ask)
         if self.cards:
-            passing = passing_cards(offer, self.room, self.cores, ask, self.request)
+            passing = passing_cards(candidates, self.room, self.cores, ask, self.request)
         used_up, moved = self.usable, 0
         if not alone:
-            strides = [cells.stride(card, ask.memory_on(card), ask.cores) for card in offer.kinds]
-            moved = self.cells - offer.by_card(strides)
+            strides = [
+                cells.stride(card, ask.memory_on(card), ask.cores) for card in candidates.kinds
+            ]
+            moved = self.cells - candidates.by_card(strides)
             used_up = used_up - self.outlook.fill.take(moved, mode="clip")
-        waste = used_up + offer.by_card(self._offsets(ask, alone))
+        waste = used_up + candidates.by_card(self._offsets(ask, alone))
         np.putmask(waste, ~passing, NO_ROOM)
         self.cards[ask.container] = waste
 
@@ -112,7 +123,9 @@ class _Trial:
             taken = np.zeros(waste.shape, bool)
             taken.put(chosen, True)
             taken &= passing
-            needs = offer.by_card([min(ask.memory_on(card), card.memory) for card in offer.kinds])
+            needs = candidates.by_card(
+                [min(ask.memory_on(card), card.memory) for card in candidates.kinds]
+            )
             self.room = np.where(taken, -1 if alone else self.room - needs, self.room)
             self.cores = self.cores - taken * ask.cores
             self.cells = np.where(taken, moved, self.cells)
@@ -122,7 +135,7 @@ class _Trial:
         """For each kind: the price of what the container takes, less what it puts to use."""
         offsets = []
         for card, weight, price in zip(
-            self.offer.kinds, self.outlook.memory_worth, self.prices, strict=True
+            self.candidates.kinds, self.outlook.memory_worth, self.prices, strict=True
         ):
             memory, cores = ask.memory_on(card) / (card.memory or 1), ask.cores / (card.cores or 1)
             worth = 1.0 if alone or memory >= 1 else weight * memory + (1 - weight) * cores
@@ -131,16 +144,16 @@ class _Trial:
 
     def _rank(self, ask: Ask, waste: Array, passing: Array) -> Array:
         """The order of cards under the pod's own card policy, as far as scores decide it."""
-        offer, policy = self.offer, self.request.policy
+        candidates, policy = self.candidates, self.request.policy
         scores = policy.cards and [key for key in policy.card_order if key is not CardPolicy.NUMA]
         if not scores:
             return waste
-        needs = offer.by_card([float(ask.memory_on(card)) for card in offer.kinds])
+        needs = candidates.by_card([float(ask.memory_on(card)) for card in candidates.kinds])
         slots, cores, memory = (
-            offer.by_card([weight / (getattr(card, field) or 1) for card in offer.kinds])
+            candidates.by_card([weight / (getattr(card, field) or 1) for card in candidates.kinds])
             for field, weight in policy.weights._asdict().items()
         )
-        free = slots * (offer.cards(OfCard.SLOTS) - 1)
+        free = slots * (candidates.cards(OfCard.SLOTS) - 1)
         free += cores * (self.cores - ask.cores) + memory * (self.room - needs)
         return np.where(passing, free if scores[0] is CardPolicy.BINPACK else -free, np.inf)
 
@@ -154,53 +167,53 @@ def _total(by_choice: Array) -> Any:
     return by_choice if by_choice.ndim == 1 else by_choice.sum(0)
 
 
-def _newly_stranded(offer: Offer, outlook: Outlook, amounts: Array) -> Any:
+def _newly_stranded(candidates: Candidates, outlook: Outlook, amounts: Array) -> Any:
     """Interpolates the tables for CPU and for RAM at the node's usable GPU, before and after."""
     scale: Any = None
-    if offer.table.shape[2] > REACH:
+    if candidates.table.shape[2] > REACH:
         # A larger node is read as several small ones with the same proportions.
         scale = np.maximum(1, amounts[2] / REACH)
         amounts = amounts / scale
-    steps = np.minimum(amounts * offer.by_node(outlook.stranding_steps), _TABLE_ENDS)
+    steps = np.minimum(amounts * candidates.by_node(outlook.stranding_steps), _TABLE_ENDS)
     whole = np.floor(steps)
     steps -= whole
-    cell = whole[2] * (HOST_STEPS + 1) + whole[:2] + offer.by_node(outlook.stranding_starts)
+    cell = whole[2] * (HOST_STEPS + 1) + whole[:2] + candidates.by_node(outlook.stranding_starts)
     corners = outlook.stranding.take(cell.astype(np.intp), 0)
-    here, across, down, twist = corners.transpose(3, 0, 1, 2).astype(float, "C")
-    by_resource = here + across * steps[:2] + (down + twist * steps[:2]) * steps[2]
+    here, across, down, both = corners.transpose(3, 0, 1, 2).astype(float, "C")
+    by_resource = here + across * steps[:2] + (down + both * steps[:2]) * steps[2]
     stranded = by_resource[0] + by_resource[1]
     if scale is not None:
         stranded *= scale
     return stranded[1] - stranded[0]
 
 
-def _gangs_lost(offer: Offer, outlook: Outlook, amounts: Array) -> Any:
-    """A gang's places are worth more as they grow scarcer than its part of the demand."""
-    if not outlook.gangs or (idle := float(amounts[2, 0].sum())) < 2:
+def _blocks_lost(candidates: Candidates, outlook: Outlook, amounts: Array) -> Any:
+    """Blocks are worth more as they grow scarcer than their part of the demand."""
+    if not outlook.blocks or (idle := float(amounts[2, 0].sum())) < 2:
         return 0.0
-    cpu, ram, cards = outlook.gangs_per_unit
-    places = amounts[0] * cpu
-    np.minimum(places, amounts[1] * ram, out=places)
-    np.minimum(places, amounts[2] * cards, out=places)
-    np.floor(places, out=places)
-    if outlook.gang_accepts is not None:
-        places *= offer.by_node(outlook.gang_accepts)
-    before = places[:, 0]
+    cpu, ram, cards = outlook.blocks_per_unit
+    blocks = amounts[0] * cpu
+    np.minimum(blocks, amounts[1] * ram, out=blocks)
+    np.minimum(blocks, amounts[2] * cards, out=blocks)
+    np.floor(blocks, out=blocks)
+    if outlook.block_accepts is not None:
+        blocks *= candidates.by_node(outlook.block_accepts)
+    before = blocks[:, 0]
     prices = [
         size
         * min(1, demand * idle / (1 + size * count))
-        * (GANG_PRICE + LAST_PLACE_PRICE / (1 + count / FEW_PLACES))
-        for (size, demand), count in zip(outlook.gangs, before.sum(1).tolist(), strict=True)
+        * (BLOCK_PRICE + LAST_BLOCK_PRICE / (1 + count / FEW_BLOCKS))
+        for (size, demand), count in zip(outlook.blocks, before.sum(1).tolist(), strict=True)
     ]
-    return np.array(prices).dot(before - places[:, 1])
+    return np.array(prices).dot(before - blocks[:, 1])
 
 
-def _kind_prices(offer: Offer, outlook: Outlook) -> list[float]:
+def _kind_prices(candidates: Candidates, outlook: Outlook) -> list[float]:
     if not len(outlook.choices):
         return [CAPACITY_PRICE * each for each in outlook.capacity]
-    kinds = offer.nodes[OfNode.KIND].astype(np.intp)
-    idle = np.bincount(kinds, offer.nodes[OfNode.IDLE_CARDS], len(offer.kinds))
-    # Being confined to some kinds matters as far as the idle cards are of others.
+    kinds = candidates.nodes[OfNode.KIND].astype(np.intp)
+    idle = np.bincount(kinds, candidates.nodes[OfNode.IDLE_CARDS], len(candidates.kinds))
+    # A set of kinds is scarce if many pods are confined to it and few idle cards are in it.
     within = outlook.choices @ idle
     pressure = outlook.choice_demand * (idle.sum() - within) / (1 + within)
     return [
