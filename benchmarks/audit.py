@@ -1,9 +1,9 @@
-"""Checks one-container pods and their nodes as the API server has them, without our own code."""
+"""Checks one-container pods and their nodes as the API server has them, without our books."""
 
 import json
 from collections import Counter
 
-from lightkube.utils.quantity import parse_quantity
+from hami_operator.formats.quantities import quantity
 
 
 def audit(nodes, pods):
@@ -13,7 +13,7 @@ def audit(nodes, pods):
         name = node["metadata"]["name"]
         cards[name] = json.loads(node["metadata"]["annotations"]["hami.io/node-nvidia-register"])
         for resource in ("cpu", "memory"):
-            free[name, resource] = parse_quantity(node["status"]["allocatable"][resource])
+            free[name, resource] = quantity(node["status"]["allocatable"][resource])
         for card in cards[name]:
             for key in ("devmem", "devcore", "count"):
                 free[card["id"], key] = card[key]
@@ -35,7 +35,7 @@ def audit(nodes, pods):
 
 
 def _wanted(pod, resource):
-    return parse_quantity(pod["spec"]["containers"][0]["resources"]["requests"].get(resource, "0"))
+    return quantity(pod["spec"]["containers"][0]["resources"]["requests"].get(resource, "0"))
 
 
 def _fits(pod, node, cards, free):

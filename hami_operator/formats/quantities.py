@@ -2,10 +2,9 @@
 
 import math
 import re
-from decimal import Decimal
+from contextlib import suppress
+from decimal import ROUND_UP, Decimal
 from functools import lru_cache
-
-from lightkube.utils.quantity import parse_quantity
 
 from hami_operator.formats import FormatError, shown
 
@@ -13,15 +12,20 @@ MIB = 2**20
 BYTES_FROM = 1_000_000
 """No card has a million MiB, so a memory amount from here up is in bytes."""
 
+_UNITS = {"n": Decimal("1e-9"), "u": Decimal("1e-6"), "m": Decimal("1e-3"), "": Decimal(1)}
+_UNITS |= {unit: Decimal(1000**power) for power, unit in enumerate("kMGTPE", 1)}
+_UNITS |= {f"{unit}i": Decimal(1024**power) for power, unit in enumerate("KMGTPE", 1)}
+_QUANTITY = re.compile(r"([+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?)([a-zA-Z]*)", re.ASCII)
 _TYPED_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?)b?)?")
 
 
 @lru_cache(maxsize=4096)
 def quantity(value: str | float) -> Decimal:
-    try:
-        return parse_quantity(str(value).strip()) or Decimal()
-    except ValueError:
-        raise FormatError(f"{shown(value)} is not a quantity; write a number such as 2") from None
+    """Rounded up to a thousandth, as the API server rounds a pod's resources."""
+    if (found := _QUANTITY.fullmatch(str(value).strip())) and found[2] in _UNITS:
+        with suppress(ArithmeticError):  # Far too large.
+            return (Decimal(found[1]) * _UNITS[found[2]]).quantize(_UNITS["m"], ROUND_UP)
+    raise FormatError(f"{shown(value)} is not a quantity; write a number such as 2")
 
 
 def millis(value: str | float) -> int:
