@@ -1,9 +1,15 @@
 """Counters and timings of this process's own work."""
 
+import asyncio
+import time
+
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 
 _QUICK = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
 _SLOW = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60)
+_LAGS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 0.75, 1, 2.5, 5, 10, 30)
+_LAG_PROBE_SECONDS = 0.01
+"""A stall can be longer than the lag that it causes by this much."""
 
 
 class Instruments:
@@ -12,6 +18,12 @@ class Instruments:
         ProcessCollector(registry=self.registry)
         self.decisions = self._timing("decision", "Time to answer a filter call.", _QUICK)
         self.binds = self._timing("bind", "Time to answer a bind call, queueing included.", _SLOW)
+        self.lag = Histogram(
+            "hami_operator_loop_lag_seconds",
+            "How late the event loop ran a timer. All calls to this replica wait as long.",
+            registry=self.registry,
+            buckets=_LAGS,
+        )
         self.drift = self._count(
             "drift_repairs", "Objects that a fresh list found different from the books.", "kind"
         )
@@ -26,6 +38,12 @@ class Instruments:
             self.binds.labels(result)
         for result in ("allowed", "refused"):
             self.admissions.labels(result)
+
+    async def measure_lag(self) -> None:
+        while True:
+            due = time.monotonic() + _LAG_PROBE_SECONDS
+            await asyncio.sleep(_LAG_PROBE_SECONDS)
+            self.lag.observe(max(0, time.monotonic() - due))
 
     def _count(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(f"hami_operator_{name}", text, labels, registry=self.registry)

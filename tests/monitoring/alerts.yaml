@@ -26,6 +26,20 @@ tests:
             exp_annotations: {summary: "a cannot watch pods."}
   - interval: 1m
     input_series:
+      # a stalls twice a minute. b stalls a hundred times in one minute, and never again.
+      - {series: 'hami_operator_loop_lag_seconds_count{instance="a"}', values: 0+6000x20}
+      - {series: 'hami_operator_loop_lag_seconds_bucket{instance="a",le="0.1"}', values: 0+5998x20}
+      - {series: 'hami_operator_loop_lag_seconds_count{instance="b"}', values: 0+6000x20}
+      - series: hami_operator_loop_lag_seconds_bucket{instance="b",le="0.1"}
+        values: 0+6000x17 107900+6000x2
+    alert_rule_test:
+      - alertname: HamiLoopStalled
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "a keeps its callers waiting."}
+  - interval: 1m
+    input_series:
       - series: hami_gpu_memory_allocated_bytes{node="n",device_uuid="A"}
         values: 11x6
       - series: hami_gpu_memory_limit_bytes{node="n",device_uuid="A"}

@@ -20,6 +20,14 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "{{ $labels.instance }} cannot watch {{ $labels.kind }}."
+        - alert: HamiLoopStalled
+          expr: >-
+            sum by (instance) (increase(hami_operator_loop_lag_seconds_count[5m]))
+            - sum by (instance) (increase(hami_operator_loop_lag_seconds_bucket{le="0.1"}[5m])) > 5
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.instance }} keeps its callers waiting."
         - alert: HamiCardOvercommitted
           expr: >-
             max by (node, device_uuid) (hami_gpu_memory_allocated_bytes)

@@ -291,6 +291,15 @@ def scheduler() -> tuple[str, str]:
             SECONDS,
             {"{{kind}}": "max by (kind) (hami_operator_cache_age_seconds)"},
         ),
+        graph(
+            "Lag of the event loop",
+            SECONDS,
+            {
+                "{{instance}}": "histogram_quantile(1, "
+                f"{rate('hami_operator_loop_lag_seconds_bucket', 'instance, le')})"
+            },
+            "The longest stall, rounded up to a bucket. Every call to that replica waits as long.",
+        ),
     )
 
 
