@@ -6,7 +6,6 @@ import logging
 import signal
 import socket
 import time
-from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
 from aiohttp import web
@@ -15,7 +14,7 @@ from hami_operator import __version__
 from hami_operator.admission.certificate import CertificateKeeper
 from hami_operator.admission.webhook import Webhook
 from hami_operator.cache.device_cache import DeviceCache
-from hami_operator.cluster.api import Api, ClusterError, connect, path
+from hami_operator.cluster.api import Api, ClusterError, connect
 from hami_operator.cluster.leadership import Leadership
 from hami_operator.extender import simulation
 from hami_operator.extender.verbs import Extender
@@ -45,25 +44,32 @@ class Operator:
     def __init__(self, api: Api, settings: OperatorSettings) -> None:
         cache, instruments, decider = DeviceCache(), Instruments(), Decider()
         defaults = settings.defaults
-        watched = (
+        self._kinds = (
             kinds.Pods(defaults, decider.placer.learn),
             kinds.Nodes(defaults),
             kinds.Quotas(defaults),
             kinds.Budgets(defaults),
         )
-        self._feeds = [Feed(kind, cache, instruments) for kind in watched]
-        watches = {feed.name: feed.freshness for feed in self._feeds}
         leadership = Leadership(api, settings.namespace, settings.identity or socket.gethostname())
-        self._parts = Parts(api, cache, decider, leadership, watches, settings, instruments)
+        # A write that has waited out throttling must not go out in another term, or in none.
+        leader_api = api.under(lambda: leadership.term)
+        self._parts = Parts(leader_api, cache, decider, leadership, {}, settings, instruments)
+        self._api = api
         self._leader = Leader(self._parts)
         self._certificate = CertificateKeeper(api, settings)
 
     async def run(self) -> None:
         parts = self._parts
-        await _check_access(parts.api, self._feeds)
+        feeds = [
+            Feed(kind, version, parts.cache, parts.instruments)
+            for kind in self._kinds
+            if (version := await kind.discover(self._api))
+        ]
+        parts.watches.update({feed.kind.plural: feed.watch for feed in feeds})
         # The books are many small objects without cycles, which the collector would walk in vain.
+        # So it walks all of them rarely, and the young ones a few at a time to keep stalls short.
         gc.freeze()
-        gc.set_threshold(20_000, 20, 100)
+        gc.set_threshold(25_000, 0, 800)
         kopf_ready, kopf_stop, stop = asyncio.Event(), asyncio.Event(), asyncio.Event()
         async with AsyncExitStack() as servers:
             await self._listen(servers)
@@ -72,9 +78,10 @@ class Operator:
                 self._leader.run(),
                 self._certificate.run(),
                 self._audit(),
+                parts.instruments.measure_lag(),
             )
             tasks = [asyncio.create_task(loop) for loop in loops]
-            kopf = asyncio.create_task(run_kopf(parts.api, self._feeds, kopf_ready, kopf_stop))
+            kopf = asyncio.create_task(run_kopf(self._api, feeds, kopf_ready, kopf_stop))
             signalled = asyncio.create_task(_signalled(kopf_ready, stop))
             log.info("hami-operator %s has started", __version__)
             done, _ = await asyncio.wait([kopf, signalled, *tasks], return_when="FIRST_COMPLETED")
@@ -123,13 +130,6 @@ class Operator:
         if not self._certificate.serving:
             raise web.HTTPServiceUnavailable(text="the webhook has no certificate yet")
         return web.Response(text="ok")
-
-
-async def _check_access(api: Api, feeds: Sequence[Feed]) -> None:
-    """Fail in one line now. Inside Kopf a missing right looks like a slow start."""
-    for feed in feeds:
-        group, version, plural = feed.kind.resource
-        await api.get(path(plural, group=group and f"{group}/{version}"), limit="1")
 
 
 async def _signalled(kopf_ready: asyncio.Event, stop: asyncio.Event) -> None:

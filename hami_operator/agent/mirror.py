@@ -1,17 +1,16 @@
 """A few of the cluster's objects, kept up to date by list and watch."""
 
-import asyncio
-import logging
-from collections.abc import Callable
-from http import HTTPStatus
+from collections.abc import AsyncIterator, Callable
 from typing import Generic, TypeVar
 
 from immutables import Map
 
-from hami_operator.cluster.api import Api, ClusterError, Rejected, path
+from hami_operator.cluster.api import Api, path
+from hami_operator.cluster.watch import Watch
 from hami_operator.formats import Json
 
-log = logging.getLogger(__name__)
+WATCH_SECONDS = 60
+"""Longer than the operator's, since every node makes these calls."""
 
 _Value = TypeVar("_Value")
 
@@ -26,40 +25,24 @@ class Mirror(Generic[_Value]):
     ) -> None:
         self.items: Map[str, _Value] = Map()
         """By UID. The last that we knew, while not `in_sync`."""
-        self.in_sync = False
-        self._plural, self._selector, self._read = plural, selector, read
-        self._on_change = on_change
+        self._watch = Watch(path(plural), WATCH_SECONDS, fieldSelector=selector)
+        self._read, self._on_change = read, on_change
+
+    @property
+    def in_sync(self) -> bool:
+        return self._watch.fresh
 
     async def run(self, api: Api) -> None:
-        pause = 0.5
-        while True:
-            try:
-                await self._follow(api)
-            except ClusterError as error:
-                pause = 0.5 if self.in_sync else min(pause * 2, 10)
-                self.in_sync = False
-                if not (isinstance(error, Rejected) and error.status == HTTPStatus.GONE):
-                    log.warning("Cannot watch %s: %s", self._plural, error)
-            await asyncio.sleep(pause)
+        await self._watch.run(api, self._load, self._take)
 
-    async def _follow(self, api: Api) -> None:
-        where, version = path(self._plural), ""
-        items: dict[str, _Value] = {}
-        async for page in api.pages(where, fieldSelector=self._selector):
-            version = page["metadata"]["resourceVersion"]
-            items |= {body["metadata"]["uid"]: self._read(body) for body in page["items"] or ()}
-        self.items, self.in_sync = Map(items), True
+    async def _load(self, bodies: AsyncIterator[Json], version: int) -> None:
+        self.items = Map({body["metadata"]["uid"]: self._read(body) async for body in bodies})
         self._on_change()
-        while True:
-            events = api.watch(
-                where, version, fieldSelector=self._selector, allowWatchBookmarks="true"
-            )
-            async for event in events:
-                metadata = event["object"]["metadata"]
-                version = metadata["resourceVersion"]
-                if event["type"] == "BOOKMARK":
-                    continue
-                self.items = self.items.set(metadata["uid"], self._read(event["object"]))
-                if event["type"] == "DELETED":
-                    self.items = self.items.delete(metadata["uid"])
-                self._on_change()
+
+    async def _take(self, event: Json) -> None:
+        uid = event["object"]["metadata"]["uid"]
+        if event["type"] != "DELETED":
+            self.items = self.items.set(uid, self._read(event["object"]))
+        elif uid in self.items:
+            self.items = self.items.delete(uid)
+        self._on_change()

@@ -1,10 +1,13 @@
 """A thin JSON client. kubernetes-asyncio finds the credentials; its models are too slow to use."""
 
+import asyncio
+import copy
 import logging
 import os
+import random
 import ssl
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
@@ -21,7 +24,11 @@ from hami_operator import __version__
 from hami_operator.formats import Json
 
 TIMEOUT = 10.0
-PAGE = 500
+GRACE = 5
+"""A watch call that is silent for this much longer than it was to last is dead."""
+PAGE = 150
+"""A page is parsed in one piece, while the event loop waits."""
+_SHORTEST_TRY = 1.0
 _BAD_CONFIG = (kube_config.ConfigException, OSError, yaml.YAMLError)
 
 
@@ -45,6 +52,18 @@ class Conflict(Rejected):
     pass
 
 
+class Protected(Rejected):
+    """A disruption budget forbids this eviction."""
+
+
+class Throttled(Rejected):
+    """The API server is too busy, and asks for more patience than the call had."""
+
+    def __init__(self, status: int, message: str, wait: float) -> None:
+        super().__init__(status, message)
+        self.wait = wait
+
+
 def path(plural: str, namespace: str = "", name: str = "", group: str = "") -> str:
     """`path("pods", "default", "web")`. The group includes its version: `policy/v1`."""
     parts = [f"/apis/{group}" if group else "/api/v1"]
@@ -60,6 +79,13 @@ class Api:
         self._config, self._reload, self._reloaded = config, reload, 0.0
         self.server: str = str(config.host).rstrip("/")
         self._session = self.new_session()
+        self._mandate: Callable[[], object] = lambda: None
+
+    def under(self, mandate: Callable[[], object]) -> "Api":
+        """The same client, but it repeats a throttled call only while `mandate()` is unchanged."""
+        api = copy.copy(self)
+        api._mandate = mandate
+        return api
 
     def new_session(self) -> aiohttp.ClientSession:
         """A session that puts the current token on each request, so rotation needs no restart."""
@@ -139,29 +165,45 @@ class Api:
         content_type: str = "application/json",
         seconds: float = TIMEOUT,
     ) -> Json:
-        async with self._request(
-            method,
-            path,
-            params=params,
-            data=None if body is None else orjson.dumps(body),
-            headers={"Content-Type": content_type},
-            timeout=aiohttp.ClientTimeout(total=seconds),
-        ) as response:
-            answer: Json = orjson.loads(await response.read())
-            return answer
+        """Waits out throttling, as far as that fits into `seconds`."""
+        deadline, mandate = time.monotonic() + seconds, self._mandate()
+        while True:
+            try:
+                async with self._request(
+                    method,
+                    path,
+                    params=params,
+                    data=None if body is None else orjson.dumps(body),
+                    headers={"Content-Type": content_type},
+                    timeout=aiohttp.ClientTimeout(total=seconds),
+                ) as response:
+                    answer: Json = orjson.loads(await response.read())
+                    return answer
+            except Throttled as error:
+                # A try with no time left would turn a sure refusal into an unknown result.
+                if time.monotonic() + error.wait + _SHORTEST_TRY > deadline:
+                    raise
+                await asyncio.sleep(error.wait)
+                seconds = deadline - time.monotonic()
+                if seconds <= 0 or self._mandate() != mandate:
+                    raise
 
     async def watch(
         self, path: str, since: str, seconds: int = 60, **params: str
-    ) -> AsyncIterator[Json]:
-        """One watch call's events. Raises `Rejected` with status 410 when `since` is too old."""
+    ) -> AsyncGenerator[Json, None]:
+        """One call's events, until it ends or is cut. Status 410 means that `since` is too old."""
         params |= {"watch": "true", "resourceVersion": since, "timeoutSeconds": str(seconds)}
-        timeout = aiohttp.ClientTimeout(sock_connect=TIMEOUT, sock_read=seconds + TIMEOUT)
+        timeout = aiohttp.ClientTimeout(connect=GRACE, sock_read=seconds + GRACE)
         async with self._request("GET", path, params=params, timeout=timeout) as response:
-            async for line in response.content:
-                event = orjson.loads(line)
-                if event["type"] == "ERROR":
-                    raise Rejected(event["object"]["code"], event["object"]["message"])
-                yield event
+            rest = b""
+            with suppress(aiohttp.ClientPayloadError):
+                # aiohttp's own lines have a limit, which a pod that etcd accepts can exceed.
+                async for chunk in response.content.iter_any():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    for event in map(orjson.loads, lines):
+                        if event["type"] == "ERROR":
+                            raise _error(event["object"]["code"], event["object"])
+                        yield event
 
     @asynccontextmanager
     async def _request(
@@ -170,7 +212,8 @@ class Api:
         try:
             async with self._session.request(method, self.server + path, **options) as response:
                 if not response.ok:
-                    raise _error(response.status, await response.read())
+                    status = _status(await response.read())
+                    raise _error(response.status, status, response.headers.get("Retry-After", ""))
                 yield response
         except (aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError) as error:
             cause = str(error) or "it timed out"
@@ -179,15 +222,27 @@ class Api:
             ) from error
 
 
-def _error(status: int, body: bytes) -> ClusterError:
-    try:
-        message = orjson.loads(body)["message"]
-    except (orjson.JSONDecodeError, KeyError, TypeError):
-        message = f"the API server answered HTTP {status}"
-    if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.REQUEST_TIMEOUT:
+def _status(body: bytes) -> Json:
+    """Proxies, and the API server's own throttling, answer in plain text."""
+    with suppress(orjson.JSONDecodeError):
+        if isinstance(status := orjson.loads(body), dict):
+            return status
+    return {}
+
+
+def _error(code: int, status: Json, retry_after: str = "") -> ClusterError:
+    message = status.get("message") or f"the API server answered HTTP {code}"
+    if code >= HTTPStatus.INTERNAL_SERVER_ERROR or code == HTTPStatus.REQUEST_TIMEOUT:
         return ClusterError(message)
+    if code == HTTPStatus.TOO_MANY_REQUESTS:
+        details = status.get("details") or {}
+        if any(cause.get("reason") == "DisruptionBudget" for cause in details.get("causes") or ()):
+            return Protected(code, message)
+        wait = int(retry_after) if retry_after.isdecimal() else details.get("retryAfterSeconds", 1)
+        # Calls that were refused together should not come back together.
+        return Throttled(code, message, wait + random.uniform(0.05, 0.25))
     kinds: dict[int, type[Rejected]] = {404: NotFound, 409: Conflict}
-    return kinds.get(status, Rejected)(status, message)
+    return kinds.get(code, Rejected)(code, message)
 
 
 @asynccontextmanager

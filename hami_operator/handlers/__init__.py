@@ -1,1 +1,1 @@
-"""Kopf, its watch streams, and the handlers that feed the cache."""
+"""Kopf, and the handlers that feed the cache."""

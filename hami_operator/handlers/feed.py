@@ -1,65 +1,75 @@
-"""The Kopf handler for one kind of object. It writes to the cache, and never to the object."""
+"""How one kind of object reaches the books: its Kopf handler, and the loading of its lists."""
 
 import logging
+from collections.abc import AsyncIterator
 from typing import Any
 
+import kopf
+
 from hami_operator.cache.device_cache import DeviceCache
-from hami_operator.cache.freshness import Freshness
 from hami_operator.cache.ledger import Ledger
+from hami_operator.cluster.watch import Pace, Watch
 from hami_operator.formats import Json
 from hami_operator.handlers.kinds import Kind
-from hami_operator.handlers.streams import Change, ListEnd, Page
 from hami_operator.instruments import Instruments
 
 log = logging.getLogger(__name__)
 
+WATCH_SECONDS = 10
+
 
 class Feed:
-    def __init__(self, kind: Kind, cache: DeviceCache, instruments: Instruments) -> None:
-        self.kind, self._cache = kind, cache
-        self.name = kind.resource[-1]
-        self.freshness = Freshness()
-        self._repairs = instruments.drift.labels(self.name)
-        self._unreadable = instruments.unreadable.labels(self.name)
-        self._listed: set[str] = set()
+    def __init__(
+        self, kind: Kind, version: str, cache: DeviceCache, instruments: Instruments
+    ) -> None:
+        self.kind, self._version, self._cache = kind, version, cache
+        self.watch = Watch(kind.path(version), WATCH_SECONDS, fieldSelector=kind.field_selector)
+        self._repairs = instruments.drift.labels(kind.plural)
+        self._unreadable = instruments.unreadable.labels(kind.plural)
 
-    async def handle(self, event: Any, **_: Any) -> None:
-        news = event["news"]
+    def register(self, registry: kopf.OperatorRegistry) -> None:
+        kind = self.kind
+
+        # It returns nothing, since Kopf would write a result into the object.
+        @kopf.on.event(kind.group, self._version, kind.plural, id=kind.plural, registry=registry)
+        async def on_event(event: Any, **_: Any) -> None:
+            async with self._cache.edit() as ledger:
+                if event["type"] == "DELETED":
+                    kind.lose(ledger, kind.key(event["object"]))
+                else:
+                    self._see(ledger, event["object"], listed=False)
+
+    async def load(self, bodies: AsyncIterator[Json], version: int) -> None:
+        """Lists go past Kopf, whose dispatch costs more than reading the object does."""
+        kind, listed = self.kind, set()
+        arrivals: dict[str, Json] = {}
+        async for body in bodies:
+            listed.add(key := kind.key(body))
+            if self.watch.loaded and kind.may_replace(self._cache.snapshot(), body):
+                arrivals[key] = body
+            else:
+                await self._repair(key, body)
+        books, pace = self._cache.snapshot(), Pace()
+        gone = {*kind.known(books), *kind.heard_of(books, version)} - listed
+        for key in (*gone, *arrivals):
+            await self._repair(key, arrivals.pop(key, None))
+            await pace.step()
+
+    async def _repair(self, key: str, body: Json | None) -> None:
         async with self._cache.edit() as ledger:
-            match news:
-                case Change(body, deleted=True):
-                    self.kind.lose(ledger, self.kind.key(body))
-                case Change(body):
-                    self._see(ledger, body, listed=False)
-                case Page(bodies, first):
-                    if first:
-                        self._listed = set()
-                    for body in bodies:
-                        self._listed.add(self.kind.key(body))
-                        self._repair(ledger, self.kind.key(body), body)
-                case ListEnd(_, version):
-                    books = ledger.books
-                    expected = {*self.kind.known(books), *self.kind.heard_of(books, version)}
-                    for key in expected - self._listed:
-                        self._repair(ledger, key, None)
-                    self._listed = set()
-        if isinstance(news, ListEnd):
-            await self.freshness.end_list(news.ticket)
-
-    def _repair(self, ledger: Ledger, key: str, body: Json | None) -> None:
-        before = ledger.books
-        if body is None:
-            self.kind.lose(ledger, key)
-        else:
-            self._see(ledger, body, listed=True)
-        if self.freshness.loaded and ledger.books is not before:
-            self._repairs.inc(self.kind.entry(before, key) != self.kind.entry(ledger.books, key))
+            before = ledger.books
+            if body is None:
+                self.kind.lose(ledger, key)
+            else:
+                self._see(ledger, body, listed=True)
+            if self.watch.loaded and (after := ledger.books) is not before:
+                self._repairs.inc(self.kind.entry(before, key) != self.kind.entry(after, key))
 
     def _see(self, ledger: Ledger, body: Json, listed: bool) -> None:
         try:
             self.kind.see(ledger, body, listed)
         except Exception:
-            # The readers turn bad input into values, so this is a fault of ours. Kopf would
-            # drop the rest of the page with it.
+            # The readers turn bad input into values, so this is a fault of ours. It must not
+            # cost the rest of a list.
             self._unreadable.inc()
-            log.exception("Could not read %s %s", self.name, body["metadata"].get("name"))
+            log.exception("Could not read %s %s", self.kind.plural, body["metadata"].get("name"))

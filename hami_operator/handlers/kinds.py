@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from immutables import Map
 
 from hami_operator.cache.ledger import Ledger
+from hami_operator.cluster.api import Api, ClusterError, path
 from hami_operator.formats import Json, pods
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import read_node
@@ -16,14 +17,36 @@ from hami_operator.model.pods import Pod
 
 
 class Kind(ABC):
-    resource: tuple[str, str, str]
+    plural: str
+    group = ""
+    versions: tuple[str, ...] = ("v1",)
+    """Those that `see` can read, the best first."""
+    optional = False
+    """A cluster need not have it."""
     field_selector = ""
 
     def __init__(self, defaults: Defaults) -> None:
         self.defaults = defaults
 
+    def path(self, version: str) -> str:
+        return path(self.plural, group=self.group and f"{self.group}/{version}")
+
+    async def discover(self, api: Api) -> str | None:
+        """The version to watch. None for an optional kind that the cluster lacks."""
+        for version in self.versions:
+            served = await api.find(self.path(version).removesuffix(f"/{self.plural}"))
+            if served and any(each["name"] == self.plural for each in served["resources"]):
+                # Without the right to list, fail in one line now. Later it looks like a slow start.
+                await api.get(self.path(version), limit="1")
+                return version
+        if not self.optional:
+            raise ClusterError(f"the API server does not serve {self.path(self.versions[0])}")
+        return None
+
     def key(self, body: Json) -> str:
-        return f"{body['metadata']['namespace']}/{body['metadata']['name']}"
+        """`namespace/name`, or the name of an object that has no namespace."""
+        metadata = body["metadata"]
+        return f"{metadata.get('namespace', '')}/{metadata['name']}".removeprefix("/")
 
     @abstractmethod
     def known(self, books: Snapshot) -> Iterable[str]: ...
@@ -31,6 +54,10 @@ class Kind(ABC):
     def heard_of(self, books: Snapshot, version: int) -> Iterable[str]:
         """Those that existed by this version, as we know from elsewhere than their watch."""
         return ()
+
+    def may_replace(self, books: Snapshot, body: Json) -> bool:
+        """Whether this listed object has to wait until those that the list lacks are removed."""
+        return False
 
     @abstractmethod
     def see(self, ledger: Ledger, body: Json, listed: bool) -> None: ...
@@ -44,7 +71,7 @@ class Kind(ABC):
 
 
 class Pods(Kind):
-    resource = ("", "v1", "pods")
+    plural = "pods"
     field_selector = pods.LIVE
 
     def __init__(self, defaults: Defaults, arrived: Callable[[Pod], None]) -> None:
@@ -63,12 +90,19 @@ class Pods(Kind):
         held = (books.charges[uid].pod for uid in books.holds)
         return [pod.uid for pod in (*waiting, *held) if pod.version <= version]
 
+    def may_replace(self, books: Snapshot, body: Json) -> bool:
+        # Counted beside the deleted pod whose share it took, it would overcommit the card.
+        return self._is_news(books, body)
+
+    def _is_news(self, books: Snapshot, body: Json) -> bool:
+        old = books.pods.get(self.key(body))
+        return not old or old.version != pods.version(body)
+
     def see(self, ledger: Ledger, body: Json, listed: bool) -> None:
-        old = ledger.books.pods.get(self.key(body))
-        if old and old.version == pods.version(body):
+        if not self._is_news(ledger.books, body):
             return
         pod = pods.read_pod(body, self.defaults)
-        if not old and (pod.ours or pod.allocation):
+        if pod.uid not in ledger.books.pods and (pod.ours or pod.allocation):
             self._arrived(pod)
         ledger.see_pod(pod, listed)
 
@@ -81,10 +115,7 @@ class Pods(Kind):
 
 
 class Nodes(Kind):
-    resource = ("", "v1", "nodes")
-
-    def key(self, body: Json) -> str:
-        return str(body["metadata"]["name"])
+    plural = "nodes"
 
     def known(self, books: Snapshot) -> Iterable[str]:
         return books.nodes
@@ -101,7 +132,7 @@ class Nodes(Kind):
 
 
 class Quotas(Kind):
-    resource = ("", "v1", "resourcequotas")
+    plural = "resourcequotas"
 
     def known(self, books: Snapshot) -> Iterable[str]:
         return [f"{space}/{name}" for space, quotas in books.quotas.items() for name in quotas]
@@ -118,7 +149,7 @@ class Quotas(Kind):
 
 
 class Budgets(Kind):
-    resource = ("policy", "v1", "poddisruptionbudgets")
+    group, plural = "policy", "poddisruptionbudgets"
 
     def known(self, books: Snapshot) -> Iterable[str]:
         return [f"{space}/{name}" for space, budgets in books.budgets.items() for name in budgets]

@@ -1,50 +1,52 @@
-"""Running Kopf inside our process."""
+"""Running Kopf inside our process. This is the only file that uses its private API.
+
+Kopf's own `watcher` is replaced by our list-and-watch loop, for three reasons. It loses deletions
+when it lists again. It says neither when a list has been handled nor whether a watch is alive. And
+it orders events for each object only, so a pod could take a share before the last one returned it.
+"""
 
 import asyncio
 import logging
-import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import kopf
-from kopf._cogs.clients import watching
+from kopf._core.reactor import inventory, queueing
 
-from hami_operator.cluster.api import PAGE, Api
+from hami_operator.cluster.api import Api
 from hami_operator.formats import Json
 from hami_operator.handlers.feed import Feed
-from hami_operator.handlers.streams import Stream
 
 
 async def run_kopf(
     api: Api, feeds: Sequence[Feed], ready: asyncio.Event, stop: asyncio.Event
 ) -> None:
     logging.getLogger("kopf.objects").setLevel(logging.WARNING)
-    # The streams report failed requests themselves, once for each break.
-    logging.getLogger("kopf.requests").setLevel(logging.CRITICAL)
-    registry, settings = kopf.OperatorRegistry(), _settings()
+    registry = kopf.OperatorRegistry()
     for feed in feeds:
-        kopf.on.event(*feed.kind.resource, id=feed.name, registry=registry)(feed.handle)
-        if feed.kind.field_selector:
-            settings.watching.field_selectors[feed.kind.resource] = feed.kind.field_selector
-    freshness = {feed.name: feed.freshness for feed in feeds}
+        feed.register(registry)
+    by_plural = {feed.kind.plural: feed for feed in feeds}
 
-    def stream(*, resource: kopf.Resource, **_: Any) -> AsyncIterator[Json]:
-        return Stream(settings, resource, freshness[resource.plural]).events()
+    async def watcher(
+        *, resource: kopf.Resource, processor: Callable[..., Awaitable[object]], **_: Any
+    ) -> None:
+        def dispatch(event: Json) -> Awaitable[object]:
+            # Event handlers need no memory of an object, and a missed deletion would leak it.
+            memories = inventory.ResourceMemories()
+            return processor(raw_event=event, memories=memories, no_throttling=True)
 
-    watching.continuous_watch = stream  # type: ignore[assignment]
-    last_login = 0.0
+        feed = by_plural[resource.plural]
+        await feed.watch.run(api, feed.load, dispatch)
+
+    queueing.watcher = watcher
 
     @kopf.on.login(registry=registry)
     async def login(**_: Any) -> kopf.AiohttpSession:
-        # Kopf logs in again after each 401, at once and for as long as it takes.
-        nonlocal last_login
-        await asyncio.sleep(max(0, last_login + 1 - time.monotonic()))
-        last_login = time.monotonic()
         return kopf.AiohttpSession(server=api.server, aiohttp_session=api.new_session())
 
     await kopf.operator(
         registry=registry,
-        settings=settings,
+        settings=_settings(),
         clusterwide=True,
         standalone=True,
         ready_flag=ready,
@@ -52,13 +54,27 @@ async def run_kopf(
     )
 
 
+class _NoDiffs(kopf.DiffBaseStorage):
+    """Kopf's default copies every body, and fails on an annotation that any tenant can write."""
+
+    def build(self, **_: Any) -> Any:
+        return None
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        return None
+
+
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.scanning.disabled = True
     settings.posting.enabled = False
-    settings.watching.chunk_size = PAGE
+    settings.persistence.diffbase_storage = _NoDiffs()
+    # Kopf removes the finalizer of this name, even if another Kopf operator has put it there.
+    settings.persistence.finalizer = ""
     settings.networking.connect_timeout = 5
     settings.networking.request_timeout = 20
-    settings.networking.error_backoffs = []
     settings.process.ultimate_exiting_timeout = None
     return settings

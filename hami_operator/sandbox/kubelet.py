@@ -1,21 +1,19 @@
 """A kubelet for the sandbox's own nodes. Pods start, finish and end, and nothing runs in them."""
 
 import asyncio
-import logging
 from collections import defaultdict
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
 from hami_operator.cluster.api import Api, ClusterError, Rejected, path
+from hami_operator.cluster.watch import Watch
 from hami_operator.formats import Json, names
 from hami_operator.formats.limits import containers, resources
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.quantities import quantity
 from hami_operator.sandbox import plugin
 from hami_operator.sandbox.nodes import SERVED
-
-log = logging.getLogger(__name__)
 
 # Pod annotations, in seconds.
 RUN = "sandbox.hami.io/run-seconds"
@@ -40,30 +38,38 @@ class Kubelet:
             self._follow("pods", self._see_pod, fieldSelector="spec.nodeName!="),
         )
 
-    async def _follow(self, plural: str, see: Callable[[Json, bool], None], **params: Any) -> None:
-        while True:
-            try:
-                async for page in self._api.pages(path(plural), **params):
-                    for body in page["items"]:
-                        see(body, False)
-                since = page["metadata"]["resourceVersion"]
-                async for event in self._api.watch(path(plural), since, 600, **params):
-                    see(event["object"], event["type"] == "DELETED")
-            except ClusterError as error:
-                log.info("Listing %s again: %s", plural, error)
-                await asyncio.sleep(0.5)
+    async def _follow(
+        self, plural: str, see: Callable[[Json, bool], None], **selectors: str
+    ) -> None:
+        known: dict[str, Json] = {}
+
+        async def take(event: Json) -> None:
+            metadata, deleted = event["object"]["metadata"], event["type"] == "DELETED"
+            known[metadata["uid"]] = {"metadata": {key: metadata[key] for key in ("uid", "name")}}
+            if deleted:
+                del known[metadata["uid"]]
+            see(event["object"], deleted)
+
+        async def load(bodies: AsyncIterator[Json], version: int) -> None:
+            listed = {body["metadata"]["uid"]: body async for body in bodies}
+            for uid in known.keys() - listed.keys():
+                await take({"type": "DELETED", "object": known[uid]})
+            for body in listed.values():
+                await take({"type": "ADDED", "object": body})
+
+        await Watch(path(plural), 10, **selectors).run(self._api, load, take)
 
     def _see_node(self, body: Json, deleted: bool) -> None:
-        node = read_node(body)
         if deleted:
-            self._lock_free.pop(node.name, None)
+            self._lock_free.pop(body["metadata"]["name"], None)
             return
+        node = read_node(body)
         new, self._lock_free[node.name] = node.name not in self._lock_free, node.lock_free
         for pod in list(self._unserved.values()) if new else ():
             self._see_pod(pod, False)
 
     def _see_pod(self, body: Json, deleted: bool) -> None:
-        uid, phase = body["metadata"]["uid"], body["status"].get("phase")
+        uid, phase = body["metadata"]["uid"], body.get("status", {}).get("phase")
         self._unserved.pop(uid, None)
         if deleted:
             for step in ("start", "finish", "remove"):

@@ -3,6 +3,7 @@
 import time
 
 import aiohttp
+import pytest
 
 from hami_operator.cluster.api import path
 from hami_operator.formats import names
@@ -17,7 +18,7 @@ DRIFT = "hami_operator_drift_repairs_total"
 FRESH = "hami_operator_cache_fresh"
 
 
-async def test_case_7_a_deletion_lost_in_a_gap_is_made_good(lab, rig, proxy):
+async def test_a_deletion_lost_in_a_gap_is_made_good(lab, rig, proxy):
     node = await lab.node(cards=8)
     quota = {"metadata": {"name": "gpus"}, "spec": {"hard": {names.QUOTA_MEMORY: "128000"}}}
     await lab.api.post(path("resourcequotas", lab.namespace), quota)
@@ -36,7 +37,7 @@ async def test_case_7_a_deletion_lost_in_a_gap_is_made_good(lab, rig, proxy):
     await lab.run("b", gpu=8, mem=16000)
 
 
-async def test_case_7_a_filter_call_after_the_deletion_holds_nothing(lab):
+async def test_a_filter_call_after_the_deletion_holds_nothing(lab):
     node = await lab.node(cards=8)
     pod = await lab.unattended("a", gpu=8, mem=16000)
     await lab.shows("hami_operator_misrouted_pods", 1)
@@ -53,11 +54,36 @@ async def test_a_pod_that_comes_and_goes_within_a_gap_leaves_the_waiting_list(la
         await lab.create("a", mem=99999)
         await lab.shows("hami_operator_waiting_pods", 1)
         await lab.delete("a")
-        proxy.cut_watches()
-    await lab.shows("hami_operator_waiting_pods", 0)
+        with proxy.applying(refuse(410), "WATCH /api/v1/pods$"):
+            proxy.cut_watches()
+            await lab.shows("hami_operator_waiting_pods", 0)
 
 
-async def test_case_8_a_pod_is_woken_though_kube_scheduler_saw_the_room_first(lab, proxy):
+@pytest.mark.parametrize("throttled", [0, 4])
+async def test_a_watch_that_is_cut_or_throttled_goes_on_without_a_list(lab, proxy, throttled):
+    node, lists, calls = await lab.node(), [], []
+
+    async def counted(send):
+        lists.append(1)
+        return await send()
+
+    async def busy_at_first(send):
+        calls.append(1)
+        return await (refuse(429)(send) if len(calls) <= throttled else send())
+
+    with (
+        proxy.applying(counted, "GET /api/v1/nodes$"),
+        proxy.applying(busy_at_first, "WATCH /api/v1/nodes$"),
+    ):
+        with proxy.events(held=True):
+            await lab.register(node, lab.cards("new"))
+            proxy.cut_watches()
+        await lab.shows("hami_gpu_core_limit_ratio", 100, device_uuid="new-0")
+    assert len(calls) > throttled
+    assert not lists
+
+
+async def test_a_pod_is_woken_though_kube_scheduler_saw_the_room_first(lab, proxy):
     decisions = "hami_operator_decision_seconds_count"
     await lab.node()
     await lab.run("a", mem=16000)
@@ -74,7 +100,7 @@ async def test_case_8_a_pod_is_woken_though_kube_scheduler_saw_the_room_first(la
     assert names.WAKE in (await lab.running("b"))["metadata"]["annotations"]
 
 
-async def test_case_11_late_and_repeated_events_neither_undo_nor_double_a_charge(lab, proxy):
+async def test_late_and_repeated_events_neither_undo_nor_double_a_charge(lab, proxy):
     node = await lab.node(cards=lab.cards(memory=24000), lock_free=True)
     with proxy.events(held=True, twice=True):
         await lab.workload("Deployment", "web", 3, mem=12000)
@@ -109,7 +135,7 @@ async def test_a_watch_that_hangs_in_silence_is_replaced(lab, proxy):
 
 async def test_nothing_is_allocated_while_a_watch_is_down(lab, proxy):
     node, lists = await lab.node(), "GET /api/v1/nodes$"
-    with proxy.applying(refuse(503), lists):
+    with proxy.applying(refuse(503), lists), proxy.applying(refuse(503), "WATCH /api/v1/nodes$"):
         proxy.cut_watches()
         await lab.shows(FRESH, 0, kind="nodes")
         await lab.register(node, lab.cards("new"))
