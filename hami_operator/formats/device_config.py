@@ -1,4 +1,4 @@
-"""HAMi's `device-config.yaml`, read as our settings."""
+"""HAMi's `device-config.yaml`, of any version, read as our settings."""
 
 import logging
 from collections.abc import Collection
@@ -7,7 +7,7 @@ from hami_operator.formats import FormatError, Json, names, shown
 
 log = logging.getLogger(__name__)
 
-_SECTION = names.VENDOR.lower()
+SECTION = names.VENDOR.lower()
 _OTHER_SECTIONS = {
     "amd",
     "awsneuron",
@@ -15,6 +15,7 @@ _OTHER_SECTIONS = {
     "cambricon",
     "enflame",
     "hygon",
+    "iluvatar",
     "iluvatars",
     "kunlun",
     "metax",
@@ -22,8 +23,7 @@ _OTHER_SECTIONS = {
     "vastai",
     "vnpus",
 }
-_SETTINGS = {
-    # The operator's.
+OPERATOR_KEYS = {
     "defaultGPUNum": "default_gpus",
     "defaultMemory": "default_memory",
     "defaultCores": "default_cores",
@@ -31,7 +31,8 @@ _SETTINGS = {
     "gpuCorePolicy": "core_policy",
     "runtimeClassName": "runtime_class",
     "overwriteEnv": "hide_unrequested_gpus",
-    # The agent's.
+}
+AGENT_KEYS = {
     "deviceSplitCount": "split_count",
     "deviceMemoryScaling": "memory_scaling",
     "deviceCoreScaling": "core_scaling",
@@ -40,38 +41,67 @@ _SETTINGS = {
     "enableNumaTopology": "numa_hints",
     "disableCoreLimit": "disable_core_limit",
 }
-_FIXED = {
+NODE_KEYS = {key.lower(): name for key, name in AGENT_KEYS.items() if key != "disableCoreLimit"}
+"""Those that an entry of the plugin's `nodeconfig` may have."""
+RESOURCE_KEYS = {
     "resourceCountName": names.COUNT,
     "resourceMemoryName": names.MEMORY,
     "resourceMemoryPercentageName": names.PERCENT,
     "resourceCoreName": names.CORES,
     "resourcePriorityName": names.PRIORITY,
 }
+_SETTINGS = OPERATOR_KEYS | AGENT_KEYS
+_AS_SHIPPED = {
+    "deviceSplitCount": 10,
+    "deviceMemoryScaling": 1,
+    "deviceCoreScaling": 1,
+    "libCudaLogLevel": 1,
+}
+"""What HAMi's chart writes for the agent's keys, where that is not zero."""
+
+
+def other_vendors(document: Json) -> list[str]:
+    """A later HAMi may add a vendor, whose section then names its resources as the others do."""
+    return sorted(
+        key
+        for key, value in document.items()
+        if key in _OTHER_SECTIONS
+        or (key.lower() != SECTION and isinstance(value, dict) and "resourceCountName" in value)
+    )
+
+
+def setting_value(key: str, value: object) -> object:
+    """None where HAMi takes the value for "not set"."""
+    return None if value == "" or (key == "memoryFactor" and value == 0) else value
 
 
 def translate(document: Json, known: Collection[str]) -> Json:
     """Turn HAMi's keys into those of the `known` settings. Ours may stand beside them, and win."""
-    ours = {key: value for key, value in document.items() if key not in _OTHER_SECTIONS}
-    section = ours.pop(_SECTION, None) or {}
+    unused = other_vendors(document)
+    ours = {key: value for key, value in document.items() if key not in unused}
+    section = ours.pop(SECTION, None) or {}
     if not isinstance(section, dict):
-        raise FormatError(f"setting {_SECTION} is {shown(section)}; it must be a mapping")
-    unused = sorted(_OTHER_SECTIONS & document.keys())
-    theirs = {}
+        raise FormatError(f"setting {SECTION} is {shown(section)}; it must be a mapping")
+    theirs, the_agents = {}, []
     for key, value in section.items():
-        if key in _FIXED:
-            if value != _FIXED[key]:
+        if key in RESOURCE_KEYS:
+            if value != RESOURCE_KEYS[key]:
                 raise FormatError(
-                    f"setting {_SECTION}.{key} is {shown(value)}, and resources cannot be renamed; "
-                    f"use {_FIXED[key]} here and in your pods"
+                    f"setting {SECTION}.{key} is {shown(value)}, and resources cannot be renamed; "
+                    f"use {RESOURCE_KEYS[key]} here and in your pods"
                 )
         elif key not in _SETTINGS:
-            unused.append(f"{_SECTION}.{key}")
-        elif _SETTINGS[key] in known and value not in (None, ""):
+            unused.append(f"{SECTION}.{key}")
+        elif setting_value(key, value) is None:
+            continue
+        elif _SETTINGS[key] in known:
             theirs[_SETTINGS[key]] = value
-    if theirs.get("memory_factor") == 0:
-        theirs["memory_factor"] = 1
+        elif key in AGENT_KEYS and value != _AS_SHIPPED.get(key, 0):
+            the_agents.append(f"{AGENT_KEYS[key]}: {value}")
     if theirs.get("hide_unrequested_gpus"):
-        unused.append(f"{_SECTION}.overwriteEnv for pods without GPUs, which we never see")
+        unused.append(f"{SECTION}.overwriteEnv for pods without GPUs, which we never see")
     if unused:
         log.warning("These HAMi settings are not honoured: %s", ", ".join(unused))
+    if the_agents:
+        log.warning("These take effect only in the agent's settings: %s", ", ".join(the_agents))
     return theirs | ours
