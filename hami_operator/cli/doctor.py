@@ -1,28 +1,58 @@
 """`kubectl hami doctor`."""
 
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 import click
 
-from hami_operator.cli.kubectl import PluginCommand, Session
-from hami_operator.console.doctor import Doctor, Finding
+from hami_operator.cli.kubectl import AdministratorCommand, Session, names_of
+from hami_operator.console.client import NODES
+from hami_operator.console.doctor import CHECKS, examine
+from hami_operator.console.findings import Finding
+from hami_operator.console.installation import Installation
+from hami_operator.console.probe.running import Probe
 from hami_operator.console.text import clean, paint, wrapped
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "unknown": "yellow"}
 
 
-@click.command("doctor", cls=PluginCommand)
-def command(session: Session) -> None:
+@click.command("doctor", cls=AdministratorCommand)
+@click.argument("node", default="", shell_complete=names_of(NODES))
+@click.option("--probe", is_flag=True, help="Also run a small GPU pod on NODE, or on each kind.")
+@click.option("--image", default="", help="The probe's, with python3. Ours if not given.")
+@click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=click.IntRange(1, 3600),
+    default=60,
+    show_default=True,
+    help="How long the probe may take.",
+)
+def command(session: Session, node: str, probe: bool, image: str, timeout: int) -> None:
     """Check the installation, and name a fix for each finding.
 
-    It changes nothing. The exit status is 1 if a check failed, and 2 if one could not be made.
+    Without --probe it changes nothing. The exit status is 1 if a check failed, and 2 if one could
+    not be made.
     """
-    findings = list(Doctor(session.client, session.home).examine())
+    checks = dict(CHECKS)
+    if probe:
+        checks["probe"] = lambda site: Probe(site, image, timeout).run(node.removeprefix("node/"))
+        _stop_as_on_ctrl_c()
+    elif node or image:
+        raise click.UsageError("NODE and --image are for the probe; add --probe")
+    findings = list(examine(Installation(session.client, session.home), checks))
     session.show({"findings": findings}, lambda: _lines(findings))
     results = {finding.result for finding in findings}
     sys.exit(1 if "failed" in results else 2 if "unknown" in results else 0)
+
+
+def _stop_as_on_ctrl_c() -> None:
+    """So that the probe removes its pods when it is terminated, or its terminal is closed."""
+    for number in signal.Signals:
+        if number.name in ("SIGTERM", "SIGHUP"):  # Windows lacks the second.
+            signal.signal(number, signal.default_int_handler)
 
 
 def _lines(findings: Sequence[Finding]) -> Iterator[str]:
@@ -31,7 +61,7 @@ def _lines(findings: Sequence[Finding]) -> Iterator[str]:
         yield from wrapped(each.message, f"{result}{each.check.ljust(15)}")
         if following and following.fix == each.fix:
             continue
-        if each.fix.startswith("kubectl"):  # On one line, to be copied.
+        if each.fix.startswith(("kubectl", "helm")):  # On one line, to be copied.
             yield f"  fix: {clean(each.fix)}"
         elif each.fix:
             yield from wrapped(each.fix, "  fix: ")

@@ -1,4 +1,4 @@
-"""What `status`, `why`, `fit` and `doctor` share: kubectl's flags, output forms and failures."""
+"""What the plugin's commands share: kubectl's flags, output forms and failures."""
 
 import gc
 import os
@@ -13,7 +13,7 @@ import orjson
 import yaml
 
 from hami_operator import __version__
-from hami_operator.console import AccessError, kubeconfig, surveying
+from hami_operator.console import AccessError, installation, kubeconfig, surveying
 from hami_operator.console.client import NAMESPACES, Client, Forbidden, Resource
 from hami_operator.console.text import clean
 from hami_operator.formats import FormatError
@@ -34,7 +34,6 @@ class Session:
         self._flags = flags
         self.namespace: str = flags.get("namespace") or ""
         """As given with -n."""
-        self.home: str = flags["operator_namespace"]
         self.wide = flags.get("output") == "wide"
 
     @cached_property
@@ -46,6 +45,11 @@ class Session:
         client = Client(kubeconfig.Target(cluster, user, self.namespace or namespace))
         click.get_current_context().call_on_close(client.close)
         return client
+
+    @cached_property
+    def home(self) -> str:
+        """The operator's namespace."""
+        return self._flags["operator_namespace"] or installation.find_home(self.client)
 
     @cached_property
     def published(self) -> Publication:
@@ -118,9 +122,9 @@ _SHARED = (
     click.Option(
         ["--operator-namespace"],
         metavar="NAME",
-        default="hami-system",
         envvar="HAMI_NAMESPACE",
-        help="The operator's, if not hami-system.",
+        callback=_namespace,
+        help="The operator's, if it cannot be found.",
     ),
 )
 all_namespaces = click.option(
@@ -130,6 +134,8 @@ all_namespaces = click.option(
 
 class PluginCommand(click.Command):
     """Its callback gets a `Session` in place of the shared flags."""
+
+    who_may = "The ClusterRole hami-viewer grants all that this command needs."
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -147,8 +153,11 @@ class PluginCommand(click.Command):
         try:
             return super().invoke(ctx)
         except Forbidden as error:
-            hint = "The ClusterRole hami-viewer grants all that this command needs."
             rights = "".join(f"  {clean(each)}\n" for each in error.permissions)
-            raise Failure(f"you need permission to\n{rights}{hint}") from None
+            raise Failure(f"you need permission to\n{rights}{self.who_may}") from None
         except (AccessError, FormatError) as error:
             raise Failure(clean(error)) from None
+
+
+class AdministratorCommand(PluginCommand):
+    who_may = "Run this command as an administrator."

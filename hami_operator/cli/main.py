@@ -13,6 +13,7 @@ COMMANDS = {
     "why": "Explain why a pod waits, and what would get it placed.",
     "fit": "Tell whether a manifest would fit now, and on which cards.",
     "doctor": "Check the installation, and name a fix for each finding.",
+    "from-hami": "Print Helm values that carry over a running HAMi's settings.",
     "run": "Run the operator.",
     "agent": "Run the node agent.",
     "sandbox": "Run a local cluster with simulated cards.",
@@ -38,7 +39,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"{__package__}.{cmd_name}").command
+        module = importlib.import_module(f"{__package__}.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

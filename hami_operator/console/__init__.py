@@ -1,7 +1,7 @@
 """`kubectl hami`: the books rebuilt with the user's own rights, and what can be read from them.
 
-Only `kubeconfig`, `client`, `surveying` and `doctor` do I/O. People wait for these commands, so
-nothing here imports the operator's asynchronous client, which alone takes a second to load.
+All calls to the API server go through `client`. People wait for these commands, so nothing here
+imports the operator's asynchronous client, which alone takes a second to load.
 """
 
 

@@ -1,4 +1,4 @@
-"""Reading from the API server as the user."""
+"""Calling the API server as the user."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -32,6 +32,9 @@ NODES, PODS, QUOTAS = Resource("nodes"), Resource("pods"), Resource("resourcequo
 CONFIG_MAPS, NAMESPACES = Resource("configmaps"), Resource("namespaces")
 BUDGETS = Resource("poddisruptionbudgets", "policy")
 PRIORITY_CLASSES = Resource("priorityclasses", "scheduling.k8s.io")
+DEPLOYMENTS, DAEMON_SETS = Resource("deployments", "apps"), Resource("daemonsets", "apps")
+WEBHOOKS = Resource("mutatingwebhookconfigurations", "admissionregistration.k8s.io")
+RUNTIME_CLASSES = Resource("runtimeclasses", "node.k8s.io")
 
 
 class Refused(AccessError):  # noqa: N818
@@ -89,15 +92,25 @@ class Client:
                 return
             params["continue"] = token
 
+    def create(self, resource: Resource, namespace: str, body: Json, **params: str) -> Json:
+        right = _right("create", resource, namespace)
+        return self.call(resource.path(namespace), right, "POST", body, **params)
+
     def try_out(self, resource: Resource, namespace: str, body: Json) -> Json:
         """The object as admission would store it. Nothing is stored."""
-        right = _right("create", resource, namespace)
-        return self.call(resource.path(namespace), right, body, dryRun="All")
+        return self.create(resource, namespace, body, dryRun="All")
 
-    def call(self, path: str, right: str, body: Json | None = None, /, **params: str) -> Json:
+    def delete_all(self, resource: Resource, namespace: str, labels: str) -> None:
+        right = _right("deletecollection", resource, namespace)
+        options = {"labelSelector": labels, "propagationPolicy": "Background"}
+        self.call(resource.path(namespace), right, "DELETE", **options)
+
+    def call(
+        self, path: str, right: str, method: str = "GET", body: Json | None = None, /, **params: str
+    ) -> Json:
         try:
             response = self._http.request(
-                "POST" if body else "GET",
+                method,
                 path,
                 params=params,
                 json=body,
@@ -124,5 +137,6 @@ class Client:
 
 
 def _right(verb: str, resource: Resource, namespace: str) -> str:
-    everywhere = " in all namespaces" if resource in (PODS, QUOTAS, BUDGETS) else ""
+    namespaced = resource in (PODS, QUOTAS, BUDGETS, DEPLOYMENTS, DAEMON_SETS)
+    everywhere = " in all namespaces" if namespaced else ""
     return f"{verb} {resource.plural}" + (f" in namespace {namespace}" if namespace else everywhere)

@@ -5,6 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from hami_operator.cli.main import main
+from tests.console.driver import Driver
 
 
 class Plugin:
@@ -33,3 +34,8 @@ class Plugin:
 @pytest.fixture
 def hami(lab):
     return Plugin(lab)
+
+
+@pytest.fixture(scope="session")
+def driver(tmp_path_factory):
+    return Driver(tmp_path_factory.mktemp("driver"))

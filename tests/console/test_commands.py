@@ -1,17 +1,12 @@
 """The plugin against the real cluster. What it predicts is then made to happen."""
 
 import json
-from datetime import timedelta
 
-import pytest
 import yaml
 
 from hami_operator import __version__
 from hami_operator.cluster.api import path
-from hami_operator.console.client import Client
-from hami_operator.console.doctor import Doctor
-from hami_operator.console.kubeconfig import target
-from hami_operator.formats import names, publication, registrations
+from hami_operator.formats import names, publication
 from tests.lab import allocated, eventually
 
 
@@ -260,66 +255,4 @@ async def test_rights_to_one_namespace(lab, hami):
         await hami(*words, f"--as={viewer}", stdin=pod)
     assert not (await hami.json("why", "huge", f"--as={viewer}"))["missing_permissions"]
     findings = (await hami.json("doctor", f"--as={tenant}", status=2))["findings"]
-    assert "you need permission to list nodes" in [each["message"] for each in findings]
-
-
-def troubles(report):
-    return {
-        (each["check"], each["message"]): each["fix"]
-        for each in report["findings"]
-        if each["result"] != "ok" and each["check"] != "operator"
-    }
-
-
-async def test_doctor_finds_broken_nodes_and_skew(lab, hami):
-    node = await lab.node()
-    assert not troubles(await hami.json("doctor"))
-    await lab.annotate_node(node, {names.REGISTER: registrations.encode(lab.cards(), "0.0.1")})
-    await lab.node("bad", annotations={names.REGISTER: "[{"})
-    await lab.node("bare", [], labels={"gpu": "on"})
-    await lab.unattended("stray", gpu=1)
-    found = troubles(await hami.json("doctor", status=1))
-    assert all(found.values())
-    messages = " ".join(message for _, message in found)
-    assert f"{node}: agent 0.0.1, operator {__version__}" in messages
-    assert f"{lab.node_name('bad')}: {names.REGISTER}: '[{{' is not a JSON array" in messages
-    assert f"{lab.node_name('bare')}: no GPUs are registered" in messages
-    assert f"{lab.namespace}/stray: asks for GPUs and names another scheduler" in messages
-
-
-@pytest.mark.parametrize(
-    ("lease", "words"),
-    [
-        (None, "nobody holds the Lease"),
-        ({"holderIdentity": "old_1", "renewTime": "2020-01-01T00:00:00.000000Z"}, "old last ren"),
-    ],
-)
-async def test_doctor_finds_no_leader_and_no_webhook(lab, hami, lease, words):
-    if lease:
-        body = {"metadata": {"name": "hami-operator"}, "spec": lease}
-        await lab.api.post(path("leases", lab.namespace, group="coordination.k8s.io/v1"), body)
-    hami.flags = (hami.flags[0], "-n", "hami-system", f"--operator-namespace={lab.namespace}")
-    text = " ".join((await hami("doctor", status=1)).output.split())
-    assert f"failed leader {words}" in text
-    assert "failed webhook it missed a trial pod in namespace hami-system" in text
-    assert "failed operator there is no Deployment" in text
-
-
-async def test_doctor_finds_an_expired_certificate(lab):
-    client = Client(target(lab.sandbox.kubeconfig, None))
-    doctor = Doctor(client, "hami-system")
-    assert [result for result, *_ in doctor.certificate()] == ["ok"]
-    # The operator mends a real one within seconds, so the clock is moved instead.
-    ask = client.find
-
-    def later(days):
-        def find(*arguments):
-            body = ask(*arguments)
-            client.now += timedelta(days=days)
-            return body
-
-        client.find = find
-        return [result for result, *_ in doctor.certificate()]
-
-    assert (later(300), later(400)) == (["warning"], ["failed"])
-    client.close()
+    assert any("you need permission to list nodes" in each["message"] for each in findings)

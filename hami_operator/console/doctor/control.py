@@ -1,0 +1,101 @@
+"""The operator: its replicas, its Lease and its admission rules."""
+
+import base64
+from datetime import datetime, timedelta
+
+from cryptography import x509
+
+from hami_operator.console import client as api
+from hami_operator.console import trial_pod
+from hami_operator.console.client import Refused, Resource
+from hami_operator.console.findings import Verdict, Verdicts
+from hami_operator.console.installation import OPERATOR, Installation, pod_spec
+from hami_operator.console.text import age, counted
+
+_GUARDS = Resource("validatingadmissionpolicybindings", "admissionregistration.k8s.io")
+_LEASES = Resource("leases", "coordination.k8s.io")
+
+
+def operator(site: Installation) -> Verdicts:
+    if not site.operator:
+        fix = "install it with Helm or with kubectl apply -k manifests, as in docs/install.md"
+        yield Verdict("failed", f"there is no Deployment {OPERATOR} in {site.home}", fix)
+        return
+    wanted = site.operator["spec"]["replicas"]
+    ready = site.operator["status"].get("readyReplicas", 0)
+    if not wanted:
+        # The other checks tell whether it runs elsewhere.
+        scale = f"kubectl -n {site.home} scale deploy/{OPERATOR} --replicas=2"
+        fix = site.reapply("operator.replicas=2") if site.release else scale
+        yield Verdict("warning", "its Deployment is scaled to 0, as in a sandbox", fix)
+    elif ready < wanted:
+        fix = f"kubectl -n {site.home} describe pods -l app.kubernetes.io/component=operator"
+        message = f"{ready} of {wanted} replicas are ready"
+        yield Verdict("warning" if ready else "failed", message, fix)
+    else:
+        yield Verdict("ok", f"{counted(ready, 'replica')} ready")
+
+
+def leader(site: Installation) -> Verdicts:
+    spec = (site.client.find(_LEASES, OPERATOR, site.home) or {}).get("spec") or {}
+    holder, fix = spec.get("holderIdentity"), f"{site.logs} -c kube-scheduler"
+    if not holder or not spec.get("renewTime"):
+        yield Verdict("failed", "nobody holds the Lease, so no GPU pod is placed", fix)
+        return
+    holder = holder.rpartition("_")[0] or holder
+    silence = (site.client.now - datetime.fromisoformat(spec["renewTime"])).total_seconds()
+    if silence > spec.get("leaseDurationSeconds", 0):
+        yield Verdict("failed", f"{holder} last renewed the Lease {age(silence)} ago", fix)
+    elif not site.published.version:
+        message = f"{holder} holds the Lease, and has published no settings"
+        yield Verdict("failed", message, site.logs)
+    else:
+        yield Verdict("ok", f"{holder} holds the Lease")
+
+
+def webhook(site: Installation) -> Verdicts:
+    namespace = site.client.namespace
+    try:
+        pod = site.client.try_out(api.PODS, namespace, trial_pod.body(1, {"image": "trial"}))
+    except Refused as error:
+        if "pods.hami.io" not in str(error):
+            message = f"something else refused the trial pod: {error}"
+            yield Verdict("unknown", message, "choose another namespace with -n")
+        elif "denied the request" in str(error):
+            yield Verdict("ok", "it answers")
+        else:
+            fix = f"let the API server reach {_webhook_port(site)} of the operator; see {site.logs}"
+            yield Verdict("failed", f"no GPU pod can be created: {error}", fix)
+    else:
+        yield trial_pod.missed(pod, site) or Verdict("ok", "a trial pod was sent to our scheduler")
+    if not site.client.find(_GUARDS, OPERATOR):
+        message = "anyone can forge allocations: the admission policy is gone"
+        yield Verdict("failed", message, site.reapply())
+
+
+def _webhook_port(site: Installation) -> str:
+    ports = (p for c in pod_spec(site.operator).get("containers", ()) for p in c.get("ports", ()))
+    numbers = (port["containerPort"] for port in ports if port.get("name") == "webhook")
+    return next((f"port {number}" for number in numbers), "the webhook's port")
+
+
+def certificate(site: Installation) -> Verdicts:
+    if not (configuration := site.client.find(api.WEBHOOKS, OPERATOR)):
+        message = f"there is no MutatingWebhookConfiguration {OPERATOR}"
+        yield Verdict("failed", message, site.reapply())
+        return
+    fix = f"a running operator renews it by itself; see {site.logs}"
+    bundle = configuration["webhooks"][0]["clientConfig"].get("caBundle", "")
+    try:
+        newest = x509.load_pem_x509_certificates(base64.b64decode(bundle))[0]
+    except ValueError:
+        yield Verdict("failed", "the webhook's caBundle holds no certificate", fix)
+        return
+    start, end = newest.not_valid_before_utc, newest.not_valid_after_utc
+    left = end - site.client.now
+    if left <= timedelta():
+        yield Verdict("failed", f"it expired on {end:%Y-%m-%d}", fix)
+    elif left < (end - start) / 4:  # It is renewed when a third is left.
+        yield Verdict("warning", f"it expires in {age(left.total_seconds())}", fix)
+    else:
+        yield Verdict("ok", f"valid until {end:%Y-%m-%d}")

@@ -1,0 +1,30 @@
+"""What is left of HAMi, or has come back with a `helm upgrade` of its release."""
+
+from hami_operator.console import from_hami
+from hami_operator.console.doctor.nodes import name_of, selected
+from hami_operator.console.findings import Verdict, Verdicts
+from hami_operator.console.installation import Installation
+from hami_operator.console.text import natural, some
+
+
+def hami(site: Installation) -> Verdicts:
+    """Says nothing on a cluster that never had HAMi."""
+    for body in from_hami.schedulers(site.client):
+        if body["spec"]["replicas"]:
+            namespace, name = body["metadata"]["namespace"], name_of(body)
+            yield Verdict(
+                "failed",
+                f"HAMi's scheduler {namespace}/{name} runs, and competes with ours for pods",
+                f"kubectl -n {namespace} scale deploy/{name} --replicas=0",
+            )
+    for body in from_hami.webhooks(site.client):
+        fix = f"kubectl delete mutatingwebhookconfiguration {name_of(body)}"
+        yield Verdict("warning", "HAMi's own webhook is still installed", fix)
+    for body in from_hami.plugins(site.client):
+        if shared := selected(body, selected(site.agent, site.nodes)):
+            nodes = some(sorted(map(name_of, shared), key=natural))
+            yield Verdict(
+                "failed",
+                f"{nodes}: both our agent and HAMi's {name_of(body)} are meant to run here",
+                "give the two DaemonSets nodes that do not overlap, as in docs/from-hami.md",
+            )

@@ -1,0 +1,163 @@
+"""The GPU nodes: their agents, their runtime and what they have registered."""
+
+from hami_operator.console import client as api
+from hami_operator.console.findings import Verdict, Verdicts
+from hami_operator.console.installation import Installation, pod_spec
+from hami_operator.console.text import counted, natural, some
+from hami_operator.formats import Json, names
+from hami_operator.formats.nodes import read_node
+from hami_operator.formats.refusals import words
+from hami_operator.formats.selectors import read_hosts, read_labels, read_taints
+from hami_operator.model.nodes import Node
+from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.model.selectors import NODE_NAME, Taint, selects
+
+_STATE_TAINTS = "node.kubernetes.io/"
+"""These tell a node's state, and are nothing that a DaemonSet should be made to tolerate."""
+
+
+def selected(daemons: Json | None, nodes: list[Json]) -> list[Json]:
+    """The nodes that a DaemonSet is meant for, whether or not their taints let it in."""
+    alternatives = read_hosts(pod_spec(daemons)).alternatives if daemons else ()
+    return [
+        body
+        for body in nodes
+        for labels in [read_labels(body["metadata"]).set(NODE_NAME, name_of(body))]
+        if any(selects(terms, labels) for terms in alternatives)
+    ]
+
+
+def ours(site: Installation) -> list[Json]:
+    """The nodes that have a registration, or are meant for our agent."""
+    meant = set(map(name_of, selected(site.agent, site.nodes)))
+    found = [b for b in site.nodes if name_of(b) in meant or annotation(b, names.REGISTER)]
+    return sorted(found, key=lambda body: natural(name_of(body)))
+
+
+def theirs(site: Installation) -> list[Node]:
+    """The nodes under NVIDIA's own plugin."""
+    known = set(map(name_of, ours(site)))
+    others = (read_node(body) for body in site.nodes if name_of(body) not in known)
+    return [node for node in others if node.devices]
+
+
+def name_of(body: Json) -> str:
+    return str(body["metadata"]["name"])
+
+
+def annotation(body: Json, key: str) -> str:
+    return str((body["metadata"].get("annotations") or {}).get(key, ""))
+
+
+def agents(site: Installation) -> Verdicts:
+    kept_off: dict[Taint, list[str]] = {}
+    tolerations = read_hosts(pod_spec(site.agent)).tolerations
+    for body in selected(site.agent, ours(site)):
+        for taint in read_taints(body["spec"]):
+            tolerated = any(each.tolerates(taint) for each in tolerations)
+            if not tolerated and not taint.key.startswith(_STATE_TAINTS):
+                kept_off.setdefault(taint, []).append(name_of(body))
+    for taint, nodes in kept_off.items():
+        where = "the value agent.tolerations" if site.release else "manifests/agent.yaml"
+        yield Verdict(
+            "failed",
+            f"{some(nodes)}: the taint {taint.key}:{taint.effect} keeps the agent off",
+            f"add the toleration {{key: {taint.key}, operator: Exists}} to {where}",
+        )
+    status = site.agent["status"] if site.agent else {}
+    if wanted := status.get("desiredNumberScheduled"):
+        ready = status["numberReady"]
+        fix = f"kubectl -n {site.home} get pods -o wide -l app.kubernetes.io/component=agent"
+        if ready < wanted:
+            yield Verdict("failed", f"{ready} of {wanted} are ready", fix)
+        else:
+            yield Verdict("ok", f"{ready} of {wanted} ready")
+    elif any(read_node(body).cards for body in site.nodes):
+        yield Verdict("ok", "none; the cards are registered by another device plugin")
+    elif not kept_off:
+        yield Verdict("failed", "no node runs the agent", _start_an_agent(site))
+
+
+def _start_an_agent(site: Installation) -> str:
+    if not site.agent:
+        return site.reapply("agent.enabled=true")
+    labels = pod_spec(site.agent).get("nodeSelector") or {}
+    return " ".join(["kubectl label node NODE", *map("=".join, labels.items())])
+
+
+def runtime(site: Installation) -> Verdicts:
+    """The agent chooses how to hand cards over by what the runtime does for its own container."""
+    if not site.published.version:
+        return
+    of_pods = site.published.settings["runtime_class"]
+    of_agent = pod_spec(site.agent).get("runtimeClassName", "") if site.agent else of_pods
+    wanted = of_agent or of_pods
+    absent = [
+        name
+        for name in sorted({of_pods, of_agent} - {""})
+        if not site.client.find(api.RUNTIME_CLASSES, name)
+    ]
+    if absent:
+        message = f"there is no RuntimeClass {some(absent)}, so no pod that names it is created"
+        fix = f"see kubectl get runtimeclass for NVIDIA's, then {set_runtime_class(site, 'NAME')}"
+        yield Verdict("failed", message, fix)
+    elif of_pods != of_agent:
+        message = f"the agent has {_runtime(of_agent)}, and GPU pods get {_runtime(of_pods)}"
+        if of_pods:
+            yield Verdict("warning", message, set_runtime_class(site, wanted))
+        else:
+            message += "; without the driver, no program in them may start"
+            yield Verdict("failed", message, set_runtime_class(site, wanted))
+    else:
+        yield Verdict("ok", f"GPU pods get {_runtime(wanted)}")
+
+
+def _runtime(name: str) -> str:
+    return f"RuntimeClass {name}" if name else "the node's default runtime"
+
+
+def set_runtime_class(site: Installation, name: str) -> str:
+    if site.release:
+        return site.reapply(f"runtimeClass={name}")
+    return (
+        f"set runtime_class: {name} in manifests/settings.yaml and runtimeClassName: {name} in "
+        "manifests/agent.yaml, and apply again"
+    )
+
+
+def registrations(site: Installation) -> Verdicts:
+    troubles: dict[tuple[str, str], list[str]] = {}
+    meant = set(map(name_of, selected(site.agent, site.nodes)))
+    counts = []
+    for body in ours(site):
+        node = read_node(body)
+        counts += [len(node.cards)] if node.cards else []
+        if node.problem:
+            what, fix = _problem(body, node.problem)
+            if node.lock_free and node.name not in meant:
+                fix += (
+                    "; if the node has left the agent for good, run kubectl annotate node NODE "
+                    f"{names.REGISTER}- {names.LINKS}- {names.PAUSED}-"
+                )
+            troubles.setdefault((what, fix), []).append(node.name)
+        for card in node.cards:
+            if not card.healthy:
+                key = ("unhealthy", "see the log of the agent on that node")
+                troubles.setdefault(key, []).append(f"{node.name} card {card.index}")
+    for (what, fix), places in troubles.items():
+        yield Verdict("failed", f"{some(places)}: {what}", fix)
+    if counts:
+        found = f"{counted(sum(counts), 'card')} on {counted(len(counts), 'node')}"
+        if others := len(theirs(site)):
+            found += f"; {counted(others, 'node')} left to NVIDIA's own plugin"
+        yield Verdict("ok", found)
+    elif not troubles:
+        yield Verdict("failed", "no node has registered a card", "run the agent on the GPU nodes")
+
+
+def _problem(body: Json, problem: Refusal) -> tuple[str, str]:
+    """The cause and the fix. An agent that has paused its node may know them better."""
+    paused = annotation(body, names.PAUSED)
+    told = problem.reason in (Reason.PLUGIN_DOWN, Reason.UNREGISTERED) and " " in paused
+    what, _, fix = (paused if told else words(problem)).rpartition("; ")
+    return (what, fix) if what else (fix, "see the log of the agent on that node")

@@ -1,0 +1,149 @@
+"""HAMi's flags, `device-config.yaml` and `nodeconfig`, as our two programs' settings."""
+
+from collections.abc import Collection, Mapping
+
+import orjson
+
+from hami_operator.console.from_hami.outcome import Outcome, Side
+from hami_operator.console.from_hami.programs import Program, is_true
+from hami_operator.formats import Json, device_config, names
+from hami_operator.formats.choices import comma_list
+from hami_operator.formats.device_config import AGENT_KEYS, NODE_KEYS, OPERATOR_KEYS, RESOURCE_KEYS
+
+# HAMi 2.4.0 has flags for what later versions keep in device-config.yaml. Those still accept some
+# of the flags, and ignore them.
+_SCHEDULER_FLAGS = {
+    "resourceCountName": ("--resource-name",),
+    "resourceMemoryName": ("--resource-mem",),
+    "resourceMemoryPercentageName": ("--resource-mem-percentage",),
+    "resourceCoreName": ("--resource-cores",),
+    "resourcePriorityName": ("--resource-priority",),
+    "defaultMemory": ("--default-mem",),
+    "defaultCores": ("--default-cores",),
+    "defaultGPUNum": ("--default-gpu",),
+    "overwriteEnv": ("--overwrite-env",),
+}
+_PLUGIN_FLAGS = {
+    "resourceCountName": ("--resource-name",),
+    "deviceSplitCount": ("--device-split-count", "DEVICE_SPLIT_COUNT"),
+    "deviceMemoryScaling": ("--device-memory-scaling", "DEVICE_MEMORY_SCALING"),
+    "deviceCoreScaling": ("--device-cores-scaling", "DEVICE_CORES_SCALING"),
+    "disableCoreLimit": ("--disable-core-limit", "DISABLE_CORE_LIMIT"),
+}
+_MIG_TABLES = ("knownMigGeometries", "migProfileAllowlist")
+"""They matter only on a node in MIG mode, and such a node is named by itself."""
+_EXAMPLE_NODES = ("your-node-name", "m5-cloudinfra-online02")
+_EXTRAS = {"gds": "NVIDIA_GDS", "mofed": "NVIDIA_MOFED", "gdrcopy": "NVIDIA_GDRCOPY"}
+NO_MIG = f"cards in MIG mode take no new pods here; only {names.SHARED_MODE} mode is served"
+
+
+def from_scheduler(out: Outcome, scheduler: Program) -> Json:
+    """Returns the scheduler's device-config.yaml."""
+    document = _document(out, scheduler, _SCHEDULER_FLAGS, "--device-config-file")
+    section = document.get(device_config.SECTION) or {}
+    for key, value in section.items():
+        if key in RESOURCE_KEYS and value != RESOURCE_KEYS[key]:
+            fix = f"resources cannot be renamed; write {RESOURCE_KEYS[key]} in pods and quotas"
+            out.blocks(f"{key}: {value}", fix)
+        elif key not in (*RESOURCE_KEYS, *OPERATOR_KEYS, *AGENT_KEYS, *_MIG_TABLES):
+            out.lost(f"device-config.yaml's {key}", "there is no such setting here")
+    _carry(out, "operator", section, OPERATOR_KEYS)
+    if out.values.get("operator", {}).get("settings", {}).get("hide_unrequested_gpus"):
+        text = "it covers only pods that ask for a GPU; see docs/agent.md for hiding cards from all"
+        out.lost("overwriteEnv for other pods", text)
+    out.set("operator", "scheduler_name", scheduler.take("--scheduler-name") or None, "its name")
+    for side, default in (("node", "binpack"), ("gpu", "spread")):
+        flag = f"--{side}-scheduler-policy"
+        out.set("operator", f"{side}_policy", scheduler.take(flag) or default, flag)
+    if not is_true(scheduler.take("--force-overwrite-default-scheduler") or "true"):
+        text = (
+            "GPU pods that name no scheduler come to ours, unless labelled hami.io/webhook=ignore"
+        )
+        out.lost("forceOverwriteDefaultScheduler: false", text)
+    return document
+
+
+def from_plugin(out: Outcome, plugin: Program, nodes: Collection[str]) -> None:
+    document = _document(out, plugin, _PLUGIN_FLAGS, "--config-file", "CONFIG_FILE")
+    _carry(out, "agent", document.get(device_config.SECTION) or {}, AGENT_KEYS)
+    _health(out, comma_list((plugin.take("DP_DISABLE_HEALTHCHECKS") or "").lower()))
+    if (strategy := plugin.take("--mig-strategy", "MIG_STRATEGY")) not in (None, "", "none"):
+        out.blocks(f"migStrategy: {strategy}", NO_MIG)
+    for name, variable in _EXTRAS.items():
+        if is_true(plugin.take(f"--{name}-enabled", f"{name.upper()}_ENABLED")):
+            out.lost(f"{name}Enabled", f"set {variable}=enabled in the containers that need it")
+    entries = [
+        _node_entry(out, entry)
+        for entry in _nodeconfig(out, plugin.file("/config/config.json"))
+        if entry.get("name") and (entry["name"] in nodes or entry["name"] not in _EXAMPLE_NODES)
+    ]
+    if entries := [entry for entry in entries if len(entry) > 1]:
+        out.put("agent.settings.nodes", entries)
+
+
+def _document(
+    out: Outcome, program: Program, flags: Mapping[str, tuple[str, ...]], *file_options: str
+) -> Json:
+    given = {key: value for key, each in flags.items() if (value := program.take(*each))}
+    if not (path := program.take(*file_options)):
+        return {device_config.SECTION: given}
+    for key, value in given.items():
+        if value != "false":  # The chart passes --disable-core-limit=false.
+            out.lost(f"{flags[key][0]}={value}", f"HAMi ignores it too, and reads {key} in {path}")
+    return program.document(path)
+
+
+def _carry(out: Outcome, side: Side, section: Json, keys: dict[str, str]) -> None:
+    for key, name in keys.items():
+        out.set(side, name, device_config.setting_value(key, section.get(key)), key)
+
+
+def _health(out: Outcome, skipped: tuple[str, ...]) -> None:
+    if "all" in skipped or "xids" in skipped:
+        out.set("agent", "ignored_xids", "all", "DP_DISABLE_HEALTHCHECKS")
+    elif skipped:
+        # HAMi's list adds to the built-in one, and ours replaces it.
+        xids = dict.fromkeys((*map(str, out.programs.default("agent", "ignored_xids")), *skipped))
+        out.set("agent", "ignored_xids", ",".join(xids), "DP_DISABLE_HEALTHCHECKS")
+
+
+def _nodeconfig(out: Outcome, text: str | None) -> list[Json]:
+    try:
+        entries = _lower(orjson.loads(text or "{}")).get("nodeconfig") or []
+        return [_lower(entry) for entry in entries]
+    except (ValueError, TypeError, AttributeError) as error:
+        out.lost("the plugin's config.json", f"HAMi cannot read it either, and goes on: {error}")
+        return []
+
+
+def _lower(mapping: Json) -> Json:
+    """Go matches JSON keys in any letter case."""
+    return {key.lower(): value for key, value in mapping.items()}
+
+
+def _node_entry(out: Outcome, theirs: Json) -> Json:
+    entry = {"name": theirs["name"]}
+    for key, value in theirs.items():
+        subject = f"nodeconfig of {entry['name']}: {key}"
+        if key == "filterdevices" and isinstance(value, dict):
+            filters = _lower(value)
+            cards = [str(card) for by in ("uuid", "index") for card in filters.pop(by, None) or ()]
+            entry |= _accepted(out, "excluded_cards", cards, subject) if cards else {}
+            for rest in filters:
+                out.lost(f"{subject}.{rest}", "HAMi does not know that key either")
+        elif key in NODE_KEYS:
+            # HAMi takes a zero amount for "not set".
+            if value or (value is not None and key in ("enablenumatopology", "libcudaloglevel")):
+                entry |= _accepted(out, NODE_KEYS[key], value, subject)
+        elif key == "operatingmode":
+            if value not in (None, "", names.SHARED_MODE):
+                out.blocks(f"{subject} {value}", NO_MIG)
+        # HAMi never reads a node's migstrategy, and the agent always tells the kubelet its choice.
+        elif key not in ("name", "migstrategy", "enablegetpreferredallocation") and value:
+            out.lost(subject, "HAMi does not know that key either")
+    return entry
+
+
+def _accepted(out: Outcome, name: str, value: object, source: str) -> Json:
+    """Kept even if it is our default, since it may undo what is set for all nodes."""
+    return {name: value} if out.accepts("agent", name, value, source) else {}

@@ -1,0 +1,228 @@
+"""A HAMi's settings as our values. Each is carried over, or else named."""
+
+import pytest
+import yaml
+
+from hami_operator.agent.settings import AgentSettings
+from hami_operator.cli.from_hami import OurPrograms, lines
+from hami_operator.console.from_hami.values import carry_over
+from hami_operator.console.installation import pod_spec
+from hami_operator.formats import FormatError
+from hami_operator.model.cards import Card
+from hami_operator.sandbox.nodes import node_body
+from hami_operator.settings import OperatorSettings
+from tests.console import hamis
+from tests.console.hamis import hami
+
+
+def values(found):
+    return carry_over(found, OurPrograms()).values
+
+
+def notes(found):
+    return [f"{n.weight} {n.subject}: {n.text}" for n in carry_over(found, OurPrograms()).notes]
+
+
+def agent_on(node, found):
+    """What the agent itself makes of the values."""
+    return AgentSettings(node_name=node, **values(found)["agent"]["settings"]).on_node({})
+
+
+def test_a_plain_hami_keeps_its_policies_and_nodes_and_leaves_the_agent_off():
+    assert values(hami({"deviceSplitCount": 10, "memoryFactor": 0, "runtimeClassName": ""})) == {
+        "operator": {"settings": {"node_policy": "binpack", "gpu_policy": "spread"}},
+        "agent": {
+            "enabled": False,
+            "nodeSelector": {"gpu": "on"},
+        },
+    }
+    assert notes(hami()) == []
+
+
+def test_flags_of_the_first_version_give_what_the_file_of_later_ones_does():
+    flags = hami(
+        None,
+        scheduler=["--default-mem=500", "--default-cores", "20", "--resource-name=nvidia.com/gpu"],
+        plugin=["--device-split-count=20", "--device-memory-scaling=1.5", "--disable-core-limit"],
+    )
+    keys = {"deviceSplitCount": 20, "deviceMemoryScaling": 1.5, "disableCoreLimit": True}
+    assert values(flags) == values(hami(keys | {"defaultMemory": 500, "defaultCores": 20}))
+    agent = agent_on("any", flags)
+    assert (agent.split_count, agent.memory_scaling, agent.disable_core_limit) == (20, 1.5, True)
+    assert OperatorSettings(**values(flags)["operator"]["settings"]).default_cores == 20
+
+
+def test_a_flag_that_hami_ignores_does_not_come_alive():
+    found = hami(plugin=["--disable-core-limit=true"], scheduler=["--default-mem=500"])
+    assert values(found) == values(hami())
+    assert [note.split(":")[0] for note in notes(found)] == [
+        "lost --default-mem=500",
+        "lost --disable-core-limit=true",
+    ]
+
+
+def test_each_node_keeps_its_own_settings():
+    entries = [
+        {"name": "your-node-name", "devicememoryscaling": 1.8},
+        {"Name": "a", "DeviceSplitCount": 10, "devicememoryscaling": 0, "migstrategy": "none"},
+        {"name": "b", "filterdevices": {"UUID": ["GPU-1"], "index": [0]}, "devicesplitcont": 3},
+    ]
+    found = hami({"deviceSplitCount": 20, "deviceMemoryScaling": 2}, nodeconfig=entries)
+    a, b = agent_on("a", found), agent_on("b", found)
+    assert (a.split_count, a.memory_scaling, a.excluded_cards) == (10, 2, ())
+    assert (b.split_count, b.excluded_cards) == (20, ("GPU-1", "0"))
+    assert [entry["name"] for entry in values(found)["agent"]["settings"]["nodes"]] == ["a", "b"]
+    assert notes(found) == [
+        "lost nodeconfig of b: devicesplitcont: HAMi does not know that key either"
+    ]
+
+
+def elaborate():
+    found = hami(
+        {"runtimeClassName": "nvidia", "deviceSplitCount": 20, "gpuCorePolicy": "force"},
+        scheduler=[
+            "--scheduler-name=gpus",
+            "--node-label-selector=pool=a,tier=1",
+            "--legacy-metrics",
+        ],
+        env={"HOOK_PATH": "/opt"},
+        nodeconfig=[{"name": "a", "filterdevices": {"index": [1]}}],
+    )
+    scheduler, plugin = pod_spec(found.scheduler), found.plugins[0]["spec"]["template"]["spec"]
+    found.scheduler["spec"]["replicas"] = 3
+    found.scheduler["spec"]["template"]["spec"]["tolerations"] = [
+        {"key": "infra", "operator": "Exists"}
+    ]
+    scheduler["containers"][0]["image"] = "mirror.test:5000/kube-scheduler:v1.34.0"
+    scheduler["containers"][0]["args"] = ["--feature-gates=Some=true"]
+    plugin["imagePullSecrets"] = [{"name": "mirror"}]
+    plugin["containers"][0]["image"] = "mirror.test:5000/hami:v2.6.0@sha256:00"
+    for name, inside, host in (
+        ("lib", "/opt/vgpu", "/opt/vgpu/"),
+        ("sockets", "/var/lib/kubelet/device-plugins", "/data/kubelet/device-plugins"),
+    ):
+        plugin["volumes"].append({"name": name, "hostPath": {"path": host}})
+        plugin["containers"][0]["volumeMounts"].append({"name": name, "mountPath": inside})
+    webhook = found.webhooks[0]["webhooks"][0]
+    others = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["ci"]}
+    webhook["namespaceSelector"]["matchExpressions"].append(others)
+    webhook["objectSelector"] = {"matchLabels": {"shared": "true"}}
+    found.monitors.append({"metadata": {"labels": {"release": "stack", "helm.sh/chart": "hami"}}})
+    return found
+
+
+def test_places_images_selectors_and_monitoring_are_kept():
+    found = values(elaborate())
+    del found["agent"]["settings"]
+    assert found == yaml.safe_load("""
+        runtimeClass: nvidia
+        imagePullSecrets: [{name: mirror}]
+        operator:
+          replicas: 3
+          tolerations: [{key: infra, operator: Exists}]
+          settings:
+            {scheduler_name: gpus, core_policy: force, node_policy: binpack, gpu_policy: spread}
+        kubeScheduler:
+          image: {repository: "mirror.test:5000/kube-scheduler"}
+          featureGates: {Some: true}
+        webhook:
+          namespaceSelector:
+            matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: [ci]}]
+          objectSelector: {matchLabels: {shared: "true"}}
+        agent:
+          enabled: false
+          nodeSelector: {gpu: "on", pool: a, tier: "1"}
+          library: {image: {repository: "mirror.test:5000/hami"}}
+          hostPaths:
+            hook: /opt/vgpu
+            devicePlugins: /data/kubelet/device-plugins
+            podResources: /data/kubelet/pod-resources
+        monitoring: {prometheus: true, legacyNames: true, labels: {release: stack}}
+    """)
+
+
+def test_a_plugin_on_every_node_does_not_become_one_on_labelled_nodes():
+    assert values(hami(selector={}))["agent"]["nodeSelector"] == {"kubernetes.io/os": "linux"}
+
+
+def offering(resource):
+    return {"metadata": {"name": "n"}, "status": {"allocatable": {resource: "2"}}}
+
+
+ILUVATAR = {"iluvatar": {"resourceCountName": "iluvatar.ai/vgpu"}}
+
+
+@pytest.mark.parametrize(
+    ("found", "note"),
+    [
+        (hami({"resourceCountName": "x.test/vgpu"}), "blocks resourceCountName: x.test/vgpu"),
+        (hami(None, scheduler=["--resource-mem=x.test/m"]), "blocks resourceMemoryName: x.test/m"),
+        (hami(plugin=["--mig-strategy=mixed"]), "blocks migStrategy: mixed"),
+        (hami(nodeconfig=[{"name": "a", "operatingmode": "mig"}]), "blocks nodeconfig of a"),
+        (hami(nodes=[node_body("n", [Card("c", 0, "A", 1, mode="mig")])]), "blocks MIG on n"),
+        (hami(sections=ILUVATAR, nodes=[offering("iluvatar.ai/vgpu")]), "blocks the nodes' iluv"),
+        (hami({"deviceSplitCount": 0}), "lost deviceSplitCount: '0' cannot be our split_count"),
+        (hami(scheduler=["--gpu-scheduler-policy=sprad"]), "lost --gpu-scheduler-policy: 'sprad'"),
+        (hami({"overwriteEnv": True}), "lost overwriteEnv for other pods"),
+        (hami({"newKey": 1}), "lost device-config.yaml's newKey"),
+        (hami(scheduler=["--new-flag", "3"]), "lost extender's --new-flag=3"),
+        (hami(scheduler=["--metrics-bind-address=:1"]), "lost extender's --metrics-bind-address"),
+        (hami(scheduler=["--force-overwrite-default-scheduler=false"]), "lost forceOverwrite"),
+        (hami(env={"IMEX_CHANNEL_IDS": "0"}), "lost plugin's IMEX_CHANNEL_IDS=0"),
+        (hami(env={"GDS_ENABLED": "true"}), "lost gdsEnabled: set NVIDIA_GDS=enabled"),
+        (hami(version="v2.8.3"), "lost the metrics' names"),
+        (hami()._replace(webhooks=[]), "lost HAMi's webhook"),
+        (hami()._replace(plugins=[]), "lost HAMi's device plugin"),
+        (hami()._replace(plugins=hami().plugins * 2), "lost DaemonSet old-plugin"),
+        (hami(nodeconfig=["a"]), "lost the plugin's config.json"),
+        (
+            hami(nodes=[node_body("n", [Card("c", 0, "A", 1, slots=20)])]),
+            "do n: the slots or cores",
+        ),
+    ],
+)
+def test_what_cannot_be_carried_over_is_named(found, note):
+    (only,) = notes(found)
+    assert only.startswith(note)
+
+
+def test_vendors_and_nodes_that_change_nothing_get_no_note():
+    nodes = [offering("rdma.test/nic"), node_body("a", [Card("c", 0, "A", 1, slots=4)])]
+    found = hami(sections=ILUVATAR, nodes=nodes, nodeconfig=[{"name": "a", "devicesplitcount": 4}])
+    assert notes(found) == []
+
+
+def test_a_missing_file_is_not_taken_for_the_defaults():
+    with pytest.raises(FormatError, match=r"reads /device-config\.yaml, which is in no ConfigMap"):
+        values(hami()._replace(config_maps={}))
+
+
+def test_someone_s_text_stays_in_its_comment():
+    found = hami(env={"NOTE": "x\nruntimeClass: other\u2028registry: other"})
+    outcome = carry_over(found, OurPrograms())
+    assert yaml.safe_load("\n".join(lines(outcome, found.scheduler))) == outcome.values
+
+
+@pytest.mark.parametrize("vendor", ["iluvatar", "newcomer"])
+def test_a_pasted_file_starts_the_operator_and_names_the_agent_s_part(vendor, tmp_path, caplog):
+    nvidia = {"deviceMemoryScaling": 2, "deviceCoreScaling": 1, "defaultMemory": 5}
+    document = {"nvidia": nvidia, vendor: {"resourceCountName": "x.test/gpu"}}
+    (tmp_path / "settings.yaml").write_text(yaml.safe_dump(document))
+    assert OperatorSettings.load(tmp_path / "settings.yaml", {}).default_memory == 5
+    assert caplog.messages == [
+        f"These HAMi settings are not honoured: {vendor}",
+        "These take effect only in the agent's settings: memory_scaling: 2",
+    ]
+
+
+async def test_the_command_reads_a_hami_that_runs(lab, hami):
+    hami.flags = hami.flags[:1]
+    assert "HAMi is not in this cluster" in (await hami("from-hami", status=2)).stderr
+    async with hamis.installed(lab, elaborate()._replace(monitors=[])):
+        result = await hami("from-hami")
+    assert yaml.safe_load(result.stdout) == values(elaborate()._replace(monitors=[]))
+    assert f"# - Secret mirror: copy it from {lab.namespace} to" in result.stdout
+
+    async with hamis.installed(lab, hamis.hami({"resourceCountName": "x.test/vgpu"})):
+        result = await hami("from-hami", status=1)
+    assert "resources cannot be renamed" in result.stderr
