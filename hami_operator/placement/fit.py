@@ -1,22 +1,29 @@
 """Whether a pod fits one node, and on which cards.
 
 The search is complete: policies only order the choices, so a pod is refused only when no
-assignment of its containers to cards exists (or none was found within `MOST_STEPS`).
+assignment of its containers to cards exists (or none was found within `MOST_WORK`).
 """
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from hami_operator.model.allocations import Allocation, Grant, Share, footprint
 from hami_operator.model.books import NodeBook
 from hami_operator.model.cards import WHOLE, Card, Usage
+from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import Reason, Refusal
-from hami_operator.model.requests import Ask, CardPolicy, Container, Request, Role
-from hami_operator.placement.policies import best_linked, card_order, numa_groups
+from hami_operator.model.requests import Ask, CardPolicy, Container, Request, Role, Selector
+from hami_operator.placement.policies import Links, best_linked, card_order, links_of, numa_groups
 from hami_operator.placement.quota import UNLIMITED, Allowance
 
-MOST_STEPS = 500
-"""This is bin packing, and one pod with dozens of containers must not stall the rest."""
+MOST_WORK = 16_000
+"""This is bin packing, and one pod must not stall the rest.
+
+Each step of a search counts as much work as it usually takes microseconds. No clock is read, so
+the same question always gets the same answer.
+"""
 
 PROGRESS = {reason: rank for rank, reason in enumerate(Reason)}
 _AMOUNTS = {"slots": Reason.SLOTS, "memory": Reason.MEMORY, "cores": Reason.CORES}
@@ -26,6 +33,13 @@ CardWaste = Mapping[Container, Sequence[float]]
 """What each of a node's cards is expected to waste by taking each container."""
 
 
+class Outcome(NamedTuple):
+    result: Allocation | Refusal
+    work: int = 0
+    cut_short: bool = False
+    """Whether more work might have turned the refusal into an allocation."""
+
+
 def fit(
     book: NodeBook,
     request: Request,
@@ -33,20 +47,81 @@ def fit(
     waste: CardWaste | None = None,
 ) -> Allocation | Refusal:
     """Without `waste`, which the placer knows, `least-waste` takes the fullest cards."""
+    return search(book, request, allowance, waste).result
+
+
+def search(
+    book: NodeBook,
+    request: Request,
+    allowance: Allowance,
+    waste: CardWaste | None = None,
+    most_work: int = MOST_WORK,
+) -> Outcome:
+    """`fit`, for a caller that counts the work of many searches."""
     if not request.asks:
-        return ()
-    return (
-        node_refusal(book, request)
-        or (waste and _least_wasteful(book, request, allowance, waste))
-        or _Search(book, request, allowance, waste or {}).run()
-    )
+        return Outcome(())
+    if refusal := node_refusal(book, request):
+        return Outcome(refusal)
+    work = 0
+    if waste and not request.policy.card_order:
+        if found := _least_wasteful(book, request, allowance, waste):
+            return Outcome(found)
+        # This order only gets extra work, so that it cannot lose what the plain order finds.
+        preferred = _Search(book, request, allowance, most_work // 4, waste).first()
+        if not isinstance(preferred.result, Refusal):
+            return preferred
+        work = preferred.work
+    plain = _Search(book, request, allowance, most_work).first()
+    return plain._replace(work=work + plain.work)
 
 
-def search(book: NodeBook, request: Request, allowance: Allowance) -> tuple[Refusal | None, int]:
-    """`fit`'s refusal on a node that `node_refusal` has passed, and the steps that it took."""
-    attempt = _Search(book, request, allowance, {})
-    result = attempt.run()
-    return result if isinstance(result, Refusal) else None, attempt.steps
+def alternatives(
+    book: NodeBook, request: Request, allowance: Allowance, by_name: bool = False
+) -> Iterator[Allocation]:
+    """Every allocation of the pod on the node, lazily, beginning with `fit`'s.
+
+    Of those that only swap cards of one kind and state there is just one, unless `by_name`.
+    It ends early if the next one is not found within `MOST_WORK`.
+    """
+    if not request.asks:
+        yield ()
+    elif not node_refusal(book, request):
+        yield from _Search(book, request, allowance, MOST_WORK, by_name=by_name).allocations()
+
+
+def fits_by_count(book: NodeBook, request: Request, allowance: Allowance) -> bool | None:
+    """Whether the pod fits, or None if only a search can tell."""
+    if not request.asks:
+        return True
+    devices = request.devices
+    if node_refusal(book, request) or book.devices + devices > book.node.devices:
+        return False
+    plenty = True
+    for ask in request.asks:
+        passing = 0
+        for card, used in zip(book.node.cards, book.used, strict=True):
+            passing += not card_refusal(card, used, ask, request)
+            if passing == devices:
+                break
+        else:
+            if passing < ask.cards:
+                return False
+            plenty = False
+    sure = plenty and not binds_numa(request) and is_ample(allowance, request, book.node.cards)
+    return sure or None
+
+
+def binds_numa(request: Request) -> bool:
+    return request.policy.numa_bind and any(ask.cards > 1 for ask in request.asks)
+
+
+def is_ample(allowance: Allowance, request: Request, cards: Sequence[Card]) -> bool:
+    """Whether the allowance covers the pod whichever of these cards it gets."""
+    if allowance is UNLIMITED:
+        return True
+    largest = max(cards, key=lambda card: card.memory)
+    memory = sum(ask.cards * ask.memory_on(largest) for ask in request.asks)
+    return not allowance.refuses(Amount(memory, sum(ask.cards * ask.cores for ask in request.asks)))
 
 
 def _least_wasteful(
@@ -88,14 +163,9 @@ def hindrance(book: NodeBook) -> Refusal | None:
 
 def card_refusal(card: Card, used: Usage, ask: Ask, request: Request) -> Reason | None:
     """The first test that the card fails. What waiting cannot cure comes first."""
-    selector, memory = request.selector, ask.memory_on(card)
-    if any(selector):
-        if not selector.accepts_model(card.model):
-            return Reason.MODEL
-        if not selector.accepts_mode(card.mode):
-            return Reason.MODE
-        if not selector.accepts_uuid(card.uuid):
-            return Reason.UUID
+    if any(request.selector) and (reason := mismatch(card, request.selector)):
+        return reason
+    memory = ask.memory_on(card)
     if memory > card.memory:
         return Reason.TOO_SMALL
     if card.partitioned:
@@ -116,6 +186,20 @@ def card_refusal(card: Card, used: Usage, ask: Ask, request: Request) -> Reason 
     return None
 
 
+def mismatch(card: Card, selector: Selector) -> Reason | None:
+    if not _accepts_model(selector.models, selector.banned_models, card.model):
+        return Reason.MODEL
+    if not selector.accepts_mode(card.mode):
+        return Reason.MODE
+    return None if selector.accepts_uuid(card.uuid) else Reason.UUID
+
+
+@lru_cache(maxsize=1024)
+def _accepts_model(wanted: tuple[str, ...], banned: tuple[str, ...], model: str) -> bool:
+    """Matching long lists is slow, and every node asks again."""
+    return Selector(wanted, banned).accepts_model(model)
+
+
 def has_room(card: Card, used: Usage) -> bool:
     """Whether the card would take the smallest of requests."""
     return card_refusal(card, used, _SMALLEST, _UNCHOOSY) is None
@@ -133,37 +217,77 @@ def shortfall(ask: Ask, reason: Reason) -> Refusal:
     return Refusal(reason, f"{ask.cores or 1}%" if reason is Reason.CORES else "")
 
 
+class _Partial(NamedTuple):
+    """The first containers in the search's order, placed. Lists have an entry for each card."""
+
+    chosen: tuple[tuple[int, ...], ...]
+    """Each container's cards, by position."""
+    used: Sequence[Usage]
+    """With the containers that go on running."""
+    peak: Sequence[Usage]
+    """With init containers too. It is kept up only under a quota."""
+    holders: Sequence[int]
+    """One bit for each container that has the card."""
+
+
 class _Search:
     def __init__(
-        self, book: NodeBook, request: Request, allowance: Allowance, waste: CardWaste
+        self,
+        book: NodeBook,
+        request: Request,
+        allowance: Allowance,
+        most_work: int,
+        waste: CardWaste | None = None,
+        by_name: bool = False,
     ) -> None:
-        self.book, self.request, self.allowance, self.waste = book, request, allowance, waste
+        self.book, self.waste, self.by_name = book, waste or {}, by_name
         self.cards = book.node.cards
+        self.allowance = UNLIMITED if is_ample(allowance, request, self.cards) else allowance
+        # The selector's lists can be long, so each card is held against them only once.
+        self.mismatches = [
+            mismatch(card, request.selector) if any(request.selector) else None
+            for card in self.cards
+        ]
+        self.request = request._replace(selector=Selector())
         self.asks = search_order(request)
         self.inits = [ask for ask in self.asks if ask.container.role is Role.INIT]
         self.alone: dict[int, list[int]] = {}
         """The cards that would take each container, by its position, if it were the only one."""
         self.dead_ends: set[Hashable] = set()
-        self.steps, self.most_steps = 0, MOST_STEPS
+        self.work = 20 + len(self.cards) * (1 + sum(map(len, request.selector)) // 64)
+        self.most_work, self.limit = most_work, 0
+        self.found, self.cut_short = 0, False
         self.refusal: Refusal | None = None
 
-    def run(self) -> Allocation | Refusal:
-        for ask in self.asks:
-            self.alone[ask.container.position] = self._passing(ask, self.book.used)
-            if self.refusal:
-                return self.refusal
-        if self.book.devices + self.request.devices > self.book.node.devices:
-            return Refusal(Reason.DEVICES)
-        grants = self._too_much() or self._extend(())
-        if grants is None and self.steps > MOST_STEPS:
+    def first(self) -> Outcome:
+        result = next(self.allocations(), None) or self.refusal
+        assert result is not None
+        return Outcome(result, self.work, self.cut_short and isinstance(result, Refusal))
+
+    def allocations(self) -> Iterator[Allocation]:
+        if self._is_hopeless():
+            return
+        start = _Partial((), self.book.used, self.book.used, [0] * len(self.cards))
+        self.limit = self.work + self.most_work // 4
+        yield from self._extend(start)
+        if self.cut_short and not self.found and self.work < self.most_work:
             # Small containers that go first can spoil every card for the large ones after them.
             self.asks.sort(key=self._largest_first)
-            self.most_steps, self.dead_ends = self.steps + MOST_STEPS, set()
-            grants = self._extend(())
-        if grants is None:
-            assert self.refusal is not None
-            return self.refusal
-        return grants if isinstance(grants, Refusal) else _in_pod_order(grants)
+            self.limit, self.cut_short = self.most_work, False
+            self.dead_ends.clear()
+            yield from self._extend(start)
+
+    def _is_hopeless(self) -> bool:
+        for ask in self.asks:
+            self.work += 10 + len(self.cards)
+            self.alone[ask.container.position] = self._passing(ask, self.book.used)
+            if self.refusal:
+                return True
+        if self.book.devices + self.request.devices > self.book.node.devices:
+            self.refusal = Refusal(Reason.DEVICES)
+        else:
+            self.refusal = self._too_much()
+        return self.refusal is not None
 
     def _largest_first(self, ask: Ask) -> tuple[bool, float]:
         card = self.cards[self.alone[ask.container.position][0]]
@@ -175,67 +299,138 @@ class _Search:
         lasting = self.asks[: len(self.asks) - len(self.inits)]
         if len(lasting) < 2:
             return None
-        needs = [
-            Usage(min(ask.memory_on(self.cards[index]) for index in cards), ask.cores, 1)
-            for ask in lasting
-            for cards in [self.alone[ask.container.position]] * ask.cards
-        ]
-        free = [
-            Usage(card.memory, card.cores, card.slots).plus(used, -1)
-            for index, (card, used) in enumerate(zip(self.cards, self.book.used, strict=True))
-            if any(index in self.alone[ask.container.position] for ask in lasting)
-        ]
+        self.work += 20 + len(lasting) * (10 + len(self.cards))
+        needs: list[Usage] = []
+        suited: set[int] = set()
+        for ask in lasting:
+            suited.update(cards := self.alone[ask.container.position])
+            least = min([ask.memory_on(self.cards[index]) for index in cards])
+            needs += [Usage(least, ask.cores, 1)] * ask.cards
         for name, reason in _AMOUNTS.items():
-            if _overflows(*([getattr(each, name) for each in side] for side in (needs, free))):
+            rooms = [
+                getattr(self.cards[i], name) - getattr(self.book.used[i], name) for i in suited
+            ]
+            if _overflows([getattr(each, name) for each in needs], rooms):
                 worst = max(lasting, key=lambda ask: ask.cores if name == "cores" else ask.memory)
                 return shortfall(worst, reason)
         return None
 
-    def _extend(self, grants: Allocation) -> Allocation | None:
-        if len(grants) == len(self.asks):
-            return grants
-        ask = self.asks[len(grants)]
-        for chosen in self._choices(ask, grants):
-            cards = (self.cards[index] for index in chosen)
-            shares = tuple(Share(card.uuid, ask.memory_on(card), ask.cores) for card in cards)
-            extended = (*grants, Grant(ask.container, shares))
-            if self._within_quota(extended) and (found := self._extend(extended)):
-                return found
-            self.steps += 1
-            if self.steps > self.most_steps:
-                break
-        return None
+    def _extend(self, partial: _Partial) -> Iterator[Allocation]:
+        if len(partial.chosen) == len(self.asks):
+            yield self._allocation(partial)
+            self.found += 1
+            self.limit = self.work + self.most_work
+            return
+        self.work += 4 + len(self.cards) // 2
+        if self.dead_ends and self._state(partial) in self.dead_ends:
+            return
+        ask, found = self.asks[len(partial.chosen)], self.found
+        used = self._beside(ask, partial)
+        for chosen in self._choices(ask, partial, used):
+            if extended := self._place(ask, chosen, partial, used):
+                yield from self._extend(extended)
+            if self.work > self.limit:
+                self.cut_short = True
+                return
+        if self.found == found:
+            self.dead_ends.add(self._state(partial))
 
-    def _within_quota(self, grants: Allocation) -> bool:
-        if self.allowance is UNLIMITED:
-            return True
-        refusal = self.allowance.refuses_footprint(footprint(_in_pod_order(grants)))
-        self.refusal = self.refusal or refusal
-        return refusal is None
+    def _state(self, partial: _Partial) -> Hashable:
+        """Equal for partial placements that leave the remaining containers the same choices."""
+        # Only init containers care which container has which card.
+        holders = partial.holders if self.inits else [0] * len(self.cards)
+        cards = sorted(zip(self.kinds, partial.used, holders, strict=True))
+        return len(partial.chosen), *cards
+
+    @cached_property
+    def kinds(self) -> list[int]:
+        """For each card, the position of the first that differs from it only in name."""
+        nameless = [card[2:] for card in self.cards]
+        return [nameless.index(each) for each in nameless]
+
+    @cached_property
+    def links(self) -> Links:
+        self.work += len(self.cards) ** 2 // 2
+        return links_of(self.book.node)
+
+    def _allocation(self, partial: _Partial) -> Allocation:
+        grants = [
+            Grant(ask.container, tuple([self._share(ask, index) for index in chosen]))
+            for ask, chosen in zip(self.asks, partial.chosen, strict=True)
+        ]
+        return tuple(sorted(grants, key=lambda grant: grant.container.position))
+
+    def _share(self, ask: Ask, index: int) -> Share:
+        return Share(self.cards[index].uuid, ask.memory_on(self.cards[index]), ask.cores)
+
+    def _with(self, ask: Ask, chosen: Sequence[int], before: Sequence[Usage]) -> list[Usage]:
+        self.work += 1 + 2 * len(chosen)
+        used, exclusive = list(before), self.request.policy.exclusive
+        for index in chosen:
+            used[index] = used[index].plus(self._share(ask, index).usage(exclusive))
+        return used
+
+    def _place(
+        self, ask: Ask, chosen: tuple[int, ...], partial: _Partial, beside: Sequence[Usage]
+    ) -> _Partial | None:
+        """None if the container takes the pod over its allowance."""
+        self.work += 4 + len(chosen)
+        used, peak, holders = self._with(ask, chosen, beside), partial.peak, list(partial.holders)
+        if self.allowance is not UNLIMITED:
+            self.work += 4 + len(chosen) + len(self.cards) // 2
+            peak = list(peak)
+            for index in chosen:
+                peak[index] = peak[index].peak(used[index])
+            pairs = list(zip(peak, self.book.used, strict=True))
+            memory = sum([after.memory - before.memory for after, before in pairs])
+            cores = sum([after.cores - before.cores for after, before in pairs])
+            if refusal := self.allowance.refuses(Amount(memory, cores)):
+                self.refusal = self.refusal or refusal
+                return None
+        for index in chosen:
+            holders[index] |= 1 << len(partial.chosen)
+        lasting = partial.used if ask.container.role is Role.INIT else used
+        return _Partial((*partial.chosen, chosen), lasting, peak, holders)
+
+    def _beside(self, ask: Ask, partial: _Partial) -> Sequence[Usage]:
+        """Each card's use while this container runs."""
+        if ask.container.role is not Role.INIT:
+            return partial.used
+        self.work += len(partial.chosen) // 4
+        used: Sequence[Usage] = self.book.used
+        for other, chosen in zip(self.asks, partial.chosen, strict=False):
+            earlier = other.container.position < ask.container.position
+            if earlier and other.container.role is Role.SIDECAR:
+                used = self._with(other, chosen, used)
+        return used
 
     def _passing(self, ask: Ask, used: Sequence[Usage]) -> list[int]:
         """The cards that take the container, or none if they are too few."""
         reasons = [
-            card_refusal(card, usage, ask, self.request)
-            for card, usage in zip(self.cards, used, strict=True)
+            reason or card_refusal(card, usage, ask, self.request)
+            for card, usage, reason in zip(self.cards, used, self.mismatches, strict=True)
         ]
         passing = [index for index, reason in enumerate(reasons) if reason is None]
         if len(passing) >= ask.cards:
             return passing
-        # Blame the furthest card among those that came closest: it has to be cured in any case.
-        failed = sorted((reason for reason in reasons if reason), key=PROGRESS.__getitem__)
-        self.refusal = self.refusal or shortfall(ask, failed[len(passing) - ask.cards])
+        if not self.refusal:
+            # A container of n cards is refused for what its n-th best card lacks.
+            failed = sorted((reason for reason in reasons if reason), key=PROGRESS.__getitem__)
+            self.refusal = shortfall(ask, failed[len(passing) - ask.cards])
         return []
 
-    def _choices(self, ask: Ask, grants: Allocation) -> Iterator[tuple[int, ...]]:
-        used, policy = self._beside(ask, grants), self.request.policy
-        passing = self._passing(ask, used) if grants else self.alone[ask.container.position]
+    def _choices(
+        self, ask: Ask, partial: _Partial, used: Sequence[Usage]
+    ) -> Iterator[tuple[int, ...]]:
+        policy = self.request.policy
+        self.work += 4 + len(self.cards)
+        passing = self._passing(ask, used) if partial.chosen else self.alone[ask.container.position]
         if not passing:
             return
+        self.work += 8 + len(passing) * (3 if policy.card_order else 1) + len(self.inits) // 2
         order = card_order(self.cards, used, passing, ask, policy, self.waste.get(ask.container))
-        own = self._own(grants)
-        apart = self._apart(ask, order, own)
-        order.sort(key=apart.__contains__)
+        if apart := self._apart(ask, order, partial):
+            order.sort(key=apart.__contains__)
         groups = numa_groups(self.cards, order, ask.cards) if policy.numa_bind else [order]
         if not groups:
             self.refusal = self.refusal or Refusal(Reason.NUMA)
@@ -243,77 +438,47 @@ class _Search:
         first = tuple(groups[0][: ask.cards])
         if CardPolicy.TOPOLOGY in policy.cards:
             near = ([index for index in group if index not in apart] for group in groups)
-            enough = [group for group in near if len(group) >= ask.cards]
-            first = best_linked(self.book.node, enough or groups, ask.cards)
-        # Cards that differ only in name lead to the same outcome, so one of them is enough.
-        if not grants:
-            yield first
-        kinds = [(card[2:], *rest) for card, *rest in zip(self.cards, used, own, strict=True)]
-        if grants:
-            state = (len(grants), frozenset(Counter(kinds).items()))
-            if state in self.dead_ends:
-                return
-            self.dead_ends.add(state)
-            yield first
+            enough = [group for group in near if len(group) >= ask.cards] or groups
+            self.work += 30 * len(enough) + 10 * len(passing) * (ask.cards > 1)
+            first = best_linked(self.links, enough, ask.cards)
+        yield first
+        # Cards of one kind and state lead to the same outcome, so one of them is enough.
+        states = list(zip(self.kinds, self.book.used, partial.holders, strict=True))
+        alike = range(len(states)) if self.by_name else [states.index(each) for each in states]
+        tried = sorted(alike[index] for index in first)
         for group in groups:
-            yield from filter(first.__ne__, _distinct_subsets(group, ask.cards, kinds))
+            for subset in _distinct_subsets(group, ask.cards, alike):
+                if sorted([alike[index] for index in subset]) != tried:
+                    yield subset
 
-    def _own(self, grants: Allocation) -> Sequence[tuple[int, ...]]:
-        """Which of the pod's containers each card holds. Only init containers care."""
-        if not self.inits:
-            return [()] * len(self.cards)
-        holders = [{share.card for share in grant.shares} for grant in grants]
-        return [
-            tuple(at for at, held in enumerate(holders) if card.uuid in held) for card in self.cards
-        ]
-
-    def _apart(self, ask: Ask, cards: list[int], own: Sequence[tuple[int, ...]]) -> set[int]:
+    def _apart(self, ask: Ask, cards: list[int], partial: _Partial) -> set[int]:
         """The cards that would part an init container from the others, and so charge more."""
         if ask.container.role is Role.INIT:
-            return {index for index in cards if not own[index]}
+            return {index for index in cards if not partial.holders[index]}
         suited = [self.alone[init.container.position] for init in self.inits]
         return set(cards).difference(set(cards).intersection(*suited))
-
-    def _beside(self, ask: Ask, grants: Allocation) -> Sequence[Usage]:
-        """Each card's use while this container runs."""
-        if not grants:
-            return self.book.used
-        used = {card.uuid: usage for card, usage in zip(self.cards, self.book.used, strict=True)}
-        for other, shares in grants:
-            if ask.container.role is not Role.INIT or (
-                other.role is Role.SIDECAR and other.position < ask.container.position
-            ):
-                for share in shares:
-                    usage = share.usage(self.request.policy.exclusive)
-                    used[share.card] = used[share.card].plus(usage)
-        return list(used.values())
 
 
 def _overflows(needs: list[int], rooms: list[int]) -> bool:
     """Whether the needs from some size up are too many, or too much, for the rooms that large."""
-    total = 0
-    for number, need in enumerate(sorted(filter(None, needs), reverse=True), 1):
-        total += need
+    total = number = 0
+    for need, times in sorted(Counter(filter(None, needs)).items(), reverse=True):
+        total, number = total + need * times, number + times
         large = [room for room in rooms if room >= need]
-        if total > sum(large) or number > sum(room // need for room in large):
+        if total > sum(large) or number > sum([room // need for room in large]):
             return True
     return False
 
 
-def _in_pod_order(grants: Allocation) -> Allocation:
-    return tuple(sorted(grants, key=lambda grant: grant.container.position))
-
-
 def _distinct_subsets(
-    indices: Sequence[int], size: int, kinds: Sequence[object]
+    indices: Sequence[int], size: int, alike: Sequence[int]
 ) -> Iterator[tuple[int, ...]]:
-    """Subsets in order of preference, leaving out those that only swap cards of one kind."""
+    """Subsets in order of preference, leaving out those that only swap cards that are alike."""
     if size == 0:
         yield ()
         return
-    tried = set()
-    for at, first in enumerate(indices[: len(indices) - size + 1]):
-        if kinds[first] not in tried:
-            tried.add(kinds[first])
-            for rest in _distinct_subsets(indices[at + 1 :], size - 1, kinds):
-                yield (first, *rest)
+    while len(indices) >= size:
+        first, *indices = indices
+        for rest in _distinct_subsets(indices, size - 1, alike):
+            yield (first, *rest)
+        indices = [index for index in indices if alike[index] != alike[first]]

@@ -13,16 +13,22 @@ from hami_operator.model.allocations import Allocation
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Refusal
-from hami_operator.model.requests import Container, NodePolicy, Request
-from hami_operator.placement import screen
-from hami_operator.placement.fit import fit
+from hami_operator.model.requests import Container, NodePolicy
+from hami_operator.placement.fit import fits_by_count
 from hami_operator.placement.least_waste.cost import expected_waste
 from hami_operator.placement.least_waste.outlook import Outlooks
 from hami_operator.placement.least_waste.workload import Workload
 from hami_operator.placement.quota import UNLIMITED, Allowance
+from hami_operator.placement.screen import Screen
 from hami_operator.placement.searches import Memo, Searches
-from hami_operator.placement.table import Array, Candidates, NodeTable
+from hami_operator.placement.table import Array, NodeTable
 
+FEW_COUNTS = 16
+"""Up to this many nodes times containers, counting cards is faster than setting up arrays."""
+SMALL_CALL = 40_000
+"""A call that tries fewer cards than this has time to build a second forecast."""
+WORK_AFTER_A_FORECAST = 3000
+"""What is left for searching in a call that has built a forecast."""
 TIE = 1e-9
 """Costs this close are equal, however their sums were rounded."""
 
@@ -34,24 +40,25 @@ class Placement(NamedTuple):
 
 
 class _Ranking(NamedTuple):
-    """The nodes that passed the screen."""
+    """With an entry for each of the screen's survivors."""
 
-    positions: Array
-    """Their places among the candidates."""
     costs: Array
     card_waste: dict[Container, Array]
 
 
 class Placer:
-    """The books passed in must not hold a charge for the pod that is being placed."""
+    """The books passed in must not hold a charge for the pod that is being placed.
+
+    Each call does a bounded amount of work. If that is not enough it sets `gave_up`, and its answer
+    leaves out the nodes that it has not searched. Repeating the call ends with the full answer.
+    """
 
     def __init__(self) -> None:
         self._workload = Workload()
         self._outlooks = Outlooks()
         self._table = NodeTable()
-        self._memo: Memo = {}
+        self._memo = Memo()
         self.gave_up = False
-        """Whether the last call left nodes unsearched. Repeating it goes on with those."""
 
     def learn(self, pod: Pod) -> None:
         """Take note of an arrival. Called once for each pod."""
@@ -66,97 +73,106 @@ class Placer:
         self, books: Snapshot, pod: Pod, nodes: Iterable[str], allowance: Allowance = UNLIMITED
     ) -> Placement | None:
         """The best of the nodes, or None if the pod fits none. Ties go to the first name."""
+        self.gave_up = False
         if not (names := list(nodes)):
             return None
-        request = pod.request
-        candidates = self._table.candidates(books, names)
-        ranking = self._rank(candidates, request, allowance)
-        searches = Searches(self._memo, request, allowance) if len(request.asks) > 1 else None
-        for name, at in _best_first(names, ranking):
-            book = books.book(name)
-            if searches and searches.refusal(book):
+        screen, searches = self._begin(books, pod, names, allowance)
+        ranking = self._rank(screen, searches)
+        for at in _best_first(names, screen.survivors, ranking.costs):
+            position = screen.survivors.item(at)
+            if searches.is_refused(position):
                 continue
             waste = {each: cards[at].tolist() for each, cards in ranking.card_waste.items()}
-            result = fit(book, request, allowance, waste)
-            if isinstance(result, Refusal) and searches:
-                # The search ran out of steps in this order, which it did not in the plain one.
-                result = fit(book, request, allowance)
-            if not isinstance(result, Refusal):
-                return Placement(ranking.costs.item(at), name, result)
-            searches = searches or Searches(self._memo, request, allowance)
+            if (allocation := searches.allocate(position, waste)) is not None:
+                return Placement(ranking.costs.item(at), names[position], allocation)
+            if searches.gave_up:
+                self.gave_up = True
+                break
         return None
 
     def costs(
         self, books: Snapshot, pod: Pod, nodes: Iterable[str], allowance: Allowance = UNLIMITED
     ) -> dict[str, float]:
         """The nodes that fit. Lower is better."""
+        self.gave_up = False
         if not (names := list(nodes)):
             return {}
-        request = pod.request
-        candidates = self._table.candidates(books, names)
-        positions, costs, _ = self._rank(candidates, request, allowance)
-        certain = screen.certain(candidates, request, allowance).tolist()
-        searches = Searches(self._memo, request, allowance)
-        # Best first, in case the searches give up.
-        ranked = sorted(zip(costs.tolist(), positions.tolist(), strict=True))
-        return {
-            names[at]: cost
-            for cost, at in ranked
-            if certain[at] or not searches.refusal(books.book(names[at]))
-        }
+        screen, searches = self._begin(books, pod, names, allowance)
+        costs = self._rank(screen, searches).costs
+        # The best are searched first, in case the work runs out.
+        order = costs.argsort(kind="stable")
+        order = order[self._confirm(screen, searches, order)]
+        ranked = zip(screen.survivors[order].tolist(), costs[order].tolist(), strict=True)
+        return {names[at]: cost for at, cost in ranked}
 
     def fitting(
         self, books: Snapshot, pod: Pod, nodes: Iterable[str], allowance: Allowance = UNLIMITED
     ) -> list[str]:
         """The nodes that fit, in the order given."""
+        self.gave_up = False
         names = list(nodes)
-        refused = self.refusals(books, pod, names, allowance)
-        return [name for name in names if name not in refused]
+        if len(names) * max(1, len(pod.request.asks)) <= FEW_COUNTS:
+            counted = [fits_by_count(books.book(name), pod.request, allowance) for name in names]
+            if None not in counted:
+                return list(compress(names, counted))
+        screen, searches = self._begin(books, pod, names, allowance)
+        fits = self._confirm(screen, searches, np.arange(len(screen.survivors)))
+        return [names[at] for at in screen.survivors[fits].tolist()]
 
     def refusals(
         self, books: Snapshot, pod: Pod, nodes: Iterable[str], allowance: Allowance = UNLIMITED
     ) -> dict[str, Refusal]:
         """The nodes that do not fit."""
-        request = pod.request
-        if not request.asks or not (names := list(nodes)):
+        self.gave_up = False
+        if not pod.request.asks or not (names := list(nodes)):
             return {}
-        searches = Searches(self._memo, request, allowance)
-        if request.selector.names_cards:
-            found = [searches.refusal(books.book(name)) for name in names]
-        else:
-            candidates = self._table.candidates(books, names)
-            found = screen.refusals(candidates, request, allowance)
-            if not all(found):
-                for at in (~screen.certain(candidates, request, allowance)).nonzero()[0].tolist():
-                    found[at] = found[at] or searches.refusal(books.book(names[at]))
-        return dict(compress(zip(names, found, strict=True), found))  # type: ignore[arg-type]
+        screen, searches = self._begin(books, pod, names, allowance)
+        found = screen.refusals()
+        for at, refusal in searches.settle(screen.survivors[~screen.certain()].tolist()).items():
+            found[at] = refusal
+        self.gave_up = searches.gave_up
+        return {name: refusal for name, refusal in zip(names, found, strict=True) if refusal}
 
-    def _rank(self, candidates: Candidates, request: Request, allowance: Allowance) -> _Ranking:
-        positions, passing = screen.survivors(candidates, request, allowance)
-        if not len(positions):
-            return _Ranking(positions, np.zeros(0), {})
-        policy = request.policy.node
+    def _begin(
+        self, books: Snapshot, pod: Pod, names: list[str], allowance: Allowance
+    ) -> tuple[Screen, Searches]:
+        screen = Screen(self._table.candidates(books, names), pod.request, allowance)
+        return screen, Searches(self._memo, screen)
+
+    def _confirm(self, screen: Screen, searches: Searches, order: Array) -> Array:
+        """For the survivors in this order, whether each is known to fit."""
+        fits: Array = screen.certain()[order]
+        doubtful = screen.survivors[order][~fits].tolist()
+        found = searches.settle(doubtful)
+        fits[~fits] = [at in found and found[at] is None for at in doubtful]
+        self.gave_up = searches.gave_up
+        return fits
+
+    def _rank(self, screen: Screen, searches: Searches) -> _Ranking:
+        if not len(screen.survivors):
+            return _Ranking(np.zeros(0), {})
+        policy = screen.request.policy.node
         if policy is NodePolicy.LEAST_WASTE:
-            outlook = self._outlooks.of(self._workload.mix, candidates.kinds)
-            costs, cards = expected_waste(candidates, positions, passing, request, outlook)
+            mix, kinds = self._workload.mix, screen.candidates.kinds
+            if self._outlooks.renew(mix, kinds):
+                searches.work_left = WORK_AFTER_A_FORECAST
+                if screen.candidates.affords(SMALL_CALL) > len(screen.request.asks):
+                    self._outlooks.renew(mix, kinds)
+            costs, cards = expected_waste(screen, self._outlooks.of(mix, kinds))
         else:
-            loads = candidates.only(positions).loads()
+            loads = screen.candidates.only(screen.survivors).loads()
             costs, cards = loads if policy is NodePolicy.SPREAD else -loads, {}
-        return _Ranking(positions, np.rint(costs / TIE) * TIE, cards)
+        return _Ranking(np.rint(costs / TIE) * TIE, cards)
 
 
-def _best_first(names: list[str], ranking: _Ranking) -> Iterator[tuple[str, int]]:
-    """Each name with its place in the ranking."""
-    positions, costs, _ = ranking
+def _best_first(names: list[str], positions: Array, costs: Array) -> Iterator[int]:
+    """Places in the ranking."""
     if not len(positions):
         return
     # The first nearly always fits, so the others are sorted only when they are needed.
     tied = (costs == costs[costs.argmin()]).nonzero()[0]
     tied_names = [names[at] for at in positions[tied].tolist()]
-    first = min(tied_names)
-    yield first, tied.item(tied_names.index(first))
-    rest = sorted(
-        (cost, names[position], at)
-        for at, (cost, position) in enumerate(zip(costs.tolist(), positions.tolist(), strict=True))
-    )
-    yield from ((name, at) for _, name, at in rest[1:])
+    yield tied.item(tied_names.index(min(tied_names)))
+    ranked_names = [names[at] for at in positions.tolist()]
+    by_name = np.array(sorted(range(len(positions)), key=ranked_names.__getitem__))
+    yield from by_name[costs[by_name].argsort(kind="stable")].tolist()[1:]

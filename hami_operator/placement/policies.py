@@ -1,8 +1,12 @@
 """HAMi's policies for choosing among the cards of one node."""
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import combinations
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain, combinations, compress
+
+import numpy as np
+from numpy.typing import NDArray
 
 from hami_operator.model.cards import Card, Usage
 from hami_operator.model.nodes import Node
@@ -10,6 +14,11 @@ from hami_operator.model.requests import Ask, CardPolicy, Policy
 
 MOST_SUBSETS = 1000
 """Beyond this many, well-linked sets of cards are grown greedily instead of all being tried."""
+
+_FACTORS = {CardPolicy.BINPACK: (-1, 0), CardPolicy.SPREAD: (1, 0), CardPolicy.NUMA: (0, -1)}
+
+Links = NDArray[np.float64]
+"""How well each of a node's cards is connected to each other one, by position."""
 
 
 def card_order(
@@ -33,10 +42,12 @@ def card_order(
         # Equal sums must tie, or the next key in a list would be decided by rounding errors.
         return round(total, 9)
 
+    # Each key is a factor for the load and a factor for the NUMA node.
+    factors = [_FACTORS[key] for key in (*keys, CardPolicy.NUMA)]
+
     def rank(index: int) -> list[float]:
-        score, numa = load(index), -cards[index].numa
-        values = {CardPolicy.BINPACK: -score, CardPolicy.SPREAD: score, CardPolicy.NUMA: numa}
-        return [*(values[key] for key in keys), numa]
+        score, numa = load(index), cards[index].numa
+        return [by_load * score + by_numa * numa for by_load, by_numa in factors]
 
     if keys:
         return sorted(passing, key=rank)
@@ -51,36 +62,46 @@ def numa_groups(cards: Sequence[Card], order: Sequence[int], size: int) -> list[
     return [group for group in groups.values() if len(group) >= size]
 
 
-def best_linked(node: Node, groups: Sequence[Sequence[int]], size: int) -> tuple[int, ...]:
+def links_of(node: Node) -> Links:
+    uuids, links = [card.uuid for card in node.cards], node.links
+    return np.array(
+        [[links.get((a, b), links.get((b, a), 0)) * (a != b) for b in uuids] for a in uuids], float
+    )
+
+
+def best_linked(links: Links, groups: Sequence[Sequence[int]], size: int) -> tuple[int, ...]:
     """The best connected cards of any one group. Ties go to the earliest.
 
     A single card needs no links, so it is the one that the others will miss least.
     """
-    uuids = [card.uuid for card in node.cards]
-    links = [
-        [node.links.get((one, other), node.links.get((other, one), 0)) for other in uuids]
-        for one in uuids
-    ]
     if size == 1:
         passing = [index for group in groups for index in group]
-        return (min(passing, key=lambda one: sum(links[one][i] for i in passing if i != one)),)
-    subsets = (subset for group in groups for subset in _promising(group, size, links))
-    return max(subsets, key=lambda cards: sum(links[a][b] for a, b in combinations(cards, 2)))
+        return (passing[links.take(passing, 0).take(passing, 1).sum(1).argmin()],)
+    best = []
+    for group in groups:
+        within = links.take(group, 0).take(group, 1)
+        few = math.comb(len(group), size) <= MOST_SUBSETS
+        subsets = _every_subset(len(group), size) if few else _grown_subsets(within, size)
+        scores = np.einsum("ij,ij->i", subsets @ within, subsets)
+        best.append((scores.max(), tuple(compress(group, subsets[scores.argmax()].tolist()))))
+    return max(best, key=lambda each: each[0])[1]
 
 
-def _promising(
-    group: Sequence[int], size: int, links: Sequence[Sequence[int]]
-) -> Iterator[tuple[int, ...]]:
-    if math.comb(len(group), size) <= MOST_SUBSETS:
-        yield from combinations(group, size)
-        return
-    for seed in group:
-        chosen, pull = [seed], {index: 0 for index in group if index != seed}
-        while len(chosen) < size:
-            pull = {index: score + links[chosen[-1]][index] for index, score in pull.items()}
-            chosen.append(max(pull, key=pull.__getitem__))
-            del pull[chosen[-1]]
-        yield tuple(chosen)
+@lru_cache(maxsize=256)
+def _every_subset(cards: int, size: int) -> NDArray[np.float64]:
+    """A row for each subset, with 1 for its cards."""
+    members = np.fromiter(chain.from_iterable(combinations(range(cards), size)), np.intp)
+    subsets = np.zeros((len(members) // size, cards))
+    np.put_along_axis(subsets, members.reshape(-1, size), 1, 1)
+    return subsets
+
+
+def _grown_subsets(links: Links, size: int) -> NDArray[np.float64]:
+    """One subset from each card, grown by always adding the best linked of the others."""
+    subsets, seeds = np.eye(len(links)), np.arange(len(links))
+    for _ in range(size - 1):
+        subsets[seeds, np.where(subsets, -np.inf, subsets @ links).argmax(1)] = 1
+    return subsets
 
 
 def _part(used: int, total: int) -> float:

@@ -4,7 +4,7 @@ What the screen refuses, `fit` refuses. What it passes still needs `fit`'s searc
 it is `certain`.
 """
 
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -12,24 +12,92 @@ from hami_operator.model.cards import IDLE, Card
 from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import Ask, Request, Selector, peak
-from hami_operator.placement.fit import PROGRESS, card_refusal, search_order, shortfall
+from hami_operator.placement.fit import (
+    PROGRESS,
+    binds_numa,
+    card_refusal,
+    hindrance,
+    is_ample,
+    mismatch,
+    search_order,
+    shortfall,
+)
+from hami_operator.placement.least_waste.workload import largest
 from hami_operator.placement.quota import UNLIMITED, Allowance
 from hami_operator.placement.table import NO_BARRIER, Array, Candidates, OfCard, OfNode
 
-_NEVER = 2**62
+MOST_WORK = 600_000
+"""In tests of one card. If a pod needs more, its smaller containers are left to the search."""
+
+_NEVER, _UNCHOOSY = 2**62, Request()
 
 
-def certain(candidates: Candidates, request: Request, allowance: Allowance) -> Array:
-    """The nodes that fit without a search: no container can take the last card of another."""
-    fitting = np.zeros(len(candidates.rows), bool)
-    several = any(ask.cards > 1 for ask in request.asks)
-    if request.selector.names_cards or (request.policy.numa_bind and several):
-        return fitting
-    largest = max(candidates.kinds, key=lambda card: card.memory)
-    memory = sum(ask.cards * ask.memory_on(largest) for ask in request.asks)
-    if not allowance.refuses(Amount(memory, sum(ask.cards * ask.cores for ask in request.asks))):
-        fitting[survivors(candidates, request, UNLIMITED, at_least=request.devices)[0]] = True
-    return fitting
+class Screen:
+    def __init__(self, candidates: Candidates, request: Request, allowance: Allowance) -> None:
+        self.candidates, self.request = candidates, request
+        # Searches are remembered by allowance, and an ample one may change without mattering.
+        self.allowance = UNLIMITED if is_ample(allowance, request, candidates.kinds) else allowance
+        self.unwanted = _unwanted(candidates, request.selector)
+        """The cards that the pod's lists of UUIDs rule out, if it has any."""
+        self.room, self.cores = candidates.cards(OfCard.ROOM), candidates.cards(OfCard.CORES)
+        if self.unwanted is not None:
+            self.room[self.unwanted] = -1
+        self._over_quota = _over_quota(candidates, request, self.allowance)
+        self.cards: dict[Ask, Array] = {}
+        """For each screened container, the cards that would take it."""
+        self._counts: dict[Ask, Array] = {}
+        passing = candidates.nodes[OfNode.DEVICES] >= (request.devices if request.asks else -1)
+        for ask in largest(search_order(request), candidates.affords(MOST_WORK)):
+            flags = self.cards[ask] = passing_cards(candidates, self.room, self.cores, ask, request)
+            self._counts[ask] = _count(flags)
+            passing &= self._counts[ask] >= ask.cards
+        self.survivors: Array = (passing & (not self._over_quota)).nonzero()[0]
+        """The positions of the nodes that pass."""
+
+    def certain(self) -> Array:
+        """For each survivor, whether it fits because no container can take another's last card."""
+        request = self.request
+        sure = len(self.cards) == len(request.asks) and not binds_numa(request)
+        certain = np.full(len(self.survivors), sure and self.allowance is UNLIMITED)
+        for counts in self._counts.values():
+            certain &= counts[self.survivors] >= request.devices
+        return certain
+
+    def refusals(self) -> list[Refusal | None]:
+        """For each candidate, and None for the survivors. The tests are in `fit`'s order."""
+        candidates, request = self.candidates, self.request
+        wanted, devices = max(ask.cards for ask in request.asks), candidates.nodes[OfNode.DEVICES]
+        texts = [None, Refusal(Reason.TOO_FEW_CARDS, str(wanted)), Refusal(Reason.DEVICES)]
+        which = (candidates.nodes[OfNode.CARDS] < wanted).astype(np.intp)
+        for ask, counts in self._counts.items():
+            failing = ((counts < ask.cards) & (which == 0) & (devices >= 0)).nonzero()[0]
+            if len(failing):
+                which[failing] = len(texts) + self._blame(failing, ask)
+                texts += _shortfalls(ask)
+        which[(which == 0) & (devices >= 0) & (devices < request.devices)] = 2
+        found = [texts[each] for each in which.tolist()]
+        for at in (devices < 0).nonzero()[0].tolist():
+            book = candidates.book(at)
+            found[at] = book.node.problem or found[at] or hindrance(book)
+        return [each or self._over_quota for each in found] if self._over_quota else found
+
+    def _blame(self, positions: Array, ask: Ask) -> Array:
+        """For a container of n cards, the first test that each node's n-th best card fails."""
+        some, request = self.candidates.only(positions), self.request
+        memory, ranks = some.cards(OfCard.MEMORY), some.cards(OfCard.BARRIER).astype(np.uint8)
+        needs = some.by_card([min(ask.memory_on(card), _NEVER) for card in some.kinds])
+        tests = {Reason.MEMORY: memory < needs, Reason.CORES: some.cards(OfCard.CORES) < ask.cores}
+        if request.wants_alone(ask):
+            tests[Reason.EXCLUSIVE] = memory < some.by_card([card.memory for card in some.kinds])
+        if self.unwanted is not None:
+            tests[Reason.UUID] = self.unwanted[positions]
+        for reason, failed in tests.items():
+            rank = NO_BARRIER - failed * np.uint8(NO_BARRIER - PROGRESS[reason])
+            np.minimum(ranks, rank, out=ranks)
+        lasting, _ = _on_kinds(some.kinds, ask, request.selector, request.wants_alone(ask))
+        by_position = np.minimum(ranks, some.by_card(lasting)).T.copy()
+        best: Array = by_position.max(0) if ask.cards == 1 else np.sort(by_position, 0)[-ask.cards]
+        return best.astype(np.intp)
 
 
 def passing_cards(
@@ -43,69 +111,18 @@ def passing_cards(
     return passing
 
 
-def survivors(
-    candidates: Candidates, request: Request, allowance: Allowance, at_least: int = 1
-) -> tuple[Array, dict[Ask, Array]]:
-    """The positions of the nodes that pass, and for each container the cards of all that do."""
-    if not request.asks:
-        return np.arange(len(candidates.rows)), {}
-    if _over_quota(candidates, request, allowance):
-        return np.arange(0), {}
-    passing: Array = candidates.nodes[OfNode.DEVICES] >= request.devices
-    room, cores, cards = candidates.cards(OfCard.ROOM), candidates.cards(OfCard.CORES), {}
-    for ask in request.asks:
-        flags = cards[ask] = passing_cards(candidates, room, cores, ask, request)
-        # Eight flags make one word, whose bits are counted far faster than short rows are summed.
-        counts = np.bitwise_count(flags.view(np.uint64))
-        counts = counts.ravel() if counts.shape[1] == 1 else counts.sum(1)
-        passing &= counts >= max(ask.cards, at_least)
-    return passing.nonzero()[0], cards
+def _count(flags: Array) -> Array:
+    """Eight flags make one word, whose bits are counted far faster than short rows are summed."""
+    words = np.bitwise_count(flags.view(np.uint64)).astype(np.intp)
+    counts: Array = reduce(np.add, words.T)
+    return counts
 
 
-def refusals(
-    candidates: Candidates, request: Request, allowance: Allowance
-) -> list[Refusal | None]:
-    """None for a node that passes, and for a closed one, whose refusal is its own.
-
-    The tests go from the last to the first, and each overrules those before it.
-    """
-    texts = [None, _over_quota(candidates, request, allowance), Refusal(Reason.DEVICES)]
-    chosen = 1 + (candidates.nodes[OfNode.DEVICES] < request.devices)
-    for ask in reversed(search_order(request)):
-        ranks = _blame(candidates, ask, request)
-        chosen = np.where(ranks < NO_BARRIER, len(texts) + ranks, chosen)
-        texts += _shortfalls(ask)
-    wanted = max(ask.cards for ask in request.asks)
-    chosen[candidates.nodes[OfNode.CARDS] < wanted] = len(texts)
-    texts.append(Refusal(Reason.TOO_FEW_CARDS, str(wanted)))
-    chosen[candidates.nodes[OfNode.DEVICES] < 0] = 0
-    return [texts[each] for each in chosen.tolist()]
-
-
-def _blame(candidates: Candidates, ask: Ask, request: Request) -> Array:
-    """For a container of n cards, the first test that each node's n-th best card fails."""
-    memory, ranks = (
-        candidates.cards(OfCard.MEMORY),
-        candidates.cards(OfCard.BARRIER).astype(np.uint8),
-    )
-    needs = candidates.by_card([min(ask.memory_on(card), _NEVER) for card in candidates.kinds])
-    tests = {
-        Reason.MEMORY: memory < needs,
-        Reason.CORES: candidates.cards(OfCard.CORES) < ask.cores,
-    }
-    if request.wants_alone(ask):
-        tests[Reason.EXCLUSIVE] = memory < candidates.by_card(
-            [card.memory for card in candidates.kinds]
-        )
-    for reason, failed in tests.items():
-        np.minimum(ranks, NO_BARRIER - failed * np.uint8(NO_BARRIER - PROGRESS[reason]), out=ranks)
-    lasting, _ = _on_kinds(candidates.kinds, ask, request.selector, False)
-    by_position = np.minimum(ranks, candidates.by_card(lasting)).T.copy()
-    if ask.cards == 1:
-        best: Array = by_position.max(0)
-    else:
-        best = np.sort(by_position, 0)[-min(ask.cards, len(by_position))]
-    return best.astype(np.intp)
+def _unwanted(candidates: Candidates, selector: Selector) -> Array | None:
+    if not selector.names_cards:
+        return None
+    banned = candidates.named(selector.banned_uuids)
+    return banned | ~candidates.named(selector.uuids) if selector.uuids else banned
 
 
 @lru_cache(maxsize=256)
@@ -118,13 +135,21 @@ def _on_kinds(
     kinds: tuple[Card, ...], ask: Ask, selector: Selector, alone: bool
 ) -> tuple[list[int], list[int]]:
     """For each kind: the rank of what rules it out even when idle, and the room needed."""
-    request = Request(selector=selector._replace(uuids=(), banned_uuids=()))
-    reasons = [card_refusal(card, IDLE, ask, request) for card in kinds]
+    reasons = [
+        reason or card_refusal(card, IDLE, ask, _UNCHOOSY)
+        for card, reason in zip(kinds, _mismatches(kinds, selector), strict=True)
+    ]
     # Only an idle card has all of its memory as room.
     return [PROGRESS[reason] if reason else NO_BARRIER for reason in reasons], [
         _NEVER if reason else card.memory if alone else ask.memory_on(card)
         for card, reason in zip(kinds, reasons, strict=True)
     ]
+
+
+@lru_cache(maxsize=64)
+def _mismatches(kinds: tuple[Card, ...], selector: Selector) -> list[Reason | None]:
+    nameless = selector._replace(uuids=(), banned_uuids=())
+    return [mismatch(card, nameless) for card in kinds]
 
 
 def _over_quota(candidates: Candidates, request: Request, allowance: Allowance) -> Refusal | None:

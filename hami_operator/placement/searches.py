@@ -1,55 +1,98 @@
-"""`fit`'s answer on many nodes, for the requests that the screen cannot decide."""
+"""`fit`'s searches on the nodes that the screen cannot decide: how many, and what they found."""
 
 from collections.abc import Hashable
-from functools import lru_cache
+from functools import cached_property
 
-from hami_operator.model.books import NodeBook
+from hami_operator.model.allocations import Allocation
 from hami_operator.model.refusals import Refusal
-from hami_operator.model.requests import Request
-from hami_operator.placement.fit import node_refusal, search
-from hami_operator.placement.quota import Allowance
+from hami_operator.placement.fit import MOST_WORK, CardWaste, search
+from hami_operator.placement.screen import Screen
+from hami_operator.placement.table import OfNode
 
-MOST_REMEMBERED = 10_000
+MOST_QUESTIONS, MOST_ANSWERS = 512, 250_000
 FEW_CONTAINERS = 4
-"""A pod with more GPU containers than this can take seconds to search on hundreds of nodes."""
-PATIENCE = 2000
-"""The steps that such a pod gets in one call. Its next call goes on where this one stopped."""
+"""A pod with more GPU containers than this often needs several calls."""
 
-Memo = dict[Hashable, Refusal | None]
+Answers = dict[Hashable, Refusal | None]
+"""By the state of a node. None means that the pod fits."""
+
+
+class Memo:
+    """The answers for each request and allowance. Those asked for longest ago are dropped first."""
+
+    def __init__(self) -> None:
+        self._questions: dict[Hashable, Answers] = {}
+
+    def __contains__(self, question: Hashable) -> bool:
+        return question in self._questions
+
+    def answers(self, question: Hashable) -> Answers:
+        answers = self._questions.pop(question, {})
+        if len(answers) > MOST_ANSWERS // 4:
+            answers = {}
+        others = self._questions
+        while len(others) >= MOST_QUESTIONS or sum(map(len, others.values())) > MOST_ANSWERS:
+            del others[next(iter(others))]
+        others[question] = answers
+        return answers
 
 
 class Searches:
-    """For one call. Nodes that differ only in their names share a search, as do later calls."""
+    """Those of one call, which together get the work of one `fit`.
 
-    def __init__(self, memo: Memo, request: Request, allowance: Allowance) -> None:
-        self._memo, self._request, self._allowance = memo, request, allowance
-        self._question = _shared((request.asks, request.selector, request.policy, allowance))
-        self._steps = 0
-        self._latest: Refusal | None = None
+    The first always gets all of it, and nodes in the same state are not searched again. So a call
+    that gave up gets further each time that it is repeated.
+    """
 
-    def refusal(self, book: NodeBook) -> Refusal | None:
-        request, cards = self._request, book.node.cards
-        if not request.asks:
+    def __init__(self, memo: Memo, screen: Screen) -> None:
+        self._memo, self._screen = memo, screen
+        request = screen.request
+        self._question = request.asks, request.selector, request.policy, screen.allowance
+        self._asked_before = self._question in memo
+        self._states = screen.candidates.nodes[OfNode.STATE]
+        self.work_left = MOST_WORK
+        self.gave_up = False
+
+    def settle(self, positions: list[int]) -> dict[int, Refusal | None]:
+        """The answers for these candidates, without those that there was no work left for."""
+        found = {}
+        for at in positions:
+            key = self._key(at)
+            if not self.gave_up and key not in self._answers:
+                self.allocate(at)
+            if key in self._answers:
+                found[at] = self._answers[key]
+        return found
+
+    def is_refused(self, at: int) -> bool:
+        """Whether an earlier search said so. The usual pod has none, and adds no question."""
+        return self._asked_before and self._answers.get(self._key(at)) is not None
+
+    def allocate(self, at: int, waste: CardWaste | None = None) -> Allocation | None:
+        """None if the pod does not fit, or if `gave_up` is now set."""
+        screen, most = self._screen, self.work_left
+        if most <= 0:
+            self.gave_up = True
             return None
-        if refusal := node_refusal(book, request):
-            return refusal
-        selector = request.selector
-        accepted = selector.names_cards and tuple([selector.accepts_uuid(c.uuid) for c in cards])
-        nameless = _shared(tuple([card[2:] for card in cards]))
-        key = (self._question, nameless, accepted, book.used, book.node.devices - book.devices)
-        if key not in self._memo:
-            if self._latest and self._steps > PATIENCE and len(request.asks) > FEW_CONTAINERS:
-                return self._latest
-            if len(self._memo) >= MOST_REMEMBERED:
-                self._memo.clear()
-            self._memo[key], steps = search(book, request, self._allowance)
-            self._steps += steps + len(request.asks)
-        refusal = self._memo[key]
-        self._latest = refusal or self._latest
-        return refusal
+        book = screen.candidates.book(at)
+        result, work, cut_short = search(book, screen.request, screen.allowance, waste, most)
+        self.work_left -= work
+        if not isinstance(result, Refusal):
+            # Only the plain order's success is sure to be repeated by a later search.
+            if waste is None:
+                self._answers[self._key(at)] = None
+            return result
+        if cut_short and most < MOST_WORK:
+            self.gave_up = True
+        else:
+            self._answers[self._key(at)] = result
+            self._asked_before = True
+        return None
 
+    def _key(self, at: int) -> Hashable:
+        state, unwanted = self._states.item(at), self._screen.unwanted
+        return state if unwanted is None else (state, unwanted[at].tobytes())
 
-@lru_cache(maxsize=256)
-def _shared(value: Hashable) -> Hashable:
-    """One object for equal values, which keeps the memo small."""
-    return value
+    @cached_property
+    def _answers(self) -> Answers:
+        return self._memo.answers(self._question)

@@ -3,10 +3,13 @@
 A node is encoded again only when its book is another object than the one seen last.
 """
 
-from collections.abc import Callable, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from itertools import compress, count
 from operator import is_not, itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +41,9 @@ class OfNode:
     DEVICES = 4
     """-1 on a node that takes no GPU pod."""
     CARDS = 5
-    FIELDS = 6
+    STATE = 6
+    """Equal numbers mean the same cards, use and device count, whatever the names."""
+    FIELDS = 7
 
 
 class OfCard:
@@ -51,17 +56,21 @@ class OfCard:
     SLOTS = 5
     BARRIER = 6
     """The place in `PROGRESS` of the first test that the card fails for any container."""
-    FIELDS = 7
+    TAG = 7
+    """A short hash of its UUID, which leaves few cards to compare with a list. 0 in the padding."""
+    FIELDS = 8
 
 
 _AMOUNTS = {"slots": OfCard.SLOTS, "cores": OfCard.CORES, "memory": OfCard.MEMORY}
-_PADDING = (-1, 0, 0, 0, 0, 0, 0)
+_PADDING: tuple[int, ...] = (-1, 0, 0, 0, 0, 0, 0, 0)
+_TAGS = 2**17
 _LEAST = Request((Ask(Container("", 0), memory=1),))
 _ABSENT = NodeBook.of(absent(""))
 _NO_KIND = Card("", 0, "", 1)
 
 
-class Candidates(NamedTuple):
+@dataclass
+class Candidates:
     """The nodes of one call. They are valid only until the table is next used."""
 
     kinds: tuple[Card, ...]
@@ -70,6 +79,31 @@ class Candidates(NamedTuple):
     """A row for each `OfNode`, and a column for each node."""
     rows: Array
     table: Array
+    books: Sequence[NodeBook | None]
+    """By row of the table."""
+
+    def book(self, position: int) -> NodeBook:
+        return self.books[self.rows.item(position)] or _ABSENT
+
+    def affords(self, work: int) -> int:
+        """How many containers can be tried on every card with this much work, but at least one.
+
+        Trying one card is one unit. Each kind of card is tried in Python, which is far slower.
+        """
+        return max(1, work // (len(self.rows) * self.table.shape[2] + 100 * len(self.kinds)))
+
+    def named(self, uuids: Collection[str]) -> Array:
+        """For each card, whether it has one of these UUIDs."""
+        wanted, tags = frozenset(uuids), np.zeros(_TAGS, bool)
+        tags[[_tag(uuid) for uuid in wanted]] = True
+        flags: Array = tags.take(self.cards(OfCard.TAG))
+        for at, index in np.argwhere(flags).tolist():
+            flags[at, index] = self.book(at).node.cards[index].uuid in wanted
+        return flags
+
+    @cached_property
+    def _card_kinds(self) -> Array:
+        return self.cards(OfCard.KIND)
 
     def cards(self, field: int) -> Array:
         """A new array with a row for each node, padded to a multiple of 8 with useless cards."""
@@ -79,9 +113,7 @@ class Candidates(NamedTuple):
     def only(self, positions: Array) -> "Candidates":
         if len(positions) == len(self.rows):
             return self
-        return Candidates(
-            self.kinds, self.nodes.take(positions, 1), self.rows[positions], self.table
-        )
+        return replace(self, nodes=self.nodes.take(positions, 1), rows=self.rows[positions])
 
     def loads(self) -> Array:
         """HAMi's node score, of which `binpack` takes the highest and `spread` the lowest."""
@@ -96,7 +128,7 @@ class Candidates(NamedTuple):
         """Spread one value for each kind over the cards. Equal values stay a cheap scalar."""
         if len(set(values)) == 1:
             return values[0]
-        return np.array(values).take(self.cards(OfCard.KIND))
+        return np.array(values).take(self._card_kinds)
 
     def by_node(self, values: Array) -> Array:
         """Spread the last axis, which has one value or one for each kind, over the nodes."""
@@ -110,6 +142,7 @@ class NodeTable:
     """A memo with one row for each node that has been a candidate."""
 
     def __init__(self) -> None:
+        self._serials = count()
         self._clear()
 
     def _clear(self) -> None:
@@ -118,6 +151,8 @@ class NodeTable:
         self._rows: dict[str, int] = {}
         self._spare_rows: list[int] = []
         self._books: list[NodeBook | None] = []
+        self._layouts: list[Hashable] = []
+        self._states: OrderedDict[Hashable, int] = OrderedDict()
         self._nodes = np.zeros((OfNode.FIELDS, 0))
         self._cards = np.zeros((OfCard.FIELDS, 0, 8), np.int64)
 
@@ -135,7 +170,7 @@ class NodeTable:
             self._update(rows[at], current[at])
         taken = np.fromiter(rows, np.intp, len(rows))
         kinds = tuple(self._kinds) or (_NO_KIND,)
-        return Candidates(kinds, self._nodes.take(taken, 1), taken, self._cards)
+        return Candidates(kinds, self._nodes.take(taken, 1), taken, self._cards, self._books)
 
     def _prune(self, books: Snapshot, names: Sequence[str]) -> None:
         if len(self._kinds) > self._most_kinds:
@@ -152,6 +187,7 @@ class NodeTable:
             if not self._spare_rows:
                 size, more = len(self._books), len(self._books) // 2 + 8
                 self._books += [None] * more
+                self._layouts += [()] * more
                 self._spare_rows += reversed(range(size, size + more))
                 self._nodes = np.pad(self._nodes, ((0, 0), (0, more)))
                 self._cards = np.pad(self._cards, ((0, 0), (0, more), (0, 0)))
@@ -168,18 +204,27 @@ class NodeTable:
                 self._cards[:, row, at] = _card_fields(node.cards[at], book.used[at], kind)
         is_open = not (node.problem or hindrance(book))
         room = self._cards[OfCard.ROOM, row].tolist()
+        devices = max(0, node.devices - book.devices) if is_open else -1
         self._nodes[:, row] = (
             max(0, node.cpu - book.cpu) if node.cpu else PLENTY,
             max(0, node.ram - book.ram) if node.ram else PLENTY,
             is_open * sum([free == c.memory for free, c in zip(room, node.cards, strict=False)]),
             self._cards.item(OfCard.KIND, row, 0),
-            max(0, node.devices - book.devices) if is_open else -1,
+            devices,
             len(node.cards),
+            self._state((self._layouts[row], book.used, devices)),
         )
         self._books[row] = book
 
+    def _state(self, state: Hashable) -> int:
+        """A forgotten state gets a new number when it returns, which only costs a new search."""
+        if len(self._states) > 2 * len(self._books) + 256:
+            self._states.popitem(last=False)
+        return self._states.setdefault(state, next(self._serials))
+
     def _lay_out(self, row: int, book: NodeBook) -> None:
         cards = book.node.cards
+        self._layouts[row] = _shared(tuple([card[2:] for card in cards]))
         if (missing := len(cards) - self._cards.shape[2]) > 0:
             more = np.empty((len(self._books), -(-missing // 8) * 8, OfCard.FIELDS), np.int64)
             more[:] = _PADDING
@@ -191,14 +236,24 @@ class NodeTable:
         self._cards[:, row].T[:] = fields
 
 
+@lru_cache(maxsize=256)
+def _shared(value: Hashable) -> Hashable:
+    """One object for equal values, which keeps the table small."""
+    return value
+
+
 def _picker(keys: Sequence[Any]) -> Callable[[Any], Sequence[Any]]:
     """`itemgetter` is several times faster than a loop, but returns no tuple for one key."""
     return itemgetter(*keys) if len(keys) > 1 else lambda items: (items[keys[0]],)
 
 
-def _card_fields(card: Card, used: Usage, kind: int) -> tuple[int, int, int, int, int, int, int]:
+def _tag(uuid: str) -> int:
+    return 1 + hash(uuid) % (_TAGS - 1)
+
+
+def _card_fields(card: Card, used: Usage, kind: int) -> tuple[int, ...]:
     memory, cores = card.memory - used.memory, card.cores - used.cores
-    slots = card.slots - used.slots
+    slots, tag = card.slots - used.slots, _tag(card.uuid)
     if barrier := card_refusal(card, used, _LEAST.asks[0], _LEAST):
-        return -1, max(-1, cores), 0, kind, max(-1, memory), slots, PROGRESS[barrier]
-    return memory, cores, cells.of(card, memory, cores, slots), kind, memory, slots, NO_BARRIER
+        return -1, max(-1, cores), 0, kind, max(-1, memory), slots, PROGRESS[barrier], tag
+    return memory, cores, cells.of(card, memory, cores, slots), kind, memory, slots, NO_BARRIER, tag

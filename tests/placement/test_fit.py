@@ -1,4 +1,5 @@
 import random
+from collections import Counter
 from itertools import combinations, product
 
 import pytest
@@ -8,9 +9,9 @@ from hami_operator.model.allocations import Grant, Share, footprint
 from hami_operator.model.books import NodeBook, Snapshot
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import CardPolicy, NodePolicy, Policy, Role
-from hami_operator.placement.fit import fit
+from hami_operator.placement.fit import MOST_WORK, alternatives, fit, search
 from hami_operator.placement.placer import Placer
-from hami_operator.placement.quota import allowance
+from hami_operator.placement.quota import UNLIMITED, allowance
 from tests.placement.worlds import random_books, random_request, running
 from tests.values import ask, card, node, place, pod, request
 
@@ -75,6 +76,51 @@ def test_fit_agrees_with_brute_force():
             fitted += 1
             assert is_legal(book, wants, left, result), (book, wants)
     assert 600 < fitted < 5400
+
+
+def outline(book, allocation, by_name):
+    """Equal for allocations that only swap cards of one kind and state, unless `by_name`."""
+    held = [{share.card for share in grant.shares} for grant in allocation]
+    cards = Counter(
+        (each if by_name else each[2:], used, tuple(each.uuid in cards for cards in held))
+        for each, used in zip(book.node.cards, book.used, strict=True)
+    )
+    return frozenset(cards.items())
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_alternatives_are_those_of_brute_force_once_each(by_name):
+    chance, several = random.Random(5), 0
+    for _ in range(1500):
+        books, wants = random_books(chance, most_cards=5), random_request(chance, (1, 2, 2, 3))
+        book, left = books.book("n0"), allowance(books, pod(wants=wants))
+        found = list(alternatives(book, wants, left, by_name))
+        legal = [
+            each for each in every_allocation(book, wants) if is_legal(book, wants, left, each)
+        ]
+        assert all(is_legal(book, wants, left, each) for each in found)
+        expected = {outline(book, each, by_name) for each in legal}
+        assert Counter(outline(book, each, by_name) for each in found) == Counter(expected)
+        assert not found or found[0] == fit(book, wants, left)
+        several += len(found) > 1
+    assert several > 150
+
+
+def test_each_alternative_gets_its_own_work():
+    book, wants = NodeBook.of(node(cards=16)), request(ask(1000), ask(1000), ask(1000))
+    assert sum(1 for _ in alternatives(book, wants, UNLIMITED, by_name=True)) == 16**3
+    assert sum(1 for _ in alternatives(book, wants, UNLIMITED)) == 5
+
+
+def test_a_search_too_large_to_finish_stops_at_its_bound():
+    # Beside twelve large shares there is room for 24 small ones and not 27, which no count shows.
+    sizes = [9000 + n for n in range(12)] + [5000 + n for n in range(9)]
+    book = NodeBook.of(node(cards=[card(i, memory=16000 + i) for i in range(16)]))
+    wants = request(*(ask(size, cards=1 if size > 8000 else 3) for size in sizes))
+    outcome = search(book, wants, UNLIMITED)
+    assert outcome.cut_short
+    assert MOST_WORK < outcome.work < 1.25 * MOST_WORK
+    assert list(alternatives(book, wants, UNLIMITED)) == []
 
 
 @pytest.mark.parametrize("order", [(), (CardPolicy.SPREAD,), (CardPolicy.BINPACK,)])

@@ -8,6 +8,7 @@ from hami_operator.model.requests import Selector
 from hami_operator.placement import least_waste
 from hami_operator.placement.least_waste import cells
 from hami_operator.placement.least_waste.forecast import forecast
+from hami_operator.placement.least_waste.outlook import MOST_SIZES
 from hami_operator.placement.least_waste.workload import Workload
 from hami_operator.placement.placer import Placer
 from tests.placement.worlds import running
@@ -153,6 +154,16 @@ def test_two_containers_fill_the_holes_that_suit_them():
     wants = request(ask(3000), ask(6000))
     found = having_seen(wants).choose(books, pod(wants=wants), books.nodes)
     assert [grant.shares[0].card for grant in found.allocation] == ["GPU-b-1", "GPU-b-0"]
+
+
+def test_forecasts_stay_right_while_more_sizes_come_and_go_than_are_kept():
+    placer, small = Placer(), request(ask(2000))
+    for memory in (16000 + 9000 * (n % 2) + n for n in range(MOST_SIZES + 30)):
+        having_seen(request(ask(6000)), times=500, placer=placer)
+        hosts = [node(name, [card(0, name, memory=memory)]) for name in "ab"]
+        tenants = [running(hosts[0], 0, memory - 6500), running(hosts[1], 0, memory - 8500)]
+        books = Snapshot.of(hosts, tenants)
+        assert where(placer, books, small) == "b"
 
 
 def test_nodes_of_sixteen_cards_and_of_many_sizes_fill_completely():

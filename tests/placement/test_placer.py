@@ -11,7 +11,7 @@ from hami_operator.model.refusals import Refusal
 from hami_operator.model.requests import NodePolicy, Policy, Selector
 from hami_operator.placement.fit import fit
 from hami_operator.placement.placer import Placer
-from hami_operator.placement.quota import UNLIMITED, allowance
+from hami_operator.placement.quota import UNLIMITED, Allowance, allowance
 from hami_operator.placement.table import NodeTable, OfCard
 from tests.placement.test_fit import is_legal
 from tests.placement.worlds import random_books, random_request
@@ -41,6 +41,7 @@ def test_every_answer_agrees_with_fit_whatever_snapshot_came_before():
         costs = placer.costs(books, arrival, names, left)
         assert costs.keys() == results.keys() - refused.keys()
         assert bool(found) == bool(costs)
+        assert placer.fitting(books, arrival, names, left) == [n for n in names if n in costs]
         if found:
             placed += 1
             assert is_legal(books.book(found.node), arrival.request, left, found.allocation)
@@ -115,19 +116,66 @@ def test_memory_stays_bounded_while_nodes_shapes_and_cards_come_and_go():
     assert len(models) < 1600
 
 
-def test_a_pod_too_hard_to_search_everywhere_at_once_is_still_placed_on_a_retry():
-    # These fit three cards by every count. Only a search finds that no three of them share one.
-    wants = request(*(ask(memory) for memory in [7000] * 3 + [6000] * 3 + [4100]))
+def tight_nodes():
+    """A pod fits each by every count. Only a search finds that it fits none but `z`."""
+    sizes = [7000] * 3 + [6000] * 3 + [4100]
+    wants = request(*map(ask, sizes), policy=Policy(NodePolicy.BINPACK))
     tight = [
         node(f"n{n:03}", [card(i, f"n{n:03}", memory=15800 + n) for i in range(3)])
         for n in range(150)
     ]
-    books, placer = Snapshot.of(tight), Placer()
-    arrival = pod(wants=wants._replace(policy=Policy(NodePolicy.BINPACK)))
-    books = books.with_node(node("z", 8))
-    answers = [placer.choose(books, arrival, books.nodes) for _ in range(12)]
-    assert answers[0] is None
-    assert answers[-1].node == "z"
+    return Snapshot.of([*tight, node("z", 5)]), pod(wants=wants)
+
+
+@pytest.mark.parametrize("question", ["choose", "costs", "fitting", "refusals"])
+def test_a_call_that_gives_up_says_so_and_ends_with_the_full_answer_if_repeated(question):
+    (books, arrival), placer, answers = tight_nodes(), Placer(), []
+    names = sorted(books.nodes)
+    while not answers or placer.gave_up:
+        assert len(answers) < 50
+        # Neither other questions, new objects for the same books nor an ample quota undo progress.
+        placer.choose(Snapshot.of(node(name) for name in names), pod(ask(1000)), names)
+        assert not placer.gave_up
+        books, ample = tight_nodes()[0], Allowance(10**6 + len(answers))
+        answers.append(getattr(placer, question)(books, arrival, names, ample))
+    assert len(answers) > 1
+    if question == "choose":
+        assert [each and each.node for each in answers] == [None] * (len(answers) - 1) + ["z"]
+    else:
+        full = set(names[:-1]) if question == "refusals" else {"z"}
+        assert all(set(each) <= full for each in answers)
+        assert set(answers[-1]) == full
+
+
+def test_a_pod_pinned_to_one_card_is_placed_at_once_among_many_different_nodes():
+    nodes = [node(f"n{n}", [card(0, f"n{n}")], devices=1 + n) for n in range(2000)]
+    books, placer = Snapshot.of(nodes), Placer()
+    arrival = pod(wants=request(ask(1000), selector=Selector(uuids=("GPU-n999-0",))))
+    assert placer.choose(books, arrival, books.nodes).node == "n999"
+    assert len(placer.refusals(books, arrival, books.nodes)) == 1999
+    assert not placer.gave_up
+
+
+def test_containers_that_the_arrays_have_no_work_left_for_still_count(monkeypatch):
+    monkeypatch.setattr("hami_operator.placement.screen.MOST_WORK", 0)
+    monkeypatch.setattr("hami_operator.placement.least_waste.cost.MOST_WORK", 0)
+    chance, placer = random.Random(6), Placer()
+    for _ in range(100):
+        books, arrival = random_books(chance, 6, 10), pod(wants=random_request(chance, (2, 3, 4)))
+        wants, names = arrival.request, sorted(books.nodes)
+        fits = [name for name in names if not isinstance(fit(books.book(name), wants), Refusal)]
+        assert placer.refusals(books, arrival, names).keys() == set(names) - set(fits)
+        assert placer.costs(books, arrival, names).keys() == set(fits)
+        found = placer.choose(books, arrival, names)
+        assert found.node in fits if fits else found is None
+
+
+def test_warmed_nodes_are_not_encoded_again(monkeypatch):
+    books, placer = Snapshot.of(node(name) for name in "abc"), Placer()
+    for names in ("ab", "", "c"):
+        placer.warm(books, names)
+    monkeypatch.delattr(NodeTable, "_update")
+    assert placer.choose(books, pod(ask(1000)), "abc").node == "a"
 
 
 def test_retired_kinds_of_card_are_forgotten():

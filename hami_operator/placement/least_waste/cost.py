@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hami_operator.model.requests import Ask, CardPolicy, Container, Request
+from hami_operator.model.requests import Ask, CardPolicy, Container
 from hami_operator.placement.least_waste import cells
 from hami_operator.placement.least_waste.forecast import GPU_STEPS, HOST_STEPS, REACH, TIDINESS
 from hami_operator.placement.least_waste.outlook import Outlook
-from hami_operator.placement.least_waste.workload import dominant_asks
-from hami_operator.placement.screen import passing_cards
+from hami_operator.placement.least_waste.workload import dominant_asks, largest
+from hami_operator.placement.screen import Screen, passing_cards
 from hami_operator.placement.table import Array, Candidates, OfCard, OfNode
 
 BLOCK_PRICE = 0.05
@@ -26,6 +26,8 @@ CAPACITY_PRICE = 0.3
 """The price of a card that holds as many pods as the average card does."""
 NO_ROOM = 100.0
 """The cost if the pod's earlier containers left one no card. `fit` may still find a way."""
+MOST_WORK = 150_000
+"""In tries of one card. If a pod needs more, nodes are ranked by its largest containers alone."""
 
 _TABLE_ENDS = np.array([HOST_STEPS, HOST_STEPS, REACH * GPU_STEPS])[:, None, None] - 1e-6
 
@@ -35,20 +37,15 @@ class Waste(NamedTuple):
     cards: dict[Container, Array]
 
 
-def expected_waste(
-    candidates: Candidates,
-    fitting: Array,
-    passing: dict[Ask, Array],
-    request: Request,
-    outlook: Outlook,
-) -> Waste:
-    """The cost on the candidates at the positions `fitting`, which passed the screen."""
-    some = candidates.only(fitting)
-    trial = _Trial(some, request, outlook, _kind_prices(candidates, outlook))
+def expected_waste(screen: Screen, outlook: Outlook) -> Waste:
+    """The cost on each node that passed the screen."""
+    request, fitting = screen.request, screen.survivors
+    some = screen.candidates.only(fitting)
+    trial = _Trial(screen, some, outlook)
     usable = trial.usable.dot(_ones(trial.usable.shape[1]))
-    asks = dominant_asks(request)
+    asks = largest(dominant_asks(request), some.affords(MOST_WORK))
     for ask in asks:
-        trial.place(ask, passing[ask].take(fitting, 0), last=ask is asks[-1])
+        trial.place(ask, last=ask is asks[-1])
 
     # CPU, RAM and a count of cards, each before and after.
     amounts = np.empty((3, 2, len(fitting)))
@@ -69,15 +66,9 @@ def expected_waste(
 class _Trial:
     """Puts the pod's containers on every node at once, each on the cards that it likes best."""
 
-    def __init__(
-        self, candidates: Candidates, request: Request, outlook: Outlook, prices: list[float]
-    ):
-        self.candidates, self.request, self.outlook, self.prices = (
-            candidates,
-            request,
-            outlook,
-            prices,
-        )
+    def __init__(self, screen: Screen, candidates: Candidates, outlook: Outlook) -> None:
+        self.screen, self.candidates, self.outlook = screen, candidates, outlook
+        self.request, self.prices = screen.request, _kind_prices(screen.candidates, outlook)
         self.cells = candidates.cards(OfCard.CELL)
         if any(outlook.fill_starts):
             self.cells += candidates.by_card(outlook.fill_starts)
@@ -89,15 +80,17 @@ class _Trial:
 
     @cached_property
     def room(self) -> Array:
-        return self.candidates.cards(OfCard.ROOM)
+        return self.screen.room.take(self.screen.survivors, 0)
 
     @cached_property
     def cores(self) -> Array:
         return self.candidates.cards(OfCard.CORES)
 
-    def place(self, ask: Ask, passing: Array, last: bool) -> None:
+    def place(self, ask: Ask, last: bool) -> None:
         candidates, alone = self.candidates, self.request.wants_alone(ask)
-        if self.cards:
+        if not self.cards and ask in self.screen.cards:
+            passing = self.screen.cards[ask].take(self.screen.survivors, 0)
+        else:
             passing = passing_cards(candidates, self.room, self.cores, ask, self.request)
         used_up, moved = self.usable, 0
         if not alone:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,9 +11,8 @@ from hami_operator.placement.least_waste.forecast import EPSILON, GPU_STEPS, For
 from hami_operator.placement.least_waste.workload import Mix
 from hami_operator.placement.table import Array
 
-BUILDS_PER_CALL = 2
-"""Other sizes keep their older forecast, or borrow the nearest, until a later call."""
 MOST_SIZES = 32
+"""Further sizes of card borrow the forecast of the nearest."""
 
 BLOCK_SIZES = (2, 4, 8)
 UNSEEN_BLOCKS = 2.0
@@ -20,12 +20,32 @@ UNSEEN_BLOCKS = 2.0
 DROWNED_OUT = 200
 MOST_BLOCKS = 6
 
+_Size = tuple[int, int]
+"""A card's memory and cores."""
+
+
+class _Shelf:
+    """All sizes' tables end to end, so that one look-up serves a mixed cluster."""
+
+    def __init__(self) -> None:
+        self.forecasts: dict[int, Forecast] = {}
+        self.fill: Array = np.zeros(0)
+        self.stranding: Array = np.zeros(0)
+
+    def put(self, place: int, new: Forecast) -> None:
+        if not self.forecasts:
+            # The system gives these no memory until they are written to.
+            self.fill = np.zeros((MOST_SIZES, *new.fill.shape))
+            self.stranding = np.zeros((MOST_SIZES, *new.stranding.shape), new.stranding.dtype)
+        self.fill[place], self.stranding[place] = new.fill, new.stranding
+        self.forecasts[place] = new._replace(fill=self.fill[place], stranding=self.stranding[place])
+
 
 class Outlook:
     """Its lists, and the last axis of most arrays, have one entry for each kind of card."""
 
-    def __init__(self, mix: Mix, kinds: Sequence[Card], forecasts: Sequence[Forecast]) -> None:
-        self._join(forecasts)
+    def __init__(self, mix: Mix, kinds: Sequence[Card], shelf: _Shelf, places: list[int]) -> None:
+        self._locate(shelf, places)
         accepts = np.stack([mix.accepts(card) for card in kinds], 1)
         shares = np.stack([mix.share(card) for card in kinds], 1) * accepts
         share = shares.sum(1) / np.maximum(1, accepts.sum(1))
@@ -45,18 +65,15 @@ class Outlook:
         """Each set of kinds to which some shapes are confined."""
         self.choice_demand = np.array(list(choosy.values())) / (demand.sum() or 1)
 
-    def _join(self, forecasts: Sequence[Forecast]) -> None:
-        """All the kinds' tables go end to end, so that one look-up serves a mixed cluster."""
-        tables = list({id(each): each for each in forecasts}.values())
-        places = [list(map(id, tables)).index(id(each)) for each in forecasts]
+    def _locate(self, shelf: _Shelf, places: list[int]) -> None:
+        forecasts = [shelf.forecasts[place] for place in places]
         self.memory_worth = [each.memory_worth for each in forecasts]
-        self.fill = np.concatenate([each.fill for each in tables])
-        self.fill_starts = [place * len(tables[0].fill) for place in places]
-        self.stranding = np.concatenate([each.stranding for each in tables])
-        if len(tables) == 1:
-            places, forecasts = places[:1], tables
+        self.fill, self.stranding = shelf.fill.ravel(), shelf.stranding.reshape(-1, 4)
+        self.fill_starts = [place * shelf.fill.shape[1] for place in places]
+        if len(set(places)) == 1:
+            places, forecasts = places[:1], forecasts[:1]
         halves = 2.0 * np.array(places) + np.array([[[0]], [[1]]])
-        self.stranding_starts = halves * (len(tables[0].stranding) // 2)
+        self.stranding_starts = halves * (shelf.stranding.shape[1] // 2)
         steps = [(*(1 / each.host_step), GPU_STEPS) for each in forecasts]
         self.stranding_steps = np.array(steps).T[:, None]
         """How many steps of the table one unit of CPU, of RAM and of usable GPU makes."""
@@ -81,31 +98,45 @@ class Outlook:
 
 class Outlooks:
     def __init__(self) -> None:
-        self._forecasts: dict[tuple[int, int], tuple[Mix, Forecast]] = {}
+        self._shelf = _Shelf()
+        self._built: dict[_Size, tuple[Mix, int]] = {}
+        """The mix that each size's forecast was made from, and its place on the shelf."""
         self._current: tuple[Mix, tuple[Card, ...], Outlook] | None = None
+        self._complete = False
+
+    def renew(self, mix: Mix, kinds: tuple[Card, ...]) -> bool:
+        """Build one forecast if any is due, and say whether one was.
+
+        Other sizes keep their older forecast, or borrow the nearest, until a later call.
+        """
+        if self._complete and self._current and self._current[:2] == (mix, kinds):
+            return False
+        sizes = {(card.memory, card.cores): card for card in kinds}
+        stale = [size for size, (source, _) in self._built.items() if source is not mix]
+        retired = [size for size in stale if size not in sizes]
+        has_room = len(self._built) < MOST_SIZES
+        missing = sorted(sizes.keys() - self._built.keys()) if has_room or retired else []
+        due = missing + sorted(size for size in stale if size in sizes)
+        self._complete = len(due) <= 1
+        if not due:
+            return False
+        if (size := due[0]) in self._built:
+            place = self._built[size][1]
+        else:
+            place = len(self._built) if has_room else self._built.pop(retired[0])[1]
+        self._shelf.put(place, forecast(mix, sizes[size]))
+        self._built[size], self._current = (mix, place), None
+        return True
 
     def of(self, mix: Mix, kinds: tuple[Card, ...]) -> Outlook:
-        if self._current and self._current[:2] == (mix, kinds):
-            return self._current[2]
-        sizes = {(card.memory, card.cores): card for card in kinds}
-        due = sorted((size for size in sizes if self._is_due(size, mix)), key=self._urgency)
-        for size in due[:BUILDS_PER_CALL]:
-            self._forecasts[size] = mix, forecast(mix, sizes[size])
-        outlook = Outlook(mix, kinds, [self._nearest(card) for card in kinds])
-        if len(due) <= BUILDS_PER_CALL:
-            self._current = mix, kinds, outlook
-        return outlook
+        """`renew` must have been called before."""
+        if not self._current or self._current[:2] != (mix, kinds):
+            places = [self._nearest(card) for card in kinds]
+            self._current = mix, kinds, Outlook(mix, kinds, self._shelf, places)
+        return self._current[2]
 
-    def _is_due(self, size: tuple[int, int], mix: Mix) -> bool:
-        if size in self._forecasts:
-            return self._forecasts[size][0] is not mix
-        if len(self._forecasts) >= MOST_SIZES:
-            self._forecasts = {key: old for key, old in self._forecasts.items() if old[0] is mix}
-        return len(self._forecasts) < MOST_SIZES
-
-    def _urgency(self, size: tuple[int, int]) -> tuple[bool, tuple[int, int]]:
-        return size in self._forecasts, size
-
-    def _nearest(self, card: Card) -> Forecast:
-        size = min(self._forecasts, key=lambda size: math.dist(size, (card.memory, card.cores)))
-        return self._forecasts[size][1]
+    def _nearest(self, card: Card) -> int:
+        size = card.memory, card.cores
+        if size not in self._built:
+            size = min(self._built, key=partial(math.dist, size))
+        return self._built[size][1]

@@ -15,6 +15,8 @@ HALF_LIFE = 1500
 """Counted in arrivals and not in time, because a quiet weekend does not change the workload."""
 FORGOTTEN = 0.05
 MOST_SHAPES = 512
+MOST_ENTRIES = 128
+"""In all the lists of models that the mix tells apart. Each is held against every model."""
 GROWTH, MOST_FRESH = 0.25, 500
 """The mix is renewed when arrivals have grown by this part, or by this many."""
 
@@ -38,13 +40,21 @@ def dominant_asks(request: Request) -> list[Ask]:
     """The containers that decide the pod's charge: all lasting ones, or one larger init."""
     if len(request.asks) < 2:
         return list(request.asks)
-
-    def size(ask: Ask) -> float:
-        return ask.cards * max(ask.memory_on(_ORDINARY) / _ORDINARY.memory, ask.cores / WHOLE)
-
     lasting = [ask for ask in request.asks if ask.container.role is not Role.INIT]
-    largest = max(request.asks, key=size)
-    return [largest] if size(largest) > sum(map(size, lasting)) else lasting
+    biggest = max(request.asks, key=_size)
+    return [biggest] if _size(biggest) > sum(map(_size, lasting)) else lasting
+
+
+def largest(asks: list[Ask], number: int) -> list[Ask]:
+    """At most this many of the containers, in the order given."""
+    if len(asks) <= number:
+        return asks
+    kept = heapq.nlargest(number, asks, key=_size)
+    return [ask for ask in asks if ask in kept]
+
+
+def _size(ask: Ask) -> float:
+    return ask.cards * max(ask.memory_on(_ORDINARY) / _ORDINARY.memory, ask.cores / WHOLE)
 
 
 class Mix:
@@ -57,7 +67,10 @@ class Mix:
         self.host = fields[5:]
         """CPU and RAM."""
         self.weight = np.array(list(weights.values()), float)
-        self._selectors = [shape.selector for shape in weights]
+        self._selectors = _commonest_selectors(weights)
+        places = {selector: at for at, selector in enumerate(self._selectors)}
+        self._selector_of = np.array([places.get(shape.selector, 0) for shape in weights], np.intp)
+        self._selected: dict[tuple[str, str], Array] = {}
 
     def parts(self, card: Card) -> tuple[Array, Array]:
         """The part of the card's memory and of its cores that each shape takes."""
@@ -70,10 +83,24 @@ class Mix:
         return share
 
     def accepts(self, card: Card) -> Array:
-        accepted = {selector: selector.accepts_kind(card) for selector in set(self._selectors)}
-        selected = np.array([accepted[selector] for selector in self._selectors], bool)
-        selected &= self.share(card) <= 1
+        if (key := (card.model, card.mode)) not in self._selected:
+            accepted = np.array([selector.accepts_kind(card) for selector in self._selectors])
+            self._selected[key] = accepted[self._selector_of]
+        selected: Array = self._selected[key] & (self.share(card) <= 1)
         return selected
+
+
+def _commonest_selectors(weights: Mapping[Shape, float]) -> list[Selector]:
+    """The first accepts every card, and stands in for those that are left out."""
+    totals: dict[Selector, float] = {}
+    for shape, weight in weights.items():
+        totals[shape.selector] = totals.get(shape.selector, 0) + weight
+    kept, entries = [Selector()], 0
+    for selector in sorted(filter(any, totals), key=totals.__getitem__, reverse=True):
+        if (entries := entries + sum(map(len, selector))) > MOST_ENTRIES:
+            break
+        kept.append(selector)
+    return kept
 
 
 class Workload:
@@ -91,6 +118,8 @@ class Workload:
         selector = request.selector
         if selector.names_cards:
             selector = selector._replace(uuids=(), banned_uuids=())
+        if sum(map(len, selector)) > MOST_ENTRIES // 2:
+            selector = Selector()
         for ask in asks:
             alone = request.wants_alone(ask)
             host = request.cpu * ask.cards // cards, request.ram * ask.cards // cards
@@ -98,7 +127,8 @@ class Workload:
             self._fresh[shape] += 1
         self._seen += 1
         self._unmixed += 1
-        if self._unmixed >= min(GROWTH * self._seen, MOST_FRESH):
+        due = self._unmixed >= min(GROWTH * self._seen, MOST_FRESH)
+        if due or len(self._fresh) > 4 * MOST_SHAPES:
             self._fade()
 
     @property
