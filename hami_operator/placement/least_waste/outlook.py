@@ -82,7 +82,7 @@ class Outlook:
         """Shapes that need the same number of idle cards on one node share a size of block."""
         demands = dict.fromkeys(BLOCK_SIZES if total < DROWNED_OUT else (), UNSEEN_BLOCKS)
         total += sum(demands.values())
-        for size in np.unique(mix.cards[(mix.cards > 1) & (demand > 0)]).tolist():
+        for size in sorted(set(mix.cards[(mix.cards > 1) & (demand > 0)].tolist())):
             demands[size] = demands.get(size, 0) + demand[mix.cards == size].sum()
         sizes = sorted(demands, key=demands.__getitem__)[-MOST_BLOCKS:]
         self.blocks = [(size, float(demands[size] / total)) for size in sizes]
