@@ -4,8 +4,11 @@ ARG BASE=docker.io/library/python:3.11-slim
 
 FROM ${BASE} AS build
 COPY . /source
+# Only what `make pins` has pinned is installed, so the check fails if something is missing there.
 RUN python3 -m venv --without-pip /opt/hami \
-    && python3 -m pip --python /opt/hami/bin/python3 install --no-cache-dir /source
+    && python3 -m pip --python /opt/hami/bin/python3 install --no-cache-dir --no-deps \
+        --requirement /source/requirements.txt /source \
+    && python3 -m pip --python /opt/hami/bin/python3 check
 
 FROM ${BASE}
 COPY --from=build /opt/hami /opt/hami
