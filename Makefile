@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 IMAGE := .sandbox/image.tar
 
-.PHONY: demo test test-node lint chaos monitoring bench
+.PHONY: demo test test-node lint chaos manifests monitoring pins bench
 
 demo: $(READY)
 	@$(BIN)/hami-operator sandbox demo
@@ -18,6 +18,14 @@ chaos: $(READY)
 test-node: $(READY) $(IMAGE)
 	$(BIN)/python -m tests.node.namespaces $(BIN)/pytest $(or $(ARGS),tests/node)
 
+manifests: $(READY)
+	$(BIN)/python -m manifests.plain
+
+# The image's dependencies. ARGS=--upgrade moves those that are pinned already.
+pins: $(READY)
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
+		--custom-compile-command 'make pins' --output-file requirements.txt $(ARGS) pyproject.toml
+
 monitoring: $(READY)
 	$(BIN)/python -m manifests.monitoring.source
 
@@ -30,7 +38,7 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(IMAGE): $(READY) Dockerfile $(shell find hami_operator -name '*.py')
+$(IMAGE): $(READY) Dockerfile requirements.txt $(shell find hami_operator -name '*.py')
 	$(BIN)/python -m tests.node.building
 
 $(READY): pyproject.toml

@@ -1,9 +1,10 @@
+# Built by `make manifests` from templates/admission.yaml.
 # The operator fills this in. It is made here so that the operator needs no right to create Secrets.
 apiVersion: v1
 kind: Secret
 metadata:
   name: hami-operator-webhook
-  namespace: hami-system
+  namespace: "hami-system"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -18,13 +19,15 @@ webhooks:
     reinvocationPolicy: IfNeeded
     timeoutSeconds: 10
     clientConfig:
-      service: {namespace: hami-system, name: hami-operator, path: /webhook}
+      service: {namespace: "hami-system", name: hami-operator, path: /webhook}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-    namespaceSelector: &not-opted-out
+    namespaceSelector:
       matchExpressions:
         - {key: hami.io/webhook, operator: NotIn, values: [ignore]}
-    objectSelector: *not-opted-out
+    objectSelector:
+      matchExpressions:
+        - {key: hami.io/webhook, operator: NotIn, values: [ignore]}
     matchConditions:
       - name: concerns-gpus
         expression: >-

@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
   - namespace.yaml
   - rbac.yaml
+  - priority.yaml
   - operator.yaml
   - admission.yaml
   - plugin.yaml

@@ -4,3 +4,5 @@ metadata:
   name: hami-system
   labels:
     hami.io/webhook: ignore
+    # The agent needs host folders.
+    pod-security.kubernetes.io/enforce: privileged

@@ -1,9 +1,10 @@
+# Built by `make manifests` from templates/network.yaml.
 # Outgoing traffic is left open: it all goes to the API server, whose address no manifest can know.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: hami-operator
-  namespace: hami-system
+  namespace: "hami-system"
 spec:
   podSelector:
     matchLabels:

@@ -1,8 +1,37 @@
+# Built by `make manifests` from templates/operator.yaml.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: hami-operator
+  namespace: "hami-system"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: hami-operator
+      app.kubernetes.io/component: operator
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: hami-operator
+  namespace: "hami-system"
+  labels: &labels
+    app.kubernetes.io/name: hami-operator
+    app.kubernetes.io/component: operator
+spec:
+  selector: *labels
+  ports:
+    - {name: webhook, port: 443, targetPort: webhook}
+    - {name: metrics, port: 9395, targetPort: metrics}
+    - {name: autoscaler, port: 9397, targetPort: autoscaler}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: hami-operator
-  namespace: hami-system
+  namespace: "hami-system"
   labels: &labels
     app.kubernetes.io/name: hami-operator
     app.kubernetes.io/component: operator
@@ -32,8 +61,11 @@ spec:
             matchLabels: *labels
       containers:
         - name: operator
-          image: hami-operator
+          image: "hami-operator"
           args: [run, --config=/etc/hami-operator/settings.yaml]
+          env:
+            - name: HAMI_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
           ports:
             - {name: metrics, containerPort: 9395}
             - {name: webhook, containerPort: 9443}
@@ -56,8 +88,11 @@ spec:
             preStop:
               sleep: {seconds: 5}
           resources:
-            requests: {cpu: 250m, memory: 300Mi}
-            limits: {memory: 1536Mi}
+            limits:
+              memory: 1536Mi
+            requests:
+              cpu: 250m
+              memory: 300Mi
           securityContext: &confined
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -66,7 +101,7 @@ spec:
             - {name: config, mountPath: /etc/hami-operator, readOnly: true}
             - {name: tmp, mountPath: /tmp}
         - name: kube-scheduler
-          image: kube-scheduler
+          image: "kube-scheduler"
           command:
             - kube-scheduler
             - --config=/etc/hami-operator/kube-scheduler.yaml
@@ -79,8 +114,11 @@ spec:
             timeoutSeconds: 3
             failureThreshold: 4
           resources:
-            requests: {cpu: 100m, memory: 128Mi}
-            limits: {memory: 4Gi}
+            limits:
+              memory: 4Gi
+            requests:
+              cpu: 100m
+              memory: 128Mi
           securityContext: *confined
           volumeMounts:
             - {name: config, mountPath: /etc/hami-operator, readOnly: true}
@@ -89,31 +127,3 @@ spec:
           configMap: {name: hami-operator-config}
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 16Mi}
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: hami-operator
-  namespace: hami-system
-  labels: &labels
-    app.kubernetes.io/name: hami-operator
-    app.kubernetes.io/component: operator
-spec:
-  selector: *labels
-  ports:
-    - {name: webhook, port: 443, targetPort: webhook}
-    - {name: metrics, port: 9395, targetPort: metrics}
-    - {name: autoscaler, port: 9397, targetPort: autoscaler}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: hami-operator
-  namespace: hami-system
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: hami-operator
-      app.kubernetes.io/component: operator

@@ -1,8 +1,9 @@
+# Built by `make manifests` from templates/rbac.yaml.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: hami-operator
-  namespace: hami-system
+  namespace: "hami-system"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -35,10 +36,35 @@ rules:
     verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: hami-operator
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: hami-operator}
+subjects:
+  - {kind: ServiceAccount, name: hami-operator, namespace: "hami-system"}
+---
+# The kube-scheduler in the operator's pod needs what any scheduler needs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: hami-operator-kube-scheduler
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:kube-scheduler"}
+subjects:
+  - {kind: ServiceAccount, name: hami-operator, namespace: "hami-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: hami-operator-volume-scheduler
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:volume-scheduler"}
+subjects:
+  - {kind: ServiceAccount, name: hami-operator, namespace: "hami-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: hami-operator
-  namespace: hami-system
+  namespace: "hami-system"
 rules:
   - apiGroups: [""]
     resources: [secrets]
@@ -60,32 +86,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: hami-operator
-  namespace: hami-system
+  namespace: "hami-system"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: hami-operator}
 subjects:
-  - {kind: ServiceAccount, name: hami-operator, namespace: hami-system}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: hami-operator
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: hami-operator}
-subjects:
-  - {kind: ServiceAccount, name: hami-operator, namespace: hami-system}
----
-# The kube-scheduler in the operator's pod needs what any scheduler needs.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: hami-operator-kube-scheduler
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:kube-scheduler"}
-subjects:
-  - {kind: ServiceAccount, name: hami-operator, namespace: hami-system}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: hami-operator-volume-scheduler
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:volume-scheduler"}
-subjects:
-  - {kind: ServiceAccount, name: hami-operator, namespace: hami-system}
+  - {kind: ServiceAccount, name: hami-operator, namespace: "hami-system"}

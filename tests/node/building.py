@@ -1,5 +1,7 @@
 """`python -m tests.node.building` builds the Dockerfile with buildah, on a base made here.
 
+It builds the last release's too, for the test of upgrading.
+
 It runs before the node is shut in, because pip needs the package index. The base is this
 machine's own Python, with pip and the libraries that it and our dependencies link to.
 """
@@ -20,6 +22,8 @@ from hami_operator import __version__
 
 ROOT = Path(__file__).parents[2]
 ARCHIVE = ROOT / ".sandbox" / "image.tar"
+LAST_RELEASE = "32092ba"
+LAST_ARCHIVE = ARCHIVE.with_name(f"image-{LAST_RELEASE}.tar")
 _BASE = "localhost/python:test"
 _NOT_NEEDED = shutil.ignore_patterns("site-packages", "test", "idlelib", "config-*", "*.opt-?.pyc")
 
@@ -52,6 +56,13 @@ def furnish(root):
     (root / "tmp").chmod(0o1777)
 
 
+def export_last_release(folder):
+    files = subprocess.check_output(["git", "archive", LAST_RELEASE], cwd=ROOT)
+    folder.mkdir()
+    subprocess.run(["tar", "--extract"], input=files, cwd=folder, check=True)
+    return folder
+
+
 def build(scratch):
     def buildah(*words):
         storage = (f"--root={scratch}/root", f"--runroot={scratch}/run", "--storage-driver=vfs")
@@ -62,11 +73,16 @@ def build(scratch):
     buildah("config", "--env=PATH=/opt/base:/bin", base)
     buildah("commit", "--quiet", "--rm", base, _BASE)
     ARCHIVE.parent.mkdir(exist_ok=True)
-    draft = Path(scratch, "image.tar")
-    name = f"docker.io/library/hami-operator:{__version__}"
-    options = ("--quiet", "--isolation=chroot", "--pull-never", f"--build-arg=BASE={_BASE}")
-    buildah("build", *options, f"--tag=docker-archive:{draft}:{name}", ROOT)
-    shutil.move(draft, ARCHIVE)
+
+    def image(source, tag, archive):
+        draft, name = Path(scratch, "image.tar"), f"docker.io/library/hami-operator:{tag}"
+        options = ("--quiet", "--isolation=chroot", "--pull-never", f"--build-arg=BASE={_BASE}")
+        buildah("build", *options, f"--tag=docker-archive:{draft}:{name}", source)
+        shutil.move(draft, archive)
+
+    if not LAST_ARCHIVE.exists():
+        image(export_last_release(Path(scratch, "last")), LAST_RELEASE, LAST_ARCHIVE)
+    image(ROOT, __version__, ARCHIVE)
 
 
 if __name__ == "__main__":

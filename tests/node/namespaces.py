@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 
 from hami_operator.sandbox import binaries
+from manifests.plain import HELM
 
 NODE = "gpu-node"
 ADDRESS = "192.0.2.1"
@@ -30,7 +31,9 @@ def is_inside():
 def enter(command):
     if os.geteuid():
         sys.exit("A real kubelet needs root, to map 65536 users into its namespace.")
-    asyncio.run(binaries.install())  # There is no network inside.
+    # There is no network inside.
+    asyncio.run(binaries.install())
+    asyncio.run(binaries.install([HELM]))
     again = [sys.executable, "-m", __spec__.name, *command]
     arguments = [*_UNSHARE.split(), "sh", "-c", _ONCE_MAPPED, "sh", *again]
     with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:

@@ -1,0 +1,32 @@
+# GKE admits pods of these two classes only in a namespace that has a quota for them.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: hami-critical-pods
+  namespace: {{ .Release.Namespace | quote }}
+spec:
+  hard: {pods: 1G}
+  scopeSelector:
+    matchExpressions:
+      - scopeName: PriorityClass
+        operator: In
+        values: [system-cluster-critical, system-node-critical]
+---
+# Otherwise a busy API server queues the Lease's renewals behind our own burst of binds.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: hami-operator-lease
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 200
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount: {name: hami-operator, namespace: {{ .Release.Namespace | quote }}}
+      resourceRules:
+        - apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          namespaces: [{{ .Release.Namespace | quote }}]
+          verbs: [get, create, update]
