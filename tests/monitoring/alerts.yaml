@@ -118,6 +118,8 @@ tests:
         values: 1x11
       - series: hami_operator_node_problem{node="b",reason="NodeDevicePluginDown"}
         values: 1x8 stale
+      - series: hami_operator_node_problem{node="not-ours",reason="NodeUnregistered"}
+        values: 1x11
     alert_rule_test:
       - alertname: HamiNodeOutOfService
         eval_time: 11m
@@ -130,6 +132,10 @@ tests:
         values: 1x6
       - series: hami_operator_unaccounted_pod{node="a",namespace="t",pod="q"}
         values: 1x2 stale
+      - series: hami_operator_unaccounted_pod{node="not-ours",namespace="t",pod="r"}
+        values: 1x6
+      - series: hami_gpu_memory_limit_bytes{node="a",device_uuid="A"}
+        values: 10x6
     alert_rule_test:
       - alertname: HamiPodUnaccounted
         eval_time: 6m
@@ -194,6 +200,10 @@ tests:
         values: 3221225472x31
       - series: hami_host_gpu_memory_unaccounted_bytes{node="a",device_uuid="B"}
         values: 1073741824x31
+      - series: hami_host_gpu_memory_unaccounted_bytes{node="not-ours",device_uuid="C"}
+        values: 3221225472x31
+      - series: hami_gpu_memory_limit_bytes{node="a",device_uuid="A"}
+        values: 10x31
     alert_rule_test:
       - alertname: HamiMemoryUnaccounted
         eval_time: 31m

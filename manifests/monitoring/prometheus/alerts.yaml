@@ -68,13 +68,16 @@ spec:
     - name: hami-nodes
       rules:
         - alert: HamiNodeOutOfService
-          expr: max by (node, reason) (hami_operator_node_problem) > 0
+          # A node without a registration is not ours, even if it has GPUs.
+          expr: max by (node, reason) (hami_operator_node_problem{reason!="NodeUnregistered"}) > 0
           for: 10m
           labels: {severity: warning}
           annotations:
             summary: "{{ $labels.node }} takes no new GPU pods: {{ $labels.reason }}."
         - alert: HamiPodUnaccounted
-          expr: max by (node, namespace, pod) (hami_operator_unaccounted_pod) > 0
+          expr: >-
+            max by (node, namespace, pod) (hami_operator_unaccounted_pod) > 0
+            and on (node) hami_gpu_memory_limit_bytes
           for: 5m
           labels: {severity: warning}
           annotations:
@@ -106,7 +109,9 @@ spec:
           annotations:
             summary: "The agent on {{ $labels.node }} turned a pod away: {{ $labels.outcome }}."
         - alert: HamiMemoryUnaccounted
-          expr: max by (node, device_uuid) (hami_host_gpu_memory_unaccounted_bytes) > 2 * 2^30
+          expr: >-
+            max by (node, device_uuid) (hami_host_gpu_memory_unaccounted_bytes) > 2 * 2^30
+            and on (node) hami_gpu_memory_limit_bytes
           for: 30m
           labels: {severity: warning}
           annotations:

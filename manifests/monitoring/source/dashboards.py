@@ -239,7 +239,8 @@ def scheduler() -> tuple[str, str]:
         figure(
             "Nodes out of service",
             COUNT,
-            "count(max by (node) (hami_operator_node_problem)) or 0 * max(hami_operator_leader)",
+            'count(max by (node) (hami_operator_node_problem{reason!="NodeUnregistered"}))'
+            " or 0 * max(hami_operator_leader)",
         ),
         figure(
             "Misrouted pods",
