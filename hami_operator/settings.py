@@ -54,7 +54,7 @@ class OperatorSettings(Settings):
     identity: str = Field("", description="This replica's name. The host name if empty.")
     scheduler_name: str = Field(names.SCHEDULER, description="The profile in our kube-scheduler.")
     listen_address: str = Field(
-        "0.0.0.0", description="For all but the extender, which is on loopback."
+        "", description="For all ports but the extender's. Empty is every IPv4 and IPv6 address."
     )
     metrics_port: int = Field(9395, ge=1, le=65535, description="Metrics and health probes.")
     webhook_port: int = Field(9443, ge=1, le=65535, description="The admission webhook.")
