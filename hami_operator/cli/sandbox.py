@@ -12,10 +12,12 @@ import click
 from rich.console import Console
 
 from hami_operator.cluster.api import ClusterError
+from hami_operator.formats import FormatError
 from hami_operator.sandbox import SandboxError
 
 try:
     from hami_operator.sandbox import demo as demonstration
+    from hami_operator.sandbox.binaries import DEFAULT_MINOR, OLDEST_MINOR
     from hami_operator.sandbox.cluster import Options, Sandbox
 except ModuleNotFoundError as missing:
     raise click.ClickException(
@@ -28,7 +30,7 @@ _directory = click.option(
     type=click.Path(file_okay=False, path_type=Path),
     default=".sandbox",
     show_default=True,
-    help="Holds the sandbox's kubeconfig, data and logs.",
+    help="Holds the sandbox's kubeconfig, settings.yaml, data and logs.",
 )
 
 
@@ -41,22 +43,29 @@ def command() -> None:
 @_directory
 @click.option("--nodes", type=click.IntRange(0, 5000), default=3, show_default=True)
 @click.option("--replicas", type=click.IntRange(1, 5), default=1, show_default=True)
-def up(directory: Path, nodes: int, replicas: int) -> None:
+@click.option(
+    "--kubernetes",
+    metavar="1.N",
+    default="",
+    help=f"From 1.{OLDEST_MINOR} on.  [default: $SANDBOX_KUBERNETES, or 1.{DEFAULT_MINOR}]",
+)
+@click.option("--ipv6", is_flag=True, envvar="SANDBOX_IPV6", help="Serve on ::1.")
+def up(directory: Path, nodes: int, replicas: int, kubernetes: str, ipv6: bool) -> None:
     """Start the cluster, and return when it schedules."""
     sandbox = Sandbox(directory)
-    _run(_start(sandbox, Options(nodes, replicas)))
+    _run(_start(sandbox, Options(nodes, replicas, kubernetes=kubernetes, ipv6=ipv6)))
     click.echo("The sandbox is up. To use it:")
     click.echo(f"  export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))}")
     click.echo(f"  alias kubectl={shlex.quote(str(sandbox.state.binaries / 'kubectl'))}")
     for replica in sandbox.state.replicas:
-        click.echo(f"  curl {replica.url('metrics')}")
+        click.echo(f"  curl {shlex.quote(replica.url('metrics'))}")
 
 
 @command.command()
 @_directory
 @click.argument("part", type=click.Choice(["operator"]))
 def restart(directory: Path, part: str) -> None:
-    """Kill every replica of the operator, start them again and return when they are ready."""
+    """Kill the operator, start it with the folder's settings.yaml and return when it is ready."""
     _run(Sandbox(directory).restart_operator())
 
 
@@ -93,5 +102,5 @@ def _run(work: Coroutine[Any, Any, None]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         asyncio.run(work)
-    except (SandboxError, ClusterError, OSError) as error:
+    except (SandboxError, FormatError, ClusterError, OSError) as error:
         raise click.ClickException(str(error)) from None

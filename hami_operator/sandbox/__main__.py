@@ -19,7 +19,7 @@ async def main(directory: Path) -> None:
         group.create_task(Kubelet(api).run())
         if len(state.replicas) > 1:
             ready = {each.webhook_port: each.url("readyz") for each in state.replicas}
-            group.create_task(Service(ready).run(state.webhook_port))
+            group.create_task(Service(state.replicas[0].host, ready).run(state.webhook_port))
 
 
 logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")

@@ -1,5 +1,6 @@
 """A whole sandbox: starting it, restarting its operator and ending it."""
 
+import os
 import shutil
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -9,14 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import aiohttp
-import yaml
 
 from hami_operator.cluster.api import ClusterError, connect, path
 from hami_operator.formats import names
-from hami_operator.sandbox import SandboxError, binaries, installation, nodes
+from hami_operator.sandbox import SandboxError, binaries, installation, nodes, settings
 from hami_operator.sandbox.control_plane import ControlPlane
 from hami_operator.sandbox.probes import answers
-from hami_operator.sandbox.processes import Processes, free_port
+from hami_operator.sandbox.processes import IPV4, IPV6, Processes, free_port
 from hami_operator.sandbox.state import FILE, Replica, State
 
 _LEADING = b"\nhami_operator_leader 1"
@@ -27,11 +27,14 @@ class Options:
     nodes: int = 3
     replicas: int = 1
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """The operator's, on top of those in the manifests."""
+    """The operator's, on top of those in the sandbox's `settings.yaml`."""
     lease_seconds: int | None = None
     api_flags: Sequence[str] = ()
     detour: Callable[[ControlPlane], Awaitable[str]] | None = None
     """Gives the URL of a proxy through which the operators are to reach the API server."""
+    kubernetes: str = ""
+    """Such as `1.30`. If empty, that of `SANDBOX_KUBERNETES`, or the default."""
+    ipv6: bool = field(default_factory=lambda: os.environ.get("SANDBOX_IPV6") == "1")
 
 
 class Sandbox:
@@ -50,9 +53,11 @@ class Sandbox:
 
     async def up(self, options: Options, step: Callable[[str], None] = lambda _: None) -> None:
         """Returns when it schedules. If it fails, nothing is left running."""
+        packages = binaries.kubernetes(options.kubernetes)
         self._clear()
+        settings.prepare(self.directory, options.settings)
         try:
-            await self._up(options, step)
+            await self._up(options, packages, step)
         except BaseException:
             await self.down()
             raise
@@ -70,26 +75,27 @@ class Sandbox:
             raise SandboxError(f"{self.directory} already has {taken[0]}; choose another --dir")
         self.directory.mkdir(parents=True, exist_ok=True)
 
-    async def _up(self, options: Options, step: Callable[[str], None]) -> None:
+    async def _up(
+        self, options: Options, packages: Sequence[str], step: Callable[[str], None]
+    ) -> None:
         step("Getting Kubernetes (downloaded once)")
+        host = IPV6 if options.ipv6 else IPV4
         replicas = tuple(
-            Replica(number, *(free_port() for _ in range(4))) for number in range(options.replicas)
+            Replica(number, free_port(), free_port(), free_port(), free_port(), host)
+            for number in range(options.replicas)
         )
         webhook_port = replicas[0].webhook_port if len(replicas) == 1 else free_port()
-        State(await binaries.install(), webhook_port, replicas).write(self.directory)
+        State(await binaries.install(packages), webhook_port, replicas).write(self.directory)
         step("Starting etcd and the API server")
         plane = self.plane
-        await plane.start(options.api_flags)
+        await plane.start(options.api_flags, host)
         step("Applying the manifests")
-        await installation.install(plane, webhook_port)
+        await installation.install(plane, self.state.address(webhook_port))
         step("Starting the operator and its kube-scheduler")
         token = await installation.token(plane, "hami-operator")
         server = await options.detour(plane) if options.detour else plane.server
         plane.write_kubeconfig(self.directory / "operator.kubeconfig", server, token)
         plane.write_kubeconfig(self.directory / "scheduler.kubeconfig", plane.server, token)
-        shipped = yaml.safe_load((installation.MANIFESTS / "settings.yaml").read_text())
-        settings = yaml.safe_dump(shipped | dict(options.settings))
-        (self.directory / "settings.yaml").write_text(settings)
         for replica in replicas:
             self._start_replica(replica, options)
         plane.start_controllers()
@@ -101,16 +107,15 @@ class Sandbox:
 
     def _start_replica(self, replica: Replica, options: Options) -> None:
         folder = self.directory
-        ports = replica._asdict()
-        del ports["number"]
+        ports = {name: port for name, port in replica._asdict().items() if name.endswith("_port")}
         self.processes.start(
             replica.operator,
             [
                 *(sys.executable, "-m", "hami_operator", "run"),
-                f"--config={folder / 'settings.yaml'}",
+                f"--config={folder / settings.FILE}",
                 f"--kubeconfig={folder / 'operator.kubeconfig'}",
                 f"--identity={replica.scheduler}",
-                "--listen-address=127.0.0.1",
+                f"--listen-address={replica.host}",
                 *(f"--{name.replace('_', '-')}={port}" for name, port in ports.items()),
             ],
         )
@@ -164,6 +169,7 @@ class Sandbox:
         replicas = self.state.replicas
         if not self.processes.find("kube-apiserver"):
             raise SandboxError(f"the sandbox in {self.directory} is down; run `sandbox up`")
+        settings.check(self.directory)
         await self.processes.stop(*(replica.operator for replica in replicas))
         await self.revive()
 

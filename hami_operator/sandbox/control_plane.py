@@ -12,10 +12,19 @@ import yaml
 from hami_operator.certificates import self_signed
 from hami_operator.cluster.api import ClusterError, connect, path
 from hami_operator.sandbox import SandboxError
-from hami_operator.sandbox.processes import Processes, clean_environment, free_port
+from hami_operator.sandbox.processes import (
+    IPV4,
+    IPV6,
+    Processes,
+    address,
+    clean_environment,
+    free_port,
+)
 
 SERVICE_ADDRESS = "10.96.0.1"
 """Where pods look for the API server."""
+
+_SERVICE_RANGES = {IPV4: "10.96.0.0/16", IPV6: "fd00:10:96::/112"}
 
 _CONTROLLERS = (
     "deployment,replicaset,statefulset,daemonset,job,cronjob,garbagecollector,podgc,namespace,"
@@ -30,16 +39,16 @@ class ControlPlane:
         self.kubeconfig = directory / "kubeconfig"
         self.certificate = directory / "server.crt"
 
-    async def start(self, api_flags: Sequence[str] = ()) -> None:
+    async def start(self, api_flags: Sequence[str] = (), host: str = IPV4) -> None:
         """Later flags override earlier ones."""
         folder, token = self.directory, secrets.token_hex(16)
         etcd, peer, port = f"http://127.0.0.1:{free_port()}", free_port(), free_port()
-        hosts = ["127.0.0.1", SERVICE_ADDRESS]
+        hosts = [host, SERVICE_ADDRESS]
         pair, key = self_signed(hosts, timedelta(days=3650)), folder / "server.key"
         self.certificate.write_bytes(pair.certificate)
         _write_private(key, pair.key.decode())
         _write_private(folder / "tokens.csv", f"{token},admin,admin,system:masters\n")
-        self.write_kubeconfig(self.kubeconfig, f"https://127.0.0.1:{port}", token)
+        self.write_kubeconfig(self.kubeconfig, f"https://{address(host, port)}", token)
         self.run(
             "etcd",
             f"--data-dir={folder / 'etcd'}",
@@ -51,11 +60,11 @@ class ControlPlane:
         self.run(
             "kube-apiserver",
             f"--etcd-servers={etcd}",
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
+            f"--bind-address={host}",
+            f"--advertise-address={host}",
             f"--secure-port={port}",
             "--endpoint-reconciler-type=none",
-            "--service-cluster-ip-range=10.96.0.0/16",
+            f"--service-cluster-ip-range={_SERVICE_RANGES[host]}",
             f"--tls-cert-file={self.certificate}",
             f"--tls-private-key-file={key}",
             f"--token-auth-file={folder / 'tokens.csv'}",

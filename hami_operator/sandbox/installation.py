@@ -12,13 +12,13 @@ MANIFESTS = _PACKAGED if _PACKAGED.exists() else Path(__file__).parents[2] / "ma
 NAMESPACE = "hami-system"
 
 
-async def install(plane: ControlPlane, webhook_port: int) -> None:
+async def install(plane: ControlPlane, webhook_address: str) -> None:
     objects: list[Json] = list(yaml.safe_load_all(await plane.kubectl("kustomize", MANIFESTS)))
     for each in objects:
         if each["kind"] == "Deployment":
             each["spec"]["replicas"] = 0
         elif each["kind"] == "MutatingWebhookConfiguration":
-            url = f"https://127.0.0.1:{webhook_port}/webhook"
+            url = f"https://{webhook_address}/webhook"
             each["webhooks"][0]["clientConfig"] = {"url": url}
     await plane.kubectl("apply", "--filename=-", stdin=yaml.safe_dump_all(objects))
 

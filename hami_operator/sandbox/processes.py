@@ -16,6 +16,7 @@ import psutil
 
 from hami_operator.sandbox import SandboxError
 
+IPV4, IPV6 = "127.0.0.1", "::1"
 _FOREIGN = ("HAMI_", "KUBE", "ETCD")
 """Settings in the user's environment that could lead a process to another cluster."""
 _reservations: list[socket.socket] = []
@@ -28,16 +29,21 @@ def free_port() -> int:
         # The UDP port of the same number keeps other sandboxes that are starting from taking it.
         reservation = socket.socket(type=socket.SOCK_DGRAM)
         with socket.socket() as probe, suppress(OSError):
-            reservation.bind(("127.0.0.1", port))
-            probe.bind(("127.0.0.1", port))
+            reservation.bind((IPV4, port))
+            probe.bind((IPV4, port))
             _reservations.append(reservation)
             return port
         reservation.close()
 
 
+def address(host: str, port: int) -> str:
+    """As a URL has it."""
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def clean_environment() -> dict[str, str]:
     kept = {key: value for key, value in os.environ.items() if not key.startswith(_FOREIGN)}
-    return kept | {"NO_PROXY": "127.0.0.1"}
+    return kept | {"NO_PROXY": f"{IPV4},{IPV6}"}
 
 
 class Processes:

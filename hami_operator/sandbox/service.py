@@ -11,13 +11,13 @@ from hami_operator.sandbox.probes import answers
 
 
 class Service:
-    def __init__(self, replicas: Mapping[int, str]) -> None:
+    def __init__(self, host: str, replicas: Mapping[int, str]) -> None:
         """Each replica's readiness URL, by its webhook port."""
-        self._replicas = replicas
+        self._host, self._replicas = host, replicas
         self._ready: dict[int, set[asyncio.StreamWriter]] = {}
 
     async def run(self, port: int) -> None:
-        async with await asyncio.start_server(self._forward, "127.0.0.1", port):
+        async with await asyncio.start_server(self._forward, self._host, port):
             await asyncio.gather(*(self._probe(*each) for each in self._replicas.items()))
 
     async def _probe(self, port: int, url: str) -> None:
@@ -34,7 +34,7 @@ class Service:
         with closing(writer):
             for port, clients in random.sample(list(self._ready.items()), len(self._ready)):
                 try:
-                    back_reader, back_writer = await asyncio.open_connection("127.0.0.1", port)
+                    back_reader, back_writer = await asyncio.open_connection(self._host, port)
                 except OSError:
                     continue
                 clients.add(writer)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hami_operator.sandbox import SandboxError
+from hami_operator.sandbox.processes import IPV4, address
 
 FILE = "sandbox.json"
 
@@ -15,6 +16,8 @@ class Replica(NamedTuple):
     webhook_port: int
     extender_port: int
     autoscaler_port: int
+    host: str = IPV4
+    """Of all its ports but the extender's."""
 
     @property
     def operator(self) -> str:
@@ -27,13 +30,16 @@ class Replica(NamedTuple):
         return f"scheduler-{self.number}"
 
     def url(self, page: str) -> str:
-        return f"http://127.0.0.1:{self.metrics_port}/{page}"
+        return f"http://{address(self.host, self.metrics_port)}/{page}"
 
 
 class State(NamedTuple):
     binaries: Path
     webhook_port: int
     replicas: tuple[Replica, ...]
+
+    def address(self, port: int) -> str:
+        return address(self.replicas[0].host, port)
 
     def write(self, directory: Path) -> None:
         content = {
