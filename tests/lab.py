@@ -252,6 +252,17 @@ class Lab:
 
         return (await eventually(probe, f"{running} running and {waiting} waiting in {app}"))[0]
 
+    async def answered(self, count, app=None):
+        """Wait until so many pods exist, and each is bound or has been refused."""
+
+        async def probe():
+            answers = [
+                pod["spec"].get("nodeName") or complaint(pod) for pod in await self.pods(app)
+            ]
+            return len(answers) == count and all(answers)
+
+        await eventually(probe, f"an answer for each of {count} pods")
+
     async def delete(self, name, grace=0):
         with suppress(NotFound):
             await self.api.delete(self.path(name), gracePeriodSeconds=grace)

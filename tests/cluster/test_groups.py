@@ -4,7 +4,7 @@ import asyncio
 
 from hami_operator.formats import names
 from tests.cluster.priorities import ranked, staying
-from tests.lab import complaint, eventually
+from tests.lab import eventually
 
 
 def member(group, minimum, **annotations):
@@ -69,14 +69,11 @@ async def test_two_groups_that_each_fit_alone_run_one_after_the_other(lab):
     pods = [(f"{group}{number}", group) for number in range(3) for group in "ab"]
     await asyncio.gather(*(lab.create(name, gpu=1, **member(group, 3)) for name, group in pods))
 
-    async def decided():
-        return all(pod["spec"].get("nodeName") or complaint(pod) for pod in await lab.pods())
-
     async def three_bound():
-        return bound if len(bound := await staying(lab)) >= 3 else None
+        return len(await staying(lab)) >= 3
 
     await eventually(three_bound, "a group to be bound")
-    await eventually(decided, "an answer for every pod")
+    await lab.answered(6)
     winners = await staying(lab)
     assert winners in ({"a0", "a1", "a2"}, {"b0", "b1", "b2"})
     loser = "b" if "a0" in winners else "a"
