@@ -12,7 +12,7 @@ from tests.lab import eventually
 KINDS = (
     *("kill", "terminate", "pause", "crash", "restart_api_server", "compact", "cut_watches"),
     *("hang_watches", "lag_watches", "lose_bindings", "delay_bindings", "slow_node"),
-    *("refuse_token", "remove_card", "remove_node"),
+    *("expire_watches", "refuse_token", "remove_card", "remove_node"),
 )
 CANARY = {"pool": "canary"}
 
@@ -99,6 +99,14 @@ class Faults:
                 await asyncio.sleep(self._seconds / 4)
                 self._proxy.cut_watches()
             await asyncio.sleep(self._seconds / 8)
+
+    async def expire_watches(self):
+        """Events are lost and only a list makes up for them, even behind the API server's cache."""
+        with self._proxy.events(held=True):
+            await asyncio.sleep(self._seconds / 2)
+            with self._proxy.applying(proxy.refuse(410), "WATCH "):
+                self._proxy.cut_watches()
+                await asyncio.sleep(self._seconds / 4)
 
     async def hang_watches(self):
         """It is lifted when the operators notice."""

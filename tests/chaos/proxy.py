@@ -18,7 +18,11 @@ from aiohttp import web
 from hami_operator.sandbox.processes import free_port
 
 BINDINGS = r"POST .*/binding$"
-_PASSED_HEADERS = ("Authorization", "Content-Type", "User-Agent")
+_PASSED_HEADERS = ("Authorization", "Content-Type", "Retry-After", "User-Agent")
+
+
+def _passed(headers):
+    return {key: headers[key] for key in _PASSED_HEADERS if key in headers}
 
 
 async def lose_request(send):
@@ -144,7 +148,7 @@ class Proxy:
 
     async def _handle(self, request):
         body = await request.read()
-        headers = {key: request.headers[key] for key in _PASSED_HEADERS if key in request.headers}
+        headers = _passed(request.headers)
 
         async def send():
             url = self._server + request.raw_path
@@ -154,8 +158,8 @@ class Proxy:
                 ) as answer:
                     if answer.ok and "watch" in request.query:
                         return await self._stream(request, answer)
-                    content, kind = await answer.read(), answer.content_type
-                    return web.Response(status=answer.status, body=content, content_type=kind)
+                    content, kept = await answer.read(), _passed(answer.headers)
+                    return web.Response(status=answer.status, body=content, headers=kept)
             return None
 
         if headers.get("Authorization", "").removeprefix("Bearer ") in self.revoked:
