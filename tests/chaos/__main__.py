@@ -12,8 +12,8 @@ from statistics import median
 import click
 import uvloop
 
-from tests.chaos.checker import Finding
 from tests.chaos.faults import KINDS
+from tests.chaos.objects import Finding
 from tests.chaos.rig import open_rig
 from tests.chaos.run import Run
 

@@ -1,4 +1,4 @@
-"""Every revision of every pod and node, read from etcd, where the API server stores them as JSON.
+"""Every revision of every pod, node, quota and budget, read from etcd, where they are JSON.
 
 A watch through the API server would have gaps at the very faults that are being tested.
 """
@@ -10,10 +10,16 @@ from base64 import b64decode, b64encode
 
 import aiohttp
 
-from tests.chaos.checker import Change, Cluster, read_node, read_pod
+from tests.chaos.objects import Change, read_budget, read_node, read_pod, read_quota
+from tests.chaos.room import Cluster
 
 API_FLAG = "--storage-media-type=application/json"
-_READERS = {"minions": read_node, "pods": read_pod}
+_READERS = {
+    "minions": ("nodes", read_node),
+    "poddisruptionbudgets": ("budgets", read_budget),
+    "pods": ("pods", read_pod),
+    "resourcequotas": ("quotas", read_quota),
+}
 
 
 class History:
@@ -25,7 +31,8 @@ class History:
 
     async def record(self):
         """Runs until cancelled. It has to start before any pod or node exists."""
-        span = {"key": _encoded("/registry/minions/"), "range_end": _encoded("/registry/pods0")}
+        first, last = f"/registry/{min(_READERS)}/", f"/registry/{max(_READERS)}0"
+        span = {"key": _encoded(first), "range_end": _encoded(last)}
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(), read_bufsize=2**25) as session,
             session.post(f"{self._etcd}/v3/watch", json={"create_request": span}) as response,
@@ -38,11 +45,12 @@ class History:
         raise AssertionError("etcd ended the history")
 
     def _note(self, entry):
-        _, _, kind, key = b64decode(entry["key"]).decode().split("/", 3)
+        _, _, folder, key = b64decode(entry["key"]).decode().split("/", 3)
         self.revision = int(entry["mod_revision"])
-        if read := _READERS.get(kind):
+        if folder in _READERS:
+            kind, read = _READERS[folder]
             value = read(json.loads(b64decode(entry["value"]))) if "value" in entry else None
-            change = Change(self.revision, time.monotonic(), kind == "pods", key, value)
+            change = Change(self.revision, time.monotonic(), kind, key, value)
             self.changes.append(change)
             self.now.apply(change)
 

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import aiohttp
 
-from tests.chaos.checker import Finding, check_history, check_rest
+from tests.chaos.checker import check_rest, review
 from tests.chaos.faults import KINDS, Faults
+from tests.chaos.objects import Finding, pods_in
 from tests.chaos.workload import Workload
 from tests.lab import open_lab, scrape, total
 
@@ -105,7 +106,7 @@ class Run:
                 for task in tasks:
                     task.cancel()
         changes = rig.history.changes[start:]
-        outcome.findings += check_history(changes, self._disturbances)
+        outcome.findings += review(changes, self._disturbances).findings
         outcome.findings += (Finding("crash", f"see {log}") for log in rig.tracebacks())
         outcome.resumed, outcome.counts = dict(injector.resumed), _counts(changes)
         return outcome
@@ -164,7 +165,7 @@ class Run:
 
 
 def _counts(changes):
-    pods = [change.value for change in changes if change.is_pod and change.value]
+    pods = list(pods_in(changes))
     return {
         "revisions": len(changes),
         "pods": len({pod.uid for pod in pods}),

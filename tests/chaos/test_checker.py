@@ -5,9 +5,24 @@ import sys
 
 import pytest
 
-from tests.chaos.checker import Change, Cluster, Need, Node, Pod, check_history, check_rest
+from tests.bodies import apart, container, pod_body
+from tests.chaos.checker import check_rest, review
+from tests.chaos.objects import (
+    BY_EVICTION,
+    BY_SCHEDULER,
+    Budget,
+    Change,
+    Need,
+    Node,
+    Pod,
+    Quota,
+    read_pod,
+)
+from tests.chaos.room import Cluster
 
-NODE = Node("n", {"a": (16000, 100, 3), "b": (16000, 100, 3)}, 6, {})
+NODE = Node("n", {"a": (16000, 100, 3), "b": (16000, 100, 3)}, 6, {}, (4000, 1000))
+KINDS = {Pod: "pods", Node: "nodes", Quota: "quotas", Budget: "budgets"}
+WEB = frozenset({("app", "web")})
 
 
 def pod(name, memory, card=None, cores=0, **fields):
@@ -17,15 +32,22 @@ def pod(name, memory, card=None, cores=0, **fields):
 
 def history(*steps):
     """A minute apart. A bare name is a deletion."""
-    changes = [Change(0, 0, False, "n", NODE)]
-    for number, step in enumerate(steps, 1):
-        key, value = (step, None) if isinstance(step, str) else (step.key, step)
-        changes.append(Change(number, 60 * number, True, key, value))
+    changes = []
+    for number, step in enumerate((NODE, *steps)):
+        if isinstance(step, str):
+            kind, key, value = "nodes" if step == NODE.name else "pods", step, None
+        else:
+            kind, key, value = KINDS[type(step)], step[0] or "only", step
+        changes.append(Change(number, 60 * number, kind, key, value))
     return changes
 
 
-def found(*steps, disturbances=()):
-    return [finding.kind for finding in check_history(history(*steps), disturbances)]
+def found(*steps, disturbances=(), calms=()):
+    return [finding.kind for finding in review(history(*steps), disturbances, calms).findings]
+
+
+def needless(*steps, **times):
+    return "needless eviction" in found(*steps, **times)
 
 
 def found_at_rest(*pods, charged=None):
@@ -37,7 +59,8 @@ def found_at_rest(*pods, charged=None):
 
 
 def test_it_imports_nothing_of_the_operator():
-    probe = "import sys, tests.chaos.history; sys.exit('hami_operator' in sys.modules)"
+    probe = "import sys, tests.chaos.checker, tests.chaos.history"
+    probe += "; sys.exit('hami_operator' in sys.modules)"
     subprocess.run([sys.executable, "-c", probe], check=True)
 
 
@@ -85,6 +108,43 @@ def test_a_pod_that_waits_and_fits():
     assert found_at_rest(*running, pod("w", 7000)) == ["idle room"]
 
 
+OBSTACLES = [
+    pytest.param({"host": (3000, 0)}, {"host": (1001, 0)}, (), id="CPU"),
+    pytest.param({"host": (0, 1000)}, {"host": (0, 1000)}, (), id="extended resource"),
+    pytest.param({"labels": WEB}, {"shuns": (WEB,)}, (), id="its anti-affinity"),
+    pytest.param({"shuns": (WEB,)}, {"labels": WEB}, (), id="another's anti-affinity"),
+    pytest.param({}, {}, (Quota("", 15999, 100),), id="quota"),
+]
+"""What a running pod of 8000 MiB has, what a second such pod wants, and what else there is."""
+
+
+@pytest.mark.parametrize(("held", "wanted", "more"), OBSTACLES)
+def test_a_pod_may_wait_for_more_than_cards(held, wanted, more):
+    waiter = pod("w", 8000, **wanted)
+    assert found_at_rest(*more, pod("p", 8000, "a", **held), waiter) == []
+    assert found_at_rest(*more, waiter) == ["idle room"]
+
+
+def test_quotas_and_anti_affinity_end_at_the_namespace():
+    theirs = pod("other/p", 8000, "a", labels=WEB)
+    assert found_at_rest(Quota("", 8000, 0), theirs, pod("w", 8000, shuns=(WEB,))) == ["idle room"]
+
+
+@pytest.mark.parametrize(("memory", "cores"), [(3001, 0), (1, 21)])
+def test_a_binding_past_a_quota(memory, cores):
+    start = (Quota("", 8000, 50), pod("p", 5000, "a", 30))
+    assert found(*start, pod("q", 3000, "b", 20)) == []
+    assert found(*start, pod("q", memory, "b", cores)) == ["over quota"]
+
+
+def test_it_reads_what_a_pod_asks_of_its_host():
+    members = (container(cpu="500m", fabric=1), container("side", cpu=1))
+    body = pod_body("p", *members, init=[container("i", cpu=1, fabric=2)], spec=apart(app="web"))
+    body["metadata"] |= {"namespace": "team", "uid": "u"}
+    read = read_pod(body | {"status": {"phase": "Pending"}})
+    assert (read.namespace, read.host, read.shuns) == ("team", (1500, 2000), (WEB,))
+
+
 def test_a_group_left_partly_bound_while_the_rest_fits():
     def group(memory, card):
         places = zip("xyz", (card, None, None), strict=True)
@@ -97,18 +157,28 @@ def test_a_group_left_partly_bound_while_the_rest_fits():
 
 
 LEFT, RIGHT, WHOLE = pod("left", 8000, "a"), pod("right", 8000, "a"), pod("whole", 16000, "b")
-EVICTED = LEFT._replace(evicted=True, leaving=True)
 
 
-def urgent(memory, *victims, priority=1):
-    return pod("urgent", memory, priority=priority, victims=victims)
+def evicted(victim, how=BY_EVICTION):
+    return victim._replace(evicted=how, leaving=True)
+
+
+EVICTED = evicted(LEFT)
+
+
+def urgent(memory, *victims, priority=1, name="urgent", **fields):
+    return pod(name, memory, priority=priority, victims=victims, target="n", **fields)
+
+
+def placed(waiter, card):
+    return waiter._replace(node="n", shares=(((card, waiter.needs[0].memory, 0),),))
 
 
 @pytest.mark.parametrize(
     "asker", [urgent(8000, "left"), urgent(8001, "left", "right")], ids=["one", "both"]
 )
 def test_an_eviction_that_was_needed(asker):
-    assert found(LEFT, RIGHT, WHOLE, asker, EVICTED) == []
+    assert not needless(LEFT, RIGHT, WHOLE, asker, EVICTED)
 
 
 @pytest.mark.parametrize(
@@ -122,10 +192,110 @@ def test_an_eviction_that_was_needed(asker):
     ],
 )
 def test_a_needless_eviction(steps):
-    assert found(LEFT, RIGHT, *steps, EVICTED) == ["needless eviction"]
+    assert needless(LEFT, RIGHT, *steps, EVICTED)
 
 
 def test_room_that_appeared_during_a_fault_may_not_have_been_seen():
     steps = (LEFT, RIGHT, WHOLE, "whole", urgent(8000, "left"), EVICTED)
-    assert found(*steps) == ["needless eviction"]
-    assert found(*steps, disturbances=[(200, 400)]) == []
+    assert needless(*steps)
+    assert not needless(*steps, disturbances=[(200, 400)])
+    assert needless(*steps, disturbances=[(200, 400)], calms=[250])
+
+
+@pytest.mark.parametrize(("held", "wanted", "more"), OBSTACLES)
+def test_an_eviction_may_be_needed_for_more_than_cards(held, wanted, more):
+    victim, asker = LEFT._replace(**held), urgent(8000, "left", **wanted)
+    assert not needless(*more, victim, asker, evicted(victim))
+    assert needless(LEFT, asker, EVICTED)
+
+
+def test_room_may_be_kept_for_a_waiting_pod_whose_turn_comes_first():
+    def steps(priority):
+        earlier = pod("earlier", 16000, priority=priority, refused=True)
+        return LEFT, RIGHT, earlier, urgent(8000, "left"), EVICTED
+
+    assert not needless(*steps(priority=1))
+    assert needless(*steps(priority=0))
+
+
+def test_a_group_may_go_whole_but_not_where_another_victim_is_enough():
+    left, right = (each._replace(group="g", minimum=2) for each in (LEFT, RIGHT))
+    assert not needless(left, right, WHOLE, urgent(8000, "left", "right"), evicted(left))
+    assert needless(left, right, WHOLE, urgent(8000, "left", "right", "whole"), evicted(left))
+
+
+def test_a_group_that_preempts_has_no_victim_to_spare():
+    def steps(memory):
+        pair = (urgent(memory, "left", "right", name=n, group="g", minimum=2) for n in "xy")
+        return LEFT, RIGHT, WHOLE, *pair, EVICTED
+
+    assert not needless(*steps(4001))
+    assert needless(*steps(4000))
+
+
+def test_kube_scheduler_may_delete_a_victim_before_anything_names_it():
+    hog, asker = LEFT._replace(host=(4000, 0)), pod("urgent", 1, priority=1, host=(1, 0))
+    steps = (hog, asker, evicted(hog, BY_SCHEDULER), asker._replace(target="n"))
+    assert not needless(*steps, disturbances=[(170, 250)])
+    assert needless(hog, asker, evicted(hog, BY_SCHEDULER))
+
+
+@pytest.mark.parametrize(("allowed", "broken"), [(0, True), (1, True), (2, False)])
+def test_kube_schedulers_deletions_must_keep_within_a_budget(allowed, broken):
+    guarded = [each._replace(labels=WEB, phase="Running") for each in (LEFT, RIGHT)]
+    deletions = (evicted(each, BY_SCHEDULER) for each in guarded)
+    steps = (Budget("", WEB, allowed), *guarded, WHOLE, urgent(9000, "left", "right"), *deletions)
+    assert ("broken budget" in found(*steps)) == broken
+
+
+URGENT, IN_VAIN = urgent(8000, "left"), ["eviction in vain"]
+PREEMPTION = (LEFT, RIGHT, WHOLE, URGENT, EVICTED)
+
+
+def test_a_preemptor_has_to_run_by_the_next_rest():
+    steps = (*PREEMPTION, "left", placed(URGENT, "a"))
+    assert found(*steps) == []
+    assert found(*steps[:-1]) == IN_VAIN
+    assert found(*steps, calms=[390]) == IN_VAIN
+
+
+def test_a_preemptor_that_runs_only_by_luck_does_not_make_up_for_its_plan():
+    hog, asker = WHOLE._replace(host=(4000, 0)), URGENT._replace(host=(1, 0))
+    assert found(LEFT, RIGHT, hog, asker, EVICTED, "left", "whole", placed(asker, "a")) == IN_VAIN
+
+
+def test_a_group_that_preempts_has_to_reach_its_minimum():
+    x, y = (urgent(4000, "left", name=name, group="g", minimum=2) for name in "xy")
+    steps = (LEFT, RIGHT, WHOLE, x, y, EVICTED, "left", placed(x, "a"))
+    assert found(*steps) == IN_VAIN
+    assert found(*steps, placed(y, "a")) == []
+
+
+def taking(priority):
+    thief = pod("thief", 8000, priority=priority)
+    return "left", thief, placed(thief, "a")
+
+
+@pytest.mark.parametrize(
+    ("then", "excuse"),
+    [
+        (["urgent"], "the preemptor was deleted"),
+        (taking(priority=2), "a pod of higher priority took the room"),
+        (["n"], "a card or node was removed"),
+        ([NODE._replace(cards={"b": NODE.cards["b"]})], "a card or node was removed"),
+    ],
+)
+def test_an_eviction_in_vain_is_excused_and_counted_if_the_cluster_changed(then, excuse):
+    assert review(history(*PREEMPTION, *then)) == ([], {excuse: 1})
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        pytest.param(taking(priority=1), id="an equal took the room"),
+        pytest.param([NODE._replace(labels={"new": "label"})], id="the node lost nothing"),
+        pytest.param([NODE._replace(name="m"), NODE._replace(name="m", cards={})], id="elsewhere"),
+    ],
+)
+def test_other_changes_excuse_nothing(then):
+    assert found(*PREEMPTION, *then) == IN_VAIN

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.chaos.checker import check_history
+from tests.chaos.checker import review
 from tests.chaos.rig import open_rig
 from tests.faults.waiting import admitting
 from tests.lab import open_lab
@@ -28,4 +28,4 @@ async def lab(rig):
         await admitting(lab)
         yield lab
     rig.check_tasks()
-    assert not list(check_history(rig.history.changes[start:]))
+    assert review(rig.history.changes[start:]).findings == []

@@ -1,6 +1,6 @@
 """A short `make chaos`, and its checker against faults planted in a real cluster."""
 
-from tests.chaos.checker import check_history
+from tests.chaos.checker import review
 from tests.chaos.run import Run, unrest
 from tests.faults.waiting import until
 from tests.lab import open_lab
@@ -24,7 +24,7 @@ async def test_the_checker_catches_a_planted_overcommit(rig):
         await lab.adopt("b", node, "n1-0,NVIDIA,9000,0:;", gpu=1, mem=9000)
         await lab.delete("b")  # Only the history shows it now.
         await rig.history.reaches(await lab.create("last"))
-    [finding] = check_history(rig.history.changes[start:])
+    [finding] = review(rig.history.changes[start:]).findings
     assert finding.kind == "overcommit"
     assert "card n1-0 to (18000, 0, 2)" in finding.detail
 

@@ -40,7 +40,7 @@ async def runs_promptly(lab, rig, name, old_holder):
     """
     await rig.history.reaches(pod := await lab.running(name))
     uid = pod["metadata"]["uid"]
-    own = [c for c in rig.history.changes if c.is_pod and c.value and c.value.uid == uid]
+    own = [c for c in rig.history.changes if c.kind == "pods" and c.value and c.value.uid == uid]
     assert not any(change.value.refused for change in own)
     bound, renewals = next(change.revision for change in own if change.value.node), 0
     only = {"fieldSelector": f"metadata.name={LEASE}"}

@@ -1,0 +1,243 @@
+"""Whether each eviction was needed and allowed, and whether its preemptor then ran."""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import combinations
+
+from tests.chaos.objects import BY_SCHEDULER, Pod, pods_in
+
+SLACK_SECONDS = 3
+"""How far apart the operator's view and the history may be, outside a fault."""
+UNDER_WAY_SECONDS = 1
+"""How long before an eviction is stored it may have become too late to call it off."""
+
+
+@dataclass
+class _Plan:
+    """From its first eviction until its pod or group runs, or it is clear that it will not."""
+
+    asker: Pod
+    company: set
+    needed: int
+    nodes: set
+    victims: set
+    """The UIDs of those that have not gone yet."""
+    evicted: list = field(default_factory=list)
+    carried_out: bool = False
+    excuse: str = ""
+
+
+@dataclass
+class _Window:
+    """All that the operator may have believed when it chose a victim."""
+
+    recent: list
+    """Pairs of a change and the value that it replaced."""
+    seen: list
+    """Every version of a pod that was current at some time in it."""
+    upcoming: list
+    """The versions of pods just after it."""
+
+
+class Evictions:
+    """Is shown each change in turn, before and after the cluster takes it."""
+
+    def __init__(self, changes, cluster, disturbances, calms):
+        self._changes, self._cluster, self._disturbances = changes, cluster, disturbances
+        self._times = [change.time for change in changes]
+        self._calms, self._last_calm = sorted(calms), float("-inf")
+        self._past, self._plans = [], {}
+        self.excused = Counter()
+
+    def before(self, change):
+        while self._calms and self._calms[0] < change.time:
+            self._last_calm = self._calms.pop(0)
+            yield from self.close()
+
+    def close(self):
+        for key in list(self._plans):
+            yield from self._fail(key, "was still waiting when the cluster came to rest")
+
+    def after(self, change, old):
+        self._past.append((change, old))
+        new = change.value
+        if change.kind == "pods" and new and new.evicted and old and old.staying:
+            yield from self._judge(new, self._window(change.time))
+        for key, plan in list(self._plans.items()):
+            plan.excuse = plan.excuse or self._excuse(plan, change, old)
+            if change.kind == "pods" and old:
+                yield from self._follow(key, plan, old, new)
+
+    def _window(self, now):
+        faults = (start for start, end in self._disturbances if now <= end + SLACK_SECONDS)
+        since = max(min([now, *faults]) - SLACK_SECONDS, self._last_calm)
+        recent = self._past[bisect_left(self._times, since) :]
+        replaced = (old for change, old in recent if change.kind == "pods" and old)
+        faults = (end for start, end in self._disturbances if start <= now + SLACK_SECONDS)
+        until = bisect_right(self._times, max([now, *faults]) + SLACK_SECONDS)
+        upcoming = list(pods_in(self._changes[len(self._past) : until]))
+        return _Window(recent, [*replaced, *self._cluster.pods.values()], upcoming)
+
+    # At the eviction.
+
+    def _judge(self, victim, window):
+        askers = _askers(victim, window)
+        if reason := self._needless(victim, askers, window):
+            yield "needless eviction", f"{victim.key} was evicted, but {reason}"
+        plan = askers and self._note(victim, askers, window)
+        if plan and victim.evicted == BY_SCHEDULER and (name := self._broken_budget(plan, window)):
+            yield "broken budget", f"{victim.key} was deleted against budget {name}"
+
+    def _needless(self, victim, askers, window):
+        """Empty if some pod had reason to want this victim gone."""
+        if not askers:
+            return "no waiting pod asked for that"
+        if all(pod.priority <= victim.priority for pod in askers):
+            return "only for a pod of no higher priority"
+        if any(self._needs(asker, victim, window) for asker in askers):
+            return ""
+        return f"{askers[-1].key} had room without that"
+
+    def _needs(self, asker, victim, window):
+        """The operator may rightly have counted more than was bound at that revision.
+
+        There are pods that had just gone, pods on their way to being bound, and room kept for other
+        preemptors and for waiting pods whose turn comes first.
+        """
+        cluster, seen = self._cluster, window.seen
+        company, needed = cluster.company(asker)
+        own = {pod.uid for pod in company}
+        unbound = {pod.uid: pod for pod in seen if pod.waiting and pod.uid not in own}
+        counted = {p.uid: p._replace(shares=p.kept, node=p.target) for p in seen if p.kept}
+        counted |= {pod.uid: pod for pod in seen if pod.node and pod.live}
+        counted |= {pod.uid: pod for pod in window.upcoming if pod.node and pod.uid in unbound}
+        # A plan has no victim to spare, but a group may have to go as a whole.
+        mates = {pod.uid for pod in seen if victim.group and pod.group == victim.group}
+        gone = own | set(asker.victims) - mates - {victim.uid}
+        others = [pod for uid, pod in counted.items() if uid not in gone]
+        # Where room was held or kept for a pod that was not bound is not stored anywhere.
+        fresh = {pod.uid for pod in seen if pod.waiting and (pod.group or not pod.refused)}
+        unknown = [
+            pod
+            for uid, pod in unbound.items()
+            if uid not in counted and (uid in fresh or pod.priority >= asker.priority)
+        ]
+        others += map(_on_no_node, unknown)
+        changed = {change.key for change, old in window.recent if _alters_node(change, old)}
+        nodes = [node for node in cluster.nodes.values() if node.name not in changed]
+        return any(
+            cluster.room(others, usable).takes(company) < needed
+            for usable in combinations(nodes, max(0, len(nodes) - len(unknown)))
+        )
+
+    def _broken_budget(self, plan, window):
+        """The Eviction API keeps budgets itself, and kube-scheduler's deletions do not."""
+        for name, budget in self._cluster.budgets.items():
+            earlier = (old for c, old in window.recent if (c.kind, c.key) == ("budgets", name))
+            allowed = max(each.allowed for each in (budget, *earlier) if each)
+            guarded = [pod for pod in plan.evicted if budget.covers(pod) and pod.phase == "Running"]
+            if plan.evicted[-1] in guarded and len(guarded) > allowed:
+                return name
+        return ""
+
+    # After it.
+
+    def _note(self, victim, askers, window):
+        """The plan that this eviction belongs to. None if its pod has been bound meanwhile."""
+        asker, pods = askers[-1], self._cluster.pods
+        key = (asker.group or asker.uid, asker.victims)
+        if key not in self._plans:
+            if asker.key in pods and pods[asker.key].node:
+                return None
+            company, needed = self._cluster.company(asker)
+            present = {pod.uid for pod in self._cluster.bound} & set(asker.victims)
+            own, nodes = {asker.uid, *(p.uid for p in company)}, {pod.target for pod in askers}
+            plan = self._plans[key] = _Plan(asker, own, min(needed, len(own)), nodes, present)
+            since = self._past[-1][0].time - UNDER_WAY_SECONDS
+            late = (pair for pair in window.recent if _is_loss(*pair) or pair[0].time > since)
+            excuses = (self._excuse(plan, *pair) for pair in late)
+            plan.excuse = next(filter(None, excuses), "")
+        plan = self._plans[key]
+        plan.evicted.append(victim)
+        staying = {pod.uid for pod in pods.values() if pod.staying}
+        plan.carried_out = bool(plan.victims) and staying.isdisjoint(plan.victims)
+        return plan
+
+    def _excuse(self, plan, change, old):
+        new, asker = change.value, plan.asker
+        if change.kind == "nodes":
+            lost = _is_loss(change, old) and change.key in plan.nodes
+            return "a card or node was removed" if lost else ""
+        if change.kind != "pods" or not old:
+            return ""
+        if _is_loss(change, old) and (old.uid in plan.company or "" != old.group == asker.group):
+            return "the preemptor was deleted"
+        if new and new.priority > asker.priority and not old.node and (new.node or new.target):
+            limited = any(each.namespace == new.namespace for each in self._cluster.quotas.values())
+            same_quota = limited and new.namespace == asker.namespace
+            if same_quota or (new.node or new.target) in plan.nodes:
+                return "a pod of higher priority took the room"
+        return ""
+
+    def _follow(self, key, plan, old, new):
+        if new and new.node and not old.node and new.uid in plan.company:
+            plan.needed -= 1
+            if not plan.needed:
+                del self._plans[key]
+        elif old.uid in plan.victims and not (new and new.live):
+            plan.victims.remove(old.uid)
+            if plan.carried_out and not plan.victims and not self._has_room(plan):
+                # The churn would soon make room anyway, and hide that the eviction made none.
+                yield from self._fail(key, "had no room once its victims had gone")
+
+    def _has_room(self, plan):
+        cluster = self._cluster
+        company = [pod for pod in cluster.waiting if pod.uid in plan.company]
+        return cluster.room(p for p in cluster.bound if p.staying).takes(company) >= plan.needed
+
+    def _fail(self, key, how):
+        plan = self._plans.pop(key)
+        if plan.excuse:
+            self.excused[plan.excuse] += len(plan.evicted)
+        else:
+            for victim in plan.evicted:
+                yield "eviction in vain", f"{victim.key} was evicted, and {plan.asker.key} {how}"
+
+
+def _askers(victim, window):
+    """The pods that wanted the victim gone, each in its latest such version."""
+    named = [pod for pod in window.seen if victim.uid in pod.victims and not pod.node]
+    if not named and victim.evicted == BY_SCHEDULER:
+        # kube-scheduler deletes at once, and what is stored on the preemptor may come later.
+        waited = {pod.uid for pod in window.seen if pod.waiting}
+        versions = [pod for pod in (*window.seen, *window.upcoming) if pod.uid in waited]
+        named = [pod for pod in versions if victim.uid in pod.victims] or [
+            pod._replace(victims=())
+            for pod in versions
+            if victim.node in (pod.target, pod.node) and pod.priority > victim.priority
+        ]
+    return list({pod.uid: pod for pod in named}.values())
+
+
+def _on_no_node(pod):
+    """It then counts against its quota alone."""
+    shares = tuple(
+        tuple((f"{pod.uid} {need.name} {n}", need.memory, need.cores) for n in range(need.cards))
+        for need in pod.needs
+    )
+    return pod._replace(shares=shares)
+
+
+def _alters_node(change, old):
+    return change.kind == "nodes" and change.value != old
+
+
+def _is_loss(change, old):
+    """Whether a pod was deleted, or a node or one of its cards removed."""
+    new = change.value
+    if not old or change.kind not in ("pods", "nodes"):
+        return False
+    if change.kind == "pods":
+        return not new or (new.leaving and not old.leaving)
+    return not new or new.devices < old.devices or not old.cards.keys() <= new.cards.keys()

@@ -1,0 +1,206 @@
+"""What the checker reads from the stored objects.
+
+It knows what the runs ask for: limits in MiB and cores in app and plain init containers, CPU, an
+extended resource, a node selector, anti-affinity by host name, and quotas without scopes.
+"""
+
+import json
+import re
+from typing import NamedTuple
+
+_COUNTED = ("cpu", "example.com/fabric")
+_THOUSANDTHS = {"m": 1, "": 1000, "k": 1000**2}
+BY_SCHEDULER, BY_EVICTION = "PreemptionByScheduler", "EvictionByEvictionAPI"
+
+
+class Finding(NamedTuple):
+    kind: str
+    detail: str
+
+
+class Need(NamedTuple):
+    """One container's, on each of its cards."""
+
+    name: str
+    init: bool
+    cards: int
+    memory: int
+    cores: int
+
+
+class Pod(NamedTuple):
+    key: str
+    needs: tuple
+    host: tuple = (0, 0)
+    """Thousandths of each resource that kube-scheduler counts."""
+    selector: tuple = ()
+    labels: frozenset = frozenset()
+    shuns: tuple = ()
+    """It shares no node with a pod of its namespace that has one of these sets of labels."""
+    priority: int = 0
+    group: str = ""
+    minimum: int = 1
+    node: str = ""
+    shares: tuple = ()
+    """For each container, its (card, memory, cores)."""
+    phase: str = "Pending"
+    leaving: bool = False
+    refused: bool = False
+    evicted: str = ""
+    """How, if it was."""
+    victims: tuple = ()
+    target: str = ""
+    """The node on which it means to preempt."""
+    kept: tuple = ()
+    """The shares that the victims are to make room for."""
+    received: tuple = ()
+    """(container, memory, card), as the simulated device plugin served them."""
+    uid: str = ""
+
+    @property
+    def namespace(self):
+        return self.key.rpartition("/")[0]
+
+    @property
+    def live(self):
+        return self.phase not in ("Succeeded", "Failed")
+
+    @property
+    def waiting(self):
+        return self.live and not self.node and not self.leaving
+
+    @property
+    def staying(self):
+        return self.live and bool(self.node) and not self.leaving and not self.evicted
+
+
+class Node(NamedTuple):
+    name: str
+    cards: dict
+    """The (memory, cores, slots) of each healthy card."""
+    devices: int
+    labels: dict
+    host: tuple = (0, 0)
+
+
+class Quota(NamedTuple):
+    namespace: str
+    memory: float
+    cores: float
+
+
+class Budget(NamedTuple):
+    namespace: str
+    labels: frozenset
+    allowed: int
+
+    def covers(self, pod):
+        return pod.namespace == self.namespace and self.labels <= pod.labels
+
+
+class Change(NamedTuple):
+    revision: int
+    time: float
+    kind: str
+    """One of `pods`, `nodes`, `quotas` and `budgets`."""
+    key: str
+    value: Pod | Node | Quota | Budget | None
+
+
+def pods_in(changes):
+    return (change.value for change in changes if change.kind == "pods" and change.value)
+
+
+def read_node(body):
+    metadata, room = body["metadata"], body["status"]["allocatable"]
+    listed = json.loads(metadata["annotations"]["hami.io/node-nvidia-register"])
+    cards = {c["id"]: (c["devmem"], c["devcore"], c["count"]) for c in listed if c.get("health")}
+    host = tuple(_thousandths(room.get(name, "0")) for name in _COUNTED)
+    return Node(metadata["name"], cards, int(room["nvidia.com/gpu"]), metadata["labels"], host)
+
+
+def read_quota(body):
+    hard = body["spec"]["hard"]
+    limits = (hard.get(f"limits.nvidia.com/{name}") for name in ("gpumem", "gpucores"))
+    amounts = (_thousandths(text) // 1000 if text else float("inf") for text in limits)
+    return Quota(body["metadata"]["namespace"], *amounts)
+
+
+def read_budget(body):
+    allowed = body["status"].get("disruptionsAllowed", 0)
+    return Budget(body["metadata"]["namespace"], _wanted(body["spec"]["selector"]), allowed)
+
+
+def read_pod(body):
+    metadata, spec, status = body["metadata"], body["spec"], body["status"]
+    notes, namespace = metadata.get("annotations", {}), metadata["namespace"]
+    group = metadata.get("labels", {}).get("scheduling.x-k8s.io/pod-group")
+    plan = json.loads(notes.get("hami.io/preemption", "{}"))
+    conditions = {each["type"]: each for each in status.get("conditions", ())}
+    disruption = conditions.get("DisruptionTarget", {}).get("reason")
+    rules = spec.get("affinity", {}).get("podAntiAffinity", {})
+    return Pod(
+        key=f"{namespace}/{metadata['name']}",
+        needs=tuple(
+            _need(each, field == "initContainers")
+            for field in ("initContainers", "containers")
+            for each in spec.get(field, ())
+        ),
+        host=tuple(_requested(spec, name) for name in _COUNTED),
+        selector=tuple(spec.get("nodeSelector", {}).items()),
+        labels=frozenset(metadata.get("labels", {}).items()),
+        shuns=tuple(
+            _wanted(term["labelSelector"])
+            for term in rules.get("requiredDuringSchedulingIgnoredDuringExecution", ())
+        ),
+        priority=spec.get("priority", 0),
+        group=f"{namespace}/{group}" if group else "",
+        minimum=int(notes.get("hami.io/pod-group-min", 1)),
+        node=spec.get("nodeName", ""),
+        shares=_shares(notes.get("hami.io/vgpu-devices-allocated", "")),
+        phase=status["phase"],
+        leaving="deletionTimestamp" in metadata,
+        refused=conditions.get("PodScheduled", {}).get("status") == "False",
+        evicted=disruption if disruption in (BY_SCHEDULER, BY_EVICTION) else "",
+        victims=tuple(plan.get("victims", ())),
+        target=plan.get("node") or status.get("nominatedNodeName", ""),
+        kept=_shares(plan.get("devices", "")),
+        received=tuple(
+            (name, int(memory), card)
+            for name, given in re.findall(r"(\w+) has ([^;]+)", status.get("message", ""))
+            for memory, card in re.findall(r"(\d+) MiB of ([^,]+)", given)
+        ),
+        uid=metadata["uid"],
+    )
+
+
+def _wanted(selector):
+    return frozenset(selector.get("matchLabels", {}).items())
+
+
+def _thousandths(text):
+    number = text.rstrip("mk")
+    return int(number) * _THOUSANDTHS[text[len(number) :]]
+
+
+def _limit(container, name):
+    return _thousandths(container.get("resources", {}).get("limits", {}).get(name, "0"))
+
+
+def _requested(spec, name):
+    apps = sum(_limit(each, name) for each in spec["containers"])
+    return max([apps, *(_limit(each, name) for each in spec.get("initContainers", ()))])
+
+
+def _need(container, init):
+    amounts = (_limit(container, f"nvidia.com/{name}") for name in ("gpu", "gpumem", "gpucores"))
+    return Need(container["name"], init, *(amount // 1000 for amount in amounts))
+
+
+def _shares(text):
+    return tuple(
+        tuple(
+            (card, int(m), int(c)) for card, m, c in re.findall(r"([^,:]+),\w+,(\d+),(\d+)", slot)
+        )
+        for slot in text.split(";")[:-1]
+    )

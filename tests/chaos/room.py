@@ -1,0 +1,144 @@
+"""The cluster at one revision, and what still fits into it."""
+
+from collections import Counter, defaultdict
+from functools import lru_cache
+from itertools import combinations
+from operator import add, le
+
+
+def plus(a, b):
+    return tuple(map(add, a, b))
+
+
+def within(used, capacity):
+    return all(map(le, used, capacity))
+
+
+def _ledger():
+    return defaultdict(lambda: (0, 0, 0))
+
+
+@lru_cache(4096)
+def footprint(needs, shares):
+    """By card: the app containers added up, or an init container if that takes more."""
+    taken = _ledger()
+    for need, slot in sorted(zip(needs, shares, strict=False), key=lambda pair: pair[0].init):
+        for card, *amounts in slot:
+            own = (*amounts, 1)
+            taken[card] = tuple(map(max, taken[card], own)) if need.init else plus(taken[card], own)
+    return dict(taken)
+
+
+def _devices(pod):
+    apps = sum(need.cards for need in pod.needs if not need.init)
+    return max(apps, *(need.cards for need in pod.needs))
+
+
+def _clash(one, other):
+    pairs = ((one, other), (other, one))
+    shunned = any(labels <= b.labels for a, b in pairs for labels in a.shuns)
+    return shunned and one.namespace == other.namespace
+
+
+class Room:
+    """What is left on the nodes, and of the quotas, beside some bound pods."""
+
+    def __init__(self, nodes, pods, quotas=()):
+        self._nodes, self._quotas = nodes, quotas
+        self._tenants, self._devices = defaultdict(list), Counter()
+        self.used, self.spent = _ledger(), _ledger()
+        """By card, and by namespace."""
+        for pod in pods:
+            self.add(pod)
+
+    def add(self, pod):
+        self._tenants[pod.node].append(pod)
+        self._devices[pod.node] += _devices(pod)
+        for card, amounts in footprint(pod.needs, pod.shares).items():
+            self.used[card] = plus(self.used[card], amounts)
+            self.spent[pod.namespace] = plus(self.spent[pod.namespace], amounts)
+
+    def within_quota(self, namespace, more=()):
+        spent = self.spent[namespace]
+        for amounts in more:
+            spent = plus(spent, amounts)
+        quotas = (quota for quota in self._quotas if quota.namespace == namespace)
+        return all(within(spent, (quota.memory, quota.cores)) for quota in quotas)
+
+    def takes(self, pods):
+        """How many of the pods fit, placed one after another."""
+        placed = 0
+        for pod in pods:
+            for node in self._nodes:
+                if self._hosts(node, pod) and (shares := next(self._layouts(node, pod), None)):
+                    self.add(pod._replace(node=node.name, shares=shares))
+                    placed += 1
+                    break
+        return placed
+
+    def _hosts(self, node, pod):
+        """All that does not depend on the choice of cards."""
+        tenants = self._tenants[node.name]
+        return (
+            set(pod.selector) <= node.labels.items()
+            and self._devices[node.name] + _devices(pod) <= node.devices
+            and all(
+                not wanted or wanted + sum(each.host[index] for each in tenants) <= node.host[index]
+                for index, wanted in enumerate(pod.host)
+            )
+            and not any(_clash(pod, each) for each in tenants)
+        )
+
+    def _layouts(self, node, pod, shares=()):
+        taken = footprint(pod.needs, shares)
+        if not all(within(plus(self.used[c], own), node.cards[c]) for c, own in taken.items()):
+            return
+        if taken and not self.within_quota(pod.namespace, taken.values()):
+            return
+        if len(shares) == len(pod.needs):
+            yield shares
+            return
+        need = pod.needs[len(shares)]
+        for cards in combinations(node.cards, need.cards):
+            slot = tuple((card, need.memory, need.cores) for card in cards)
+            yield from self._layouts(node, pod, (*shares, slot))
+
+
+class Cluster:
+    def __init__(self):
+        self.pods, self.nodes, self.quotas, self.budgets = {}, {}, {}, {}
+
+    def apply(self, change):
+        """Gives the value that it replaces."""
+        objects = getattr(self, change.kind)
+        old = objects.get(change.key)
+        if change.value is None:
+            objects.pop(change.key, None)
+        else:
+            objects[change.key] = change.value
+        return old
+
+    @property
+    def bound(self):
+        return [pod for pod in self.pods.values() if pod.node and pod.live]
+
+    @property
+    def waiting(self):
+        return [pod for pod in self.pods.values() if pod.waiting]
+
+    def room(self, pods=None, nodes=None):
+        pods = self.bound if pods is None else pods
+        nodes = list(self.nodes.values()) if nodes is None else nodes
+        return Room(nodes, pods, list(self.quotas.values()))
+
+    def company(self, pod):
+        """The pods that wait with this one, and how many of them must fit for any to start."""
+        if not pod.group:
+            return [pod], 1
+        members = [each for each in self.pods.values() if each.group == pod.group]
+        running = sum(bool(each.node) and each.live and not each.leaving for each in members)
+        return [each for each in members if each.waiting], max(1, pod.minimum - running)
+
+    def fits(self, pod, beside=None):
+        company, needed = self.company(pod)
+        return self.room(beside).takes(company) >= needed
