@@ -16,9 +16,11 @@ from tests.chaos.history import API_FLAG, History
 from tests.chaos.proxy import Proxy
 from tests.lab import eventually
 
-_OPERATOR, _SCHEDULER = next(yaml.safe_load_all((MANIFESTS / "operator.yaml").read_text()))["spec"][
-    "template"
-]["spec"]["containers"]
+_OPERATOR, _SCHEDULER = next(
+    each["spec"]["template"]["spec"]["containers"]
+    for each in yaml.safe_load_all((MANIFESTS / "operator.yaml").read_text())
+    if each["kind"] == "Deployment"
+)
 
 
 @asynccontextmanager
