@@ -149,6 +149,12 @@ def offering(resource):
     return {"metadata": {"name": "n"}, "status": {"allocatable": {resource: "2"}}}
 
 
+def with_sidecar():
+    found = hami()
+    pod_spec(found.scheduler)["containers"].append({"name": "proxy"})
+    return found
+
+
 ILUVATAR = {"iluvatar": {"resourceCountName": "iluvatar.ai/vgpu"}}
 
 
@@ -174,6 +180,19 @@ ILUVATAR = {"iluvatar": {"resourceCountName": "iluvatar.ai/vgpu"}}
         (hami()._replace(webhooks=[]), "lost HAMi's webhook"),
         (hami()._replace(plugins=[]), "lost HAMi's device plugin"),
         (hami()._replace(plugins=hami().plugins * 2), "lost DaemonSet old-plugin"),
+        (
+            hami(env={"NVIDIA_DRIVER_ROOT": "$(ROOT)"}),
+            "lost plugin's NVIDIA_DRIVER_ROOT=$(ROOT): its",
+        ),
+        (with_sidecar(), "lost container proxy"),
+        (
+            hami(nodeconfig=[{"name": "a", "devicesplitcount": "4"}]),
+            "lost the plugin's config.json",
+        ),
+        (
+            hami(nodeconfig=[{"name": "a", "filterdevices": {"index": 1}}]),
+            "lost the plugin's config",
+        ),
         (hami(nodeconfig=["a"]), "lost the plugin's config.json"),
         (
             hami(nodes=[node_body("n", [Card("c", 0, "A", 1, slots=20)])]),

@@ -8,7 +8,7 @@ import yaml
 from hami_operator.console.installation import pod_spec
 from hami_operator.formats import FormatError, Json
 
-FROM_ELSEWHERE = "(from another object)"
+_FROM_ELSEWHERE = "$(...)"
 
 
 class Program:
@@ -28,8 +28,12 @@ class Program:
         return None
 
     def take(self, *options: str) -> str | None:
-        """The value of the first that is given."""
-        given = [self.options.pop(each) for each in options if each in self.options]
+        """The value of the first that is given. One that only the kubelet can fill in is left."""
+        given = [
+            self.options.pop(each)
+            for each in options
+            if each in self.options and not is_indirect(self.options[each])
+        ]
         return given[0] if given else None
 
     def host_path(self, path: str) -> str | None:
@@ -65,6 +69,10 @@ class Program:
             ) from None
 
 
+def is_indirect(value: str) -> bool:
+    return "$(" in value
+
+
 def is_true(text: str | None) -> bool:
     """As Go reads it."""
     return (text or "").lower() in ("1", "t", "true")
@@ -78,10 +86,10 @@ def pairs(text: str | None) -> dict[str, str]:
 
 def _variables(container: Json) -> dict[str, str]:
     found = {
-        each["name"]: FROM_ELSEWHERE if "valueFrom" in each else each.get("value", "")
+        each["name"]: _FROM_ELSEWHERE if "valueFrom" in each else each.get("value", "")
         for each in container.get("env") or ()
     }
-    return found | ({"envFrom": FROM_ELSEWHERE} if container.get("envFrom") else {})
+    return found | ({"envFrom": _FROM_ELSEWHERE} if container.get("envFrom") else {})
 
 
 def _flags(container: Json) -> dict[str, str]:

@@ -6,7 +6,7 @@ import orjson
 
 from hami_operator.console.from_hami.outcome import Outcome, Side
 from hami_operator.console.from_hami.programs import Program, is_true
-from hami_operator.formats import Json, device_config, names
+from hami_operator.formats import FormatError, Json, device_config, names, shown
 from hami_operator.formats.choices import comma_list
 from hami_operator.formats.device_config import AGENT_KEYS, NODE_KEYS, OPERATOR_KEYS, RESOURCE_KEYS
 
@@ -33,6 +33,11 @@ _PLUGIN_FLAGS = {
 _MIG_TABLES = ("knownMigGeometries", "migProfileAllowlist")
 """They matter only on a node in MIG mode, and such a node is named by itself."""
 _EXAMPLE_NODES = ("your-node-name", "m5-cloudinfra-online02")
+_ENTRY_TYPES = {
+    **dict.fromkeys(NODE_KEYS, int | float),
+    **dict.fromkeys(("name", "operatingmode", "migstrategy"), str),
+    "filterdevices": {"uuid": list, "index": list},
+}
 _EXTRAS = {"gds": "NVIDIA_GDS", "mofed": "NVIDIA_MOFED", "gdrcopy": "NVIDIA_GDRCOPY"}
 NO_MIG = f"cards in MIG mode take no new pods here; only {names.SHARED_MODE} mode is served"
 
@@ -109,34 +114,42 @@ def _health(out: Outcome, skipped: tuple[str, ...]) -> None:
 
 def _nodeconfig(out: Outcome, text: str | None) -> list[Json]:
     try:
-        entries = _lower(orjson.loads(text or "{}")).get("nodeconfig") or []
-        return [_lower(entry) for entry in entries]
-    except (ValueError, TypeError, AttributeError) as error:
+        entries = _typed(orjson.loads(text or "{}"), {"nodeconfig": list}).get("nodeconfig") or []
+        return [_typed(entry, _ENTRY_TYPES) for entry in entries]
+    except ValueError as error:
         out.lost("the plugin's config.json", f"HAMi cannot read it either, and goes on: {error}")
         return []
 
 
-def _lower(mapping: Json) -> Json:
-    """Go matches JSON keys in any letter case."""
-    return {key.lower(): value for key, value in mapping.items()}
+def _typed(given: object, types: Json) -> Json:
+    """As Go reads JSON: keys in any letter case, and no file at all if one type is wrong."""
+    if not isinstance(given, dict):
+        raise FormatError(f"{shown(given)} is not an object")
+    found = {key.lower(): value for key, value in given.items() if value is not None}
+    for key in found.keys() & types.keys():
+        if isinstance(types[key], dict):
+            found[key] = _typed(found[key], types[key])
+        elif not isinstance(found[key], types[key]):
+            raise FormatError(f"{key} is {shown(found[key])}, which is of the wrong type")
+    return found
 
 
 def _node_entry(out: Outcome, theirs: Json) -> Json:
     entry = {"name": theirs["name"]}
     for key, value in theirs.items():
         subject = f"nodeconfig of {entry['name']}: {key}"
-        if key == "filterdevices" and isinstance(value, dict):
-            filters = _lower(value)
-            cards = [str(card) for by in ("uuid", "index") for card in filters.pop(by, None) or ()]
+        if key == "filterdevices":
+            filters = dict(value)
+            cards = [str(card) for by in ("uuid", "index") for card in filters.pop(by, ())]
             entry |= _accepted(out, "excluded_cards", cards, subject) if cards else {}
             for rest in filters:
                 out.lost(f"{subject}.{rest}", "HAMi does not know that key either")
         elif key in NODE_KEYS:
             # HAMi takes a zero amount for "not set".
-            if value or (value is not None and key in ("enablenumatopology", "libcudaloglevel")):
+            if value or key in ("enablenumatopology", "libcudaloglevel"):
                 entry |= _accepted(out, NODE_KEYS[key], value, subject)
         elif key == "operatingmode":
-            if value not in (None, "", names.SHARED_MODE):
+            if value not in ("", names.SHARED_MODE):
                 out.blocks(f"{subject} {value}", NO_MIG)
         # HAMi never reads a node's migstrategy, and the agent always tells the kubelet its choice.
         elif key not in ("name", "migstrategy", "enablegetpreferredallocation") and value:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from hami_operator.console.from_hami import Hami, deployment, settings
 from hami_operator.console.from_hami.outcome import Outcome, Programs
-from hami_operator.console.from_hami.programs import Program, is_true, pairs
+from hami_operator.console.from_hami.programs import Program, is_indirect, is_true, pairs
+from hami_operator.console.installation import pod_spec
 from hami_operator.console.text import natural, some
 from hami_operator.formats import FormatError, Json, device_config
 from hami_operator.formats.nodes import read_node
@@ -63,6 +64,8 @@ def carry_over(hami: Hami, programs: Programs) -> Outcome:
     _other_vendors(out, document, scheduler, hami.nodes)
     for program in present:
         _name_the_rest(out, program)
+    for each in (hami.scheduler, workload):
+        _name_other_containers(out, each, present)
     return out
 
 
@@ -131,7 +134,21 @@ def _strings(value: object) -> Iterator[str]:
 def _name_the_rest(out: Outcome, program: Program) -> None:
     for option, value in program.options.items():
         given = f"{option}={value}"
-        if not any(p.fullmatch(text) for p in (_WIRING, _BUILT_IN) for text in (option, given)):
-            unread = option.startswith("NODE_SELECTOR_")
-            text = "HAMi never reads it either" if unread else "there is no such setting here"
-            out.lost(f"{program.container['name']}'s {given}", text)
+        if any(p.fullmatch(text) for p in (_WIRING, _BUILT_IN) for text in (option, given)):
+            continue
+        if option.startswith("NODE_SELECTOR_"):
+            text = "HAMi never reads it either"
+        elif is_indirect(value):
+            text = "its value comes from elsewhere, and was not read"
+        else:
+            text = "there is no such setting here"
+        out.lost(f"{program.container['name']}'s {given}", text)
+
+
+def _name_other_containers(out: Outcome, workload: Json, known: list[Program]) -> None:
+    spec = pod_spec(workload)
+    # The chart's wait for NVIDIA's toolkit is something that the agent does by itself.
+    names = {"toolkit-validation", *(program.container["name"] for program in known)}
+    for container in (*spec.get("initContainers", ()), *spec.get("containers", ())):
+        if container["name"] not in names:
+            out.lost(f"container {container['name']}", "our pods have only their own")
