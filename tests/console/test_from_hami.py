@@ -13,6 +13,7 @@ from hami_operator.sandbox.nodes import node_body
 from hami_operator.settings import OperatorSettings
 from tests.console import hamis
 from tests.console.hamis import hami
+from tests.manifests import helm
 
 
 def values(found):
@@ -139,6 +140,25 @@ def test_places_images_selectors_and_monitoring_are_kept():
             podResources: /data/kubelet/pod-resources
         monitoring: {prometheus: true, legacyNames: true, labels: {release: stack}}
     """)
+
+
+async def test_the_printed_values_pass_the_chart_and_reach_both_programs(tmp_path):
+    found = elaborate()
+    printed = tmp_path / "values.yaml"
+    printed.write_text("\n".join(lines(carry_over(found, OurPrograms()), found.scheduler)))
+    first = await helm.render(None, f"--values={printed}")
+    assert "DaemonSet" not in [each["kind"] for each in first]
+
+    objects = await helm.render({"agent": {"enabled": True}}, f"--values={printed}")
+    for each in objects:
+        for name, text in each.get("data", {}).items():
+            (tmp_path / name).write_text(text)
+    operator = OperatorSettings.load(tmp_path / "settings.yaml", {})
+    assert (operator.scheduler_name, operator.runtime_class) == ("gpus", "nvidia")
+    agent = AgentSettings.load(tmp_path / "agent.yaml", {"node_name": "a"}).on_node({})
+    assert (agent.split_count, agent.excluded_cards) == (20, ("1",))
+    selector = helm.pod_spec(objects, "DaemonSet")["nodeSelector"]
+    assert selector == {"gpu": "on", "pool": "a", "tier": "1"}
 
 
 def test_a_plugin_on_every_node_does_not_become_one_on_labelled_nodes():
