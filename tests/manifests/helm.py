@@ -11,6 +11,7 @@ from hami_operator.sandbox.processes import clean_environment
 from manifests.plain import CHART, HELM
 
 PRESETS = sorted((CHART / "presets").glob("*.yaml"))
+MONITORING = {"monitoring": {"prometheus": True, "legacyNames": True, "dashboards": True}}
 
 
 class HelmError(Exception):

@@ -17,9 +17,7 @@ from hami_operator.sandbox import binaries
 from hami_operator.settings import OperatorSettings
 from manifests import plain
 from manifests.plain import CHART
-from tests.manifests.helm import helm, images, one, render
-
-MONITORING = {"monitoring": {"prometheus": True, "legacyNames": True, "dashboards": True}}
+from tests.manifests.helm import MONITORING, helm, images, one, render
 
 
 @pytest.fixture

@@ -10,8 +10,7 @@ from hami_operator import __version__
 from hami_operator.agent.settings import AgentSettings, Sharing
 from hami_operator.settings import OperatorSettings
 from manifests.plain import CHART
-from tests.manifests.helm import PRESETS, HelmError, images, one, pod_spec, render
-from tests.manifests.test_forms import MONITORING
+from tests.manifests.helm import MONITORING, PRESETS, HelmError, images, one, pod_spec, render
 
 OPTED_IN = {"key": "hami.io/webhook", "operator": "NotIn", "values": ["ignore"]}
 
@@ -119,6 +118,17 @@ async def test_settings_reach_both_programs(settings):
 async def test_a_setting_is_the_same_in_either_spelling(settings):
     _, agent = settings(await render({"agent": {"settings": {"split-count": 4}}}))
     assert agent.split_count == 4
+
+
+async def test_a_windows_file_with_keys_left_empty_gives_the_defaults(tmp_path, settings):
+    text = (
+        "runtimeClass:\noperator:\n  settings:\n  tolerations:\nwebhook:\n  namespaceSelector:\n"
+        "agent:\n  settings:\n    nodes:\n  nodeSelector:\n  excludeNodes:\n"
+    )
+    (tmp_path / "mine.yaml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    objects, defaults = await render(None, f"--values={tmp_path}/mine.yaml"), await render()
+    assert settings(objects) == settings(defaults)
+    assert pod_spec(objects, "DaemonSet") == pod_spec(defaults, "DaemonSet")
 
 
 async def test_the_schedulers_name_and_feature_gates_reach_kube_scheduler(settings):
