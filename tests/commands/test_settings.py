@@ -99,7 +99,9 @@ def test_start_up_stops_with_one_line(sandbox, tmp_path):
     assert f"no answer from the API server at {server}" in run(f"--kubeconfig={file}")
     taken = f"--metrics-port={sandbox.state.replicas[0].metrics_port}"
     assert "in use" in run(
-        f"--kubeconfig={sandbox.kubeconfig}", "--listen-address=127.0.0.1", taken
+        f"--kubeconfig={sandbox.kubeconfig}",
+        f"--listen-address={sandbox.state.replicas[0].host}",
+        taken,
     )
 
 
