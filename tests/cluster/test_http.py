@@ -12,9 +12,17 @@ from hami_operator.serving import MOST_BYTES
 from tests.bodies import pod_body
 
 
-async def post(port, verb, data, scheme="http"):
+def extender(sandbox):
+    return f"127.0.0.1:{sandbox.state.replicas[0].extender_port}"
+
+
+def autoscaler(sandbox):
+    return sandbox.state.address(sandbox.state.replicas[0].autoscaler_port)
+
+
+async def post(address, verb, data, scheme="http"):
     async with aiohttp.ClientSession() as session:
-        url = f"{scheme}://127.0.0.1:{port}/{verb}"
+        url = f"{scheme}://{address}/{verb}"
         async with session.post(url, data=io.BytesIO(data), ssl=False) as response:
             return response.status, await response.text()
 
@@ -34,17 +42,15 @@ async def post(port, verb, data, scheme="http"):
     ],
 )
 async def test_a_malformed_body_gets_400(sandbox, body):
-    replica = sandbox.state.replicas[0]
+    webhook = sandbox.state.address(sandbox.state.replicas[0].webhook_port)
     for verb in ("filter", "prioritize", "preempt", "bind"):
-        assert (await post(replica.extender_port, verb, body))[0] == 400, verb
-    assert (await post(replica.autoscaler_port, "filter", body))[0] == 400
-    assert (await post(replica.webhook_port, "webhook", body, "https"))[0] == 400
+        assert (await post(extender(sandbox), verb, body))[0] == 400, verb
+    assert (await post(autoscaler(sandbox), "filter", body))[0] == 400
+    assert (await post(webhook, "webhook", body, "https"))[0] == 400
 
 
 async def test_an_oversized_body_gets_413_and_is_told_the_limit(sandbox):
-    status, text = await post(
-        sandbox.state.replicas[0].extender_port, "filter", b" " * (MOST_BYTES + 1)
-    )
+    status, text = await post(extender(sandbox), "filter", b" " * (MOST_BYTES + 1))
     assert status == 413
     assert str(MOST_BYTES) in text
 
@@ -57,12 +63,11 @@ async def test_the_autoscaler_is_answered_from_its_own_objects(lab):
     version = (await lab.get("a"))["metadata"]["resourceVersion"]
     template, bare = node_body("template", lab.cards()), node_body("bare", lab.cards())
     del bare["metadata"]["annotations"][names.REGISTER]
-    replica = lab.sandbox.state.replicas[0]
     for turn in range(100):
         template["metadata"]["annotations"]["padding"] = "x" * (2**21 if turn < 2 else 1)
         call = json.dumps({"Pod": pod, "Nodes": {"items": [template, bare]}, "NodeNames": None})
-        port = (replica.autoscaler_port, replica.extender_port)[turn % 2]
-        answer = json.loads((await post(port, "filter", call.encode()))[1])
+        address = (autoscaler, extender)[turn % 2](lab.sandbox)
+        answer = json.loads((await post(address, "filter", call.encode()))[1])
         assert answer["Nodes"]["items"] == [template]
         assert answer["FailedNodes"]["bare"].startswith("NodeUnregistered")
     assert await lab.metric("hami_operator_holds") == 0
@@ -71,7 +76,7 @@ async def test_the_autoscaler_is_answered_from_its_own_objects(lab):
 
 
 async def test_the_autoscalers_port_takes_nothing_else(sandbox):
-    port = sandbox.state.replicas[0].autoscaler_port
+    address = autoscaler(sandbox)
     call = json.dumps({"Pod": pod_body(gpu=1), "NodeNames": ["n1"]}).encode()
-    assert (await post(port, "filter", call))[0] == 400
-    assert (await post(port, "bind", b"{}"))[0] == 404
+    assert (await post(address, "filter", call))[0] == 400
+    assert (await post(address, "bind", b"{}"))[0] == 404

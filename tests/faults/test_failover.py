@@ -161,7 +161,8 @@ async def test_series_are_unique_and_add_up_over_three_replicas(lab, rig, proxy)
     others = (f"--{name}-port={free_port()}" for name in ("webhook", "extender", "autoscaler"))
     command = rig.processes.command(rig.replicas[0].operator)
     rig.processes.start("third", [*command, "--identity=third", f"--metrics-port={port}", *others])
-    urls = [f"http://127.0.0.1:{port}/metrics", *(each.url("metrics") for each in rig.replicas)]
+    third = rig.replicas[0]._replace(metrics_port=port)
+    urls = [each.url("metrics") for each in (third, *rig.replicas)]
     node = await lab.node(lock_free=True)
 
     async def loaded():

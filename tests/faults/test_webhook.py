@@ -34,10 +34,10 @@ async def test_without_the_webhook_only_gpu_pods_are_held_up(lab, rig):
 
 async def test_renewing_the_certificate_fails_no_creation(lab, rig):
     secret = path("secrets", NAMESPACE, SECRET)
-    ageing = self_signed(["127.0.0.1"], timedelta(days=1))
+    ageing = self_signed([rig.replicas[0].host], timedelta(days=1))
 
     async def served(replica):
-        address = ("127.0.0.1", replica.webhook_port)
+        address = (replica.host, replica.webhook_port)
         return (await asyncio.to_thread(ssl.get_server_certificate, address)).encode()
 
     before = await served(rig.replicas[0])
