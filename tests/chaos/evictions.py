@@ -9,6 +9,8 @@ from tests.chaos.objects import BY_SCHEDULER, Pod, pods_in
 
 SLACK_SECONDS = 3
 """How far apart the operator's view and the history may be, outside a fault."""
+BUDGET_SECONDS = 10
+"""How long the API server goes on trying an eviction while its budget keeps changing."""
 UNDER_WAY_SECONDS = 1
 """How long before an eviction is stored it may have become too late to call it off."""
 
@@ -63,15 +65,17 @@ class Evictions:
         self._past.append((change, old))
         new = change.value
         if change.kind == "pods" and new and new.evicted and old and old.staying:
-            yield from self._judge(new, self._window(change.time))
+            yield from self._judge(new, self._window(change.time, new))
         for key, plan in list(self._plans.items()):
             plan.excuse = plan.excuse or self._excuse(plan, change, old)
             if change.kind == "pods" and old:
                 yield from self._follow(key, plan, old, new)
 
-    def _window(self, now):
+    def _window(self, now, victim):
         faults = (start for start, end in self._disturbances if now <= end + SLACK_SECONDS)
         since = max(min([now, *faults]) - SLACK_SECONDS, self._last_calm)
+        if any(budget.covers(victim) for budget in self._cluster.budgets.values()):
+            since -= BUDGET_SECONDS
         recent = self._past[bisect_left(self._times, since) :]
         replaced = (old for change, old in recent if change.kind == "pods" and old)
         faults = (end for start, end in self._disturbances if start <= now + SLACK_SECONDS)

@@ -248,6 +248,18 @@ def test_kube_schedulers_deletions_must_keep_within_a_budget(allowed, broken):
     assert ("broken budget" in found(*steps)) == broken
 
 
+def test_an_eviction_under_a_budget_may_land_after_its_preemptor_found_other_room():
+    def findings(labels):
+        victim, asker = LEFT._replace(labels=labels), urgent(8000, "left")
+        steps = (Budget("", WEB, 1), victim, RIGHT, WHOLE, asker, "whole", placed(asker, "b"))
+        *changes, last = history(*steps, evicted(victim))
+        timed = [change._replace(time=change.revision) for change in changes]
+        return review([*timed, last._replace(time=last.revision + 5)]).findings
+
+    assert not findings(WEB)
+    assert findings(frozenset())
+
+
 URGENT, IN_VAIN = urgent(8000, "left"), ["eviction in vain"]
 PREEMPTION = (LEFT, RIGHT, WHOLE, URGENT, EVICTED)
 
