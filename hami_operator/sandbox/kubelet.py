@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from hami_operator.cluster.api import Api, ClusterError, Rejected, path
@@ -22,6 +23,9 @@ STOP = "sandbox.hami.io/stop-seconds"
 """How long it takes to end once deleted."""
 ADMIT = "sandbox.hami.io/admit-seconds"
 """How long it takes to reach the device plugin."""
+
+_POD_IS_GONE = (404, 409, 422)
+"""The last two mean that another pod has its name."""
 
 
 class Kubelet:
@@ -85,20 +89,9 @@ class Kubelet:
         elif phase == "Running" and RUN in body["metadata"].get("annotations", {}):
             self._once(body, "finish", self._finish)
 
-    def _once(
-        self, pod: Json, step: str, work: Callable[[Json], Coroutine[Any, Any, None]]
-    ) -> None:
-        async def persist() -> None:
-            while True:
-                try:
-                    with suppress(Rejected):  # The pod has gone.
-                        await work(pod)
-                    return
-                except ClusterError:
-                    await asyncio.sleep(0.5)
-
+    def _once(self, pod: Json, step: str, work: Callable[[Json], Awaitable[None]]) -> None:
         if (key := (pod["metadata"]["uid"], step)) not in self._work:
-            self._work[key] = asyncio.create_task(persist())
+            self._work[key] = asyncio.create_task(_persist(partial(work, pod)))
 
     async def _start(self, pod: Json) -> None:
         node = pod["spec"]["nodeName"]
@@ -145,7 +138,19 @@ class Kubelet:
 
     async def _report(self, pod: Json, phase: str, **details: Any) -> None:
         patch = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": {"phase": phase, **details}}
-        await self._api.patch(f"{_path(pod)}/status", patch)
+        # Only the report is repeated. A second Allocate call would take the next pod's share.
+        await _persist(partial(self._api.patch, f"{_path(pod)}/status", patch))
+
+
+async def _persist(work: Callable[[], Awaitable[object]]) -> None:
+    while True:
+        try:
+            await work()
+            return
+        except ClusterError as error:
+            if isinstance(error, Rejected) and error.status in _POD_IS_GONE:
+                return
+        await asyncio.sleep(0.5)
 
 
 def _path(pod: Json) -> str:
