@@ -1,5 +1,6 @@
 """How one kind of object reaches the books: its Kopf handler, and the loading of its lists."""
 
+import gc
 import logging
 from collections.abc import AsyncIterator
 from typing import Any
@@ -49,6 +50,8 @@ class Feed:
                 arrivals[key] = body
             else:
                 await self._repair(key, body)
+            if not self.watch.loaded:
+                gc.freeze()  # Walking the growing books in vain would take a third of the time.
         books, pace = self._cache.snapshot(), Pace()
         gone = {*kind.known(books), *kind.heard_of(books, version)} - listed
         for key in (*gone, *arrivals):
