@@ -16,7 +16,7 @@ from pathlib import Path
 import click
 
 from hami_operator.agent.drivers import Gpu
-from hami_operator.agent.inventory import Condition, Inventory
+from hami_operator.agent.health import Condition, Inventory
 from hami_operator.agent.lister import Lister
 from hami_operator.agent.metrics import Scrape
 from hami_operator.agent.monitor import Monitor

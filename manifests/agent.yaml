@@ -79,8 +79,6 @@ spec:
         gpu: "on"
       tolerations:
         - operator: Exists
-      # To tell which of the processes in a container's region have been killed.
-      hostPID: true
       # It serves the pods that are already bound before it goes.
       terminationGracePeriodSeconds: 180
       initContainers:

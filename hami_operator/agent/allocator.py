@@ -1,86 +1,144 @@
-"""Answers Allocate: gathers the evidence that `handover` weighs. It writes nothing to pods."""
+"""Answers the kubelet's calls for a container: gathers the evidence that `handover` weighs.
+
+It writes nothing to pods.
+"""
 
 import asyncio
 import logging
 import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from hami_operator.agent import handover, hooks
-from hami_operator.agent.handover import AmbiguousError, HandoverError
+from hami_operator.agent import handover, hooks, slots
+from hami_operator.agent.delivery import Delivery
+from hami_operator.agent.handover import Admitted, AmbiguousError, HandoverError, Served, Waiting
 from hami_operator.agent.kubelet import Kubelet, KubeletError
-from hami_operator.agent.messages import wire
 from hami_operator.agent.settings import AgentSettings
 from hami_operator.cluster.api import Api, ClusterError, path
 from hami_operator.formats import Json, pods
+from hami_operator.model.allocations import Share
 from hami_operator.model.cards import Card
 
 log = logging.getLogger(__name__)
 
 PATIENCE = 20.0
 """A refusal is final for the pod, but the kubelet admits no other while it waits for us."""
+_PREFERENCE_PATIENCE = 2.0
 
 
 class Offer(NamedTuple):
     cards: tuple[Card, ...]
+    """With the driver's reserve, which a pod that is already bound may have been promised."""
     settings: AgentSettings
     """As they apply on this node."""
+    delivery: Delivery = Delivery()
+
+
+class _Found(NamedTuple):
+    waiting: Waiting
+    shares: tuple[Share, ...]
 
 
 class Allocator:
-    """Serves one run of the kubelet."""
+    """Serves one run of the kubelet. `watched` gives the node's pods as our watch has them."""
 
-    def __init__(self, api: Api, kubelet: Kubelet, node: str, patience: float = PATIENCE) -> None:
-        self._api, self._kubelet, self._node, self._patience = api, kubelet, node, patience
+    def __init__(
+        self,
+        api: Api,
+        kubelet: Kubelet,
+        node: str,
+        watched: Callable[[], Iterable[Json]] = tuple,
+        patience: float = PATIENCE,
+    ) -> None:
+        self._api, self._kubelet, self._node = api, kubelet, node
+        self._watched, self._patience = watched, patience
         self._turn = asyncio.Lock()
         # The kubelet also writes its checkpoint when our device list changes, and that write can
         # replace a newer one.
         self._answered: set[tuple[str, str]] = set()
+        self._preferred: dict[frozenset[str], _Found] = {}
 
-    async def allocate(self, cards: int, offer: Offer) -> Any:
+    async def prefer(
+        self, cards: int, available: Sequence[str], required: Sequence[str], offer: Offer
+    ) -> list[str]:
+        """It never refuses: Allocate comes next, and says why."""
         async with self._turn:
-            deadline, pause = time.monotonic() + self._patience, 0.02
-            while True:
-                try:
-                    return await self._attempt(cards, offer)
-                except (AmbiguousError, KubeletError, ClusterError) as error:
-                    # The kubelet also limits the rate at which it lists its pods.
-                    log.debug("Allocate waits: %s", error)
-                    if time.monotonic() + pause > deadline:
-                        raise
-                await asyncio.sleep(pause)
-                pause = min(pause * 2, 1)
+            self._preferred = {}
+            with suppress(HandoverError, KubeletError, ClusterError):
+                found = await self._find(cards, offer, min(self._patience, _PREFERENCE_PATIENCE))
+                chosen = slots.preferred([each.card for each in found.shares], available, required)
+                self._preferred = {frozenset(chosen): found}
+                return chosen
+            return []
+
+    async def allocate(self, devices: Sequence[str], offer: Offer) -> Any:
+        async with self._turn:
+            found, self._preferred = self._preferred.get(frozenset(devices)), {}
+            waiting, shares = found or await self._find(len(devices), offer, self._patience)
+            try:
+                response = hooks.response(waiting, shares, offer.settings, offer.delivery)
+            except OSError as error:
+                raise HandoverError(f"cannot prepare the mounts of {waiting}: {error}") from None
+            self._answered.add((waiting.uid, waiting.container["name"]))
+            given = ", ".join(f"{share.memory} MiB of {share.card}" for share in shares)
+            log.info("Giving %s %s", waiting, given)
+            return response
 
     async def is_idle(self) -> bool:
         """Whether every pod that is bound here has been served."""
-        admitted, bodies, served = await self._evidence()
+        admitted, bodies = await self._kubelet.admitted(), await self._list()
+        served = self._served(bodies)
         return not any(
             handover.next_unserved(body, admitted.get(handover.key(body), set()), served)
             for body in bodies
         )
 
-    async def _evidence(self) -> tuple[handover.Admitted, list[Json], handover.Served]:
-        admitted = await self._kubelet.admitted()
-        # Not from our watch: the kubelet lists names only, and a watch that trails could offer
-        # the allocation of an earlier pod of the same name.
+    async def _find(self, cards: int, offer: Offer, patience: float) -> _Found:
+        deadline, pause = time.monotonic() + patience, 0.02
+        while True:
+            try:
+                admitted = await self._kubelet.admitted()
+                with suppress(HandoverError, ClusterError):
+                    if bodies := await self._by_name(admitted):
+                        return self._weigh(bodies, admitted, cards, offer)
+                return self._weigh(await self._list(), admitted, cards, offer)
+            except (AmbiguousError, KubeletError, ClusterError) as error:
+                # The kubelet also limits the rate at which it lists its pods.
+                log.debug("Allocate waits: %s", error)
+                if time.monotonic() + pause > deadline:
+                    raise
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, 1)
+
+    def _weigh(self, bodies: list[Json], admitted: Admitted, cards: int, offer: Offer) -> _Found:
+        waiting = handover.identify(bodies, admitted, self._served(bodies), cards)
+        return _Found(waiting, handover.granted(waiting, bodies, admitted, self._node, offer.cards))
+
+    async def _by_name(self, admitted: Admitted) -> list[Json] | None:
+        """The usual case without a list, which can cost the API server every pod that it has.
+
+        That is a watch that knows all of the kubelet's pods, of which one is unserved, and new.
+        That one is read afresh: the kubelet gives names only, and a watch that trails could offer
+        the allocation of an earlier pod of the same name.
+        """
+        known = {key: body for body in self._watched() if (key := handover.key(body)) in admitted}
+        if known.keys() != admitted.keys():
+            return None
+        unserved = handover.unserved(known.values(), admitted, self._served(known.values()))
+        if len(unserved) != 1:
+            return None
+        key = handover.key(unserved[0].pod)
+        fresh = await self._api.get(path("pods", *key))
+        if fresh["metadata"]["uid"] != unserved[0].uid or "startTime" in fresh["status"]:
+            return None
+        return list((known | {key: fresh}).values())
+
+    async def _list(self) -> list[Json]:
         here = f"spec.nodeName={self._node},{pods.LIVE}"
-        bodies = await self._api.items(path("pods"), fieldSelector=here)
+        return await self._api.items(path("pods"), fieldSelector=here)
+
+    def _served(self, bodies: Iterable[Json]) -> Served:
         uids = {body["metadata"]["uid"] for body in bodies}
         self._answered = {each for each in self._answered if each[0] in uids}
-        return admitted, bodies, self._answered | self._kubelet.checkpointed()
-
-    async def _attempt(self, cards: int, offer: Offer) -> Any:
-        admitted, bodies, served = await self._evidence()
-        waiting = handover.identify(bodies, admitted, served, cards)
-        shares = handover.granted(waiting, bodies, admitted, self._node, offer.cards)
-        try:
-            mounts = hooks.prepare_mounts(waiting, offer.settings)
-        except OSError as error:
-            raise HandoverError(f"cannot prepare the mounts of {waiting}: {error}") from None
-        self._answered.add((waiting.uid, waiting.container["name"]))
-        given = ", ".join(f"{share.memory} MiB of {share.card}" for share in shares)
-        log.info("Giving %s %s", waiting, given)
-        variables = hooks.environment(shares, offer.settings)
-        return wire.ContainerResponse(
-            envs=[{"key": key, "value": value} for key, value in variables.items()],
-            mounts=[mount._asdict() for mount in mounts],
-        )
+        return self._answered | self._kubelet.checkpointed()

@@ -1,15 +1,18 @@
-"""What the agent needs from a GPU driver, and a stand-in for tests."""
+"""What the agent needs from a GPU driver. NVML's process imports this, so it stays light."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
-from pydantic import TypeAdapter, ValidationError
-
-from hami_operator.formats import FormatError
-from hami_operator.settings import read_yaml
-
 Links = Mapping[tuple[str, str], int]
+
+CONTROL_NODES = (
+    "/dev/nvidiactl",
+    "/dev/nvidia-uvm",
+    "/dev/nvidia-uvm-tools",
+    "/dev/nvidia-modeset",
+)
+"""The device nodes that go with any card."""
 
 
 class Gpu(NamedTuple):
@@ -21,7 +24,7 @@ class Gpu(NamedTuple):
     total: int | None = None
     used: int | None = None
     reserved: int = 0
-    """Kept by the driver itself, and not part of `used`."""
+    """Kept by the driver itself: part of `total`, and not of `used`."""
     utilization: int | None = None
     memory_utilization: int | None = None
     numa: int | None = None
@@ -29,38 +32,28 @@ class Gpu(NamedTuple):
     needs_reset: bool = False
     xids: tuple[int, ...] = ()
     """Critical errors since the last reading."""
+    minor: int | None = None
+    answers: bool = True
+    """If not, all but `xids` is from its last answer."""
+
+    @property
+    def node(self) -> str:
+        """Its number need not be the card's index."""
+        return "" if self.minor is None else f"/dev/nvidia{self.minor}"
+
+
+class Reading(NamedTuple):
+    gpus: Sequence[Gpu] = ()
+    links: Links = MappingProxyType({})
+
+
+class DriverError(OSError):
+    """The driver is missing, or will not start."""
 
 
 class Driver(Protocol):
-    """`read` and `links` may block."""
+    async def read(self) -> Reading:
+        """It may never return. Raises `DriverError`."""
 
-    def read(self) -> list[Gpu]:
-        """The cards that answer."""
-
-    def links(self) -> Links: ...
-
-    def has_ended(self, pid: int) -> bool:
-        """Whether the process that the driver knew by this ID is surely gone."""
-
-
-class SimulatedDriver:
-    """Reads `cards:`, a list with `Gpu`'s fields, from a YAML file each time it is asked."""
-
-    _CARDS = TypeAdapter(list[Gpu])
-
-    def __init__(self, file: Path) -> None:
-        self._file = file
-
-    def read(self) -> list[Gpu]:
-        try:
-            return self._CARDS.validate_python(read_yaml(self._file).get("cards"))
-        except ValidationError as error:
-            fault = error.errors()[0]
-            where = ".".join(map(str, ("cards", *fault["loc"])))
-            raise FormatError(f"{self._file}: {where}: {fault['msg']}") from None
-
-    def links(self) -> Links:
-        return {}
-
-    def has_ended(self, pid: int) -> bool:
-        return False
+    def release(self) -> None:
+        """Hold nothing of the driver until the next `read`."""

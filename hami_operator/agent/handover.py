@@ -68,16 +68,19 @@ def next_unserved(pod: Json, listed: Set[str], served: Served) -> Waiting | None
     return first[1] if first else None
 
 
-def identify(bodies: Iterable[Json], admitted: Admitted, served: Served, cards: int) -> Waiting:
-    """`bodies` are the node's pods, read after `admitted` so that none is older than it."""
-    found = [
+def unserved(bodies: Iterable[Json], admitted: Admitted, served: Served) -> list[Waiting]:
+    return [
         waiting
         for body in bodies
         if key(body) in admitted
         and not pods.is_finished(body)
         and (waiting := next_unserved(body, admitted[key(body)], served))
-        and waiting.cards == cards
     ]
+
+
+def identify(bodies: Iterable[Json], admitted: Admitted, served: Served, cards: int) -> Waiting:
+    """`bodies` are the node's pods, read after `admitted` so that none is older than it."""
+    found = [each for each in unserved(bodies, admitted, served) if each.cards == cards]
     if len(found) > 1:
         raise AmbiguousError(
             f"cannot tell whether this is {' or '.join(map(str, found[:5]))}, and will not guess; "
@@ -111,13 +114,7 @@ def granted(
         raise HandoverError(f"{waiting}: libvgpu can limit at most {MOST_DEVICES} cards")
 
     # Pods that the kubelet has not reached take nothing yet, so the latecomer is the one refused.
-    present = (
-        pods.read_pod(body, Defaults())
-        for body in bodies
-        if key(body) in admitted and not pods.is_finished(body)
-    )
-    charges = (Charge.of(each, node, each.allocation, Stage.BOUND) for each in present)
-    book = NodeBook.of(Node(node, tuple(cards)), charges)
+    book = _book((body for body in bodies if key(body) in admitted), node, cards)
     usage = {card.uuid: (card, used) for card, used in zip(cards, book.used, strict=True)}
     for share in shares:
         if share.card not in usage or not usage[share.card][0].usable:
@@ -137,6 +134,18 @@ def granted(
                     "create the pod again, and see that only one scheduler allocates GPUs"
                 )
     return shares
+
+
+def held(bodies: Iterable[Json], node: str, cards: Sequence[Card]) -> dict[str, int]:
+    """The MiB that the pods hold, by card."""
+    book = _book(bodies, node, cards)
+    return {card.uuid: used.memory for card, used in zip(cards, book.used, strict=True)}
+
+
+def _book(bodies: Iterable[Json], node: str, cards: Sequence[Card]) -> NodeBook:
+    live = (pods.read_pod(body, Defaults()) for body in bodies if not pods.is_finished(body))
+    charges = (Charge.of(each, node, each.allocation, Stage.BOUND) for each in live)
+    return NodeBook.of(Node(node, tuple(cards)), charges)
 
 
 def key(body: Json) -> tuple[str, str]:

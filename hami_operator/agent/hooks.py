@@ -1,11 +1,15 @@
 """The environment and mounts that put a container under libvgpu, as HAMi's plugin gives them."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
+from hami_operator.agent.delivery import Delivery, Mount
 from hami_operator.agent.handover import HandoverError, Waiting
+from hami_operator.agent.host import Host, replace
 from hami_operator.agent.lister import REGION_NAME, directory_name
+from hami_operator.agent.messages import wire
 from hami_operator.agent.settings import AgentSettings, Sharing
 from hami_operator.agent.tenants import literal_env
 from hami_operator.formats import names
@@ -17,16 +21,26 @@ _LIBRARY = f"{_HOOK}/libvgpu.so"
 _LOCKS = "/tmp/vgpulock"
 
 
-class Mount(NamedTuple):
-    container_path: str
-    host_path: str
-    read_only: bool
+def response(
+    waiting: Waiting, shares: Sequence[Share], settings: AgentSettings, delivery: Delivery
+) -> Any:
+    """All that the kubelet passes on to the runtime: the cards, and their limits."""
+    cards = [share.card for share in shares]
+    variables = delivery.variable(cards) | environment(shares, settings)
+    mounts = prepare_mounts(waiting, settings, delivery.libraries) + delivery.mounts(cards)
+    return wire.ContainerResponse(
+        envs=[{"key": key, "value": value} for key, value in variables.items()],
+        mounts=[mount._asdict() for mount in mounts],
+        devices=delivery.devices(cards),
+        cdi_devices=[{"name": name} for name in delivery.cdi_devices(cards)],
+    )
 
 
 def environment(shares: Sequence[Share], sharing: Sharing) -> dict[str, str]:
     variables = {
-        names.VISIBLE_DEVICES_ENV: ",".join(share.card for share in shares),
         **{f"CUDA_DEVICE_MEMORY_LIMIT_{n}": f"{share.memory}m" for n, share in enumerate(shares)},
+        # libvgpu finds a limit by CUDA's number for the card, and CUDA puts the fastest first.
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "CUDA_DEVICE_SM_LIMIT": str(shares[0].cores),
         "CUDA_DEVICE_MEMORY_SHARED_CACHE": f"{_HOOK}/{REGION_NAME}",
     }
@@ -39,7 +53,10 @@ def environment(shares: Sequence[Share], sharing: Sharing) -> dict[str, str]:
     return variables
 
 
-def prepare_mounts(waiting: Waiting, settings: AgentSettings) -> list[Mount]:
+def prepare_mounts(
+    waiting: Waiting, settings: AgentSettings, libraries: Sequence[str] = ()
+) -> list[Mount]:
+    """`libraries` are loaded after libvgpu, by their paths in the container."""
     hook = settings.hook_dir.absolute()
     # The link names one version, which the container then keeps through restarts and upgrades.
     library = (hook / "libvgpu.so").resolve()
@@ -58,11 +75,13 @@ def prepare_mounts(waiting: Waiting, settings: AgentSettings) -> list[Mount]:
         Mount(_LOCKS, str(settings.lock_dir.absolute()), False),
     ]
     if literal_env(waiting.container, "CUDA_DISABLE_CONTROL").lower() not in ("1", "t", "true"):
-        preload, line = hook / "ld.so.preload", f"{_LIBRARY}\n"
-        if not preload.exists() or preload.read_text().strip() != line.strip():
-            preload.write_text(line)
-            preload.chmod(0o644)
+        preload = hook / ("ld.so.preload.driver" if libraries else "ld.so.preload")
+        replace(preload, "".join(f"{each}\n" for each in (_LIBRARY, *libraries)).encode())
         mounts.append(Mount("/etc/ld.so.preload", str(preload), True))
+    # The kubelet relabels no mount that a plugin gives, and libvgpu exits if it cannot write.
+    if label := Host(settings.host_root).container_file_label():
+        for mount in mounts:
+            os.setxattr(mount.host_path, "security.selinux", label.encode())
     return mounts
 
 

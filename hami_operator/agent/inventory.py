@@ -1,51 +1,19 @@
-"""From the driver's readings to the cards that this node offers."""
+"""From the cards' conditions to what this node offers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from decimal import Decimal
-from typing import NamedTuple
-
-from immutables import Map
 
 from hami_operator import __version__
-from hami_operator.agent.drivers import Gpu, Links
+from hami_operator.agent.drivers import Links
+from hami_operator.agent.health import Condition, Inventory
 from hami_operator.agent.settings import Sharing
 from hami_operator.formats import names, registrations
 from hami_operator.formats.quantities import MIB
 from hami_operator.model.cards import WHOLE, Card
 
 
-class Condition(NamedTuple):
-    gpu: Gpu
-    """The last reading that the card gave."""
-    answers: bool = True
-    fault: str = ""
-    """Empty while it is healthy."""
-    faulted: float = 0
-
-
-Inventory = Map[str, Condition]
-"""Every card seen since the agent started, by UUID."""
-
-
-def observe(before: Inventory, gpus: Iterable[Gpu], sharing: Sharing, now: float) -> Inventory:
-    """A card that falls silent stays listed as unhealthy, so its pods stay accounted for."""
-    after = {
-        uuid: Condition(old.gpu, False, "it does not answer", now) for uuid, old in before.items()
-    }
-    for gpu in gpus:
-        old = before.get(gpu.uuid)
-        if xids := sorted(set(gpu.xids).difference(sharing.ignored_xids)):
-            after[gpu.uuid] = Condition(gpu, True, f"Xid {', '.join(map(str, xids))}", now)
-        elif gpu.needs_reset:
-            after[gpu.uuid] = Condition(gpu, True, "it needs a reset", now)
-        elif old and old.fault and now - old.faulted < sharing.recovery_seconds:
-            after[gpu.uuid] = old._replace(gpu=gpu, answers=True)
-        else:
-            after[gpu.uuid] = Condition(gpu)
-    return Map(after)
-
-
-def offered(inventory: Inventory, sharing: Sharing) -> tuple[Card, ...]:
+def whole(inventory: Inventory, sharing: Sharing) -> tuple[Card, ...]:
+    """The cards in service, with all their memory."""
     excluded = {word.lower() for word in sharing.excluded_cards}
     cards = (
         _card(condition, sharing)
@@ -53,6 +21,23 @@ def offered(inventory: Inventory, sharing: Sharing) -> tuple[Card, ...]:
         if excluded.isdisjoint((uuid.lower(), str(condition.gpu.index)))
     )
     return tuple(sorted((card for card in cards if card.memory), key=lambda card: card.index))
+
+
+def offered(inventory: Inventory, sharing: Sharing, held: Mapping[str, int]) -> tuple[Card, ...]:
+    """Without the driver's reserve, which no container can allocate.
+
+    HAMi offers it, so pods may hold it: `held` is their MiB by card. The offer covers them, and
+    falls as they end, so the card is full meanwhile and never overcommitted.
+    """
+
+    def trimmed(card: Card) -> Card:
+        gpu = inventory[card.uuid].gpu
+        if sharing.offer_reserved_memory or not gpu.total:
+            return card
+        usable = _scaled((gpu.total - gpu.reserved) // MIB, sharing.memory_scaling)
+        return card._replace(memory=min(card.memory, max(usable, held.get(card.uuid, 0))))
+
+    return tuple(map(trimmed, whole(inventory, sharing)))
 
 
 def _card(condition: Condition, sharing: Sharing) -> Card:
@@ -78,15 +63,18 @@ def _scaled(amount: int, factor: float) -> int:
 
 
 def annotation_changes(
-    current: Mapping[str, str], cards: tuple[Card, ...], links: Links, paused: bool
+    current: Mapping[str, str], cards: tuple[Card, ...], links: Links, paused: str
 ) -> dict[str, str | None]:
-    """What to patch on the Node. Comparing with the Node itself also repairs others' edits."""
+    """What to patch on the Node. Comparing with the Node itself also repairs others' edits.
+
+    `paused` is why the node can take no pods, or empty.
+    """
     uuids = {card.uuid for card in cards}
     links = {pair: score for pair, score in links.items() if uuids.issuperset(pair)}
     wanted = {
         names.REGISTER: registrations.encode(cards, agent=__version__),
         names.LINKS: registrations.encode_links(links) if links else None,
-        names.PAUSED: "true" if paused else None,
+        names.PAUSED: paused or None,
     }
     if registrations.AGENT not in current.get(names.REGISTER, ""):
         # The plugin that we take over from would have cleared it, and we never write to pods.

@@ -11,6 +11,7 @@ from hami_operator.agent.handover import Admitted, Served
 from hami_operator.agent.messages import wire
 from hami_operator.formats import names
 
+OPTIONS = wire.Options(get_preferred_allocation_available=True)
 _TIMEOUT = 5.0
 
 
@@ -31,7 +32,7 @@ class Kubelet:
 
     async def register(self, endpoint: str) -> None:
         request = wire.RegisterRequest(
-            version="v1beta1", endpoint=endpoint, resource_name=names.COUNT
+            version="v1beta1", endpoint=endpoint, resource_name=names.COUNT, options=OPTIONS
         )
         await _call(self._registry, "/v1beta1.Registration/Register", request)
 
@@ -45,6 +46,13 @@ class Kubelet:
             }
             for pod in wire.PodList.FromString(answer).pods
         }
+
+    async def allocatable(self) -> set[str]:
+        """The healthy GPU devices, from whichever plugin spoke last."""
+        method = "/v1.PodResourcesLister/GetAllocatableResources"
+        answer = wire.Allocatable.FromString(await _call(self._resources, method, wire.Empty()))
+        ours = (each for each in answer.devices if each.resource_name == names.COUNT)
+        return {device for each in ours for device in each.device_ids}
 
     def checkpointed(self) -> Served:
         """The kubelet's durable record of containers served, written after each Allocate.

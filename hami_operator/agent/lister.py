@@ -7,7 +7,7 @@ from under a feedback round or a scrape.
 import logging
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -43,18 +43,29 @@ def directory_name(uid: str, container: str) -> str:
 
 
 class Lister:
-    def __init__(self, root: Path, has_ended: Callable[[int], bool] = lambda pid: False) -> None:
+    def __init__(self, root: Path, processes: Callable[[], Mapping[str, Set[int]]] = dict) -> None:
+        """`processes` gives the live PIDs by container ID."""
         self.listing = Listing()
-        self._root = root
-        self._has_ended = has_ended
+        self._root, self._processes = root, processes
         self._missing_since: dict[str, float] = {}
 
     def refresh(self, pods: Mapping[str, Tenants]) -> Listing:
-        entries, skipped = [], []
-        for name, uid, container in self._directories():
+        entries, skipped, directories = [], [], list(self._directories())
+        processes = self._processes() if directories and pods else {}
+        # Only HAMi's mistake gives a folder to a container that has no share.
+        misnamed = {
+            uid
+            for _, uid, container in directories
+            if (tenant := pods.get(uid, {}).get(container)) and not tenant.shares
+        }
+        for name, uid, container in directories:
+            tenants = pods.get(uid, {})
+            own = hamis = tenants.get(container)
+            if uid in misnamed:
+                hamis = next((each for each in tenants.values() if each.alias == container), own)
             try:
-                if found := self._find(name):
-                    entries.append(Entry(name, *found, pods.get(uid, {}).get(container)))
+                if entry := self._find(name, own, hamis, processes):
+                    entries.append(entry)
             except RegionError as error:
                 log.debug("Skipping the region in %s: %s", name, error)
                 skipped.append(error.fault)
@@ -101,14 +112,21 @@ class Lister:
         finally:
             os.close(directory)
 
-    def _find(self, name: str) -> tuple[str, Region] | None:
-        """The first good region. None is normal: libvgpu makes it at the first use of CUDA."""
+    def _find(
+        self, name: str, own: Tenant | None, hamis: Tenant | None, processes: Mapping[str, Set[int]]
+    ) -> Entry | None:
+        """The first good region. None is normal: libvgpu makes it at the first use of CUDA.
+
+        It is `own`'s if we served the container, and `hamis`'s if HAMi's plugin did.
+        """
         faults = []
         with suppress(OSError), self._entered(name) as directory:
             for candidate in _candidates(directory):
+                tenant = own if candidate == REGION_NAME else hamis
+                pids = processes.get(tenant.runtime_id) if tenant else None
                 try:
                     with regions.opened(directory, candidate) as file:
-                        return candidate, regions.read(file, self._has_ended)
+                        return Entry(name, candidate, regions.read(file, pids), tenant)
                 except FileNotFoundError:
                     continue
                 except OSError:

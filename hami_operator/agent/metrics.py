@@ -7,7 +7,7 @@ from typing import NamedTuple
 from prometheus_client import Metric, generate_latest
 
 from hami_operator import __version__
-from hami_operator.agent.inventory import Inventory
+from hami_operator.agent.health import Inventory
 from hami_operator.agent.lister import Listing
 from hami_operator.agent.regions import Fault
 from hami_operator.formats import names
@@ -99,7 +99,7 @@ class Scrape(NamedTuple):
             accounted.update({card: min(most, used.get(card, 0)) for card, most in granted.items()})
 
     def _cards(self, accounted: Counter[str]) -> Iterator[_Sample]:
-        for gpu, answers, fault, _ in self.inventory.values():
+        for gpu, fault, *_ in self.inventory.values():
             card = _ZONE | {
                 "device_index": str(gpu.index),
                 "device_uuid": gpu.uuid,
@@ -107,7 +107,7 @@ class Scrape(NamedTuple):
             }
             labels = card | {"node": self.node}
             yield "hami_host_gpu_healthy", labels, not fault
-            if not answers:
+            if not gpu.answers:
                 continue
             yield "hami_host_gpu_utilization_ratio", labels, gpu.utilization
             yield "hami_host_gpu_memory_controller_utilization_ratio", card, gpu.memory_utilization

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from hami_operator.agent import feedback
 from hami_operator.agent.lister import Lister
 from hami_operator.agent.mirror import Mirror
-from hami_operator.agent.tenants import Tenants
+from hami_operator.agent.tenants import Resident, Tenants
 
 
 class Monitor:
@@ -34,16 +34,17 @@ class Monitor:
             for entry in self._lister.refresh({}).entries:
                 self._lister.signal(entry, feedback.released(entry.region))
 
-    async def run(self, pods: Mirror[Tenants]) -> None:
+    async def run(self, pods: Mirror[Resident]) -> None:
         """It does not wait for the API server, so blocks left by a crash go in any case."""
         try:
             while True:
-                await asyncio.to_thread(self.round, pods.items, time.time())
+                tenants = {uid: each.tenants for uid, each in pods.items.items()}
+                await asyncio.to_thread(self.round, tenants, time.time())
                 await asyncio.sleep(self._period)
         finally:
             self.stop()
 
-    async def sweep(self, pods: Mirror[Tenants], grace: float) -> None:
+    async def sweep(self, pods: Mirror[Resident], grace: float) -> None:
         """Apart from the rounds, because a tenant decides how much there is to remove."""
         while True:
             known = pods.items if pods.in_sync else None

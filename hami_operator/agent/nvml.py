@@ -1,155 +1,197 @@
-"""NVIDIA's driver, through NVML."""
+"""NVIDIA's driver, through NVML. As a program, it prints a reading for each line of its input."""
 
+import ctypes
+import json
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import pynvml
 
-from hami_operator.agent.drivers import Gpu, Links
+from hami_operator.agent import links
+from hami_operator.agent.drivers import Gpu, Links, Reading
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("hami_operator.agent.nvml")
 
-_PCI_SCORES = {
-    pynvml.NVML_TOPOLOGY_SYSTEM: 10,
-    pynvml.NVML_TOPOLOGY_NODE: 20,
-    pynvml.NVML_TOPOLOGY_HOSTBRIDGE: 30,
-    pynvml.NVML_TOPOLOGY_MULTIPLE: 40,
-    pynvml.NVML_TOPOLOGY_SINGLE: 50,
-    pynvml.NVML_TOPOLOGY_INTERNAL: 60,
-}
-_NVLINK_SCORE = 100
-_SWITCH = "switch"
 _MOST_EVENTS = 1000
-_HOST_PID_NAMESPACE = 0xEFFFFFFC
-"""The kernel gives its first PID namespace this inode number."""
+_MOST_THREADS = 128
+_FATAL = {pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED}
 _UNSUPPORTED = {
     pynvml.NVML_ERROR_NOT_SUPPORTED,
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
     pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
-    pynvml.NVML_ERROR_INVALID_ARGUMENT,
-    pynvml.NVML_ERROR_NO_PERMISSION,
 }
+_RECOVERY_ACTION = 230
+"""NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, which older releases of nvidia-ml-py do not name."""
+_HARMLESS_ACTIONS = (0, 5)
+"""None needed, or one that concerns only memory shared between nodes."""
 
 
-class NvmlDriver:
-    def __init__(self) -> None:
-        try:
-            pynvml.nvmlInit()
-            self._events = pynvml.nvmlEventSetCreate()
-        except pynvml.NVMLError as error:
-            raise OSError(
-                f"cannot use the NVIDIA driver ({error}); install it on this node, "
-                "and run the agent under the NVIDIA container runtime"
-            ) from None
-        self._handles: dict[str, Any] = {}
-        self._sees_host = Path("/proc/self/ns/pid").stat().st_ino == _HOST_PID_NAMESPACE
+class _Card:
+    """Only a card that is lost, or that cannot say who it is, fails to answer."""
 
-    def read(self) -> list[Gpu]:
-        xids, gpus, count = self._xids(), [], 0
-        with suppress(pynvml.NVMLError):
-            count = pynvml.nvmlDeviceGetCount()
-        for index in range(count):
-            try:
-                gpu = self._read(index)
-            except pynvml.NVMLError as error:
-                log.warning("Card %d does not answer: %s", index, error)
-            else:
-                gpus.append(gpu._replace(xids=tuple(xids[gpu.uuid])))
-        return gpus
+    def __init__(self, index: int, events: Any) -> None:
+        self.handle: Any = None
+        self.last: Gpu | None = None
+        self.pending: Future[Gpu] | None = None
+        self._index, self._events, self._watched = index, events, False
+        self._known: dict[str, Any] = {}
+        self._complaints: set[str] = set()
 
-    def _read(self, index: int) -> Gpu:
-        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        uuid = pynvml.nvmlDeviceGetUUID(handle)
-        if uuid not in self._handles:
-            critical = pynvml.nvmlEventTypeXidCriticalError
-            _optional(pynvml.nvmlDeviceRegisterEvents, handle, critical, self._events)
-        self._handles[uuid] = handle
-        memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
-        memory = memory or _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
-        rates = _optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
-        mig, _ = _optional(pynvml.nvmlDeviceGetMigMode, handle) or (0, 0)
-        *_, pending, failed = _optional(pynvml.nvmlDeviceGetRemappedRows, handle) or (0, 0)
-        retiring = _optional(pynvml.nvmlDeviceGetRetiredPagesPendingStatus, handle)
+    def read(self) -> Gpu:
+        self.handle = pynvml.nvmlDeviceGetHandleByIndex(self._index)
+        uuid = pynvml.nvmlDeviceGetUUID(self.handle)
+        self._watched = self._watched or bool(self._ask(_watch_xids, self._events))
+        detailed = self._ask(pynvml.nvmlDeviceGetMemoryInfo, pynvml.nvmlMemory_v2)
+        memory = detailed or self._ask(pynvml.nvmlDeviceGetMemoryInfo)
+        rates = self._ask(pynvml.nvmlDeviceGetUtilizationRates)
+        reserved = self._keep("reserved", detailed and detailed.reserved) or 0
+        mig, _ = self._lasting(pynvml.nvmlDeviceGetMigMode) or (0, 0)
+        *_, pending, failed = self._lasting(pynvml.nvmlDeviceGetRemappedRows) or (0, 0)
+        retiring = self._lasting(pynvml.nvmlDeviceGetRetiredPagesPendingStatus)
+        # A contained error leaves a repair pending, and a driver that can tell says if that harms.
+        action = self._lasting(_recovery_action)
+        harmed = (pending or retiring) if action is None else action not in _HARMLESS_ACTIONS
         return Gpu(
             uuid=uuid,
-            index=index,
-            name=pynvml.nvmlDeviceGetName(handle),
-            total=memory and memory.total,
-            used=memory and memory.used,
-            reserved=getattr(memory, "reserved", 0),
+            index=self._index,
+            name=self._lasting(pynvml.nvmlDeviceGetName) or "",
+            total=self._keep("total", memory and memory.total),
+            # The older call counts the reserve as used.
+            used=memory and memory.used - (0 if detailed else reserved),
+            reserved=reserved,
             utilization=rates and rates.gpu,
             memory_utilization=rates and rates.memory,
-            numa=_numa(handle),
+            numa=_numa(self._lasting(pynvml.nvmlDeviceGetPciInfo)),
             partitioned=mig == pynvml.NVML_DEVICE_MIG_ENABLE,
-            needs_reset=bool(pending or failed or retiring),
+            needs_reset=bool(failed or harmed),
+            minor=self._lasting(pynvml.nvmlDeviceGetMinorNumber),
         )
 
-    def _xids(self) -> defaultdict[str, list[int]]:
-        found = defaultdict(list)
-        for _ in range(_MOST_EVENTS):
+    def collect(self) -> Gpu | None:
+        """The pending answer, or else the last one, marked as such."""
+        assert self.pending
+        needs_reset = False
+        if self.pending.done():
+            finished, self.pending = self.pending, None
             try:
+                self.last = finished.result()
+            except pynvml.NVMLError as error:
+                self._complain(f"does not answer: {error}")
+                needs_reset = error.value == pynvml.NVML_ERROR_RESET_REQUIRED
+            else:
+                return self.last
+        return self.last and self.last._replace(answers=False, needs_reset=needs_reset)
+
+    def _ask(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return call(self.handle, *arguments)
+        except pynvml.NVMLError as error:
+            if error.value in _FATAL:
+                raise
+            if error.value not in _UNSUPPORTED:
+                self._complain(f"fails {call.__name__}, and stays in service: {error}")
+            return None
+
+    def _lasting(self, call: Callable[..., Any]) -> Any:
+        return self._keep(call.__name__, self._ask(call))
+
+    def _keep(self, fact: str, value: Any) -> Any:
+        """A query that fails changes nothing of what we offer."""
+        if value is not None:
+            self._known[fact] = value
+        return self._known.get(fact)
+
+    def _complain(self, complaint: str) -> None:
+        if complaint not in self._complaints:
+            self._complaints.add(complaint)
+            log.warning("Card %d %s", self._index, complaint)
+
+
+class Nvml:
+    """Each card is read in a thread of its own, so one that hangs does not silence the others."""
+
+    def __init__(self, patience: float) -> None:
+        pynvml.nvmlInit()
+        self._events, self._patience = None, patience
+        with suppress(pynvml.NVMLError):
+            self._events = pynvml.nvmlEventSetCreate()
+        self._cards = [_Card(n, self._events) for n in range(pynvml.nvmlDeviceGetCount())]
+        self._threads = ThreadPoolExecutor(_MOST_THREADS)
+        self._linked: set[str] = set()
+        self._links: Links = {}
+
+    def read(self) -> Reading:
+        idle = [card for card in self._cards if not card.pending]
+        for card in idle:
+            card.pending = self._threads.submit(card.read)
+        wait([card.pending for card in idle if card.pending], self._patience)
+        found = [(card, gpu) for card in self._cards if (gpu := card.collect())]
+        handles = {gpu.uuid: card.handle for card, gpu in found if gpu.answers}
+        if handles.keys() - self._linked:
+            self._links, self._linked = links.scores(handles), set(handles)
+        xids = self._xids()
+        gpus = [gpu._replace(xids=tuple(xids[_identity(card.handle)])) for card, gpu in found]
+        return Reading(gpus, self._links)
+
+    def _xids(self) -> defaultdict[int | None, list[int]]:
+        """By handle, since a card that is lost no longer gives its UUID."""
+        found = defaultdict(list)
+        with suppress(pynvml.NVMLError):  # The time-out, when there are no more.
+            for _ in range(_MOST_EVENTS):
                 event = pynvml.nvmlEventSetWait_v2(self._events, 0)
-            except pynvml.NVMLError:  # A time-out, or a lost card, which `read` will notice.
-                break
-            with suppress(pynvml.NVMLError):
-                found[pynvml.nvmlDeviceGetUUID(event.device)].append(event.eventData)
+                found[_identity(event.device)].append(event.eventData)
         return found
 
-    def links(self) -> Links:
-        """HAMi's scores: the PCI relation, plus 100 for each NVLink."""
-        peers: dict[str, Counter[str]] = {}
-        for uuid, handle in self._handles.items():
-            with suppress(pynvml.NVMLError):
-                peers[uuid] = Counter(_nvlink_peers(handle))
-        scores = {}
-        for one, other in combinations(peers, 2):
-            with suppress(pynvml.NVMLError):
-                pair = self._handles[one], self._handles[other]
-                level = _optional(pynvml.nvmlDeviceGetTopologyCommonAncestor, *pair)
-                direct = peers[one][_address(pynvml.nvmlDeviceGetPciInfo(pair[1]))]
-                switched = min(peers[one][_SWITCH], peers[other][_SWITCH])
-                scores[one, other] = _PCI_SCORES.get(level, 0) + _NVLINK_SCORE * (
-                    direct or switched
-                )
-        return scores
 
-    def has_ended(self, pid: int) -> bool:
-        return self._sees_host and not Path(f"/proc/{pid}").exists()
+def _identity(handle: Any) -> int | None:
+    return ctypes.cast(handle, ctypes.c_void_p).value
 
 
-def _optional(call: Callable[..., Any], *arguments: Any) -> Any:
-    """None where the card or driver lacks the feature. A card that is lost still raises."""
-    try:
-        return call(*arguments)
-    except pynvml.NVMLError as error:
-        if error.value in _UNSUPPORTED:
-            return None
-        raise
+def _watch_xids(handle: Any, events: Any) -> bool:
+    pynvml.nvmlDeviceRegisterEvents(handle, pynvml.nvmlEventTypeXidCriticalError, events)
+    return True
 
 
-def _address(pci: Any) -> str:
-    return f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"
+def _recovery_action(handle: Any) -> int:
+    [field] = pynvml.nvmlDeviceGetFieldValues(handle, [_RECOVERY_ACTION])
+    if field.nvmlReturn != pynvml.NVML_SUCCESS:
+        # A driver that is older than the field calls it an invalid argument.
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+    return int(field.value.uiVal)
 
 
-def _numa(handle: Any) -> int | None:
-    if pci := _optional(pynvml.nvmlDeviceGetPciInfo, handle):
+def _numa(pci: Any) -> int | None:
+    if pci:
         with suppress(OSError):
-            node = int(Path("/sys/bus/pci/devices", _address(pci), "numa_node").read_text())
+            node = int(Path("/sys/bus/pci/devices", links.address(pci), "numa_node").read_text())
             return node if node >= 0 else None
     return None
 
 
-def _nvlink_peers(handle: Any) -> Iterator[str]:
-    for link in range(pynvml.NVML_NVLINK_MAX_LINKS):
-        if not _optional(pynvml.nvmlDeviceGetNvLinkState, handle, link):
-            continue
-        kind = _optional(pynvml.nvmlDeviceGetNvLinkRemoteDeviceType, handle, link)
-        if kind == pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH:
-            yield _SWITCH
-        elif pci := _optional(pynvml.nvmlDeviceGetNvLinkRemotePciInfo, handle, link):
-            yield _address(pci)
+def _serve(library: str, patience: str) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    # Whatever the library prints goes to the log, and not into our answers.
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    try:
+        pynvml.nvmlLib = ctypes.CDLL(library)  # By itself it would look only in our own image.
+        nvml = Nvml(float(patience))
+    except (OSError, pynvml.NVMLError) as error:
+        print(json.dumps({"error": str(error)}), file=answers)
+        return
+    for _ in sys.stdin:
+        gpus, scores = nvml.read()
+        pairs = [(*pair, score) for pair, score in scores.items()]
+        print(json.dumps({"gpus": [gpu._asdict() for gpu in gpus], "links": pairs}), file=answers)
+
+
+if __name__ == "__main__":
+    _serve(*sys.argv[1:])
+    os._exit(0)  # A thread that hangs in the driver would keep us alive.

@@ -7,7 +7,7 @@ it is bounded. A read that comes up short means that the file was cut meanwhile.
 import os
 import stat
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from typing import NamedTuple
@@ -20,7 +20,6 @@ _TRIES = 3
 _HEADER = struct.Struct("<iII")
 _DEVICES = struct.Struct("<Q" + "96s" * 16 + "16Q16Q")
 _TAIL = struct.Struct("<iiii")
-_PIDS = struct.Struct("<ii")
 _USED = struct.Struct("<QQQ8xQ")
 _I32 = struct.Struct("<i")
 _U64 = struct.Struct("<Q")
@@ -70,7 +69,7 @@ LAYOUTS = {
     # HAMi v2.8.1 moved the fields and kept the version.
     2008985: Layout(((1, 1),), 88, 1888, 2008928, 1960, 16, 64, 1184, 48, 1936, 8),
 }
-"""By the file's size."""
+"""By the file's size, which libvgpu makes one byte more than its structure needs."""
 _VERSIONS = {version for layout in LAYOUTS.values() for version in layout.versions}
 
 
@@ -124,7 +123,8 @@ def opened(directory: int, name: str, flags: int = os.O_RDONLY) -> Iterator[int]
         os.close(file)
 
 
-def read(file: int, has_ended: Callable[[int], bool] = lambda pid: False) -> Region:
+def read(file: int, pids: Container[int] | None = None) -> Region:
+    """`pids` are the container's live processes as it sees them, if they are known."""
     layout, identity = _recognize(file)
     count, *columns = _DEVICES.unpack(_exactly(file, _DEVICES.size, layout.devices))
     processes, switch, recent, priority = _TAIL.unpack(_exactly(file, _TAIL.size, layout.tail))
@@ -136,7 +136,7 @@ def read(file: int, has_ended: Callable[[int], bool] = lambda pid: False) -> Reg
         start
         for start in range(0, len(slots), layout.slot_size)
         if _I32.unpack_from(slots, start + layout.status)[0]
-        and not ((pid := _PIDS.unpack_from(slots, start)[1]) > 0 and has_ended(pid))
+        and (pids is None or _I32.unpack_from(slots, start)[0] in pids)
     ]
     devices = []
     for index in range(min(count, MOST_DEVICES)):
@@ -163,7 +163,7 @@ def write(file: int, region: Region, signals: Signals) -> None:
 
 def _recognize(file: int) -> tuple[Layout, tuple[int, int]]:
     info = os.fstat(file)
-    layout = LAYOUTS.get(info.st_size)
+    layout = LAYOUTS.get(info.st_size) or LAYOUTS.get(info.st_size + 1)
     if layout is None:
         raise RegionError(Fault.UNKNOWN_LAYOUT if info.st_size else Fault.UNINITIALIZED)
     magic, major, minor = _HEADER.unpack(_exactly(file, _HEADER.size, 0))

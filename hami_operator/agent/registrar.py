@@ -3,69 +3,55 @@
 import asyncio
 import logging
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
-from hami_operator.agent import inventory
+from hami_operator.agent import handover, inventory
 from hami_operator.agent.allocator import Allocator, Offer
-from hami_operator.agent.drivers import Links
-from hami_operator.agent.inventory import Inventory
 from hami_operator.agent.kubelet import Kubelet
-from hami_operator.agent.mirror import Mirror
-from hami_operator.agent.plugin import Plugin
-from hami_operator.agent.settings import AgentSettings
+from hami_operator.agent.plugin import DISPLACED, Plugin
+from hami_operator.agent.stock import Stock
+from hami_operator.agent.view import View
 from hami_operator.cluster.api import Api, ClusterError, path
-from hami_operator.formats import Json
+from hami_operator.formats import Json, names
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 2
+_NOT_CONNECTED = "true"
 
 
 class Registrar:
-    def __init__(self, api: Api, settings: AgentSettings) -> None:
-        self._api, self._name, self._settings = api, settings.node_name, settings
-        self._inventory: Inventory = Inventory()
-        self._links: Links = {}
+    def __init__(self, api: Api, view: View, stock: Stock) -> None:
+        self._api, self._view, self._stock = api, view, stock
+        self._name = view.settings.node_name
         self._leaving = False
-        self._changed, self._told = asyncio.Event(), asyncio.Event()
-        self.node: Mirror[Json] = Mirror(
-            "nodes", f"metadata.name={self._name}", lambda body: body["metadata"], self._changed.set
-        )
-        kubelet = Kubelet(settings.kubelet_dir)
+        self._changed, self._told = view.subscribe(), asyncio.Event()
+        kubelet = Kubelet(view.settings.kubelet_dir)
         self.plugin = Plugin(
             kubelet,
-            Offer((), settings),
-            lambda: Allocator(api, kubelet, self._name),
+            Offer((), view.settings),
+            lambda: Allocator(api, kubelet, self._name, self._watched),
             self._changed.set,
         )
 
     @property
-    def settings(self) -> AgentSettings:
-        """As they apply on this node."""
-        return self._settings.on_node(self._metadata.get("labels") or {})
+    def problem(self) -> str:
+        """Why the node can take no pods, if that is more than a kubelet that is not connected."""
+        return DISPLACED if self.plugin.displaced else self._stock.problem
 
-    @property
-    def _metadata(self) -> Json:
-        return next(iter(self.node.items.values()), {})
-
-    def update(self, settings: AgentSettings, cards: Inventory, links: Links) -> None:
-        self._settings, self._inventory, self._links = settings, cards, links
+    def update(self) -> None:
         self._changed.set()
 
     async def run(self) -> None:
-        # The labels choose the settings, so nothing is offered before they are known.
-        while not self._metadata:
-            await self._changed.wait()
-            self._changed.clear()
-            if self.node.in_sync and not self._metadata:
-                log.warning("There is no node named %s; check node_name", self._name)
-        self.plugin.offer(self._offer())
+        # A kubelet that is told of no devices fails the pods that it has, so first know the cards.
+        while not self._stock.delivery or not self._view.pods.in_sync:
+            await self._step()
+        self._offer()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.plugin.run())
             while True:
-                self._changed.clear()
-                await self._publish()
-                await self._changed.wait()
+                await self._step()
 
     async def leave(self) -> None:
         """A kubelet without a plugin rejects pods, so stop their coming and serve the rest."""
@@ -79,19 +65,19 @@ class Registrar:
             await self.plugin.drain()
             log.info("Drained in %.1f s", time.monotonic() - began)
 
-    def _offer(self) -> Offer:
-        settings = self.settings
-        return Offer(inventory.offered(self._inventory, settings), settings)
+    def _watched(self) -> Iterator[Json]:
+        if self._view.pods.in_sync:
+            yield from (each.body for each in self._view.pods.items.values())
 
-    async def _publish(self) -> None:
-        if not (metadata := self._metadata):
+    async def _step(self) -> None:
+        await self._changed.wait()
+        self._changed.clear()
+        if not self._view.node:
             return
-        offer, leaving = self._offer(), self._leaving
-        self.plugin.offer(offer)
-        paused = leaving or not self.plugin.connected
-        current = metadata.get("annotations") or {}
+        self._offer()
+        leaving = self._leaving
         try:
-            if changes := inventory.annotation_changes(current, offer.cards, self._links, paused):
+            if changes := self._changes():
                 body = {"metadata": {"annotations": changes}}
                 await self._api.patch(path("nodes", name=self._name), body)
         except ClusterError as error:
@@ -101,3 +87,25 @@ class Registrar:
         else:
             if leaving:
                 self._told.set()
+
+    def _offer(self) -> None:
+        if delivery := self._stock.delivery:
+            settings = self._view.settings
+            cards = inventory.whole(self._stock.inventory, settings)
+            self.plugin.offer(Offer(cards, settings, delivery))
+
+    def _changes(self) -> dict[str, str | None]:
+        view, stock = self._view, self._stock
+        current = view.node["metadata"].get("annotations") or {}
+        away = self._leaving or not self.plugin.connected
+        paused = self.problem or (_NOT_CONNECTED if away else "")
+        if not stock.delivery or not view.pods.in_sync:
+            # While the cards or the pods on them are unknown, the last registration is the best.
+            same = current.get(names.PAUSED, "") == paused
+            return {} if same else {names.PAUSED: paused or None}
+        settings, held = view.settings, {}
+        if any(each.gpu.reserved for each in stock.inventory.values()):
+            cards = inventory.whole(stock.inventory, settings)
+            held = handover.held(self._watched(), self._name, cards)
+        cards = inventory.offered(stock.inventory, settings, held)
+        return inventory.annotation_changes(current, cards, stock.links, paused)

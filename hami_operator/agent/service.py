@@ -5,22 +5,24 @@ import logging
 import signal
 import time
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import closing, suppress
+from functools import partial
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from hami_operator.agent import inventory
-from hami_operator.agent.drivers import Driver, Links, SimulatedDriver
-from hami_operator.agent.inventory import Inventory
+from hami_operator.agent import processes
+from hami_operator.agent.drivers import Driver
+from hami_operator.agent.host import Host
 from hami_operator.agent.lister import Lister
 from hami_operator.agent.metrics import Scrape
-from hami_operator.agent.mirror import Mirror
 from hami_operator.agent.monitor import Monitor
-from hami_operator.agent.nvml import NvmlDriver
+from hami_operator.agent.nvml_process import NvmlProcess
 from hami_operator.agent.registrar import Registrar
 from hami_operator.agent.settings import AgentSettings
-from hami_operator.agent.tenants import read_tenants
+from hami_operator.agent.simulated import SimulatedDriver
+from hami_operator.agent.stock import Stock, releasing_label
+from hami_operator.agent.view import View
 from hami_operator.cluster.api import Api, connect
 from hami_operator.formats import FormatError
 from hami_operator.serving import listening
@@ -28,76 +30,71 @@ from hami_operator.serving import listening
 log = logging.getLogger(__name__)
 
 _STUCK_SECONDS = 60
+_NODE_SECONDS = 2
 
 
 class Agent:
     def __init__(
         self, api: Api, driver: Driver, settings: AgentSettings, reload: Callable[[], AgentSettings]
     ) -> None:
-        self._api, self._driver, self._settings = api, driver, settings
-        self._reload, self._latest = reload, settings
-        self._inventory: Inventory = Inventory()
-        self._links: Links = {}
-        self._pods = Mirror("pods", f"spec.nodeName={settings.node_name}", read_tenants)
-        self._lister = Lister(settings.hook_dir / "containers", driver.has_ended)
+        self._api, self._settings = api, settings
+        self._view, self._stock = View(settings, reload), Stock(driver, settings)
+        living = partial(processes.by_container, settings.host_root / "proc")
+        self._lister = Lister(settings.hook_dir / "containers", living)
         self._monitor = Monitor(self._lister, settings.period_seconds)
-        self._registrar = Registrar(api, settings)
+        self._registrar = Registrar(api, self._view, self._stock)
 
     async def run(self, stop: asyncio.Event) -> None:
-        settings = self._settings
-        await self._take_stock()
+        settings, pods = self._settings, self._view.pods
         routes = {
             "GET /metrics": self._metrics,
             "GET /healthz": self._healthy,
             "GET /readyz": self._ready,
         }
-        async with listening(settings.listen_address, settings.metrics_port, routes):
+        async with asyncio.TaskGroup() as group:
             jobs = [
-                self._pods.run(self._api),
-                self._registrar.node.run(self._api),
-                self._monitor.run(self._pods),
-                self._monitor.sweep(self._pods, settings.cleanup_seconds),
-                self._keep_stock(),
+                *self._view.jobs(self._api),
+                self._monitor.run(pods),
+                self._monitor.sweep(pods, settings.cleanup_seconds),
                 *([] if settings.monitor_only else [self._registrar.run()]),
             ]
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(job) for job in jobs]
+            tasks = [group.create_task(job) for job in jobs]
+            # The Node's labels may say to leave the driver alone. Metrics do not need the Node.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._view.subscribe(pods=False).wait(), _NODE_SECONDS)
+            await self._take_stock()
+            tasks.append(group.create_task(self._keep_stock()))
+            async with listening(settings.listen_address, settings.metrics_port, routes):
                 await stop.wait()
                 # First, in case the drain outlasts the pod's grace period.
                 await asyncio.to_thread(self._monitor.stop)
                 await self._registrar.leave()
-                for task in tasks:
-                    task.cancel()
+            for task in tasks:
+                task.cancel()
+
+    def close(self) -> None:
+        self._stock.close()
 
     async def _take_stock(self) -> None:
-        before, gpus = self._inventory, await asyncio.to_thread(self._driver.read)
-        after = inventory.observe(before, gpus, self._registrar.settings, time.monotonic())
-        if after.keys() != before.keys():
-            self._links = await asyncio.to_thread(self._driver.links)
-        for uuid, condition in after.items():
-            if uuid not in before and not condition.gpu.total:
-                log.warning("Card %s reports no memory; it needs the setting unified_memory", uuid)
-            if condition.fault != (before[uuid].fault if uuid in before else ""):
-                state = f"unhealthy: {condition.fault}" if condition.fault else "healthy again"
-                log.warning("Card %s is %s", uuid, state)
-        self._inventory = after
-        self._registrar.update(self._latest, after, self._links)
+        if label := releasing_label(self._view.labels):
+            self._stock.release(label)
+        else:
+            await self._stock.take(self._view.settings, self._view.runtime_version)
+        self._registrar.update()
 
     async def _keep_stock(self) -> None:
-        complaint = ""
+        """Each period, and at once when the Node changes."""
+        changed = self._view.subscribe(pods=False)
         while True:
-            await asyncio.sleep(self._settings.period_seconds)
-            try:
-                self._latest, complaint = self._reload(), ""
-            except FormatError as error:
-                if complaint != (complaint := str(error)):
-                    log.error("Keeping the settings as they were: %s", error)
+            changed.clear()
             await self._take_stock()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), self._settings.period_seconds)
 
     async def _metrics(self, request: web.Request) -> web.Response:
         scrape = Scrape(
             self._settings.node_name,
-            self._inventory,
+            self._stock.inventory,
             self._lister.listing,
             dict(self._registrar.plugin.outcomes),
             time.time(),
@@ -110,10 +107,12 @@ class Agent:
         return _probe("the feedback loop is stuck" if late > _STUCK_SECONDS else "")
 
     async def _ready(self, request: web.Request) -> web.Response:
-        if not self._pods.in_sync:
+        if not self._view.pods.in_sync:
             return _probe("the node's pods are not known")
         serving = self._settings.monitor_only or self._registrar.plugin.connected
-        return _probe("" if serving else "not registered with the kubelet")
+        return _probe(
+            self._registrar.problem or ("" if serving else "not registered with the kubelet")
+        )
 
 
 def _probe(problem: str) -> web.Response:
@@ -121,16 +120,22 @@ def _probe(problem: str) -> web.Response:
 
 
 async def run(settings: AgentSettings, reload: Callable[[], AgentSettings]) -> None:
-    driver = _driver(settings.simulated_cards)
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with connect(settings.kubeconfig) as api:
-        await Agent(api, driver, settings, reload).run(stop)
+        with closing(Agent(api, _driver(settings), settings, reload)) as agent:
+            try:
+                await agent.run(stop)
+            except* (OSError, FormatError) as failures:
+                # These name a remedy, which a group's traceback would bury.
+                raise failures.exceptions[0] from None
 
 
-def _driver(simulated: Path | None) -> Driver:
-    if not simulated:
-        return NvmlDriver()
-    log.warning("The cards are simulated, from %s", simulated)
-    return SimulatedDriver(simulated)
+def _driver(settings: AgentSettings) -> Driver:
+    if settings.simulated_cards:
+        log.warning("The cards are simulated, from %s", settings.simulated_cards)
+        return SimulatedDriver(settings.simulated_cards)
+    # Half of the time is for a card, so that the others are reported within the whole.
+    patience = settings.driver_timeout_seconds / 2
+    return NvmlProcess(Host(settings.host_root), settings.driver_root, patience)

@@ -5,28 +5,21 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 from pydantic_settings import NoDecode
 
 from hami_operator.agent.selectors import read_selector
 from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.choices import suggestion
+from hami_operator.formats.device_config import NODE_KEYS
 from hami_operator.model.selectors import Term, selects
 from hami_operator.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_HAMI_KEYS = {
-    "name": "name",
-    "devicesplitcount": "split_count",
-    "devicememoryscaling": "memory_scaling",
-    "devicecorescaling": "core_scaling",
-    "preconfigureddevicememory": "unified_memory",
-    "libcudaloglevel": "library_log_level",
-    "enablenumatopology": "numa_hints",
-}
+_HAMI_KEYS = {"name": "name", **NODE_KEYS}
 
 
 def _words(given: object) -> tuple[str, ...]:
@@ -45,13 +38,21 @@ class Sharing(BaseModel):
     unified_memory: int = Field(
         0, ge=0, lt=10**7, description="MiB of a card whose driver reports no total."
     )
+    offer_reserved_memory: bool = Field(
+        False, description="Also offer the memory that the driver keeps, as HAMi does."
+    )
     excluded_cards: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_words)] = Field(
         "", validate_default=True, description="UUIDs or indexes of cards to leave out."
     )
-    ignored_xids: Annotated[tuple[int, ...], NoDecode, BeforeValidator(_words)] = Field(
-        "13,31,43,45,68,109",
+    ignored_xids: Annotated[tuple[int | Literal["all"], ...], NoDecode] = Field(
+        "13,31,43,45,63,68,94,109",
         validate_default=True,
-        description="Xid errors that say nothing of a card's health.",
+        description="Xid errors that say nothing of a card's health, or all.",
+    )
+    reset_xids: Annotated[tuple[int, ...], NoDecode, BeforeValidator(_words)] = Field(
+        "46,62,64,95,110,119,120,136,140,143,155,156,158",
+        validate_default=True,
+        description="Xid errors after which a card is unhealthy until it has been reset.",
     )
     recovery_seconds: float = Field(
         300, gt=0, description="How long a card must be free of errors to be healthy again."
@@ -59,6 +60,15 @@ class Sharing(BaseModel):
     numa_hints: bool = Field(False, description="Tell the kubelet each card's NUMA node.")
     library_log_level: int | None = Field(None, ge=0, le=4, description="libvgpu's log level.")
     disable_core_limit: bool = Field(False, description="Never throttle or pause containers.")
+
+    @field_validator("ignored_xids", mode="before")
+    @classmethod
+    def _xids(cls, given: object) -> tuple[str, ...]:
+        words = tuple(word.lower() for word in _words(given))
+        for word in words:
+            if not word.isdecimal() and word != "all":
+                raise FormatError(f"ignored_xids: {shown(word)} is not a number or all")
+        return words
 
     @field_validator("excluded_cards")
     @classmethod
@@ -79,7 +89,7 @@ class NodeEntry(Sharing):
 
 class AgentSettings(Settings, Sharing):  # type: ignore[misc]  # both define model_config
     node_name: str = Field("", description="This node's name. NODE_NAME if empty.")
-    listen_address: str = Field("0.0.0.0", description="For metrics and health probes.")
+    listen_address: str = Field("", description="For metrics and health probes. All if empty.")
     metrics_port: int = Field(9394, ge=1, le=65535, description="Metrics and health probes.")
     kubelet_dir: Path = Field(Path("/var/lib/kubelet"), description="The kubelet's directory.")
     hook_dir: Path = Field(
@@ -87,6 +97,17 @@ class AgentSettings(Settings, Sharing):  # type: ignore[misc]  # both define mod
     )
     lock_dir: Path = Field(
         Path("/tmp/vgpulock"), description="Where containers lock; the host's own path."
+    )
+    host_root: Path = Field(Path("/"), description="Where the agent sees the host's files.")
+    driver_root: Path | None = Field(
+        None, description="The host's folder with NVIDIA's driver, if it is in no usual place."
+    )
+    cdi_dir: Path = Field(Path("/var/run/cdi"), description="Where the runtime reads CDI specs.")
+    delivery: Literal["auto", "variable", "mounts", "cdi", "devices"] = Field(
+        "auto", description="How the runtime is told of a container's cards."
+    )
+    driver_timeout_seconds: float = Field(
+        20, gt=0, description="How long the driver may take to answer."
     )
     period_seconds: float = Field(5, gt=0, description="Time between feedback rounds.")
     cleanup_seconds: float = Field(
@@ -108,6 +129,13 @@ class AgentSettings(Settings, Sharing):  # type: ignore[misc]  # both define mod
         if not (name := name.strip() or os.environ.get("NODE_NAME", "")):
             raise FormatError("node_name is missing; set --node-name or NODE_NAME")
         return name
+
+    @field_validator("delivery", "driver_root", mode="before")
+    @classmethod
+    def _as_typed(cls, given: Any, info: ValidationInfo) -> Any:
+        """A chart leaves a value that is not set empty."""
+        text = str(given or "").strip()
+        return (text.lower() or "auto") if info.field_name == "delivery" else (text or None)
 
     @field_validator("nodes", mode="before")
     @classmethod

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from hami_operator.formats import FormatError, Json, names, pods
+from hami_operator.formats import FormatError, Json, allocations, names, pods
 from hami_operator.formats.limits import Defaults, containers, whole_limit
 from hami_operator.model.allocations import Share
 
@@ -19,10 +19,25 @@ class Tenant(NamedTuple):
     priority: int = DEFAULT_PRIORITY
     """Lower is more important."""
     running: bool = True
+    runtime_id: str = ""
+    alias: str = ""
+    """The container after which HAMi 2.10's plugin would have named this one's folder."""
 
 
 Tenants = Mapping[str, Tenant]
 """One pod's containers, by name."""
+
+
+class Resident(NamedTuple):
+    """A pod that is bound to this node."""
+
+    body: Json
+    tenants: Tenants
+
+
+def read_resident(body: Json) -> Resident:
+    metadata = {key: value for key, value in body["metadata"].items() if key != "managedFields"}
+    return Resident(body | {"metadata": metadata}, read_tenants(body))
 
 
 def read_tenants(body: Json) -> Tenants:
@@ -30,14 +45,12 @@ def read_tenants(body: Json) -> Tenants:
         return {}
     pod = pods.read_pod(body, Defaults())
     shares = {grant.container.name: grant.shares for grant in pod.allocation}
-    status = body.get("status") or {}
-    # The status trails the container, so one that has none yet may well be running.
-    stopped = {
-        each["name"]
+    statuses = {
+        each["name"]: each
         for key in ("initContainerStatuses", "containerStatuses")
-        for each in status.get(key) or ()
-        if "running" not in (each.get("state") or {})
+        for each in (body.get("status") or {}).get(key) or ()
     }
+    aliases = _aliases(body, list(shares))
     return {
         name: Tenant(
             pod.namespace,
@@ -45,11 +58,24 @@ def read_tenants(body: Json) -> Tenants:
             name,
             shares.get(name, ()),
             _priority(spec),
-            name not in stopped,
+            # The status trails the container, so one that has none yet may well be running.
+            name not in statuses or "running" in (statuses[name].get("state") or {}),
+            statuses.get(name, {}).get("containerID", "").rpartition("/")[2],
+            aliases.get(name, ""),
         )
         for (name, _, _), spec in containers(body["spec"])
         if pod.allocation
     }
+
+
+def _aliases(body: Json, owners: list[str]) -> dict[str, str]:
+    """HAMi 2.10's scheduler drops empty slots, and its plugin goes by a slot's position."""
+    text = (body["metadata"].get("annotations") or {}).get(names.ALLOCATED, "")
+    with suppress(FormatError):
+        pairs = zip(containers(body["spec"]), allocations.decode_slots(text), strict=False)
+        named = (container.name for (container, _), slot in pairs if slot)
+        return dict(zip(owners, named, strict=False))
+    return {}
 
 
 def literal_env(container: Json, name: str) -> str:

@@ -141,8 +141,6 @@ spec:
                   {{- end }}
       {{- end }}
       {{- include "hami.field" (list "tolerations" $agent.tolerations 6) }}
-      # To tell which of the processes in a container's region have been killed.
-      hostPID: true
       # It serves the pods that are already bound before it goes.
       terminationGracePeriodSeconds: 180
       initContainers:

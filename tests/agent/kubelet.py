@@ -1,7 +1,4 @@
-"""The kubelet's side of the two gRPC services, scripted by the test.
-
-It shares our message table, so only `make test-node` shows that the table is right.
-"""
+"""The kubelet's side of the two gRPC services, scripted by the test."""
 
 import asyncio
 import json
@@ -17,6 +14,8 @@ class ScriptedKubelet:
     def __init__(self, root):
         self.plugins, self._resources = root / "device-plugins", root / "pod-resources"
         self.devices, self.pods, self.throttled = None, {}, 0
+        self.usurper, self.endpoints = None, []
+        """The devices of another plugin that has registered since ours."""
         self._server = self._channel = self._watching = None
 
     async def start(self):
@@ -25,15 +24,22 @@ class ScriptedKubelet:
             for socket in directory.glob("*.sock"):
                 socket.unlink()
         services = {
-            "v1beta1.Registration": ("Register", self._register),
-            "v1.PodResourcesLister": ("List", self._list),
+            "v1beta1.Registration": {"Register": self._register},
+            "v1.PodResourcesLister": {
+                "List": self._list,
+                "GetAllocatableResources": self._allocatable,
+            },
         }
         self._server = grpc.aio.server(
             handlers=[
                 grpc.method_handlers_generic_handler(
-                    service, {method: grpc.unary_unary_rpc_method_handler(handler)}
+                    service,
+                    {
+                        name: grpc.unary_unary_rpc_method_handler(each)
+                        for name, each in methods.items()
+                    },
                 )
-                for service, (method, handler) in services.items()
+                for service, methods in services.items()
             ]
         )
         for directory in (self.plugins, self._resources):
@@ -61,6 +67,8 @@ class ScriptedKubelet:
 
     async def _register(self, request, context):
         endpoint = self.plugins / wire.RegisterRequest.FromString(request).endpoint
+        self.usurper = None
+        self.endpoints.append(endpoint.name)
         if self._channel:
             await self._channel.close()
         options = [("grpc.use_local_subchannel_pool", 1)]
@@ -73,6 +81,12 @@ class ScriptedKubelet:
             async for each in self._channel.unary_stream("/v1beta1.DevicePlugin/ListAndWatch")(b""):
                 self.devices = {d.id: d.health for d in wire.Devices.FromString(each).devices}
         self.devices = None
+
+    async def _allocatable(self, request, context):
+        ours = [device for device, health in (self.devices or {}).items() if health == "Healthy"]
+        ids = ours if self.usurper is None else self.usurper
+        devices = [{"resource_name": names.COUNT, "device_ids": [each]} for each in ids]
+        return wire.Allocatable(devices=devices).SerializeToString()
 
     async def _list(self, request, context):
         if self.throttled:

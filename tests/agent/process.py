@@ -81,6 +81,10 @@ class AgentProcess:
         self.process.kill()
         self.process.wait()
 
+    def is_ready(self):
+        with suppress(OSError):
+            return self.get("/readyz")
+
     def get(self, path="/metrics"):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(self.url + path, timeout=30) as response:

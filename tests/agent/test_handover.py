@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,9 +7,11 @@ from hypothesis import strategies as st
 from hami_operator.agent import hooks
 from hami_operator.agent.handover import AmbiguousError, HandoverError, granted, identify
 from hami_operator.agent.settings import AgentSettings, Sharing
+from hami_operator.agent.slots import preferred
 from hami_operator.formats import names
 from hami_operator.model.allocations import Share
 from hami_operator.model.cards import Card
+from tests.agent.hosts import put
 from tests.agent.values import A, B, bound_pod, container
 
 CARDS = (Card(A, 0, "NVIDIA A10", 16000), Card(B, 1, "NVIDIA A10", 16000))
@@ -26,13 +30,13 @@ def sized(name, memory, **status):
     return bound_pod(name, container(memory=memory), **status)
 
 
-def test_case_14_a_stalled_pod_and_a_later_one_each_get_their_own():
+def test_a_stalled_pod_and_a_later_one_each_get_their_own():
     bodies = [sized("b", 3000), sized("a", 1000)]
     assert serve(bodies, listed(a=[]))[0].memory == 1000
     assert serve(bodies, listed(a=["main"], b=[]))[0].memory == 3000
 
 
-def test_case_15_a_repeated_call_for_a_running_pod_does_not_take_the_new_pods_share():
+def test_a_repeated_call_for_a_running_pod_does_not_take_the_new_pods_share():
     bodies = [sized("a", 12000, phase="Running"), sized("b", 1000)]
     assert serve(bodies, listed(a=[]), served={("a", "main")})[0].memory == 12000
     assert serve(bodies, listed(a=["main"], b=[]))[0].memory == 1000
@@ -40,7 +44,7 @@ def test_case_15_a_repeated_call_for_a_running_pod_does_not_take_the_new_pods_sh
         serve(bodies, listed(a=[], b=[]))
 
 
-def test_case_15_rejected_pods_neither_wait_nor_fill_the_card():
+def test_rejected_pods_neither_wait_nor_fill_the_card():
     """Kubelets before 1.34 go on listing them."""
     rejected = sized("a", 12000, phase="Failed", reason="UnexpectedAdmissionError")
     assert serve([rejected, sized("b", 12000)], listed(a=[], b=[]))[0].memory == 12000
@@ -105,10 +109,10 @@ def test_a_pod_that_the_kubelet_has_not_reached_takes_no_room():
     assert serve([sized("a", 16000), sized("later", 16000)], listed(a=[]))[0].memory == 16000
 
 
-def test_the_environment_is_hamis():
+def test_limits_are_numbered_as_cuda_numbers_the_cards():
     shares = (Share(B, 3000, 30), Share(A, 5000, 30))
     plain = {
-        "NVIDIA_VISIBLE_DEVICES": f"{B},{A}",
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "CUDA_DEVICE_MEMORY_LIMIT_0": "3000m",
         "CUDA_DEVICE_MEMORY_LIMIT_1": "5000m",
         "CUDA_DEVICE_SM_LIMIT": "30",
@@ -144,3 +148,36 @@ def test_the_mounts_are_hamis_and_need_the_library(tmp_path):
     assert (tmp_path / "ld.so.preload").read_text() == "/usr/local/vgpu/libvgpu.so\n"
     assert (tmp_path / "containers/a_main").stat().st_mode & 0o777 == 0o777
     assert mounts(env=[{"name": "CUDA_DISABLE_CONTROL", "value": "true"}]) == expected[:3]
+
+
+def test_under_selinux_every_mount_gets_the_label_of_containers_files(tmp_path, monkeypatch):
+    host, labels = tmp_path / "host", {}
+    put(host, "etc/selinux/config", "# SELINUXTYPE=mls\nSELINUXTYPE=targeted\n")
+    contexts = 'ro_file="u:r:container_ro_file_t:s0"\nfile = "u:r:container_file_t:s0"\n'
+    put(host, "etc/selinux/targeted/contexts/lxc_contexts", contexts)
+    put(tmp_path, "libvgpu.so")
+    monkeypatch.setattr(os, "setxattr", lambda file, *label: labels.update({file: label}))
+    settings = AgentSettings(
+        node_name="n1", hook_dir=tmp_path, lock_dir=tmp_path / "locks", host_root=host
+    )
+    waiting = identify([bound_pod("a")], listed(a=[]), set(), 1)
+    hooks.prepare_mounts(waiting, settings)
+    assert labels == {}
+    put(host, "sys/fs/selinux/enforce", "1")
+    mounts = hooks.prepare_mounts(waiting, settings)
+    label = ("security.selinux", b"u:r:container_file_t:s0")
+    assert labels == {mount.host_path: label for mount in mounts}
+
+
+@pytest.mark.parametrize(
+    ("cards", "available", "required", "expected"),
+    [
+        ("b", "a-0 b-10 b-2", "", "b-2"),
+        ("b a", "a-0 a-1 b-1", "", "b-1 a-0"),
+        ("a b", "a-0 a-1 b-1", "a-1", "a-1 b-1"),
+        ("a b", "a-0 b-0 c-0", "c-0", "c-0 a-0"),
+        ("b", "a-0", "", ""),
+    ],
+)
+def test_the_kubelet_is_steered_to_devices_of_the_real_cards(cards, available, required, expected):
+    assert preferred(cards.split(), available.split(), required.split()) == expected.split()

@@ -1,7 +1,8 @@
 import pytest
 
 from hami_operator.agent.drivers import Gpu
-from hami_operator.agent.inventory import Inventory, annotation_changes, observe, offered
+from hami_operator.agent.health import Inventory, observe
+from hami_operator.agent.inventory import annotation_changes, offered
 from hami_operator.agent.settings import AgentSettings, Sharing
 from hami_operator.formats import FormatError, names
 from hami_operator.formats.nodes import read_node
@@ -13,8 +14,9 @@ T4 = Gpu(A, 0, "Tesla T4", 15360 * MIB, numa=1)
 A10 = Gpu(B, 1, "NVIDIA A10", 23028 * MIB)
 
 
-def cards(*gpus, **settings):
-    return offered(observe(Inventory(), gpus, Sharing(**settings), 0), Sharing(**settings))
+def cards(*gpus, held=0, **settings):
+    sharing = Sharing(**settings)
+    return offered(observe(Inventory(), gpus, sharing, 0), sharing, {A: held})
 
 
 def test_cards_are_split_and_scaled():
@@ -34,20 +36,20 @@ def test_a_card_without_a_total_needs_the_setting():
     assert cards(T4._replace(total=None), unified_memory=8000)[0].memory == 8000
 
 
-def test_health_is_lost_and_regained():
-    inventory = Inventory()
-    for now, gpus, healthy in [
-        (0, [T4._replace(xids=(13, 31))], True),
-        (10, [T4._replace(xids=(13, 48))], False),
-        (309, [T4], False),
-        (310, [T4], True),
-        (320, [], False),
-        (330, [T4], False),
-        (900, [T4._replace(needs_reset=True)], False),
-        (1200, [T4], True),
-    ]:
-        inventory = observe(inventory, gpus, Sharing(), now)
-        assert [card.healthy for card in offered(inventory, Sharing())] == [healthy], now
+@pytest.mark.parametrize(
+    ("held", "settings", "memory"),
+    [
+        (0, {}, 14959),
+        (15000, {}, 15000),
+        (15360, {}, 15360),
+        (20000, {}, 15360),
+        (0, {"memory_scaling": 2}, 29918),
+        (0, {"offer_reserved_memory": True}, 15360),
+    ],
+)
+def test_the_drivers_reserve_is_offered_only_as_far_as_pods_hold_it(held, settings, memory):
+    [card] = cards(T4._replace(reserved=400 * MIB + 1), held=held, **settings)
+    assert card.memory == memory
 
 
 def test_the_operator_reads_back_what_the_agent_registers():
@@ -56,16 +58,16 @@ def test_the_operator_reads_back_what_the_agent_registers():
         return read_node({"metadata": metadata, "status": {"allocatable": {names.COUNT: "20"}}})
 
     both, links = cards(T4, A10._replace(partitioned=True)), {(A, B): 1220, (A, "GPU-left-out"): 10}
-    written = annotation_changes({}, both, links, paused=False)
+    written = annotation_changes({}, both, links, paused="")
     found = node(written)
     assert (found.cards, found.lock_free, found.problem) == (both, True, None)
     assert dict(found.links) == {(A, B): 1220, (B, A): 1220}
-    assert annotation_changes(written, both, links, paused=False) == {}
-    paused = written | annotation_changes(written, both, links, paused=True)
+    assert annotation_changes(written, both, links, paused="") == {}
+    paused = written | annotation_changes(written, both, links, paused="true")
     assert node(paused).problem.reason is Reason.PLUGIN_DOWN
     hamis = f'[{{"id":"{A}","count":10,"devmem":100,"devcore":100,"health":true}}]'
     assert node(paused | {names.REGISTER: hamis}).problem is None
-    taken_over = annotation_changes({names.REGISTER: hamis, names.LOCK: "x"}, both, {}, False)
+    taken_over = annotation_changes({names.REGISTER: hamis, names.LOCK: "x"}, both, {}, "")
     assert taken_over[names.LOCK] is None
 
 
@@ -113,6 +115,12 @@ def test_lists_may_come_from_the_environment(tmp_path, monkeypatch):
     assert load(tmp_path, "").ignored_xids == (13, 94)
 
 
+def test_values_may_be_typed_loosely(tmp_path):
+    settings = load(tmp_path, "delivery: ' CDI'\nignored_xids: All\ndriver_root: ''")
+    assert (settings.delivery, settings.ignored_xids) == ("cdi", ("all",))
+    assert settings.driver_root is None
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -124,6 +132,8 @@ def test_lists_may_come_from_the_environment(tmp_path, monkeypatch):
         ("nodes: [{selector: 'a b'}]", "is not like"),
         ("nodes: [{selector: {gpu: on}}]", "put quotes"),
         ("nodes: [{selector: 7}]", "not a label selector"),
+        ("ignored_xids: 13 or 31", "'or' is not a number or all"),
+        ("delivery: envvar", "'variable', 'mounts'"),
         ("nodes: n1", "list of mappings"),
     ],
 )

@@ -12,13 +12,15 @@ from pathlib import Path
 import pytest
 
 from hami_operator.agent.drivers import Gpu
-from hami_operator.agent.inventory import Condition, Inventory
+from hami_operator.agent.health import Condition, Inventory
 from hami_operator.agent.lister import Lister
 from hami_operator.agent.metrics import Scrape
 from hami_operator.agent.monitor import Monitor
+from hami_operator.agent.processes import by_container
 from hami_operator.agent.tenants import read_tenants
 from hami_operator.formats import names
 from tests.agent import values
+from tests.agent.hosts import put
 from tests.agent.values import (
     MIB,
     A,
@@ -115,7 +117,7 @@ def test_a_block_left_by_a_crash_goes_before_the_pods_are_known(root):
     assert signals_in(file) == (1, 0)
 
 
-def test_case_28_odd_files_cost_no_other_container_its_series(root):
+def test_odd_files_cost_no_other_container_its_series(root):
     put_region(root, "good")
     put_region(root, "zero", bytes(len(recorded())))
     put_region(root, "cut", recorded()[:100_000])
@@ -134,7 +136,7 @@ def test_case_28_odd_files_cost_no_other_container_its_series(root):
     assert skipped == {"uninitialized": 1, "unknown_layout": 2, "not_a_file": 0, "unreadable": 0}
 
 
-def test_case_28_a_directory_goes_only_when_its_pod_is_surely_gone(root):
+def test_a_directory_goes_only_when_its_pod_is_surely_gone(root):
     looping, gone = put_region(root, "looping"), put_region(root, "gone")
     os.utime(looping.parent, (0, 0))
     kept = root.parent / "kept"
@@ -292,3 +294,53 @@ def test_regions_may_change_under_rounds_and_scrapes(root, monkeypatch):
             found[signals[kind] : signals[kind] + 8] = original[signals[kind] : signals[kind] + 8]
             assert found == original
     assert len(list(Path("/proc/self/fd").iterdir())) == descriptors
+
+
+def test_processes_are_found_by_their_pid_in_their_own_container(root, tmp_path):
+    """The open kernel module gives libvgpu that PID for the host's too."""
+    ids = {"alive": "a" * 64, "killed": "b" * 64, "unseen": "c" * 64}
+    for uid in ids:
+        file = put_region(root, uid)
+        for slot, pid in enumerate((7, 8)):
+            for field in (0, 4):
+                poke(file, values.SLOTS + slot * values.SLOT_SIZE + field, pid)
+    for pid, inner, uid in ((901, 7, "alive"), (902, 8, "alive"), (7, 1, "killed")):
+        put(tmp_path, f"proc/{pid}/cgroup", f"0::/../../pod1.slice/crio-{ids[uid]}.scope\n")
+        put(tmp_path, f"proc/{pid}/status", f"Name:\tx\nNSpid:\t{pid}\t{inner}\nNSpgid:\t8\n")
+    put(tmp_path, "proc/8/cgroup", "0::/init.scope\n")
+    status = {"name": "main", "state": {"running": {}}}
+    pods = [
+        bound_pod(uid, containerStatuses=[status | {"containerID": f"cri-o://{runtime_id}"}])
+        for uid, runtime_id in ids.items()
+    ]
+    lister = Lister(root, lambda: by_container(tmp_path / "proc"))
+    used = series(scrape(lister.refresh(tenants(*pods))), USED, "pod")
+    assert used == {"alive": 2012 * MIB, "killed": 0, "unseen": 2012 * MIB}
+
+
+@pytest.mark.parametrize(
+    ("folders", "file"),
+    [
+        ({"proxy": "a", "a": "b"}, "random.cache"),
+        ({"a": "a", "b": "b"}, "random.cache"),
+        ({"a": "a", "b": "b"}, "region.cache"),
+    ],
+    ids=["served by HAMi 2.10", "served by an earlier HAMi", "served by the agent"],
+)
+def test_a_region_is_its_users_whatever_hami_named_the_folder(root, folders, file):
+    plain = container("proxy", memory=0, role="init")
+    pod = bound_pod("p", plain, container("a"), container("b", cards=(B,)))
+    annotations = pod["metadata"]["annotations"]
+    annotations[names.ALLOCATED] = annotations[names.ALLOCATED].lstrip(";")
+    files = {
+        owner: put_region(root, "p", container=folder, name=file)
+        for folder, owner in folders.items()
+    }
+    put_region(root, "rival")
+    lister = Lister(root)
+    Monitor(lister, 5).round(tenants(pod, bound_pod("rival")), NOW)
+    owners = {entry.directory: entry.tenant.container for entry in lister.listing.entries}
+    assert owners == {f"p_{folder}": each for folder, each in folders.items()} | {
+        "rival_main": "main"
+    }
+    assert [signals_in(files[owner])[0] for owner in "ab"] == [1, 0]

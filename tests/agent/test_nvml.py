@@ -3,12 +3,13 @@
 import ctypes
 import shutil
 import subprocess
+import threading
 
 import pynvml
 import pytest
 
 from hami_operator.agent.drivers import Gpu
-from hami_operator.agent.nvml import NvmlDriver
+from hami_operator.agent.nvml import Nvml
 
 
 class Library:
@@ -16,6 +17,8 @@ class Library:
 
     def __init__(self):
         self.lost, self.events, self.watched = set(), [], []
+        self.failing, self.action = {}, None
+        self.hung, self.thaw = set(), threading.Event()
 
     def find(self, name):
         def call(*arguments):
@@ -23,8 +26,12 @@ class Library:
             for position, each in enumerate(arguments):
                 if isinstance(each, pynvml.c_nvmlDevice_t):
                     plain[position] = ctypes.cast(each, ctypes.c_void_p).value - 1
+                    if plain[position] in self.hung:
+                        self.thaw.wait()
                     if plain[position] in self.lost:
                         return pynvml.NVML_ERROR_GPU_IS_LOST
+            if name in self.failing:
+                return self.failing[name]
             if name == "nvmlDeviceGetMemoryInfo_v2" and plain[0] == 2:
                 return pynvml.NVML_ERROR_NOT_SUPPORTED
             if name not in functions:
@@ -39,6 +46,8 @@ class Library:
             "nvmlDeviceGetCount_v2": lambda out: fill(out, value=3),
             "nvmlDeviceGetHandleByIndex_v2": lambda index, out: point(out, index.value),
             "nvmlDeviceGetUUID": lambda card, out, size: fill(out, value=b"GPU-%d" % card),
+            "nvmlDeviceGetMinorNumber": lambda card, out: fill(out, value=7 - card),
+            "nvmlDeviceGetFieldValues": self._fields,
             "nvmlDeviceGetName": lambda card, out, size: fill(out, value=b"Tesla T4"),
             "nvmlDeviceGetMemoryInfo_v2": lambda card, out: fill(out, total=9, used=5, reserved=1),
             "nvmlDeviceGetUtilizationRates": lambda card, out: fill(out, gpu=40, memory=20),
@@ -51,6 +60,12 @@ class Library:
             ),
         }
         return call
+
+    def _fields(self, card, count, out):
+        if self.action is None or out[0].fieldId != pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION:
+            out[0].nvmlReturn = pynvml.NVML_ERROR_NOT_SUPPORTED
+        else:
+            out[0].value.uiVal = self.action
 
     def _wait(self, events, out, milliseconds):
         if not self.events:
@@ -73,46 +88,87 @@ def library(monkeypatch):
     library = Library()
     monkeypatch.setattr(pynvml, "_LoadNvmlLibrary", lambda: None)
     monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", library.find)
-    return library
+    yield library
+    library.thaw.set()
 
 
 def test_cards_and_links_are_read(library):
-    driver = NvmlDriver()
-    assert driver.read() == [
-        Gpu("GPU-0", 0, "Tesla T4", 9, 5, 1, 40, 20),
-        Gpu("GPU-1", 1, "Tesla T4", 9, 5, 1, 40, 20, needs_reset=True),
-        Gpu("GPU-2", 2, "Tesla T4", None, None, 0, 40, 20),
+    gpus, links = Nvml(10).read()
+    assert gpus == [
+        Gpu("GPU-0", 0, "Tesla T4", 9, 5, 1, 40, 20, minor=7),
+        Gpu("GPU-1", 1, "Tesla T4", 9, 5, 1, 40, 20, needs_reset=True, minor=6),
+        Gpu("GPU-2", 2, "Tesla T4", None, None, 0, 40, 20, minor=5),
     ]
-    assert driver.links() == {
-        ("GPU-0", "GPU-1"): 220,
-        ("GPU-0", "GPU-2"): 20,
-        ("GPU-1", "GPU-2"): 20,
-    }
+    assert links == {("GPU-0", "GPU-1"): 220, ("GPU-0", "GPU-2"): 20, ("GPU-1", "GPU-2"): 20}
 
 
 def test_errors_reach_their_card_once_and_a_lost_card_spares_the_rest(library):
-    driver = NvmlDriver()
+    driver = Nvml(10)
     driver.read()
     library.events, library.lost = [(2, 48), (1, 79), (2, 13)], {1}
-    assert {gpu.uuid: gpu.xids for gpu in driver.read()} == {"GPU-0": (), "GPU-2": (48, 13)}
-    assert [gpu.xids for gpu in driver.read()] == [(), ()]
-    assert library.watched == [0, 1, 2]
+    found = [(gpu.answers, gpu.xids) for gpu in driver.read().gpus]
+    assert found == [(True, ()), (False, (79,)), (True, (48, 13))]
+    assert [gpu.xids for gpu in driver.read().gpus] == [(), (), ()]
+    assert sorted(library.watched) == [0, 1, 2]
 
 
-def test_without_a_driver_the_agent_says_so(monkeypatch):
-    def missing():
-        raise pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+def test_a_card_that_hangs_spares_the_rest(library):
+    driver = Nvml(1)
+    driver.read()
+    library.hung = {0}
+    for _ in range(2):
+        assert [gpu.answers for gpu in driver.read().gpus] == [False, True, True]
 
-    monkeypatch.setattr(pynvml, "_LoadNvmlLibrary", missing)
-    with pytest.raises(OSError, match="cannot use the NVIDIA driver"):
-        NvmlDriver()
+
+OPTIONAL = [
+    "nvmlDeviceGetUtilizationRates",
+    "nvmlDeviceGetRemappedRows",
+    "nvmlDeviceGetRetiredPagesPendingStatus",
+    "nvmlDeviceRegisterEvents",
+    "nvmlDeviceGetMigMode",
+    "nvmlDeviceGetMemoryInfo_v2",
+    "nvmlDeviceGetPciInfo_v3",
+    "nvmlDeviceGetFieldValues",
+    "nvmlDeviceGetMinorNumber",
+    "nvmlDeviceGetName",
+    "nvmlDeviceGetNvLinkState",
+    "nvmlEventSetCreate",
+]
+
+
+@pytest.mark.parametrize("query", OPTIONAL)
+def test_a_failing_query_takes_no_card_away_and_changes_no_offer(library, query, caplog):
+    def lasting(gpu):
+        return gpu._replace(used=None, utilization=None, memory_utilization=None)
+
+    driver = Nvml(10)
+    before = driver.read().gpus
+    library.failing = {query: pynvml.NVML_ERROR_UNKNOWN}
+    for _ in range(2):
+        assert list(map(lasting, driver.read().gpus)) == list(map(lasting, before))
+    assert len(set(caplog.messages)) == len(caplog.messages)
+    assert [gpu.answers for gpu in Nvml(10).read().gpus] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("action", "expected"),
+    [
+        (pynvml.NVML_GPU_RECOVERY_ACTION_NONE, False),
+        (pynvml.NVML_GPU_RECOVERY_ACTION_GPU_RESET, True),
+        (pynvml.NVML_GPU_RECOVERY_ACTION_NODE_REBOOT, True),
+        (pynvml.NVML_GPU_RECOVERY_ACTION_DRAIN_AND_RESET, True),
+    ],
+)
+def test_a_driver_that_can_tell_decides_whether_a_card_needs_a_reset(library, action, expected):
+    library.action = action
+    assert [gpu.needs_reset for gpu in Nvml(10).read().gpus] == [expected] * 3
 
 
 @pytest.fixture
 def real():
     if not shutil.which("nvidia-smi"):
         pytest.skip("there is no NVIDIA driver")
-    return NvmlDriver()
+    return Nvml(10)
 
 
 @pytest.mark.gpu
@@ -120,7 +176,7 @@ def test_real_cards_match_nvidia_smi(real):
     query = ["nvidia-smi", "--query-gpu=uuid,index,name,memory.total", "--format=csv,noheader"]
     lines = subprocess.run(query, capture_output=True, text=True, check=True).stdout.splitlines()
     assert lines
-    for gpu, line in zip(real.read(), lines, strict=True):
+    for gpu, line in zip(real.read().gpus, lines, strict=True):
         total = f"{gpu.total // 2**20} MiB" if gpu.total else "[N/A]"
         assert line == f"{gpu.uuid}, {gpu.index}, {gpu.name}, {total}"
 
@@ -128,10 +184,10 @@ def test_real_cards_match_nvidia_smi(real):
 @pytest.mark.gpu
 def test_real_cards_give_sane_readings_and_a_score_for_every_pair(real):
     real.read()
-    gpus = real.read()
+    gpus, links = real.read()
     assert gpus
     for gpu in gpus:
         assert (gpu.used or 0) + gpu.reserved <= (gpu.total or 0)
         assert 0 <= (gpu.utilization or 0) <= 100
-    assert len(real.links()) == len(gpus) * (len(gpus) - 1) // 2
-    assert all(score >= 10 for score in real.links().values())
+    assert len(links) == len(gpus) * (len(gpus) - 1) // 2
+    assert all(score >= 10 for score in links.values())

@@ -57,9 +57,15 @@ def test_exited_processes_do_not_count(file):
     assert region[1:5] == (3, 1, Signals(1, 2), 1798749987)
 
 
-def test_a_killed_process_does_not_count_once_the_host_knows(file):
-    region = read(file, recorded("v1.2-exited-and-killed"), has_ended=lambda pid: pid == 1006552)
-    assert region.devices[0].used == 356 * MIB
+def test_a_killed_process_does_not_count_once_the_containers_processes_are_known(file):
+    data = recorded("v1.2-exited-and-killed")
+    slots = [struct.unpack_from("<ii", data, values.SLOTS + n * values.SLOT_SIZE) for n in range(3)]
+    living = {pid for pid, host_pid in slots if host_pid != 1006552}
+    assert read(file, data, pids=living).devices[0].used == 356 * MIB
+
+
+def test_a_file_without_the_spare_byte_reads_the_same(file):
+    assert read(file, recorded()[:-1]).devices == read(file, recorded()).devices
 
 
 def test_slots_past_the_count_are_left_out(file):

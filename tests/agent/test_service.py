@@ -12,29 +12,12 @@ from hami_operator.agent.kubelet import Kubelet
 from hami_operator.agent.settings import AgentSettings
 from hami_operator.cluster.api import Rejected, connect, path
 from hami_operator.formats import names
-from hami_operator.formats.nodes import read_node
-from tests.agent.kubelet import ScriptedKubelet
 from tests.agent.process import AgentProcess, agent_kubeconfig, simulated_card
 from tests.agent.values import MIB, A, B, put_region, region_bytes, series, signals_in
+from tests.agent.waiting import node_is, pause_is, until
 from tests.bodies import container
-from tests.lab import eventually
 
 CARDS = [simulated_card(A), simulated_card(B, 1)]
-
-
-async def until(condition, what):
-    async def probe():
-        return condition()
-
-    await eventually(probe, what)
-
-
-@pytest.fixture
-async def kubelet(tmp_path_factory):
-    kubelet = ScriptedKubelet(tmp_path_factory.mktemp("k"))  # A socket's path must be short.
-    await kubelet.start()
-    yield kubelet
-    await kubelet.stop()
 
 
 @pytest.fixture
@@ -48,13 +31,6 @@ async def agent(lab, kubelet, tmp_path):
         await until(lambda: kubelet.devices, "the devices")
         yield agent
     assert "Traceback" not in agent.log.read_text()
-
-
-async def node_is(lab, condition):
-    async def probe():
-        return condition(read_node(await lab.api.get(path("nodes", name=lab.node_name()))))
-
-    await eventually(probe, "the node's registration")
 
 
 async def placed(lab, name, **options):
@@ -85,9 +61,47 @@ async def test_the_offer_follows_settings_labels_and_health(lab, kubelet, agent)
     await kubelet.start()
     await node_is(lab, lambda node: not node.problem)
     assert agent.get("/readyz") == "ok\n"
+    assert len(set(kubelet.endpoints)) == len(kubelet.endpoints) > 1
+    assert [each.name for each in kubelet.plugins.glob("hami-*")] == kubelet.endpoints[-1:]
 
 
-async def test_case_14_pods_bound_together_each_get_their_own_limit(lab, kubelet, agent):
+async def test_an_agent_that_is_displaced_says_so_and_returns_when_it_can(lab, kubelet, agent):
+    kubelet.usurper = [A, B]
+    await pause_is(lab, "another device plugin")
+    assert not agent.is_ready()
+    agent.configure(split_count=2)
+    await node_is(lab, lambda node: node.cards[0].slots == 2 and node.problem)
+    assert (len(kubelet.devices), len(kubelet.endpoints)) == (20, 1)
+    kubelet.usurper = []
+    await node_is(lab, lambda node: not node.problem)
+    await until(lambda: len(kubelet.devices or ()) == 4, "our devices")
+
+
+async def test_a_card_that_needs_a_reset_stays_out_across_a_restart(lab, kubelet, agent):
+    def health():
+        return series(agent.get(), "hami_host_gpu_healthy", "device_uuid")
+
+    agent.set_cards([simulated_card(A, xids=[95]), simulated_card(B, 1, xids=[94, 79])])
+    await until(lambda: health() == {A: 0, B: 0}, "the faults")
+    agent.kill()
+    agent.set_cards([CARDS[0], simulated_card(B, 1, xids=[94])])
+    agent.start()
+    await node_is(lab, lambda node: [card.healthy for card in node.cards] == [False, True])
+    assert health() == {A: 0, B: 1}
+
+
+async def test_a_card_that_is_full_with_the_reserve_stays_sound(lab, kubelet, agent):
+    for name in ("a", "b"):
+        await placed(lab, name, gpu=1, mem=8000, annotations={names.USE_UUIDS: A})
+    agent.set_cards([card | {"reserved": 500 * MIB} for card in CARDS])
+    await node_is(lab, lambda node: [card.memory for card in node.cards] == [16000, 15500])
+    kubelet.pods = {(lab.namespace, "a"): ["main"], (lab.namespace, "b"): []}
+    assert await kubelet.allocate() == "8000m"
+    await lab.delete("a")
+    await node_is(lab, lambda node: [card.memory for card in node.cards] == [15500, 15500])
+
+
+async def test_pods_bound_together_each_get_their_own_limit(lab, kubelet, agent):
     first = await placed(lab, "a", gpu=1, mem=1000, init=[container("warm", gpu=1, mem=500)])
     await placed(lab, "b", gpu=1, mem=3000)
     assert await lab.lock(lab.node_name()) is None
@@ -127,11 +141,27 @@ async def test_an_ambiguous_call_waits_for_a_status_and_never_guesses(lab, kubel
     settings = AgentSettings(node_name=node, hook_dir=tmp_path, lock_dir=tmp_path / "locks")
     offer, client = Offer(tuple(lab.cards()), settings), Kubelet(kubelet.plugins.parent)
     with pytest.raises(AmbiguousError):
-        await Allocator(lab.api, client, node, patience=0.1).allocate(1, offer)
-    call = asyncio.create_task(Allocator(lab.api, client, node).allocate(1, offer))
+        await Allocator(lab.api, client, node, patience=0.1).allocate(["any"], offer)
+    call = asyncio.create_task(Allocator(lab.api, client, node).allocate(["any"], offer))
     assert not (await asyncio.wait([call], timeout=0.2))[0]
     await lab.set_phase("ended", "Failed")
     assert "3000m" in {each.value for each in (await call).envs}
+
+
+async def test_pods_are_listed_only_when_the_watch_is_in_doubt(lab, kubelet, tmp_path, monkeypatch):
+    node, lists, items = await lab.node(served=False, lock_free=True), [], lab.api.items
+    earlier = await placed(lab, "a", gpu=1, mem=1000)
+    await lab.delete("a")
+    current = await placed(lab, "a", gpu=1, mem=3000)
+    kubelet.pods[lab.namespace, "a"] = []
+    (tmp_path / "libvgpu.so").touch()
+    settings = AgentSettings(node_name=node, hook_dir=tmp_path, lock_dir=tmp_path / "locks")
+    offer, client = Offer(tuple(lab.cards()), settings), Kubelet(kubelet.plugins.parent)
+    monkeypatch.setattr(lab.api, "items", lambda *a, **k: lists.append(a) or items(*a, **k))
+    for watched, so_far in (([current], 0), ([earlier], 1), ([], 2)):
+        answer = await Allocator(lab.api, client, node, watched.copy).allocate(["any"], offer)
+        assert "3000m" in {each.value for each in answer.envs}
+        assert len(lists) == so_far
 
 
 async def test_regions_are_steered_reported_and_removed(lab, agent):

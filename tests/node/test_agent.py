@@ -2,11 +2,18 @@
 
 import asyncio
 import itertools
+import json
+from contextlib import asynccontextmanager
 from pathlib import Path
 
+import grpc
 import pytest
 import yaml
 
+from hami_operator.agent.kubelet import Kubelet
+from hami_operator.agent.messages import wire
+from hami_operator.agent.slots import card_of
+from hami_operator.agent.tenants import read_tenants
 from hami_operator.cluster.api import path
 from hami_operator.formats import names
 from hami_operator.formats.limits import containers, resources
@@ -14,6 +21,7 @@ from hami_operator.formats.nodes import read_node
 from hami_operator.sandbox.installation import MANIFESTS
 from tests.agent.process import AgentProcess, agent_kubeconfig, simulated_card
 from tests.agent.values import A, B, series
+from tests.agent.waiting import pause_is, until
 from tests.bodies import container
 from tests.lab import eventually, open_lab
 from tests.node.images import BUSYBOX, busybox_archive
@@ -28,8 +36,6 @@ SHAPES = [
     ([1, 1], [0]),
     ([1, [1]], [1]),
 ]
-NO_PLUGIN = ("no healthy devices present", "code = Unavailable", "code = Canceled")
-"""How the kubelet rejects a pod when it has no plugin to ask."""
 _sizes = itertools.count(10)
 
 
@@ -85,6 +91,35 @@ async def create(lab, number, stays=None, **spec):
 
 def burst(lab, count=60):
     return asyncio.gather(*(create(lab, number) for number in range(count)))
+
+
+@asynccontextmanager
+async def whole_card_plugin():
+    """It registers as NVIDIA's does, with one device for each card."""
+
+    async def options(request, context):
+        return b""
+
+    async def devices(request, context):
+        cards = [{"id": card, "health": "Healthy"} for card in (A, B)]
+        yield wire.Devices(devices=cards).SerializeToString()
+        await asyncio.Event().wait()
+
+    methods = {
+        "GetDevicePluginOptions": grpc.unary_unary_rpc_method_handler(options),
+        "ListAndWatch": grpc.unary_stream_rpc_method_handler(devices),
+    }
+    kubelet = Kubelet(Path("/var/lib/kubelet"))
+    server = grpc.aio.server(
+        handlers=[grpc.method_handlers_generic_handler("v1beta1.DevicePlugin", methods)]
+    )
+    server.add_insecure_port(f"unix:{kubelet.plugins}/nvidia-gpu.sock")
+    await server.start()
+    try:
+        await kubelet.register("nvidia-gpu.sock")
+        yield
+    finally:
+        await server.stop(None)
 
 
 def served(agent):
@@ -150,14 +185,46 @@ async def test_a_killed_agent_costs_pods_but_gives_none_a_wrong_limit(lab, machi
     await mid_burst(agent, since)
     agent.kill()
     await asyncio.to_thread(agent.start)
+    await until(agent.is_ready, "the agent to register")
     await creating
     await asyncio.gather(*(create(lab, number) for number in range(24, 30)))
     rejected = await settled(lab, machine)
-    assert all(any(cause in message for cause in NO_PLUGIN) for message in rejected.values())
+    print(f"The kill cost {len(rejected)} of 24 pods")
+    # The kubelet has many wordings for a missing plugin. None may be a refusal of ours.
+    assert [message for message in rejected.values() if "hami-operator:" in message] == []
     assert rejected.keys().isdisjoint(f"pod-{number}" for number in range(24, 30))
 
 
-async def test_case_15_pods_that_are_admitted_again_get_their_own_limits(lab, machine, agent):
+async def test_the_kubelets_device_ids_name_the_real_cards(lab, machine, agent):
+    """dcgm-exporter goes by them."""
+    await asyncio.gather(*(create(lab, number, True) for number in (0, 3, 6, 9, 12, 15)))
+    assert await settled(lab, machine) == {}
+    checkpoint = Path("/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint")
+    recorded = {
+        (entry["PodUID"], entry["ContainerName"]): {
+            card_of(device) for devices in entry["DeviceIDs"].values() for device in devices
+        }
+        for entry in json.loads(checkpoint.read_text())["Data"]["PodDeviceEntries"]
+    }
+    given = {
+        (pod["metadata"]["uid"], name): {share.card for share in tenant.shares}
+        for pod in await lab.pods()
+        for name, tenant in read_tenants(pod).items()
+        if tenant.shares
+    }
+    assert len(given) == 9
+    assert {key: recorded[key] for key in given} == given
+
+
+async def test_pods_wait_while_another_plugin_has_displaced_the_agent(lab, machine, agent):
+    async with whole_card_plugin():
+        await pause_is(lab, "another device plugin", machine.name)
+        await create(lab, 0, True)
+        await lab.waits("pod-0", "Node")
+    assert await settled(lab, machine) == {}
+
+
+async def test_pods_that_are_admitted_again_get_their_own_limits(lab, machine, agent):
     await asyncio.gather(*(create(lab, n, True, restartPolicy="Always") for n in range(6)))
     assert await settled(lab, machine) == {}
     before = served(agent)

@@ -1,0 +1,72 @@
+"""Container Device Interface specs: NVIDIA's, which we read, and ours, which has each card."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+import yaml
+
+from hami_operator.agent.drivers import CONTROL_NODES, Gpu
+from hami_operator.agent.host import Host
+from hami_operator.formats import Json, names
+
+OURS = "hami.io/gpu"
+FILE = "hami.io-gpu.json"
+MANAGEMENT = "management.nvidia.com/gpu"
+"""All that the GPU Operator's toolkit writes. Its one device is every card at once."""
+TOOLKIT = "nvidia.com/gpu"
+"""What `nvidia-ctk cdi generate` writes."""
+
+
+def specs(*folders: Path) -> Iterator[Json]:
+    """Like a runtime, this passes over files that are not specs."""
+    for folder in folders:
+        for file in sorted((*folder.glob("*.yaml"), *folder.glob("*.json"))):
+            with suppress(OSError, yaml.YAMLError):
+                spec = _parsed(file.read_bytes())
+                if isinstance(spec, dict) and spec.keys() >= {"cdiVersion", "kind", "devices"}:
+                    yield spec
+
+
+@lru_cache(maxsize=16)
+def _parsed(content: bytes) -> object:
+    return yaml.safe_load(content)
+
+
+def missing_file(spec: Json, host: Host) -> str:
+    """A spec names the driver's files by version, so an upgrade outdates it."""
+    mounts = (spec.get("containerEdits") or {}).get("mounts") or ()
+    paths = (mount["hostPath"] for mount in mounts)
+    return next((path for path in paths if not host.path(path).exists()), "")
+
+
+def device_names(spec: Json) -> set[str]:
+    return {device["name"] for device in spec["devices"]}
+
+
+def split(management: Json, gpus: Iterable[Gpu]) -> Json:
+    """The same libraries and hooks, with one device for each card whose node the spec has."""
+    shared = management.get("containerEdits") or {}
+    nodes = {
+        node["path"]: node
+        for edits in (shared, *(device["containerEdits"] for device in management["devices"]))
+        for node in edits.get("deviceNodes") or ()
+    }
+    # The cards are in by now, so NVIDIA's runtime, should it run too, must add none.
+    prefix = f"{names.VISIBLE_DEVICES_ENV}="
+    others = [each for each in shared.get("env") or () if not each.startswith(prefix)]
+    return {
+        "cdiVersion": management["cdiVersion"],
+        "kind": OURS,
+        "containerEdits": shared
+        | {
+            "env": [*others, f"{prefix}void"],
+            "deviceNodes": [nodes[path] for path in CONTROL_NODES if path in nodes],
+        },
+        "devices": [
+            {"name": gpu.uuid, "containerEdits": {"deviceNodes": [nodes[gpu.node]]}}
+            for gpu in sorted(gpus, key=lambda gpu: gpu.index)
+            if gpu.node in nodes
+        ],
+    }

@@ -1,0 +1,62 @@
+"""NVML in a process of its own, which may hang, crash or be ended at no cost to the agent.
+
+Ending it is also the one sure way to let go of the driver, and to load an upgraded library.
+"""
+
+import asyncio
+import sys
+from asyncio.subprocess import PIPE, Process
+from contextlib import suppress
+from pathlib import Path
+
+import orjson
+
+from hami_operator.agent.drivers import DriverError, Gpu, Reading
+from hami_operator.agent.host import NVML, Host
+
+_MOST_BYTES = 2**22
+
+
+class NvmlProcess:
+    def __init__(self, host: Host, root: Path | None, patience: float) -> None:
+        self._host, self._root, self._patience = host, root, patience
+        self._child: Process | None = None
+        self._ending = False
+
+    async def read(self) -> Reading:
+        if self._child and self._ending:
+            # One that is stuck in the kernel outlives its signal, and so would the next.
+            await self._child.wait()
+            self._child = None
+        if not self._child:
+            self._child, self._ending = await self._start(), False
+        child = self._child
+        assert child.stdin and child.stdout
+        if child.returncode is None:
+            child.stdin.write(b"\n")
+        answer = orjson.loads(await child.stdout.readline() or b'{"error": "NVML crashed"}')
+        if "error" in answer:
+            self.release()
+            raise DriverError(
+                f"cannot use the NVIDIA driver ({answer['error']}); install it on this node, "
+                "or set driver_root to where it is"
+            )
+        gpus = [Gpu(**each | {"xids": tuple(each["xids"])}) for each in answer["gpus"]]
+        return Reading(gpus, {(one, other): score for one, other, score in answer["links"]})
+
+    def release(self) -> None:
+        if self._child:
+            self._ending = True
+            with suppress(ProcessLookupError):
+                self._child.kill()
+
+    async def _start(self) -> Process:
+        installed = self._host.driver(self._root)
+        if self._root and not installed:
+            raise DriverError(f"driver_root is {self._root}, which has no {NVML}")
+        # By its bare name, the loader finds one that NVIDIA's runtime has brought in.
+        library = installed.nvml if installed else NVML
+        command = [sys.executable, "-m", "hami_operator.agent.nvml", library, self._patience]
+        return await asyncio.create_subprocess_exec(
+            *map(str, command), stdin=PIPE, stdout=PIPE, limit=_MOST_BYTES
+        )

@@ -1,0 +1,30 @@
+"""Which processes live in each container.
+
+libvgpu records a "host PID" too, but the open kernel module reports PIDs as the container sees
+them. So a slot is matched by its PID in the container, and the container by its cgroup.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Set
+from contextlib import suppress
+from pathlib import Path
+
+_CONTAINER_ID = re.compile(rb"[0-9a-f]{64}")
+_PIDS = re.compile(rb"^NSpid:(.*)", re.MULTILINE)
+
+
+def by_container(proc: Path) -> Mapping[str, Set[int]]:
+    """By the runtime's container ID. `proc` is the host's."""
+    found: defaultdict[str, set[int]] = defaultdict(set)
+    with suppress(OSError):
+        for pid in filter(str.isdecimal, os.listdir(proc)):  # noqa: PTH208  # thousands, each round
+            with suppress(OSError):  # It has just ended.
+                containers = set(_CONTAINER_ID.findall((proc / pid / "cgroup").read_bytes()))
+                if containers and (line := _PIDS.search((proc / pid / "status").read_bytes())):
+                    # One PID for each namespace, the host's first.
+                    pids = [int(each) for each in line[1].split()]
+                    for container in containers:
+                        found[container.decode()].update(pids[1:] or pids)
+    return dict(found)
