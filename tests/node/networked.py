@@ -33,7 +33,8 @@ class FullControlPlane(ControlPlane):
 @asynccontextmanager
 async def networked_sandbox(directory):
     for command in (
-        "ip link add pods type bridge",
+        # Otherwise the bridge's address changes as pods come and go, and cuts off those that stay.
+        "ip link add pods address 02:00:00:00:00:01 type bridge",
         "ip address add 10.244.0.1/24 dev pods",
         "ip link set pods up",
         f"ip address add {SERVICE_ADDRESS}/32 dev lo",
