@@ -125,7 +125,7 @@ async def test_the_operator_is_found_in_any_namespace_by_anyone(lab, hami):
     await point_at({"service": service, "caBundle": before["caBundle"]})
     try:
         pod = json.dumps(lab.body("pod", mem=4))
-        text = await hami.text("fit", "-f-", stdin=pod)
+        text = await hami.text("fit", "-f-", f"--as={lab.namespace}", stdin=pod)
     finally:
         await point_at(before)
     assert "Asks for: 4Gi" in text

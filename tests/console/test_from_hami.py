@@ -35,6 +35,7 @@ def test_a_plain_hami_keeps_its_policies_and_nodes_and_leaves_the_agent_off():
         "agent": {
             "enabled": False,
             "nodeSelector": {"gpu": "on"},
+            "settings": {"offer_reserved_memory": True},
         },
     }
     assert notes(hami()) == []
@@ -76,6 +77,19 @@ def test_each_node_keeps_its_own_settings():
     assert notes(found) == [
         "lost nodeconfig of b: devicesplitcont: HAMi does not know that key either"
     ]
+
+
+def test_how_cards_are_handed_over_and_judged_is_kept():
+    env = {
+        "DEVICE_LIST_STRATEGY": "volume-mounts",
+        "NVIDIA_DRIVER_ROOT": "/run/nvidia/driver",
+        "DP_DISABLE_HEALTHCHECKS": "62",
+        "PASS_DEVICE_SPECS": "true",
+    }
+    agent, usual = agent_on("any", hami(env=env)), agent_on("any", hami())
+    assert (agent.delivery, str(agent.driver_root)) == ("mounts", "/run/nvidia/driver")
+    assert set(agent.ignored_xids) == {*usual.ignored_xids, 62}
+    assert notes(hami(env=env)) == []
 
 
 def elaborate():

@@ -38,6 +38,7 @@ _ENTRY_TYPES = {
     **dict.fromkeys(("name", "operatingmode", "migstrategy"), str),
     "filterdevices": {"uuid": list, "index": list},
 }
+_DELIVERIES = {"volume-mounts": "mounts", "cdi-annotations": "cdi", "cdi-cri": "cdi"}
 _EXTRAS = {"gds": "NVIDIA_GDS", "mofed": "NVIDIA_MOFED", "gdrcopy": "NVIDIA_GDRCOPY"}
 NO_MIG = f"cards in MIG mode take no new pods here; only {names.SHARED_MODE} mode is served"
 
@@ -71,6 +72,13 @@ def from_scheduler(out: Outcome, scheduler: Program) -> Json:
 def from_plugin(out: Outcome, plugin: Program, nodes: Collection[str]) -> None:
     document = _document(out, plugin, _PLUGIN_FLAGS, "--config-file", "CONFIG_FILE")
     _carry(out, "agent", document.get(device_config.SECTION) or {}, AGENT_KEYS)
+    # HAMi offers all of a card's memory, and pods that ask for just that much must still fit.
+    out.set("agent", "offer_reserved_memory", True, "the driver's own memory")
+    ways = comma_list(plugin.take("--device-list-strategy", "DEVICE_LIST_STRATEGY") or "")
+    delivery = next((_DELIVERIES[way] for way in ways if way in _DELIVERIES), None)
+    out.set("agent", "delivery", delivery, "deviceListStrategy")
+    root = plugin.take("--nvidia-driver-root", "NVIDIA_DRIVER_ROOT")
+    out.set("agent", "driver_root", root or None, "nvidiaDriverRoot")
     _health(out, comma_list((plugin.take("DP_DISABLE_HEALTHCHECKS") or "").lower()))
     if (strategy := plugin.take("--mig-strategy", "MIG_STRATEGY")) not in (None, "", "none"):
         out.blocks(f"migStrategy: {strategy}", NO_MIG)
