@@ -26,7 +26,10 @@ class FullControlPlane(ControlPlane):
 
     def run(self, program, *flags):
         flags = [flag.replace("plugins=ServiceAccount,", "plugins=") for flag in flags]
-        flags = [flag.replace("--controllers=", "--controllers=endpointslice,") for flag in flags]
+        flags = [
+            flag.replace("--controllers=", "--controllers=endpoint,endpointslice,")
+            for flag in flags
+        ]
         super().run(program, *flags)
 
 
