@@ -11,7 +11,10 @@ from decisions import Scheduling
 from hami_operator.cache.device_cache import DeviceCache
 from hami_operator.metrics.exposition import Exposition
 from hami_operator.model.books import Snapshot
-from hami_operator.placement.decisions import Decider
+from hami_operator.scheduling.ledger import Ledger
+from hami_operator.scheduling.planner import Planner
+from hami_operator.scheduling.scheduler import Scheduler
+from hami_operator.scheduling.slices import finish
 from hami_operator.simulator.synthetic import independent
 
 OFFERED = 100
@@ -34,20 +37,22 @@ class Filtering:
     """A busy cluster that goes on deciding and holding, as filter does."""
 
     def __init__(self, nodes):
-        self.world, self.decider = Scheduling(nodes, 10, OFFERED), Decider()
-        self.decider.placer = self.world.placer
+        self.world, planner = Scheduling(nodes, 10, OFFERED), Planner()
+        planner.placer = planner.chooser.placer = self.world.placer
+        self.scheduler = Scheduler(Ledger(), planner)
 
     def step(self, bare=False):
-        """`bare` leaves out all that concerns priorities, claims and groups."""
+        """`bare` leaves out all that concerns priorities, seats and groups."""
         world, pod = self.world, next(self.world.arrivals)
         world.placer.learn(pod)
         offered = world.window()
 
         def decide():
-            if bare:
-                found = world.placer.choose(world.books, pod, offered)
-            else:
-                found = self.decider.decide(world.books, pod, offered).placement
+            if not bare:
+                self.scheduler.ledger.books = world.books
+                self.scheduler.filter(pod, offered, 0)
+                return self.scheduler.ledger.books
+            found = world.placer.choose(world.books, pod, offered)
             return (
                 world.books.with_hold(pod, found.node, found.allocation) if found else world.books
             )
@@ -89,25 +94,26 @@ def scrapes(nodes):
 def plans(nodes):
     """On a full cluster with every node offered: a refusal, and a plan for the same request."""
     trace = independent(nodes, load=4, seed=2)
-    decider, arrivals = Decider(), iter(trace.model_pods())
+    planner, arrivals = Planner(), iter(trace.model_pods())
     books, misses = Snapshot.of(trace.model_nodes()), 0
     names = list(books.nodes)
     while misses < nodes:
         pod = replace(next(arrivals), priority=len(books.pods) % 3)
-        decider.placer.learn(pod)
-        if found := decider.placer.choose(books, pod, names):
+        planner.placer.learn(pod)
+        if found := planner.placer.choose(books, pod, names):
             books = books.with_pod(replace(pod, node=found.node, allocation=found.allocation))
         misses += not found
     costs = {"filter": [], "plan": []}
     while len(costs["plan"]) < 200:
-        pod = replace(next(arrivals), priority=9, may_preempt=False)
-        cost, verdict = _timed(decider.decide, books, pod, names)
-        if not verdict.placement:
-            costs["filter"].append(cost)
-            cost, plan = _timed(decider.planner.plan, books, replace(pod, may_preempt=True), names)
+        pod = replace(next(arrivals), priority=9)
+        cost, seat = _timed(planner.place, books, pod, names)
+        if not seat:
+            costs["filter"].append(cost + _timed(planner.refusals, books, pod, names)[0])
+            cost, (plan, *_) = _timed(finish, planner.victims(books, pod, names))
             costs["plan"].append(cost)
-            for uid in plan.victims:
-                books = books.without_pod(uid)
-            books = books.with_pod(replace(pod, node=plan.node, allocation=plan.allocation))
+            for victim in plan.victims:
+                books = books.without_pod(victim.pod.uid)
+            (seat,) = plan.seats
+            books = books.with_pod(replace(pod, node=seat.node, allocation=seat.allocation))
     medians = {name: statistics.median(each) for name, each in costs.items()}
     return medians | {"first plan": costs["plan"][0]}

@@ -23,9 +23,9 @@ from hami_operator.handlers.feed import Feed
 from hami_operator.handlers.watching import run_kopf
 from hami_operator.instruments import Instruments
 from hami_operator.metrics.endpoint import MetricsEndpoint
-from hami_operator.placement.decisions import Decider
 from hami_operator.reconciler.leading import Leader
 from hami_operator.reconciler.term import Parts
+from hami_operator.scheduling.planner import Planner
 from hami_operator.serving import listening
 from hami_operator.settings import OperatorSettings
 
@@ -42,18 +42,19 @@ async def run(settings: OperatorSettings) -> None:
 
 class Operator:
     def __init__(self, api: Api, settings: OperatorSettings) -> None:
-        cache, instruments, decider = DeviceCache(), Instruments(), Decider()
+        cache, instruments, planner = DeviceCache(), Instruments(), Planner()
         defaults = settings.defaults
         self._kinds = (
-            kinds.Pods(defaults, decider.placer.learn),
+            kinds.Pods(defaults, planner.placer.learn),
             kinds.Nodes(defaults),
             kinds.Quotas(defaults),
             kinds.Budgets(defaults),
+            kinds.Namespaces(defaults),
         )
         leadership = Leadership(api, settings.namespace, settings.identity or socket.gethostname())
         # A write that has waited out throttling must not go out in another term, or in none.
         leader_api = api.under(lambda: leadership.term)
-        self._parts = Parts(leader_api, cache, decider, leadership, {}, settings, instruments)
+        self._parts = Parts(leader_api, cache, planner, leadership, {}, settings, instruments)
         self._api = api
         self._leader = Leader(self._parts)
         self._certificate = CertificateKeeper(api, settings)

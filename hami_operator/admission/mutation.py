@@ -5,6 +5,7 @@ import math
 from typing import NamedTuple
 
 from hami_operator.admission.annotations import read_annotations, targets
+from hami_operator.admission.bounds import check_demands, check_size
 from hami_operator.admission.profiles import needs_all_nodes
 from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.limits import (
@@ -19,7 +20,7 @@ from hami_operator.formats.pods import read_group, read_pod, read_request
 from hami_operator.formats.quantities import BYTES_FROM
 from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import WHOLE
-from hami_operator.placement.quota import least_charge
+from hami_operator.placement.quota import all_cards, least_amount
 from hami_operator.settings import OperatorSettings
 
 _DEFAULT_SCHEDULER = "default-scheduler"
@@ -40,6 +41,9 @@ class Admitted(NamedTuple):
 
 def admit(original: Json, settings: OperatorSettings, books: Snapshot = _NO_BOOKS) -> Admitted:
     """Raises `FormatError` for a pod that must be refused."""
+    scheduler = original["spec"].get("schedulerName") or _DEFAULT_SCHEDULER
+    if ours := scheduler in (_DEFAULT_SCHEDULER, *settings.defaults.profiles):
+        check_size(original)
     pod = copy.deepcopy(original)
     metadata, spec = pod.setdefault("metadata", {}), pod["spec"]
     annotations = metadata.get("annotations") or {}
@@ -47,8 +51,7 @@ def admit(original: Json, settings: OperatorSettings, books: Snapshot = _NO_BOOK
         annotations.pop(key, None)
     (metadata.get("labels") or {}).pop(names.ASSIGNED_NODE, None)
     asked = read_annotations(annotations)
-    scheduler = spec.get("schedulerName") or _DEFAULT_SCHEDULER
-    if scheduler not in (_DEFAULT_SCHEDULER, *settings.defaults.profiles):
+    if not ours:
         if asked and not any(names.COUNT in resources(body) for _, body in containers(spec)):
             raise FormatError(
                 f"schedulerName is {shown(scheduler)}, which knows nothing of {names.ASK_COUNT} "
@@ -64,6 +67,7 @@ def admit(original: Json, settings: OperatorSettings, books: Snapshot = _NO_BOOK
     users = {ask.container for ask in read_request(pod, settings.defaults).asks}
     if read_group(metadata) or users:
         _route(spec, settings.defaults, books)
+        check_demands(pod)
     if users:
         if settings.runtime_class and not spec.get("runtimeClassName"):
             spec["runtimeClassName"] = settings.runtime_class
@@ -148,7 +152,7 @@ def _route(spec: Json, defaults: Defaults, books: Snapshot) -> None:
 def _prepare(container: Json, has_cards: bool, settings: OperatorSettings) -> None:
     if not has_cards:
         if settings.hide_unrequested_gpus:
-            _set_env(container, names.VISIBLE_DEVICES_ENV, "none")
+            _set_env(container, names.VISIBLE_DEVICES_ENV, "void")
         return
     if (container.get("securityContext") or {}).get("privileged"):
         raise FormatError(
@@ -174,7 +178,7 @@ def check_quotas(body: Json, books: Snapshot, settings: OperatorSettings) -> Non
     quotas = (books.quotas.get(pod.namespace) or {}).values()
     if not pod.ours or not (covering := [quota for quota in quotas if quota.covers(pod.traits)]):
         return
-    least = least_charge(books, pod.request)
+    least = least_amount(pod.request, all_cards(books))
     for quota in sorted(covering):
         for key, limit, needed in (
             (names.QUOTA_MEMORY, quota.memory, least.memory),

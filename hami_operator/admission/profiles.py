@@ -9,7 +9,7 @@ from itertools import islice
 from hami_operator.formats import Json
 from hami_operator.formats.limits import containers
 from hami_operator.model.books import Snapshot
-from hami_operator.placement.decisions import SAMPLED_FROM
+from hami_operator.scheduling.evidence import SAMPLED_FROM
 
 
 def needs_all_nodes(spec: Json, books: Snapshot) -> bool:

@@ -1,6 +1,7 @@
 """The AdmissionReview exchange."""
 
 import base64
+import logging
 
 import jsonpatch
 import orjson
@@ -12,6 +13,8 @@ from hami_operator.formats import FormatError, Json
 from hami_operator.instruments import Instruments
 from hami_operator.serving import expecting, read_json, reply
 from hami_operator.settings import OperatorSettings
+
+log = logging.getLogger(__name__)
 
 
 class Webhook:
@@ -36,6 +39,11 @@ class Webhook:
             placed = pod | {"metadata": pod["metadata"] | {"namespace": namespace}}
             check_quotas(placed, self._cache.snapshot(), self._settings)
         except FormatError as error:
+            metadata = original.get("metadata") or {}
+            name = metadata.get("name") or f"{metadata.get('generateName', '')}*"
+            # The name is not validated yet, and the cause may quote more of the user's text.
+            line = f"Refused pod {namespace}/{str(name)[:253]} at admission: {error}"
+            log.info("%s", "".join(c if c.isprintable() else " " for c in line))
             return {"allowed": False, "status": {"code": 400, "message": str(error)}}
         patch = orjson.dumps(jsonpatch.make_patch(original, pod).patch)
         encoded = base64.b64encode(patch).decode()

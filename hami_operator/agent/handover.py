@@ -14,8 +14,9 @@ from hami_operator.formats import Json, names, pods
 from hami_operator.formats.limits import Defaults, containers, resources
 from hami_operator.formats.quantities import quantity
 from hami_operator.model.allocations import Share
-from hami_operator.model.books import Charge, NodeBook, Stage
 from hami_operator.model.cards import Card
+from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.nodes import Node
 from hami_operator.model.requests import Role
 
@@ -123,16 +124,13 @@ def granted(
                 "create the pod again"
             )
         card, used = usage[share.card]
-        for unit, taken, most in (
-            ("MiB", used.memory, card.memory),
-            ("cores", used.cores, card.cores),
-            ("slots", used.slots, card.slots),
-        ):
-            if taken > most:
-                raise HandoverError(
-                    f"{waiting} would overfill card {card.uuid}, with {taken} of {most} {unit}; "
-                    "create the pod again, and see that only one scheduler allocates GPUs"
-                )
+        if lack := card.lacks(used.memory, used.cores, used.slots):
+            taken = f"{getattr(used, lack)} of {getattr(card, lack)}"
+            raise HandoverError(
+                f"{waiting} would overfill card {card.uuid}, with {taken} "
+                f"{'MiB' if lack == 'memory' else lack}; create the pod again, and see that only "
+                "one scheduler allocates GPUs"
+            )
     return shares
 
 

@@ -5,17 +5,18 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
-from hami_operator.cache.ledger import Ledger
 from hami_operator.model.books import Snapshot
+from hami_operator.scheduling.ledger import Changes, Ledger
 
 
 class DeviceCache:
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
-        self._ledger = Ledger()
-        self._snapshot = self._ledger.books
+        self.ledger = Ledger()
+        """To be changed only inside `edit`."""
+        self._snapshot = self.ledger.books
         self._watchers: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
-        self.opened = asyncio.Event()
+        self.stirred = asyncio.Event()
         """Set when a waiting pod may have a new chance."""
 
     def snapshot(self) -> Snapshot:
@@ -28,27 +29,24 @@ class DeviceCache:
 
     @asynccontextmanager
     async def edit(self) -> AsyncIterator[Ledger]:
-        """Do no I/O inside. Readers see all of an edit or none of it."""
+        """Do no I/O inside. Readers see all of an edit, or none of it if it raises."""
         async with self._lock:
+            ledger = self.ledger
+            before = ledger.books, ledger.versions, list(ledger.effects)
             try:
-                yield self._ledger
-            finally:
-                self._publish(self._ledger)
+                yield ledger
+            except BaseException:
+                ledger.books, ledger.versions, ledger.effects = before
+                raise
+            self._publish(ledger)
 
     def _publish(self, ledger: Ledger) -> None:
-        self._snapshot = ledger.books
-        for node in ledger.changed_nodes:
+        books = self._snapshot = ledger.books
+        for node in ledger.touched:
             if watcher := self._watchers.pop(node, None):
                 watcher.set()
-        ledger.changed_nodes.clear()
-        notes = (
-            ledger.opened_nodes,
-            ledger.eased_namespaces,
-            ledger.changed_groups,
-            ledger.rechecks,
-        )
-        if not ledger.books.waiting:
-            for note in notes:
-                note.clear()
-        elif any(notes):
-            self.opened.set()
+        ledger.touched.clear()
+        if not (books.waiting or books.reservations):
+            ledger.changes = Changes()
+        elif ledger.changes:
+            self.stirred.set()

@@ -50,7 +50,7 @@ def command(session: Session, files: tuple[Path, ...], replicas: int | None) -> 
         raise Failure(f"{found}; give a {', '.join(KINDS[:-1])} or {KINDS[-1]}")
     asked = [_settled(session, each, replicas) for each in asked]
     published = session.published
-    books = survey(session.client, published.defaults, budgets=True).books
+    books = survey(session.client, published.defaults, planning=True).books
     # Not validated, since that would let this user's HAMI_* variables stand in for the cluster's.
     settings = OperatorSettings.model_construct(**published.settings)
     skipped = [workloads.title(o) for o in objects if o["kind"] not in (*KINDS, "PriorityClass")]

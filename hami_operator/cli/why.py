@@ -17,7 +17,7 @@ from hami_operator.formats import Json, shown
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.pods import read_pod
 from hami_operator.model.books import Snapshot
-from hami_operator.placement.decisions import Decider
+from hami_operator.scheduling.planner import Planner
 
 MOST_PODS = 20
 _PENDING = "status.phase=Pending"
@@ -74,12 +74,12 @@ class _Inquiry:
 
     def __init__(self, session: Session) -> None:
         self._client, self._defaults = session.client, session.published.defaults
-        self._decider = Decider()
+        self._planner = Planner()
 
     @cached_property
     def _books(self) -> Snapshot | Forbidden:
         try:
-            return surveying.survey(self._client, self._defaults, budgets=True).books
+            return surveying.survey(self._client, self._defaults, planning=True).books
         except Forbidden as error:
             return error
 
@@ -105,4 +105,4 @@ class _Inquiry:
         known = why.from_record(pod, body, self._defaults, books)
         if isinstance(cluster, Forbidden):
             return replace(known, missing_permissions=list(cluster.permissions))
-        return known if cluster is None else why.explain(known, pod, books, self._decider)
+        return known if cluster is None else why.explain(known, pod, books, self._planner)

@@ -1,27 +1,31 @@
 """What stands between a refused pod and a card, and the least change that would get it one."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from immutables import Map
 
-from hami_operator.console.forecasts import Holder, holders, hosts
+from hami_operator.console.spots import Holder, holders
 from hami_operator.console.status import card_state, has_gpus
 from hami_operator.console.text import natural, size
 from hami_operator.formats import names
 from hami_operator.formats.refusals import cause
-from hami_operator.model.books import NodeBook, Snapshot
+from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import WHOLE, Card
+from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason
 from hami_operator.model.requests import Ask, Selector
 from hami_operator.model.selectors import Term, selects
-from hami_operator.placement.claims import view
-from hami_operator.placement.decisions import Decider
-from hami_operator.placement.hosts import admits
-from hami_operator.placement.placer import Placer
-from hami_operator.placement.quota import allowance, spent
+from hami_operator.placement import neighbours
+from hami_operator.placement.hosts import admits, is_selected, untolerated
+from hami_operator.placement.neighbours import HostTest
+from hami_operator.placement.quota import spent
+from hami_operator.scheduling.foresight import host_model
+from hami_operator.scheduling.planner import Planner
+from hami_operator.scheduling.slices import finish
 
 _ABOVE_ALL = 2**31
 """Higher than any PriorityClass."""
@@ -53,21 +57,20 @@ class Obstacles:
     smaller: list[Smaller] = field(default_factory=list)
 
 
-def obstacles(books: Snapshot, pod: Pod, decider: Decider) -> Obstacles:
-    seen = view(books, pod)
+def obstacles(books: Snapshot, pod: Pod, planner: Planner) -> Obstacles:
+    seen = finish(planner.views.now(books, pod))
+    model = host_model(seen, pod, planner)
     relevant = sorted(
         (book for book in seen.nodes.values() if has_gpus(book) or not pod.request.asks),
         key=lambda book: natural(book.node.name),
     )
-    refusals = decider.placer.refusals(
-        seen, pod, (book.node.name for book in relevant), allowance(seen, pod)
-    )
+    refusals = planner.refusals(books, pod, [book.node.name for book in relevant])
     nodes: dict[str, list[str]] = {}
     cards: dict[str, list[str]] = {}
     for book in relevant:
         name = book.node.name
         refusal = refusals.get(name)
-        if words := _host_cause(book, pod) or (refusal and cause(refusal)):
+        if words := _host_cause(book, pod, model) or (refusal and cause(refusal)):
             nodes.setdefault(words, []).append(name)
         for card in book.node.cards if pod.request.asks and admits(book.node, pod) else ():
             if words := _card_cause(card, pod.request.selector):
@@ -77,8 +80,8 @@ def obstacles(books: Snapshot, pod: Pod, decider: Decider) -> Obstacles:
         _ranked(nodes),
         _ranked(cards),
         list(_quotas(seen, pod)) if limited else [],
-        _in_the_way(seen, pod, decider),
-        _smaller(seen, pod, decider.placer),
+        _in_the_way(books, pod, planner),
+        _smaller(seen, pod, planner, list(filter(model.passes, seen.nodes))),
     )
 
 
@@ -86,19 +89,26 @@ def _ranked(places: dict[str, list[str]]) -> list[Exclusion]:
     return sorted(map(Exclusion, places, places.values()), key=lambda each: -len(each.places))
 
 
-def _host_cause(book: NodeBook, pod: Pod) -> str:
-    node, request, (alternatives, tolerations) = book.node, pod.request, pod.hosts
-    if not any(selects(terms, node.labels) for terms in alternatives):
+def _host_cause(book: NodeBook, pod: Pod, model: HostTest) -> str:
+    node, request = book.node, pod.request
+    if not is_selected(node, pod.hosts):
+        alternatives = pod.hosts.alternatives
         unmet = (next(t for t in terms if not selects([t], node.labels)) for terms in alternatives)
-        return f"the pod selects nodes with {' or '.join(dict.fromkeys(map(_term, unmet)))}"
-    for taint in node.taints:
-        if not any(toleration.tolerates(taint) for toleration in tolerations):
-            return f"the pod does not tolerate the taint {taint.key}"
-    if request.cpu and book.cpu + request.cpu > node.cpu:
-        return f"less than {request.cpu / 1000:g} CPU is free"
-    if request.ram and book.ram + request.ram > node.ram:
-        return f"less than {size(request.ram)} of RAM is free"
-    return ""
+        wanted = " or ".join(dict.fromkeys(map(_term, unmet)))
+        return f"the pod selects nodes with {wanted}" if wanted else "the pod selects no node"
+    if taints := untolerated(node.taints, pod.hosts):
+        return f"the pod does not tolerate the taint {taints[0].key}"
+    if not (lack := next(model.shortfalls(book), None)):
+        return ""
+    return {
+        "cpu": f"less than {request.cpu / 1000:g} CPU is free",
+        "memory": f"less than {size(math.ceil(request.ram))} of RAM is free",
+        "pods": "the node takes no more pods",
+        "ports": "a host port of the pod is in use",
+        neighbours.ANTI_AFFINITY: "anti-affinity between it and a pod there keeps it out",
+        neighbours.AFFINITY: "the pods that it must be near are elsewhere",
+        neighbours.SPREADING: "its topology spread constraint keeps it out",
+    }.get(lack.what, f"too little {lack.what} is free")
 
 
 def _term(term: Term) -> str:
@@ -130,24 +140,21 @@ def _quotas(books: Snapshot, pod: Pod) -> Iterator[str]:
                 yield f"{name} has {max(0, quota.cores - used.cores)} of {quota.cores} cores left"
 
 
-def _in_the_way(books: Snapshot, pod: Pod, decider: Decider) -> list[Holder]:
+def _in_the_way(books: Snapshot, pod: Pod, planner: Planner) -> list[Holder]:
     """Whom it would evict if it outranked everyone, and nothing protected them."""
-    mighty = replace(pod, priority=_ABOVE_ALL, may_preempt=True)
+    mighty = replace(pod, priority=_ABOVE_ALL, may_preempt=True, group=None)
     bare = books._replace(budgets=Map(), groups=Map())
-    plan = decider.planner.plan(bare, mighty, books.nodes, lambda b: admits(b.node, pod), True)
-    return holders(books.charges[uid] for uid in plan.victims + plan.awaited) if plan else []
+    plan = finish(planner.victims(bare, mighty, books.nodes)).plan
+    return holders((*plan.victims, *plan.awaited)) if plan else []
 
 
-def _smaller(books: Snapshot, pod: Pod, placer: Placer) -> list[Smaller]:
+def _smaller(books: Snapshot, pod: Pod, planner: Planner, offered: list[str]) -> list[Smaller]:
     """The most of each amount that fits with the others unchanged; or else less of several."""
-    asks, offered = pod.request.asks, hosts(books, pod)
+    asks = pod.request.asks
 
     def fits(change: Smaller) -> bool:
         request = pod.request._replace(asks=tuple(_capped(ask, change) for ask in asks))
-        return (
-            placer.choose(books, replace(pod, request=request), offered, allowance(books, pod))
-            is not None
-        )
+        return bool(finish(planner.chooser.best(books, replace(pod, request=request), offered)))
 
     if not asks or fits(Smaller()):
         return []

@@ -8,13 +8,16 @@ from typing import NamedTuple
 from hami_operator.console.surveys import Survey, recorded_reason
 from hami_operator.console.text import natural
 from hami_operator.formats.refusals import explain
-from hami_operator.model.books import NodeBook, Snapshot
+from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import WHOLE, Card, Usage
+from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
-from hami_operator.placement.claims import view
-from hami_operator.placement.fit import has_room, hindrance
+from hami_operator.placement.accepting import has_room, hindrance
 from hami_operator.placement.quota import spent
+from hami_operator.scheduling.entitlement import Priorities
+from hami_operator.scheduling.slices import finish
+from hami_operator.scheduling.views import Views
 
 _OWN_TAINTS = "node.kubernetes.io/"
 
@@ -127,7 +130,7 @@ class Scope(NamedTuple):
 def status(survey: Survey, scope: Scope) -> Status:
     books = survey.books
     # Room that is kept for a preemptor is not on offer.
-    open_books = view(books, Pod("", "", ""))
+    open_books = finish(Views(Priorities()).now(books, Pod("", "", ""), polite=True))
     nodes = [
         _node(books.nodes[name], open_books.nodes[name], scope)
         for name in sorted(books.nodes, key=natural)

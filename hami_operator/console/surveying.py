@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 from hami_operator.console import client as api
@@ -10,11 +11,14 @@ from hami_operator.console.surveys import Survey, complaint
 from hami_operator.formats import Json, claims, names, publication
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import read_node
-from hami_operator.formats.pods import LIVE, read_pod
+from hami_operator.formats.pods import LIVE, count_groups, read_pod
 from hami_operator.formats.quotas import read_quota
-from hami_operator.formats.selectors import read_budget
+from hami_operator.formats.selectors import read_budget, read_labels
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Group
+from hami_operator.model.rosters import takes_part
+from hami_operator.scheduling.keeping import with_claims
+from hami_operator.scheduling.ledger import Ledger
 
 
 def published(client: Client, namespace: str) -> publication.Publication:
@@ -25,7 +29,7 @@ def published(client: Client, namespace: str) -> publication.Publication:
     return publication.decode((body or {}).get("data") or {})
 
 
-def survey(client: Client, defaults: Defaults, budgets: bool = False) -> Survey:
+def survey(client: Client, defaults: Defaults, planning: bool = False) -> Survey:
     """Raises `Forbidden` with every missing right: part of the pods would give wrong totals."""
     unbound: dict[str, Json] = {}
 
@@ -39,13 +43,19 @@ def survey(client: Client, defaults: Defaults, budgets: bool = False) -> Survey:
             (read_node, client.items(api.NODES)),
             (pod, client.items(api.PODS, fieldSelector=LIVE)),
             (lambda body: read_quota(body, defaults), client.items(api.QUOTAS)),
-            (read_budget, client.items(api.BUDGETS) if budgets else ()),
+            (read_budget, client.items(api.BUDGETS) if planning else ()),
         )
     )
-    for uid, body in unbound.items():
-        stored = (body["metadata"].get("annotations") or {}).get(names.CLAIM)
-        if stored and (claim := claims.decode(stored, books.pods[uid])):
-            books = books.with_claim(claim)
+    ledger, now = Ledger(books), client.now.timestamp()
+    ledger.age(now)
+    rules = (peers for pod in books.pods.values() for peers in (*pod.hosts.apart, *pod.hosts.near))
+    if planning and any(peers.namespace_selector for peers in rules):
+        with suppress(Forbidden):  # A namespace is then known by its name alone.
+            for body in client.items(api.NAMESPACES):
+                ledger.see_namespace(body["metadata"]["name"], read_labels(body["metadata"]))
+    stored = (claims.read_claim(body, books.pods[uid]) for uid, body in unbound.items())
+    live = (claim for claim in stored if claim and takes_part(claim.seat.pod))
+    books = with_claims(ledger.books, live, now)
     return Survey(books, {uid: complaint(body) for uid, body in unbound.items()}, client.now)
 
 
@@ -60,12 +70,12 @@ def _together(*lists: tuple[Callable[[Json], Any], Iterable[Json]]) -> list[list
 
 def with_members(client: Client, defaults: Defaults, books: Snapshot, group: Group) -> Snapshot:
     """Add the group's pods, the succeeded ones too. It takes rights in its namespace only."""
-    finished = 0
+    succeeded = []
     selector = f"{names.GROUP_LABEL}={group.name}"
     for body in client.items(api.PODS, group.namespace, labelSelector=selector):
         pod, phase = read_pod(body, defaults), body["status"].get("phase")
         if phase == "Succeeded":
-            finished += bool(group.owner) and pod.group == group
+            succeeded.append(body)
         elif phase != "Failed" and pod.uid not in books.pods:
             books = books.with_pod(pod)
-    return books._replace(finished=books.finished.set(group.key, finished))
+    return books._replace(finished=books.finished.update(count_groups(succeeded)))

@@ -8,22 +8,21 @@ from itertools import chain
 from immutables import Map
 
 from hami_operator.admission.mutation import admit, check_quotas
-from hami_operator.console import forecasts
-from hami_operator.console.forecasts import Holder, Spot
 from hami_operator.console.obstacles import Obstacles, obstacles
+from hami_operator.console.spots import Holder, Spot, holders, spot
 from hami_operator.console.why import GroupStatus, describe, group_status
 from hami_operator.console.workloads import Workload
-from hami_operator.formats import FormatError, Json, names, shown
+from hami_operator.formats import FormatError, Json, shown
 from hami_operator.formats.choices import suggestion
-from hami_operator.formats.limits import containers, resources
 from hami_operator.formats.pods import read_pod
 from hami_operator.formats.refusals import words
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
-from hami_operator.model.waiting import Claim
-from hami_operator.placement.decisions import Decider
 from hami_operator.placement.hosts import has_host_room
+from hami_operator.scheduling.foresight import foresee, hosts
+from hami_operator.scheduling.planner import Planner
+from hami_operator.scheduling.plans import Plan
 from hami_operator.settings import OperatorSettings
 
 MOST_PODS = 10_000
@@ -65,11 +64,11 @@ class WhatIf:
         self, books: Snapshot, settings: OperatorSettings, classes: Mapping[str, Json]
     ) -> None:
         self._books, self._settings, self._classes = books, settings, classes
-        self._decider = Decider()
+        self._planner = Planner()
         self._seats: dict[str, Spot] = {}
         for pod in sorted(books.pods.values(), key=lambda pod: (pod.created, pod.key)):
             if pod.ours or pod.allocation:
-                self._decider.placer.learn(pod)
+                self._planner.placer.learn(pod)
 
     def answer(self, workloads: Sequence[Workload], skipped: list[str]) -> Answers:
         if sum(each.replicas for each in workloads) > MOST_PODS:
@@ -136,31 +135,30 @@ class WhatIf:
 
     def _place(self, answer: Answer, pods: Sequence[Pod]) -> Answer:
         evicts: list[Holder] = []
-        offered = forecasts.hosts(self._books, pods[0]) if pods else []
+        offered = hosts(self._books, pods[0], self._planner) if pods else []
         for pod in pods:
             while pod.uid not in self._seats and not answer.reason:
-                outcome = forecasts.forecast(self._books, pod, self._decider, offered)
+                outcome = foresee(self._books, pod, self._planner, offered)
                 if isinstance(outcome, Refusal):
                     answer = self._refused(answer, pod, outcome)
                     break
-                leaving = forecasts.victims(self._books, outcome)
-                evicts += leaving
-                self._carry_out(outcome)
-                if leaving or not all(self._has_room(claim.node, pod) for claim in outcome):
-                    offered = forecasts.hosts(self._books, pod)
+                evicts += holders((*outcome.victims, *outcome.awaited))
+                for seat in outcome.seats:
+                    self._seats[seat.pod.uid] = spot(self._books, seat.node, seat.allocation)
+                    self._planner.placer.learn(seat.pod)
+                self._books = _carried_out(self._books, outcome)
+                offered = self._still_offered(self._books, pod, outcome, offered)
         spots = [self._seats[pod.uid] for pod in pods if pod.uid in self._seats]
         return replace(answer, fits=not answer.reason, spots=spots, evicts=evicts)
 
-    def _has_room(self, node: str, pod: Pod) -> bool:
-        return has_host_room(self._books.nodes[node], pod.request)
-
-    def _carry_out(self, claims: Sequence[Claim]) -> None:
-        for pod, node, allocation, _, victims, _ in claims:
-            for uid in victims:
-                self._books = self._books.without_pod(uid)
-            self._books = self._books.with_pod(replace(pod, node=node, allocation=allocation))
-            self._seats[pod.uid] = forecasts.spot(self._books, node, allocation)
-            self._decider.placer.learn(pod)
+    def _still_offered(
+        self, books: Snapshot, pod: Pod, plan: Plan, offered: list[str]
+    ) -> list[str]:
+        """Placing a pod without rules changes nothing but its own node."""
+        if plan.waits or pod.hosts.order_matters or books.repelled:
+            return hosts(books, pod, self._planner)
+        full = {seat.node for seat in plan.seats if not has_host_room(books.book(seat.node), pod)}
+        return [name for name in offered if name not in full] if full else offered
 
     def _refused(self, answer: Answer, pod: Pod, refusal: Refusal) -> Answer:
         incomplete = refusal.reason in (Reason.GROUP_INCOMPLETE, Reason.GROUP_DISAGREES)
@@ -171,33 +169,42 @@ class WhatIf:
             reason=refusal.reason,
             message=words(refusal),
             group=group_status(self._books, pod),
-            obstacles=Obstacles() if incomplete else obstacles(books, pod, self._decider),
+            obstacles=Obstacles() if incomplete else obstacles(books, pod, self._planner),
         )
 
     def _with_spare(self, answer: Answer, pod: Pod) -> Answer:
-        spare = forecasts.copies(self._books, pod, self._decider, MOST_SPARE)
+        books, spare = self._books, 0
+        offered = hosts(books, pod, self._planner)
+        while spare < MOST_SPARE:
+            copy = replace(pod, uid=f"spare/{spare}", group=None)
+            if not (seat := self._planner.place(books, copy, offered)):
+                break
+            books, spare = _carried_out(books, Plan((seat,))), spare + 1
+            offered = self._still_offered(books, pod, Plan((seat,)), offered)
         return replace(answer, spare=spare, spare_is_floor=spare == MOST_SPARE)
+
+
+def _carried_out(books: Snapshot, plan: Plan) -> Snapshot:
+    for leaver in (*plan.victims, *plan.awaited):
+        books = books.without_pod(leaver.pod.uid)
+    for pod, node, allocation, *_ in plan.seats:
+        books = books.with_pod(replace(pod, node=node, allocation=allocation))
+    return books
 
 
 def _unchecked(workloads: Sequence[Workload], books: Snapshot) -> Iterator[str]:
     """What only kube-scheduler and the API server look at. The first few are in the manifest."""
     specs = [each.pod["spec"] for each in workloads]
-    members = [body for spec in specs for _, body in containers(spec)]
     volumes = [volume for spec in specs for volume in spec.get("volumes", ())]
-    known = ("cpu", "memory", *names.RESOURCES)
     present = {
         "its volumes": any("persistentVolumeClaim" in v or "ephemeral" in v for v in volumes)
         or any(each.kind == "StatefulSet" for each in workloads),
-        "its host ports": any("hostPort" in p for each in members for p in each.get("ports", ())),
-        "its spread constraints": any("topologySpreadConstraints" in spec for spec in specs),
         "its resource claims": any("resourceClaims" in spec for spec in specs),
         "its scheduling gates": any("schedulingGates" in spec for spec in specs),
         "its RuntimeClass": any("runtimeClassName" in spec for spec in specs),
         "its nodeName": any("nodeName" in spec for spec in specs),
     }
     yield from (what for what, found in present.items() if found)
-    others = {name for each in members for name in resources(each) if name not in known}
-    yield from (f"its {name}" for name in sorted(others))
     if any(pod.ours and not pod.node for pod in books.pods.values()):
         yield "pods that already wait"
-    yield from ("pod affinity", "pods per node", "LimitRanges", "other quotas", "other webhooks")
+    yield from ("LimitRanges", "other quotas", "other webhooks")

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from hami_operator.console import forecasts
-from hami_operator.console.forecasts import Holder, Spot
 from hami_operator.console.obstacles import Obstacles, obstacles
+from hami_operator.console.spots import Holder, Spot, holders, spot
 from hami_operator.console.status import waiting_reason
 from hami_operator.console.surveys import complaint, recorded_reason
 from hami_operator.console.text import counted, size
@@ -16,8 +15,9 @@ from hami_operator.model.cards import WHOLE
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import Ask
-from hami_operator.placement.decisions import Decider
-from hami_operator.placement.groups import muster
+from hami_operator.scheduling.foresight import foresee, hosts
+from hami_operator.scheduling.groups import run_of
+from hami_operator.scheduling.planner import Planner
 
 _ONLY_THE_LEADER_SEES = (Reason.GROUP_PAUSED, Reason.STALLED)
 _NO_NODE_AT_FAULT = (Reason.BAD_REQUEST, Reason.GROUP_INCOMPLETE, Reason.GROUP_DISAGREES)
@@ -67,8 +67,8 @@ def _ask(ask: Ask) -> str:
 def group_status(books: Snapshot, pod: Pod) -> GroupStatus | None:
     if not pod.group:
         return None
-    standing = muster(books, pod)
-    counts = (standing.running, len(standing.unbound), standing.missing)
+    run = run_of(books, pod)
+    counts = (run.running, run.unbound, run.missing)
     return GroupStatus(pod.group.name, pod.group.minimum, *counts)
 
 
@@ -83,8 +83,8 @@ def from_record(pod: Pod, body: Json, defaults: Defaults, books: Snapshot) -> Ex
     known = Explanation(pod.namespace, pod.name, describe(pod), scheduler_message=said)
     if pod.node:
         reason, message = _after_binding(pod, body.get("status") or {})
-        spot = forecasts.spot(books, pod.node, pod.allocation)
-        return replace(known, waiting=False, reason=reason, message=message, spot=spot)
+        where = spot(books, pod.node, pod.allocation)
+        return replace(known, waiting=False, reason=reason, message=message, spot=where)
     if pod.terminating:
         return replace(known, waiting=False, reason="Terminating", message="it is being deleted")
     reason = waiting_reason(pod, said)
@@ -111,23 +111,23 @@ def _after_binding(pod: Pod, status: Json) -> tuple[str, str]:
     return phase, pod.problem
 
 
-def explain(known: Explanation, pod: Pod, books: Snapshot, decider: Decider) -> Explanation:
+def explain(known: Explanation, pod: Pod, books: Snapshot, planner: Planner) -> Explanation:
     """Add what the placement code finds now."""
     said = known.scheduler_message
     recorded = recorded_reason(said)
-    outcome = forecasts.forecast(books, pod, decider, forecasts.hosts(books, pod))
+    outcome = foresee(books, pod, planner, hosts(books, pod, planner))
     if isinstance(outcome, Refusal):
         if outcome.reason not in _NO_NODE_AT_FAULT:
-            known = replace(known, obstacles=obstacles(books, pod, decider))
+            known = replace(known, obstacles=obstacles(books, pod, planner))
         if said and not recorded:  # kube-scheduler gave up before it came to the cards.
             return known
         return replace(known, reason=outcome.reason, message=words(outcome))
-    own = next((claim for claim in outcome if claim.pod.uid == pod.uid), None)
-    known = replace(known, spot=own and forecasts.spot(books, own.node, own.allocation))
-    if evicts := forecasts.victims(books, outcome):
+    own = next((seat for seat in outcome.seats if seat.pod.uid == pod.uid), None)
+    known = replace(known, spot=own and spot(books, own.node, own.allocation))
+    if evicts := holders((*outcome.victims, *outcome.awaited)):
         known = replace(known, evicts=evicts)
-        if pod.uid in books.claims:
-            refusal = Refusal(Reason.PREEMPTING, books.claims[pod.uid].node)
+        if pod.uid in books.seats:
+            refusal = Refusal(Reason.PREEMPTING, books.seats[pod.uid].charge.node)
             return replace(known, reason=refusal.reason, message=words(refusal))
     if not recorded or recorded in _ONLY_THE_LEADER_SEES:
         return known
@@ -136,7 +136,7 @@ def explain(known: Explanation, pod: Pod, books: Snapshot, decider: Decider) -> 
         reason="RoomForIt",
         message=(
             f"it fits {'by evicting pods ' * bool(evicts)}now, and should be placed within "
-            "seconds. If it is not, that node is ruled out by volumes, ports, pod affinity or "
-            "spread, or the operator is down (kubectl hami doctor)"
+            "seconds. If it is not, that node is ruled out by its volumes or resource claims, or "
+            "the operator is down (kubectl hami doctor)"
         ),
     )

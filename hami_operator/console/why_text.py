@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from hami_operator.console import text
-from hami_operator.console.forecasts import Holder, Spot
 from hami_operator.console.obstacles import Exclusion, Obstacles, Smaller
+from hami_operator.console.spots import Holder, Spot
 from hami_operator.console.text import counted, size
 from hami_operator.console.whatif import Answer, Answers
 from hami_operator.console.why import Explanation, GroupStatus

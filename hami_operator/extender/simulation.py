@@ -12,7 +12,7 @@ from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.pods import read_pod
 from hami_operator.formats.refusals import explain
-from hami_operator.model.books import NodeBook
+from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.placement.fit import fit
 from hami_operator.serving import Handler, expecting, read_json, reply

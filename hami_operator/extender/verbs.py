@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 
 from aiohttp import web
 
@@ -10,14 +11,11 @@ from hami_operator.extender.simulation import simulate
 from hami_operator.formats import Json
 from hami_operator.formats.pods import read_pod
 from hami_operator.formats.refusals import explain
-from hami_operator.model.books import Stage
 from hami_operator.model.pods import Pod
-from hami_operator.placement.claims import view
-from hami_operator.placement.decisions import SAMPLED_FROM, Verdict
-from hami_operator.placement.hosts import has_host_room
-from hami_operator.placement.quota import allowance
 from hami_operator.reconciler.leading import Leader
 from hami_operator.reconciler.term import Parts
+from hami_operator.scheduling.evidence import SAMPLED_FROM
+from hami_operator.scheduling.scheduler import Answer
 from hami_operator.serving import Handler, expecting, read_json, reply
 
 TOP_SCORE = 10
@@ -49,49 +47,35 @@ class Extender:
         try:
             reconciler = await self._leader.reconciler()
             started = time.perf_counter()
-            verdict = await reconciler.filter(pod, offered)
+            answer = await reconciler.filter(pod, offered)
         except ClusterError as error:
             return reply({"Error": str(error)})
-        if not verdict.placement:
-            answer = self._refusing(pod, offered, verdict)
-        elif pod.has_preferences and self._is_held(pod):
-            answer = {"NodeNames": list(self._costs(pod, offered))}
-        else:
-            answer = {"NodeNames": [verdict.placement.node]}
-        timing = self._parts.instruments.decisions.labels(
-            "placed" if verdict.placement else "refused"
-        )
+        body = {"NodeNames": answer.nodes} if answer.nodes else self._refusing(pod, offered, answer)
+        timing = self._parts.instruments.decisions.labels("placed" if answer.nodes else "refused")
         timing.observe(time.perf_counter() - started)
-        return reply(answer)
+        return reply(body)
 
-    def _is_held(self, pod: Pod) -> bool:
-        charge = self._parts.cache.snapshot().charges.get(pod.uid)
-        return charge is not None and charge.stage is Stage.HELD
-
-    def _costs(self, pod: Pod, nodes: list[str]) -> dict[str, float]:
-        seen = view(self._parts.cache.snapshot(), pod)
-        return self._parts.decider.placer.costs(seen, pod, nodes, allowance(seen, pod))
-
-    def _refusing(self, pod: Pod, offered: list[str], verdict: Verdict) -> Json:
+    def _refusing(self, pod: Pod, offered: list[str], answer: Answer) -> Json:
         """To be unresolvable only means that kube-scheduler's own preemption cannot help there."""
-        assert verdict.refusal is not None
-        if verdict.by_node is not None:
-            words = {refusal: explain(refusal) for refusal in set(verdict.by_node.values())}
-            failed = {name: words[refusal] for name, refusal in verdict.by_node.items()}
+        assert answer.refusal is not None
+        if answer.by_node is not None:
+            words = {refusal: explain(refusal) for refusal in set(answer.by_node.values())}
+            failed = {name: words[refusal] for name, refusal in answer.by_node.items()}
             return {"NodeNames": [], "FailedAndUnresolvableNodes": failed}
-        text = explain(verdict.refusal)
-        failed = dict.fromkeys(offered, text)
-        crowded: dict[str, str] = {}
+        text = explain(answer.refusal)
+        failed, others = dict.fromkeys(offered, text), {}
         if len(offered) >= SAMPLED_FROM:
             # kube-scheduler counts reasons over its sample, and retries at once whenever the
             # counts change. So answer for every node, in the same words.
-            for name, book in self._parts.cache.snapshot().nodes.items():
-                roomy = name in failed or has_host_room(book, pod.request)
-                (failed if roomy else crowded)[name] = text
-        return {"NodeNames": [], "FailedNodes": crowded, "FailedAndUnresolvableNodes": failed}
+            others = {n: text for n in self._parts.cache.snapshot().nodes if n not in failed}
+        if pod.hosts.unmodelled:  # Only its preemption can show which full nodes suit the volumes.
+            return {"NodeNames": [], "FailedNodes": others, "FailedAndUnresolvableNodes": failed}
+        return {"NodeNames": [], "FailedAndUnresolvableNodes": failed | others}
 
     async def prioritize(self, request: web.Request) -> web.Response:
-        costs = self._costs(*self._pod_and_nodes(await read_json(request)))
+        pod, nodes = self._pod_and_nodes(await read_json(request))
+        books = self._parts.cache.snapshot().without_charge(pod.uid)
+        costs = self._parts.planner.costs(books, pod, nodes)
         best, worst = min(costs.values(), default=0), max(costs.values(), default=0)
         return reply(
             [
@@ -101,6 +85,7 @@ class Extender:
         )
 
     async def preempt(self, request: web.Request) -> web.Response:
+        """It may delete nobody. We evict by a plan of our own, which covers the cards too."""
         body = await read_json(request)
         with expecting("a preempt call with Pod and NodeNameToMetaVictims"):
             pod = read_pod(body["Pod"], self._defaults)
@@ -108,14 +93,10 @@ class Extender:
                 node: [str(victim["UID"]) for victim in victims["Pods"] or ()]
                 for node, victims in body["NodeNameToMetaVictims"].items()
             }
-        try:
-            approved = await (await self._leader.reconciler()).preempt(pod, proposed)
-        except ClusterError:
-            approved = {}
-        victims = {
-            node: {"Pods": [{"UID": uid} for uid in uids]} for node, uids in approved.items()
-        }
-        return reply({"NodeNameToMetaVictims": victims})
+            hash(pod)
+        with suppress(ClusterError):
+            await (await self._leader.reconciler()).propose(pod, proposed)
+        return reply({"NodeNameToMetaVictims": {}})
 
     async def bind(self, request: web.Request) -> web.Response:
         body, started = await read_json(request), time.perf_counter()

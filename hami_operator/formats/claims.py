@@ -1,23 +1,31 @@
-"""A preemptor's claim, stored on its pod so that the next leader keeps the room too."""
+"""The annotation that holds a claim."""
 
 import orjson
 
-from hami_operator.formats import FormatError, allocations
+from hami_operator.formats import FormatError, Json, allocations, names
+from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.pods import Pod
-from hami_operator.model.waiting import Claim
+from hami_operator.model.reservations import Claim
 
 
 def encode(claim: Claim) -> str:
-    devices = allocations.encode(claim.allocation, claim.pod.containers)
-    return orjson.dumps({"node": claim.node, "devices": devices, "victims": claim.victims}).decode()
+    seat, victims = claim
+    devices = allocations.encode(seat.allocation, seat.pod.containers)
+    return orjson.dumps({"node": seat.node, "devices": devices, "victims": victims}).decode()
 
 
-def decode(text: str, pod: Pod) -> Claim | None:
-    """None if it is unreadable. The pod then plans afresh, and counts leaving pods as gone."""
+def is_stored(body: Json) -> bool:
+    return names.CLAIM in (body["metadata"].get("annotations") or {})
+
+
+def read_claim(body: Json, pod: Pod) -> Claim | None:
+    """None if it is missing or unreadable. The pod then plans afresh."""
     try:
-        stored = orjson.loads(text)
+        stored = orjson.loads(body["metadata"]["annotations"][names.CLAIM])
         askers = [ask.container for ask in pod.request.asks]
         allocation = allocations.decode(str(stored["devices"]), askers)
-        return Claim(pod, str(stored["node"]), allocation, True, tuple(map(str, stored["victims"])))
+        seat = Charge.of(pod, str(stored["node"]), allocation, Stage.PROMISED)
+        victims = tuple(map(str, stored["victims"]))
     except (orjson.JSONDecodeError, KeyError, TypeError, FormatError):
         return None
+    return Claim(seat, victims) if len(allocation) == len(askers) else None

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from hami_operator.formats import FormatError, Json, names, registrations
 from hami_operator.formats.choices import comma_list
-from hami_operator.formats.quantities import MIB, millis, quantity
+from hami_operator.formats.quantities import quantity
+from hami_operator.formats.resources import read_allocatable
 from hami_operator.formats.selectors import read_labels, read_taints
 from hami_operator.model.nodes import Node
 from hami_operator.model.refusals import Reason, Refusal
@@ -17,15 +18,19 @@ def read_node(body: Json) -> Node:
     metadata = body["metadata"]
     annotations = metadata.get("annotations") or {}
     allocatable = (body.get("status") or {}).get("allocatable") or {}
+    cpu, ram, others = read_allocatable(allocatable)
     node = Node(
         name=metadata["name"],
         uid=metadata.get("uid", ""),
         devices=int(quantity(allocatable.get(names.COUNT, 0))),
-        cpu=millis(allocatable.get("cpu", 0)),
-        ram=int(quantity(allocatable.get("memory", 0)) / MIB),
+        cpu=cpu,
+        ram=ram,
+        others=others,
+        pods=int(quantity(allocatable.get("pods", 0))),
         lock=annotations.get(names.LOCK, ""),
         labels=read_labels(metadata).set(NODE_NAME, metadata["name"]),
         taints=read_taints(body.get("spec") or {}),
+        soft_taints=read_taints(body.get("spec") or {}, soft=True),
     )
     try:
         cards, agent = registrations.decode(annotations.get(names.REGISTER, ""))

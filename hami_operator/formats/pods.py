@@ -1,23 +1,27 @@
 """A Pod object."""
 
 import sys
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
+from datetime import datetime
 
 from hami_operator.formats import FormatError, Json, allocations, names, shown
 from hami_operator.formats.choices import read_policy, read_selector
+from hami_operator.formats.hosts import read_hosts
 from hami_operator.formats.limits import Defaults, containers, read_limits, resources, to_ask
-from hami_operator.formats.quantities import mebibytes, millis, quantity, typed_whole
-from hami_operator.formats.selectors import read_hosts, read_labels
+from hami_operator.formats.quantities import quantity, typed_whole
+from hami_operator.formats.resources import read_requested
+from hami_operator.formats.selectors import read_labels
 from hami_operator.model.allocations import Allocation
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.quotas import Traits
-from hami_operator.model.requests import Container, Request, peak
-from hami_operator.model.selectors import Hosts
+from hami_operator.model.requests import Ask, Container, Request
 
 LIVE = "status.phase!=Succeeded,status.phase!=Failed"
 """The field selector for pods that may still use what they were given."""
 
-_ANYWHERE = Hosts()
+_JOB_SET = "jobset.sigs.k8s.io/jobset-uid"
 _Containers = list[tuple[Container, Json]]
 
 
@@ -30,9 +34,9 @@ def version(body: Json) -> int:
 
 
 def read_request(body: Json, defaults: Defaults) -> Request:
-    """The request in a pod's limits. Raises `FormatError` for nonsense."""
+    """The cards that a pod's limits ask for. Raises `FormatError` for nonsense."""
     members = list(containers(body["spec"]))
-    return _with_choices(_amounts(body["spec"], members, defaults), body, defaults)
+    return _with_choices(Request(_asks(members, defaults), policy=defaults.policy), body, defaults)
 
 
 def read_pod(body: Json, defaults: Defaults) -> Pod:
@@ -43,9 +47,10 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
     request = Request(policy=defaults.policy)
     allocation: Allocation = ()
     annotations, status = metadata.get("annotations") or {}, body.get("status") or {}
-    group = None
+    group, deleted = None, metadata.get("deletionTimestamp")
     try:
-        request = _amounts(spec, members, defaults)
+        request = Request((), request.selector, request.policy, *read_requested(body, members))
+        request = request._replace(asks=_asks(members, defaults))
         request = _with_choices(request, body, defaults)
         group = read_group(metadata)
     except FormatError as error:
@@ -67,11 +72,15 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         sampled=spec.get("schedulerName") == defaults.scheduler,
         priority=int(spec.get("priority") or 0),
         created=metadata.get("creationTimestamp") or "",
-        terminating=bool(metadata.get("deletionTimestamp")),
+        terminating=bool(deleted),
+        deadline=datetime.fromisoformat(deleted).timestamp() if deleted else 0,
+        grace=metadata.get("deletionGracePeriodSeconds") or 0,
+        started=status.get("phase", "Pending") != "Pending",
+        ready=bool(node) and _is_ready(status),
         has_preferences=_has_preferences(spec),
         traits=_traits(spec, members),
         labels=read_labels(metadata),
-        hosts=_ANYWHERE if node else read_hosts(spec),
+        hosts=read_hosts(metadata, spec),
         group=group,
         gated=bool(spec.get("schedulingGates")),
         may_preempt=spec.get("preemptionPolicy") != "Never",
@@ -79,6 +88,7 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         and not _admitted(status)
         and allocations.awaits_plugin(annotations),
         nominated=status.get("nominatedNodeName") or "",
+        woken=0 if node else _woken(annotations),
         version=version(body),
     )
 
@@ -93,10 +103,32 @@ def read_group(metadata: Json) -> Group | None:
         raise FormatError(f"{names.GROUP_MINIMUM} is {shown(text)}; write a whole number from 1 up")
     if not name:
         raise FormatError(f"{names.GROUP_MINIMUM} needs a group; add the label {names.GROUP_LABEL}")
-    owners = (
-        each["uid"] for each in metadata.get("ownerReferences") or () if each.get("controller")
-    )
-    return Group(metadata.get("namespace") or "default", name, minimum, next(owners, ""))
+    owners = (each for each in metadata.get("ownerReferences") or () if each.get("controller"))
+    owner: Json = next(owners, {})
+    # The Jobs of one JobSet are one run.
+    uid = metadata["labels"].get(_JOB_SET) or owner.get("uid", "")
+    job = owner.get("kind") == "Job"
+    return Group(metadata.get("namespace") or "default", name, minimum, uid, job)
+
+
+def count_groups(bodies: Iterable[Json]) -> Counter[Group]:
+    """How many of these finished pods count for each group. Those without a controller do not."""
+    counts: Counter[Group] = Counter()
+    for body in bodies:
+        with suppress(FormatError):
+            if (group := read_group(body["metadata"])) and group.owner:
+                counts[group] += 1
+    return counts
+
+
+def _is_ready(status: Json) -> bool:
+    conditions = status.get("conditions") or ()
+    return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
+
+
+def _woken(annotations: Json) -> int:
+    text = annotations.get(names.WAKE, "")
+    return int(text) if len(text) < 20 and text.isdecimal() else 0
 
 
 def _admitted(status: Json) -> bool:
@@ -104,30 +136,12 @@ def _admitted(status: Json) -> bool:
     return status.get("phase", "Pending") != "Pending" or bool(status.get("containerStatuses"))
 
 
-def _amounts(spec: Json, members: _Containers, defaults: Defaults) -> Request:
+def _asks(members: _Containers, defaults: Defaults) -> tuple[Ask, ...]:
     asks = (
         to_ask(container, read_limits(body, defaults.memory_factor), defaults)
         for container, body in members
     )
-    overhead = spec.get("overhead") or {}
-    whole_pod = (spec.get("resources") or {}).get("requests") or {}
-
-    def total(resource: str) -> int:
-        own = peak((each.role, millis(_requested(body, resource))) for each, body in members)
-        return (millis(whole_pod.get(resource, 0)) or own) + millis(overhead.get(resource, 0))
-
-    return Request(
-        asks=tuple(filter(None, asks)),
-        policy=defaults.policy,
-        cpu=total("cpu"),
-        ram=mebibytes(quantity(total("memory") // 1000)),
-    )
-
-
-def _requested(container: Json, resource: str) -> str:
-    section = container.get("resources") or {}
-    limit = (section.get("limits") or {}).get(resource, "0")
-    return str((section.get("requests") or {}).get(resource, limit))
+    return tuple(filter(None, asks))
 
 
 def _with_choices(request: Request, body: Json, defaults: Defaults) -> Request:

@@ -37,7 +37,8 @@ _WORDS = {
         "the nodes with GPU room are ruled out by taints, affinity, volumes, CPU or RAM; "
         f"loosen those {_WAIT}"
     ),
-    Reason.PREEMPTING: "lower-priority pods are leaving node {}; it starts when they are gone",
+    Reason.KEPT: f"the room is kept for pods that are ahead of it; raise its priority {_WAIT}",
+    Reason.PREEMPTING: "pods are leaving node {} to make room; it starts when they are gone",
     Reason.GROUP_DISAGREES: (
         f"the pods of group {{}} differ in {names.GROUP_MINIMUM}; give them all one value"
     ),
@@ -48,6 +49,7 @@ _WORDS = {
         f"there is no room for {{}} pods of its group at once; lower {names.GROUP_MINIMUM}, "
         f"ask for less {_WAIT}"
     ),
+    Reason.GROUP_FORMING: "group {} is being placed; its pods start together within seconds",
     Reason.GROUP_PAUSED: (
         "kube-scheduler did not place all of group {} in time, and it is tried again shortly; "
         "see the events of its other pods"

@@ -8,11 +8,11 @@ from typing import Any
 import kopf
 
 from hami_operator.cache.device_cache import DeviceCache
-from hami_operator.cache.ledger import Ledger
 from hami_operator.cluster.watch import Pace, Watch
 from hami_operator.formats import Json
 from hami_operator.handlers.kinds import Kind
 from hami_operator.instruments import Instruments
+from hami_operator.scheduling.ledger import Ledger
 
 log = logging.getLogger(__name__)
 

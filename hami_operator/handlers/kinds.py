@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterable
 
 from immutables import Map
 
-from hami_operator.cache.ledger import Ledger
 from hami_operator.cluster.api import Api, ClusterError, path
 from hami_operator.formats import Json, pods
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.quotas import read_quota
-from hami_operator.formats.selectors import read_budget
-from hami_operator.model.books import Snapshot, absent
+from hami_operator.formats.selectors import read_budget, read_labels
+from hami_operator.model.books import Snapshot
+from hami_operator.model.nodebooks import absent
 from hami_operator.model.pods import Pod
+from hami_operator.scheduling.ledger import Ledger
 
 
 class Kind(ABC):
@@ -163,3 +164,21 @@ class Budgets(Kind):
     def entry(self, books: Snapshot, key: str) -> object:
         namespace, name = key.split("/")
         return books.budgets.get(namespace, Map()).get(name)
+
+
+class Namespaces(Kind):
+    """Rules between pods can select namespaces by their labels."""
+
+    plural = "namespaces"
+
+    def known(self, books: Snapshot) -> Iterable[str]:
+        return books.namespaces
+
+    def see(self, ledger: Ledger, body: Json, listed: bool) -> None:
+        ledger.see_namespace(self.key(body), read_labels(body["metadata"]))
+
+    def lose(self, ledger: Ledger, key: str) -> None:
+        ledger.see_namespace(key, None)
+
+    def entry(self, books: Snapshot, key: str) -> object:
+        return books.namespaces.get(key)

@@ -37,9 +37,8 @@ def book_families(books: Snapshot) -> Iterator[GaugeMetricFamily]:
     yield _gauge(
         "hami_operator_holds", "Pods given cards and not yet seen bound.", [({}, len(books.holds))]
     )
-    yield _gauge(
-        "hami_operator_claims", "Waiting pods that room is kept for.", [({}, len(books.claims))]
-    )
+    seated = sum(uid not in books.charges for uid in books.seats)
+    yield _gauge("hami_operator_claims", "Waiting pods that room is kept for.", [({}, seated)])
     yield _gauge(
         "hami_operator_misrouted_pods",
         "Unbound GPU pods that name another scheduler.",

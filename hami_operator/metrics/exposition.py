@@ -6,7 +6,8 @@ from typing import NamedTuple
 from prometheus_client import Metric, generate_latest
 
 from hami_operator.metrics import cluster, nodes
-from hami_operator.model.books import NodeBook, Snapshot, absent
+from hami_operator.model.books import Snapshot
+from hami_operator.model.nodebooks import NodeBook, absent
 
 _HELP = b"# HELP "
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from prometheus_client.core import GaugeMetricFamily
 
 from hami_operator.formats.quantities import MIB
-from hami_operator.model.books import Charge, NodeBook
+from hami_operator.model.charges import Charge
+from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.refusals import Reason
 from hami_operator.model.requests import Role
-from hami_operator.placement.fit import has_room, hindrance
+from hami_operator.placement.accepting import has_room, hindrance
 
 ZONE = {"zone": "vGPU"}
 
@@ -124,7 +125,7 @@ def _troubles(book: NodeBook) -> Iterator[_Sample]:
         yield "hami_operator_node_problem", node | {"reason": problem.reason}, 1
     if book.stalled:
         yield "hami_operator_node_problem", node | {"reason": Reason.STALLED}, 1
-    for charge, card in book.stranded():
+    for charge, card in book.lost_cards():
         pod = {"namespace": charge.pod.namespace, "pod": charge.pod.name, "device_uuid": card}
         yield "hami_operator_stranded_pod", node | pod, 1
     for uid in book.unaccounted:

@@ -1,123 +1,26 @@
-"""The books: who is charged for what. Every change returns a new snapshot and shares the rest.
+"""The books: who is charged for what. Every change returns a new snapshot and shares the rest."""
 
-A charge's life::
-
-    filter -> HELD --bind--> SENT --the watch shows the pod bound--> BOUND --finished or gone-->
-               |              |
-               expired,       the pod is known to be unbound at a newer version, or gone
-               or replaced
-"""
-
-from collections.abc import Iterable, Iterator
-from enum import Enum
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from immutables import Map
 
-from hami_operator.model.allocations import Allocation, Footprint, footprint
-from hami_operator.model.cards import IDLE, Usage
+from hami_operator.model.allocations import Allocation
+from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.disruptions import Budget
+from hami_operator.model.hosts import ANYWHERE, Peers
+from hami_operator.model.maps import counted, filed, put
+from hami_operator.model.nodebooks import NodeBook, absent
 from hami_operator.model.nodes import Node
-from hami_operator.model.pods import Pod
+from hami_operator.model.pods import Group, Pod
 from hami_operator.model.quotas import Amount, Quota, Traits
-from hami_operator.model.refusals import Reason, Refusal
-from hami_operator.model.waiting import Claim, Waiter
+from hami_operator.model.reservations import Reservation, Seat
+from hami_operator.model.rosters import Roster
+from hami_operator.model.selectors import Taint
+from hami_operator.model.waiting import Waiter
 
-_Key = TypeVar("_Key")
-_Value = TypeVar("_Value")
-
-
-class Stage(Enum):
-    HELD = "held"
-    SENT = "sent"
-    """A Binding is on its way, and may commit however late."""
-    BOUND = "bound"
-
-
-class Charge(NamedTuple):
-    pod: Pod
-    node: str
-    allocation: Allocation
-    footprint: Footprint
-    stage: Stage
-
-    @classmethod
-    def of(cls, pod: Pod, node: str, allocation: Allocation, stage: Stage) -> "Charge":
-        exclusive = pod.request.policy.exclusive
-        return cls(pod, node, allocation, footprint(allocation, exclusive), stage)
-
-    @property
-    def amount(self) -> Amount:
-        return Amount(
-            sum(usage.memory for _, usage in self.footprint),
-            sum(usage.cores for _, usage in self.footprint),
-        )
-
-
-class NodeBook(NamedTuple):
-    """One node with running totals. It stays the same object until something on it changes."""
-
-    node: Node
-    used: tuple[Usage, ...]
-    """In step with `node.cards`."""
-    charges: Map[str, Charge] = Map()
-    cpu: int = 0
-    ram: int = 0
-    devices: int = 0
-    unaccounted: frozenset[str] = frozenset()
-    """UIDs of the pods that use cards here without our knowing which."""
-    stalled: str = ""
-    """The pod whose hand-over keeps the node locked for too long."""
-
-    @classmethod
-    def of(cls, node: Node, charges: Iterable[Charge] = ()) -> "NodeBook":
-        book = cls(node, (IDLE,) * len(node.cards))
-        for charge in charges:
-            book = book.plus(charge)
-        return book
-
-    def plus(self, charge: Charge) -> "NodeBook":
-        uid = charge.pod.uid
-        unaccounted = self.unaccounted | {uid} if charge.pod.problem else self.unaccounted
-        return self._totalled(charge, 1, self.charges.set(uid, charge), unaccounted)
-
-    def minus(self, uid: str) -> "NodeBook":
-        unaccounted = self.unaccounted - {uid} if self.unaccounted else self.unaccounted
-        return self._totalled(self.charges[uid], -1, self.charges.delete(uid), unaccounted)
-
-    def _totalled(
-        self, charge: Charge, sign: int, charges: Map[str, Charge], unaccounted: frozenset[str]
-    ) -> "NodeBook":
-        used, request = self.used, charge.pod.request
-        if taken := dict(charge.footprint):
-            used = tuple(
-                usage.plus(taken[card.uuid], sign) if card.uuid in taken else usage
-                for card, usage in zip(self.node.cards, used, strict=True)
-            )
-        return NodeBook(
-            self.node,
-            used,
-            charges,
-            self.cpu + sign * request.cpu,
-            self.ram + sign * request.ram,
-            self.devices + sign * request.devices,
-            unaccounted,
-            self.stalled,
-        )
-
-    def stranded(self) -> Iterator[tuple[Charge, str]]:
-        """Bound pods whose card the node no longer lists, each with that card's UUID."""
-        if self.node.problem and self.node.problem.reason is Reason.BAD_REGISTRATION:
-            return
-        listed = {card.uuid for card in self.node.cards}
-        for charge in self.charges.values():
-            if charge.stage is Stage.BOUND:
-                yield from ((charge, card) for card, _ in charge.footprint if card not in listed)
-
-
-def absent(name: str) -> Node:
-    """Stands in for a node that we have not seen, or that was deleted under its pods."""
-    return Node(name, problem=Refusal(Reason.UNREGISTERED))
+FOR_GOOD = ""
+"""In `departing`, in the place of a party: the pod is leaving whatever becomes of any plan."""
 
 
 class Snapshot(NamedTuple):
@@ -128,25 +31,40 @@ class Snapshot(NamedTuple):
     """Bound pods and holds by UID. A hold can be older than our first sight of its pod."""
     quotas: Map[str, Map[str, Quota]] = Map()
     """By namespace and name."""
+    budgets: Map[str, Map[str, Budget]] = Map()
+    """By namespace and name."""
+    namespaces: Map[str, Map[str, str]] = Map()
+    """Their labels."""
+
+    # Indices of the above.
     spent: Map[str, Map[Traits, Amount]] = Map()
     """Each namespace's charges, kept apart as far as quota scopes can tell pods apart."""
     priorities: Map[int, int] = Map()
     """How many charges there are at each priority."""
-    groups: Map[str, Map[str, Pod]] = Map()
-    """Each group's live pods, by its key and their UIDs."""
+    groups: Map[str, Roster] = Map()
     strays: Map[str, Pod] = Map()
     """Unbound GPU pods that name another scheduler."""
-    budgets: Map[str, Map[str, Budget]] = Map()
-    """By namespace and name."""
-    # The rest is the leader's own, and is not read from the API server's objects.
+    soft_taints: Map[str, tuple[Taint, ...]] = Map()
+    repelled: Map[Peers, int] = Map()
+    """How many pods have each anti-affinity term."""
+    label_keys: Map[str, int] = Map()
+    """How many rules between pods look at each pod label."""
+    terminating: Map[str, Pod] = Map()
+    departing: Map[str, Map[str, str]] = Map()
+    """The pods that plans may count as gone, by node and UID, with the party that evicts each."""
+
+    # The leader's own, which is not read from the API server's objects.
     holds: Map[str, float] = Map()
     """When each charge that is not yet bound is due to be looked at."""
     waiting: Map[str, Waiter] = Map()
-    waiting_priorities: Map[int, int] = Map()
-    claims: Map[str, Claim] = Map()
+    reservations: Map[str, Reservation] = Map()
+    """By party."""
+    seats: Map[str, Seat] = Map()
+    kept: Map[str, Map[str, Charge]] = Map()
+    """The seats again, by node and UID."""
     shielded: Map[str, float] = Map()
     """Pods whose eviction was refused, and until when we leave them alone."""
-    finished: Map[str, int] = Map()
+    finished: Map[Group, int] = Map()
     """For a group that is short of pods, how many have already succeeded."""
 
     @classmethod
@@ -181,9 +99,12 @@ class Snapshot(NamedTuple):
         book = self.book(node.name)
         if book.node == node:
             return self
+        books = self._replace(
+            soft_taints=put(self.soft_taints, node.name, node.soft_taints or None)
+        )
         if book.node.cards == node.cards:
-            return self.with_book(book._replace(node=node))
-        return self.with_book(NodeBook.of(node, book.charges.values()))
+            return books.with_book(book._replace(node=node))
+        return books.with_book(NodeBook.of(node, book.charges.values()))
 
     def without_node(self, name: str) -> "Snapshot":
         return self.with_node(absent(name))
@@ -194,21 +115,59 @@ class Snapshot(NamedTuple):
         charge = self.charges.get(pod.uid)
         if not pod.node or (charge and charge.stage is Stage.BOUND and charge.pod == pod):
             return books
-        return books.with_charge(Charge.of(pod, pod.node, pod.allocation, Stage.BOUND))
+        bound = Charge.of(pod, pod.node, pod.allocation, Stage.BOUND)
+        if charge and not charge.billed:
+            bound = bound._replace(billed=False)
+        return books.without_seats([pod.uid]).with_charge(bound)
 
     def without_pod(self, uid: str) -> "Snapshot":
-        return self.without_charge(uid).without_waiter(uid)._indexed(uid, None)
+        books = self.without_charge(uid).without_waiter(uid)
+        return books.without_seats([uid])._indexed(uid, None)
 
     def _indexed(self, uid: str, pod: Pod | None) -> "Snapshot":
-        groups, old = self.groups, self.pods.get(uid)
-        if old and old.group:
-            groups = _filed(groups, old.group.key, uid, None)
-        if pod and pod.group:
-            groups = _filed(groups, pod.group.key, uid, pod)
+        books, old = self, self.pods.get(uid)
+        for each, sign in ((old, -1), (pod, 1)):
+            if each and (each.group or each.hosts is not ANYWHERE):
+                books = books._tied(each, sign)
+        if old and old.node and not (pod and pod.node):
+            books = books._with_ending(old, None)
+        elif (
+            pod and pod.node and pod.terminating and not (old and old.deadline == pod.deadline > 0)
+        ):
+            books = books._with_ending(pod, pod)
         stray = pod if pod and pod.request.asks and not (pod.ours or pod.node) else None
+        return books._replace(pods=put(self.pods, uid, pod), strays=put(self.strays, uid, stray))
+
+    def _tied(self, pod: Pod, sign: int) -> "Snapshot":
+        """Count a pod's ties to other pods in or out."""
+        groups, repelled, keys = self.groups, self.repelled, self.label_keys
+        if pod.group:
+            roster = groups.get(pod.group.key, Roster())
+            roster = roster.plus(pod) if sign > 0 else roster.minus(pod)
+            groups = put(groups, pod.group.key, roster if roster.members else None)
+        for peers in pod.hosts.apart:
+            repelled = counted(repelled, peers, sign)
+        for key in pod.hosts.label_keys():
+            keys = counted(keys, key, sign)
+        return self._replace(groups=groups, repelled=repelled, label_keys=keys)
+
+    def _with_ending(self, pod: Pod, ending: Pod | None) -> "Snapshot":
         return self._replace(
-            pods=_put(self.pods, uid, pod), groups=groups, strays=_put(self.strays, uid, stray)
+            terminating=put(self.terminating, pod.uid, ending),
+            departing=filed(self.departing, pod.node, pod.uid, FOR_GOOD if ending else None),
         )
+
+    def departure(self, charge: Charge) -> str | None:
+        """The party that a pod leaves for, or `FOR_GOOD`. None if plans must count it."""
+        here = self.departing.get(charge.node)
+        return here.get(charge.pod.uid) if here else None
+
+    def with_departures(self, charges: Iterable[Charge], party: str | None) -> "Snapshot":
+        departing = self.departing
+        for charge in charges:
+            if charge.pod.uid in self.charges:
+                departing = filed(departing, charge.node, charge.pod.uid, party)
+        return self._replace(departing=departing)
 
     def with_hold(
         self, pod: Pod, node: str, allocation: Allocation, until: float = 0
@@ -221,8 +180,8 @@ class Snapshot(NamedTuple):
         return books._replace(
             nodes=books.nodes.set(charge.node, books.book(charge.node).plus(charge)),
             charges=books.charges.set(uid, charge),
-            spent=books._spending(charge, 1),
-            priorities=_counted(books.priorities, charge.pod, 1),
+            spent=books.spending(charge, 1),
+            priorities=counted(books.priorities, charge.pod.priority, 1),
             holds=books.holds if charge.stage is Stage.BOUND else books.holds.set(uid, until),
         )
 
@@ -241,70 +200,74 @@ class Snapshot(NamedTuple):
             return self
         return self.with_book(self.nodes[charge.node].minus(uid))._replace(
             charges=self.charges.delete(uid),
-            spent=self._spending(charge, -1),
-            priorities=_counted(self.priorities, charge.pod, -1),
-            holds=_put(self.holds, uid, None),
+            spent=self.spending(charge, -1),
+            priorities=counted(self.priorities, charge.pod.priority, -1),
+            holds=put(self.holds, uid, None),
         )
 
-    def _spending(self, charge: Charge, sign: int) -> Map[str, Map[Traits, Amount]]:
-        if not charge.footprint:
+    def spending(self, charge: Charge, sign: int) -> Map[str, Map[Traits, Amount]]:
+        """`spent`, with the charge added or taken off."""
+        if not (charge.footprint and charge.billed):
             return self.spent
         namespace, traits = charge.pod.namespace, charge.pod.traits
         before = self.spent.get(namespace, Map()).get(traits, Amount())
         total = before.plus(charge.amount, sign)
-        return _filed(self.spent, namespace, traits, total if any(total) else None)
+        return filed(self.spent, namespace, traits, total if any(total) else None)
 
     def with_quota(self, quota: Quota) -> "Snapshot":
         if quota.memory is None and quota.cores is None:
             return self.without_quota(quota.namespace, quota.name)
-        return self._replace(quotas=_filed(self.quotas, quota.namespace, quota.name, quota))
+        return self._replace(quotas=filed(self.quotas, quota.namespace, quota.name, quota))
 
     def without_quota(self, namespace: str, name: str) -> "Snapshot":
-        return self._replace(quotas=_filed(self.quotas, namespace, name, None))
+        return self._replace(quotas=filed(self.quotas, namespace, name, None))
 
     def with_budget(self, budget: Budget) -> "Snapshot":
-        return self._replace(budgets=_filed(self.budgets, budget.namespace, budget.name, budget))
+        return self._replace(budgets=filed(self.budgets, budget.namespace, budget.name, budget))
 
     def without_budget(self, namespace: str, name: str) -> "Snapshot":
-        return self._replace(budgets=_filed(self.budgets, namespace, name, None))
+        return self._replace(budgets=filed(self.budgets, namespace, name, None))
 
     def with_waiter(self, waiter: Waiter) -> "Snapshot":
-        new = waiter.pod.uid not in self.waiting
-        return self._replace(
-            waiting=self.waiting.set(waiter.pod.uid, waiter),
-            waiting_priorities=_counted(self.waiting_priorities, waiter.pod, new),
-        )
+        return self._replace(waiting=self.waiting.set(waiter.pod.uid, waiter))
 
     def without_waiter(self, uid: str) -> "Snapshot":
-        """Its claim goes with it."""
-        books = self.without_claim(uid)
-        if uid not in books.waiting:
-            return books
-        return books._replace(
-            waiting=books.waiting.delete(uid),
-            waiting_priorities=_counted(books.waiting_priorities, books.waiting[uid].pod, -1),
+        return self._replace(waiting=self.waiting.delete(uid)) if uid in self.waiting else self
+
+    def reservation_of(self, uid: str) -> Reservation | None:
+        seat = self.seats.get(uid)
+        return self.reservations[seat.party] if seat else None
+
+    def with_reservation(
+        self, reservation: Reservation, seats: Iterable[Charge] = ()
+    ) -> "Snapshot":
+        """The party keeps the seats that it has, besides these."""
+        reservations = self.reservations.set(reservation.party, reservation)
+        seats = list(seats)
+        books = self.without_seats(charge.pod.uid for charge in seats)
+        by_uid, kept = books.seats, books.kept
+        for charge in seats:
+            by_uid = by_uid.set(charge.pod.uid, Seat(charge, reservation.party))
+            kept = filed(kept, charge.node, charge.pod.uid, charge)
+        return books._replace(reservations=reservations, seats=by_uid, kept=kept)
+
+    def seats_of(self, reservation: Reservation) -> list[Charge]:
+        seats = (self.seats.get(uid) for uid in reservation.members)
+        return [seat.charge for seat in seats if seat and seat.party == reservation.party]
+
+    def without_reservation(self, party: str) -> "Snapshot":
+        """The victims that it has not yet evicted are spared."""
+        if (reservation := self.reservations.get(party)) is None:
+            return self
+        books = self.without_seats(charge.pod.uid for charge in self.seats_of(reservation))
+        spared = (each for each in reservation.victims if self.departure(each) == party)
+        return books.with_departures(spared, None)._replace(
+            reservations=self.reservations.delete(party)
         )
 
-    def with_claim(self, claim: Claim) -> "Snapshot":
-        return self._replace(claims=self.claims.set(claim.pod.uid, claim))
-
-    def without_claim(self, uid: str) -> "Snapshot":
-        return self._replace(claims=self.claims.delete(uid)) if uid in self.claims else self
-
-
-def _put(entries: Map[_Key, _Value], key: _Key, value: _Value | None) -> Map[_Key, _Value]:
-    """Set the value, or remove the key for None."""
-    if value is not None:
-        return entries.set(key, value)
-    return entries.delete(key) if key in entries else entries
-
-
-def _counted(counts: Map[int, int], pod: Pod, change: int) -> Map[int, int]:
-    return _put(counts, pod.priority, counts.get(pod.priority, 0) + change or None)
-
-
-def _filed(
-    folders: Map[str, Map[_Key, _Value]], folder: str, key: _Key, value: _Value | None
-) -> Map[str, Map[_Key, _Value]]:
-    """The same, one level down. An emptied folder goes too."""
-    return _put(folders, folder, _put(folders.get(folder, Map()), key, value) or None)
+    def without_seats(self, uids: Iterable[str]) -> "Snapshot":
+        seats, kept = self.seats, self.kept
+        for uid in uids:
+            if seat := seats.get(uid):
+                seats, kept = seats.delete(uid), filed(kept, seat.charge.node, uid, None)
+        return self if seats is self.seats else self._replace(seats=seats, kept=kept)

@@ -24,6 +24,14 @@ class Card(NamedTuple):
     def usable(self) -> bool:
         return self.healthy and not self.cordoned and not self.partitioned
 
+    def lacks(self, memory: int, cores: int, slots: int) -> str:
+        """The first of these totals that the card cannot give. Empty if it can give them all."""
+        if slots > self.slots:
+            return "slots"
+        if memory > self.memory:
+            return "memory"
+        return "cores" if cores > self.cores else ""
+
 
 class Usage(NamedTuple):
     """What is taken of one card. A slot is one container's use of it."""

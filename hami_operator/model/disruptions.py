@@ -13,3 +13,5 @@ class Budget(NamedTuple):
     selector: tuple[Term, ...] | None
     """None selects no pod, and an empty one all of the namespace."""
     allowed: int
+    frees_unready: bool = False
+    """A pod that is not ready may be evicted without counting against it."""

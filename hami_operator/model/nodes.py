@@ -18,7 +18,7 @@ class Node:
     """The device count that the kubelet admits pods against: slots, not cards."""
     cpu: int = 0
     """Allocatable, in thousandths of a core."""
-    ram: int = 0
+    ram: float = 0
     links: Map[tuple[str, str], int] = Map()
     """How well two cards are connected, by their UUIDs in either order. Absent means 0."""
     problem: Refusal | None = None
@@ -30,3 +30,9 @@ class Node:
     labels: Map[str, str] = Map()
     taints: tuple[Taint, ...] = ()
     """Only those that keep pods off."""
+    soft_taints: tuple[Taint, ...] = ()
+    """Those with the effect PreferNoSchedule."""
+    pods: int = 2**31
+    """How many pods its kubelet takes."""
+    others: Map[str, int] = Map()
+    """In step with a request's `others`."""

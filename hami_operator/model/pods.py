@@ -6,9 +6,9 @@ from typing import NamedTuple
 from immutables import Map
 
 from hami_operator.model.allocations import Allocation, Instance
+from hami_operator.model.hosts import ANYWHERE, Hosts
 from hami_operator.model.quotas import Traits
 from hami_operator.model.requests import Request
-from hami_operator.model.selectors import Hosts
 
 
 class Group(NamedTuple):
@@ -18,7 +18,9 @@ class Group(NamedTuple):
     name: str
     minimum: int
     owner: str = ""
-    """The UID of the pod's controller."""
+    """The UID of the pod's controller, or of its JobSet."""
+    job: bool = False
+    """The owner runs to completion, so the next one with this label is another run."""
 
     @property
     def key(self) -> str:
@@ -47,18 +49,25 @@ class Pod:
     created: str = ""
     """RFC 3339 in UTC, so it sorts as text."""
     terminating: bool = False
+    deadline: float = 0
+    """When a terminating pod should be gone, in seconds since 1970."""
+    grace: int = 0
+    started: bool = True
+    """It is past the phase Pending."""
+    ready: bool = True
     has_preferences: bool = False
     """It has soft wishes about nodes, which only kube-scheduler can weigh."""
     traits: Traits = Traits()
     labels: Map[str, str] = Map()
-    hosts: Hosts = Hosts()
-    """Read only while it is unbound."""
+    hosts: Hosts = ANYWHERE
     group: Group | None = None
     gated: bool = False
     may_preempt: bool = True
     awaits_plugin: bool = False
     """Bound, and its device plugin has yet to serve one of its containers."""
     nominated: str = field(default="", compare=False)
+    woken: int = field(default=0, compare=False)
+    """When we last woke it, in nanoseconds since 1970."""
     version: int = field(default=0, compare=False)
 
     @property

@@ -33,10 +33,12 @@ class Reason(StrEnum):
     QUOTA = "ResourceQuotaNotFit"
     BAD_REQUEST = "InvalidRequest"
     NO_HOST = "NoEligibleNode"
+    KEPT = "RoomKeptForOthers"
     PREEMPTING = "WaitingForVictims"
     GROUP_DISAGREES = "GroupMinimumDiffers"
     GROUP_INCOMPLETE = "GroupIncomplete"
     GROUP_NO_ROOM = "GroupDoesNotFit"
+    GROUP_FORMING = "GroupForming"
     GROUP_PAUSED = "GroupTimedOut"
 
 
@@ -47,12 +49,18 @@ class Refusal(NamedTuple):
 
 
 NEAREST_FIRST = (
-    *(Reason.QUOTA, Reason.STALLED, Reason.DEVICES, Reason.NUMA, Reason.EXCLUSIVE, Reason.CORES),
+    *(Reason.KEPT, Reason.QUOTA, Reason.STALLED, Reason.DEVICES, Reason.NUMA, Reason.EXCLUSIVE),
+    Reason.CORES,
     *(Reason.MEMORY, Reason.SLOTS, Reason.CORDONED, Reason.UNHEALTHY, Reason.UNACCOUNTED_POD),
     *(Reason.PARTITIONED, Reason.PLUGIN_DOWN, Reason.BAD_REGISTRATION, Reason.TOO_SMALL),
     *(Reason.TOO_FEW_CARDS, Reason.UUID, Reason.MODE, Reason.MODEL, Reason.UNREGISTERED),
 )
 """The reasons that a node can give."""
+
+BUSY = frozenset(
+    (Reason.SLOTS, Reason.MEMORY, Reason.CORES, Reason.EXCLUSIVE, Reason.NUMA, Reason.DEVICES)
+)
+"""Those that the end of another pod cures."""
 
 
 def nearest_miss(refusals: Iterable[Refusal]) -> Refusal:

@@ -1,6 +1,5 @@
 """What a pod asks for."""
 
-import re
 from collections.abc import Iterable
 from enum import Enum, StrEnum
 from typing import NamedTuple
@@ -65,10 +64,15 @@ class Selector(NamedTuple):
 
 def _names(entry: str, model: str) -> bool:
     """`A10` is any part of the name, so it matches an A100 too; `=A10` is whole words."""
-    if entry.startswith("="):
-        words = re.escape(entry[1:].strip())
-        return re.search(rf"(?<![a-z0-9]){words}(?![a-z0-9])", model, re.IGNORECASE) is not None
-    return entry.lower() in model.lower()
+    name = model.lower()
+    if not entry.startswith("="):
+        return entry.lower() in name
+    # No regular expression, as a long list of them would be compiled anew for each card.
+    words, at = entry[1:].strip().lower(), -1
+    while (at := name.find(words, at + 1)) >= 0:
+        if not (name[at - 1 : at].isalnum() or name[at + len(words) :][:1].isalnum()):
+            return True
+    return False
 
 
 class NodePolicy(StrEnum):
@@ -119,7 +123,10 @@ class Request(NamedTuple):
     selector: Selector = Selector()
     policy: Policy = Policy()
     cpu: int = 0
-    ram: int = 0
+    ram: float = 0
+    """In MiB, and not rounded, so that sums agree with kube-scheduler's."""
+    others: tuple[tuple[str, int], ...] = ()
+    """What else kube-scheduler counts: storage, huge pages and extended resources."""
 
     @property
     def devices(self) -> int:

@@ -52,11 +52,3 @@ class Toleration(NamedTuple):
             and self.value in (None, taint.value)
             and self.effect in ("", taint.effect)
         )
-
-
-class Hosts(NamedTuple):
-    """The nodes that a pod's own spec allows."""
-
-    alternatives: tuple[tuple[Term, ...], ...] = ((),)
-    """A node must meet all the terms of one of these."""
-    tolerations: tuple[Toleration, ...] = ()

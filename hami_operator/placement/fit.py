@@ -6,15 +6,21 @@ assignment of its containers to cards exists (or none was found within `MOST_WOR
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 from hami_operator.model.allocations import Allocation, Grant, Share, footprint
-from hami_operator.model.books import NodeBook
 from hami_operator.model.cards import WHOLE, Card, Usage
+from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import Ask, CardPolicy, Container, Request, Role, Selector
+from hami_operator.placement.accepting import (
+    AMOUNTS,
+    card_refusal,
+    mismatch,
+    node_refusal,
+)
 from hami_operator.placement.policies import Links, best_linked, card_order, links_of, numa_groups
 from hami_operator.placement.quota import UNLIMITED, Allowance
 
@@ -26,8 +32,6 @@ the same question always gets the same answer.
 """
 
 PROGRESS = {reason: rank for rank, reason in enumerate(Reason)}
-_AMOUNTS = {"slots": Reason.SLOTS, "memory": Reason.MEMORY, "cores": Reason.CORES}
-_SMALLEST, _UNCHOOSY = Ask(Container("", 0), memory=1), Request()
 
 CardWaste = Mapping[Container, Sequence[float]]
 """What each of a node's cards is expected to waste by taking each container."""
@@ -142,69 +146,6 @@ def _least_wasteful(
     return allocation if book.devices + ask.cards <= book.node.devices else ()
 
 
-def node_refusal(book: NodeBook, request: Request) -> Refusal | None:
-    """What rules the node out for a GPU pod, whichever cards are free."""
-    node = book.node
-    if node.problem:
-        return node.problem
-    if (wanted := max(ask.cards for ask in request.asks)) > len(node.cards):
-        return Refusal(Reason.TOO_FEW_CARDS, str(wanted))
-    return hindrance(book)
-
-
-def hindrance(book: NodeBook) -> Refusal | None:
-    """What keeps every GPU pod off a node that is otherwise in order."""
-    if book.unaccounted:
-        return Refusal(Reason.UNACCOUNTED_POD, book.charges[min(book.unaccounted)].pod.key)
-    if book.stalled:
-        return Refusal(Reason.STALLED, book.stalled)
-    return None
-
-
-def card_refusal(card: Card, used: Usage, ask: Ask, request: Request) -> Reason | None:
-    """The first test that the card fails. What waiting cannot cure comes first."""
-    if any(request.selector) and (reason := mismatch(card, request.selector)):
-        return reason
-    memory = ask.memory_on(card)
-    if memory > card.memory:
-        return Reason.TOO_SMALL
-    if card.partitioned:
-        return Reason.PARTITIONED
-    if not card.healthy:
-        return Reason.UNHEALTHY
-    if card.cordoned:
-        return Reason.CORDONED
-    if used.slots >= card.slots:
-        return Reason.SLOTS
-    if used.memory + memory > card.memory:
-        return Reason.MEMORY
-    # A container that reserves no cores still needs some to be left.
-    if used.cores + ask.cores > card.cores or used.cores >= card.cores > 0:
-        return Reason.CORES
-    if used.exclusive or (used.slots and request.wants_alone(ask)):
-        return Reason.EXCLUSIVE
-    return None
-
-
-def mismatch(card: Card, selector: Selector) -> Reason | None:
-    if not _accepts_model(selector.models, selector.banned_models, card.model):
-        return Reason.MODEL
-    if not selector.accepts_mode(card.mode):
-        return Reason.MODE
-    return None if selector.accepts_uuid(card.uuid) else Reason.UUID
-
-
-@lru_cache(maxsize=1024)
-def _accepts_model(wanted: tuple[str, ...], banned: tuple[str, ...], model: str) -> bool:
-    """Matching long lists is slow, and every node asks again."""
-    return Selector(wanted, banned).accepts_model(model)
-
-
-def has_room(card: Card, used: Usage) -> bool:
-    """Whether the card would take the smallest of requests."""
-    return card_refusal(card, used, _SMALLEST, _UNCHOOSY) is None
-
-
 def search_order(request: Request) -> list[Ask]:
     """Init containers go last, so that they can reuse the cards of the others."""
     return sorted(request.asks, key=lambda ask: ask.container.role is Role.INIT)
@@ -306,7 +247,7 @@ class _Search:
             suited.update(cards := self.alone[ask.container.position])
             least = min([ask.memory_on(self.cards[index]) for index in cards])
             needs += [Usage(least, ask.cores, 1)] * ask.cards
-        for name, reason in _AMOUNTS.items():
+        for name, reason in AMOUNTS.items():
             rooms = [
                 getattr(self.cards[i], name) - getattr(self.book.used[i], name) for i in suited
             ]

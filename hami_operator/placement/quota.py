@@ -1,10 +1,12 @@
 """How much more a namespace may take."""
 
 import math
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from hami_operator.model.allocations import Footprint
 from hami_operator.model.books import Snapshot
+from hami_operator.model.cards import Card
 from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount, Quota
 from hami_operator.model.refusals import Reason, Refusal
@@ -56,11 +58,10 @@ def allowance(books: Snapshot, pod: Pod) -> Allowance:
     return left
 
 
-def least_charge(books: Snapshot, request: Request) -> Amount:
-    """The least that the request could be charged on any card that the cluster has."""
+def least_amount(request: Request, cards: Iterable[Card]) -> Amount:
+    """The least that the request could be charged on any of these cards."""
     smallest = None
     if not all(ask.memory for ask in request.asks):
-        cards = (card for book in books.nodes.values() for card in book.node.cards)
         sizes = {(card.model, card.memory): card for card in cards if card.memory}
         accepted = (card for card in sizes.values() if request.selector.accepts_model(card.model))
         smallest = min(accepted, key=lambda card: card.memory, default=None)
@@ -69,3 +70,7 @@ def least_charge(books: Snapshot, request: Request) -> Amount:
         for ask in request.asks
     )
     return Amount(memory, peak((ask.container.role, ask.cards * ask.cores) for ask in request.asks))
+
+
+def all_cards(books: Snapshot) -> Iterator[Card]:
+    return (card for book in books.nodes.values() for card in book.node.cards)

@@ -9,21 +9,12 @@ from functools import lru_cache, reduce
 import numpy as np
 
 from hami_operator.model.cards import IDLE, Card
-from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import Reason, Refusal
-from hami_operator.model.requests import Ask, Request, Selector, peak
-from hami_operator.placement.fit import (
-    PROGRESS,
-    binds_numa,
-    card_refusal,
-    hindrance,
-    is_ample,
-    mismatch,
-    search_order,
-    shortfall,
-)
+from hami_operator.model.requests import Ask, Request, Selector
+from hami_operator.placement.accepting import card_refusal, hindrance, mismatch
+from hami_operator.placement.fit import PROGRESS, binds_numa, is_ample, search_order, shortfall
 from hami_operator.placement.least_waste.workload import largest
-from hami_operator.placement.quota import UNLIMITED, Allowance
+from hami_operator.placement.quota import UNLIMITED, Allowance, least_amount
 from hami_operator.placement.table import NO_BARRIER, Array, Candidates, OfCard, OfNode
 
 MOST_WORK = 600_000
@@ -155,7 +146,4 @@ def _mismatches(kinds: tuple[Card, ...], selector: Selector) -> list[Reason | No
 def _over_quota(candidates: Candidates, request: Request, allowance: Allowance) -> Refusal | None:
     if allowance is UNLIMITED:
         return None
-    card = min(candidates.kinds, key=lambda card: card.memory)
-    memory = peak((ask.container.role, ask.cards * ask.memory_on(card)) for ask in request.asks)
-    cores = peak((ask.container.role, ask.cards * ask.cores) for ask in request.asks)
-    return allowance.refuses(Amount(memory, cores))
+    return allowance.refuses(least_amount(request, candidates.kinds))

@@ -10,8 +10,6 @@ from hami_operator.placement.screen import Screen
 from hami_operator.placement.table import OfNode
 
 MOST_QUESTIONS, MOST_ANSWERS = 512, 250_000
-FEW_CONTAINERS = 4
-"""A pod with more GPU containers than this often needs several calls."""
 
 Answers = dict[Hashable, Refusal | None]
 """By the state of a node. None means that the pod fits."""

@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hami_operator.model.books import NodeBook, Snapshot, absent
+from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import Card, Usage
+from hami_operator.model.nodebooks import NodeBook, absent
 from hami_operator.model.requests import Ask, Container, Request
-from hami_operator.placement.fit import PROGRESS, card_refusal, hindrance
+from hami_operator.placement.accepting import card_refusal, hindrance
+from hami_operator.placement.fit import PROGRESS
 from hami_operator.placement.least_waste import cells
 
 Array = NDArray[Any]

@@ -1,38 +1,38 @@
 """From a hold to a bound pod."""
 
 import asyncio
+import logging
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from contextlib import suppress
 from typing import Any
 
-from hami_operator.cache.ledger import Ledger
 from hami_operator.cluster.api import ClusterError, Conflict, Rejected, path
 from hami_operator.formats import Json, names
 from hami_operator.formats.allocations import binding_annotations
 from hami_operator.formats.pods import is_finished, read_pod, version
 from hami_operator.formats.refusals import explain
-from hami_operator.model.books import Charge, Stage
+from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.pods import Pod
-from hami_operator.model.refusals import nearest_miss
-from hami_operator.placement.claims import view
-from hami_operator.placement.decisions import is_sound
-from hami_operator.placement.quota import allowance
-from hami_operator.reconciler.gathering import Gatherings
+from hami_operator.model.refusals import Refusal
+from hami_operator.reconciler.driving import Driver
 from hami_operator.reconciler.handover import HandOver
 from hami_operator.reconciler.term import NotNow, Term, pod_path
+from hami_operator.scheduling.scheduler import Scheduler
+
+log = logging.getLogger(__name__)
 
 QUEUE_SECONDS = 50
 """Within the extender's HTTP time-out in the manifests."""
-SETTLE_SECONDS = 5
 ATTEMPTS = 5
 _LONGEST_LABEL = 63
 
 
 class Binder:
-    def __init__(self, term: Term, handover: HandOver, gatherings: Gatherings) -> None:
+    def __init__(self, term: Term, driver: Driver, handover: HandOver) -> None:
         self._term, self._parts, self._cache = term, term.parts, term.parts.cache
-        self._handover, self._gatherings = handover, gatherings
+        self._driver, self._handover = driver, handover
+        self._gathering: dict[str, asyncio.Future[Refusal | None]] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
 
     async def bind(self, uid: str, namespace: str, name: str, node: str) -> None:
@@ -63,17 +63,30 @@ class Binder:
             charge.pod if charge else books.pods.get(uid) or await self._read(uid, namespace, name)
         )
         try:
-            async with self._cache.edit() as ledger:
-                self._secure(ledger, pod, node)
-            async with self._gatherings.together(pod):
-                await self._hand_over(pod, node, deadline)
+            await self._gather(pod, node)
+            await self._hand_over(pod, node, deadline)
         except ClusterError:
-            async with self._cache.edit() as ledger:
-                failed = ledger.books.charges.get(uid)
-                ledger.release_hold(uid)
-                if failed and failed.stage is not Stage.BOUND:
-                    self._gatherings.keep_seat(ledger, failed)
+            async with self._driver.deciding() as scheduler:
+                scheduler.bind_failed(uid, self._term.now())
             raise
+
+    async def _gather(self, pod: Pod, node: str) -> None:
+        """Secure the pod's hold, and wait for the rest of its group."""
+        try:
+            async with self._driver.deciding() as scheduler:
+                self._secure(scheduler, pod, node)
+                if scheduler.arrive(pod.uid, self._term.now()):
+                    return
+                resumed = self._gathering[pod.uid] = asyncio.get_running_loop().create_future()
+            if refusal := await resumed:
+                raise NotNow(explain(refusal))
+        finally:
+            self._gathering.pop(pod.uid, None)
+
+    def resume(self, uids: Iterable[str], refusal: Refusal | None) -> None:
+        for uid in uids:
+            if (resumed := self._gathering.pop(uid, None)) and not resumed.done():
+                resumed.set_result(refusal)
 
     async def _read(self, uid: str, namespace: str, name: str) -> Pod:
         body = await self._term.api.find(path("pods", namespace, name))
@@ -85,29 +98,15 @@ class Binder:
         await self._term.confirm()
         return pod
 
-    def _secure(self, ledger: Ledger, pod: Pod, node: str) -> Charge:
-        """The pod's hold on this node: the one that it has if that is still good, or a new one."""
-        charge = ledger.books.charges.get(pod.uid)
-        if ledger.is_gone(pod.uid) or (charge and charge.stage is Stage.BOUND):
+    def _secure(self, scheduler: Scheduler, pod: Pod, node: str) -> Charge:
+        charge = scheduler.ledger.books.charges.get(pod.uid)
+        if scheduler.ledger.is_gone(pod.uid) or (charge and charge.stage is Stage.BOUND):
             raise NotNow(f"pod {pod.key} is no longer waiting")
         if not self._parts.fresh:
             raise NotNow("our view of the cluster is out of date")
-        if charge and charge.node == node and is_sound(ledger.books, pod.uid):
-            return charge
-        if pod.problem:
-            raise NotNow(pod.problem)
-        seen, placer = view(ledger.books, pod), self._parts.decider.placer
-        found = placer.choose(seen, pod, [node], allowance(seen, pod))
-        if found is None:
-            raise NotNow(
-                explain(
-                    nearest_miss(placer.refusals(seen, pod, [node], allowance(seen, pod)).values())
-                )
-            )
-        ledger.hold(
-            pod, node, found.allocation, time.monotonic() + self._parts.settings.hold_seconds
-        )
-        return ledger.books.charges[pod.uid]
+        if isinstance(secured := scheduler.secure(pod, node, self._term.now()), Refusal):
+            raise NotNow(explain(secured))
+        return secured
 
     async def _hand_over(self, pod: Pod, node: str, deadline: float) -> None:
         if not pod.request.asks or self._cache.snapshot().book(node).node.lock_free:
@@ -132,22 +131,22 @@ class Binder:
     async def _send(self, pod: Pod, node: str, seen: int) -> None:
         """Return once the pod is bound. Raise only when no Binding of ours can land any more."""
         for _ in range(ATTEMPTS):
-            async with self._cache.edit() as ledger:
-                charge = self._secure(ledger, pod, node)
-                ledger.mark_sent(pod.uid, time.monotonic() + SETTLE_SECONDS)
+            async with self._driver.deciding() as scheduler:
+                charge = self._secure(scheduler, pod, node)
+                scheduler.sending(pod.uid, self._term.now())
             try:
                 await self._term.api.post(f"{pod_path(pod)}/binding", _binding(charge, seen))
             except ClusterError as error:
                 unknown = not isinstance(error, Rejected)
                 now = await self._settle(pod, seen if unknown else None)
-                if now and now.node == node:
-                    return
-                if now is None or now.node or now.version == seen or unknown:
-                    raise
-                seen = now.version
-                await self._term.confirm()
-            else:
-                return
+                if not (now and now.node == node):
+                    if now is None or now.node or now.version == seen or unknown:
+                        raise
+                    seen = now.version
+                    await self._term.confirm()
+                    continue
+            log.info("Placed pod %s on %s, %s", pod.key, node, _described(charge))
+            return
         raise NotNow(f"pod {pod.key} keeps changing")
 
     async def _settle(self, pod: Pod, in_flight: int | None) -> Pod | None:
@@ -159,29 +158,26 @@ class Binder:
                     return None
                 if version(body) != in_flight:
                     return read_pod(body, self._parts.settings.defaults)
-                await self._term.touch(pod, resourceVersion=str(in_flight))
+                await self._term.touch(pod, version=version(body))
             except ClusterError:
                 await asyncio.sleep(0.2)
 
-    async def tick(self) -> None:
-        now = time.monotonic()
-        async with self._cache.edit() as ledger:
-            for uid, due in ledger.books.holds.items():
-                if now < due or uid in self._running:
-                    continue
-                charge = ledger.books.charges[uid]
-                if charge.stage is Stage.HELD:
-                    ledger.release(uid)
-                    self._parts.instruments.expired_holds.inc()
-                else:
-                    ledger.mark_sent(uid, now + SETTLE_SECONDS)
-                    self._start(uid, self._look_up(charge.pod))
+    def look_up(self, pod: Pod) -> None:
+        """The watch has not shown a pod that we bound. It may have come and gone in a gap."""
+        if pod.uid not in self._running:
+            self._start(pod.uid, self._look_up(pod))
 
     async def _look_up(self, pod: Pod) -> None:
-        """The watch has not shown a pod that we bound. It may have come and gone in a gap."""
         if await self._settle(pod, None) is None:
-            async with self._cache.edit() as ledger:
-                ledger.release_hold(pod.uid)
+            async with self._driver.deciding() as scheduler:
+                scheduler.bind_failed(pod.uid, self._term.now())
+
+
+def _described(charge: Charge) -> str:
+    pod = charge.pod
+    cards = (f"{card} ({use.memory} MiB, {use.cores}% of cores)" for card, use in charge.footprint)
+    group = f" for group {pod.group.name}" if pod.group else ""
+    return f"{', '.join(cards) or 'no card'}: chosen by {pod.request.policy.node}{group}"
 
 
 def _binding(charge: Charge, seen: int) -> Json:

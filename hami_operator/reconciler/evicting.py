@@ -1,53 +1,82 @@
-"""Carrying out a preemption plan."""
+"""Carrying out a preemption."""
 
 import asyncio
-import time
-from collections.abc import Collection, Sequence
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
-from hami_operator.cluster.api import ClusterError, NotFound
+from hami_operator.cluster.api import ClusterError, Conflict, NotFound, Rejected, Throttled
 from hami_operator.cluster.events import post_event
-from hami_operator.formats import claims as claim_format
-from hami_operator.formats import names
-from hami_operator.model.pods import Pod
-from hami_operator.model.waiting import Claim
-from hami_operator.placement.claims import remaining
+from hami_operator.model.charges import Charge
+from hami_operator.model.pods import Group, Pod
+from hami_operator.reconciler.driving import Driver
+from hami_operator.reconciler.prompting import PARALLEL_WRITES, Prompter
 from hami_operator.reconciler.term import Term, pod_path
+from hami_operator.scheduling.effects import Evict, Prepare
 
-SHIELD_SECONDS = 30
+log = logging.getLogger(__name__)
+
+ATTEMPTS = 4
 
 
 class Evictor:
-    def __init__(self, term: Term) -> None:
+    def __init__(self, term: Term, driver: Driver, prompter: Prompter) -> None:
         self._term, self._cache = term, term.parts.cache
+        self._driver, self._prompter = driver, prompter
 
-    async def preempt(self, claims: Sequence[Claim], delegated: Collection[str] = ()) -> None:
-        """The claims share their victims. kube-scheduler itself deletes the `delegated` ones."""
-        preemptor, node = claims[0].pod, claims[0].node
-        victims = [
-            pod for pod in remaining(self._cache.snapshot(), claims[0]) if not pod.terminating
-        ]
-        ours = [victim for victim in victims if victim.uid not in delegated]
-        evicted = [victim for victim in victims if victim.uid in delegated]
+    async def prepare(self, effect: Prepare) -> None:
+        """Half a plan would cost pods and gain nothing, so every victim is asked about first."""
+        plan, refused, stored = effect.plan, [], False
+
+        async def rehearse(victim: Charge) -> None:
+            if not await self._evict(victim.pod, dry_run=True):
+                refused.append(victim)
+
         try:
-            # Half a plan would cost pods and gain nothing, so ask about every victim first.
-            await asyncio.gather(*(self._evict(victim, dry_run=True) for victim in ours))
-            await asyncio.gather(*(self._record(each) for each in claims))
-            for victim in ours:
-                if preemptor.uid not in self._cache.snapshot().claims:
-                    break
-                await self._evict(victim, dry_run=False)
-                evicted.append(victim)
-        except ClusterError:
-            async with self._cache.edit() as ledger:
-                for claim in claims:
-                    ledger.drop_claim(claim.pod.uid)
-                    ledger.rechecks.add(claim.pod.uid)
-            raise
-        finally:
-            if evicted and self._term.current:
-                self._term.spawn(self._announce(preemptor, node, evicted))
+            await _in_parallel(rehearse, plan.victims)
+            if not refused:
+                await asyncio.gather(*(self._prompter.store(plan, each) for each in effect.claims))
+                stored = True
+        except ClusterError as error:
+            log.warning("Cannot preempt for pod %s: %s", effect.claims[0].seat.pod.key, error)
+        async with self._driver.deciding() as scheduler:
+            scheduler.prepared(plan, refused, stored, self._term.now())
 
-    async def _evict(self, victim: Pod, dry_run: bool) -> None:
+    async def evict(self, effect: Evict) -> None:
+        plan, by_node = effect.plan, {seat.node: seat for seat in effect.seats}
+        refused: list[Charge] = []
+        untried: list[Charge] = []
+        broken: set[Group] = set()
+
+        async def evict(victim: Charge) -> None:
+            latest = self._cache.snapshot().reservations.get(plan.party)
+            wanted = latest and latest.members is plan.members and not (refused or untried)
+            # What is left of a group would only hold its cards idle.
+            if not (wanted or victim.pod.group in broken):
+                untried.append(victim)
+                return
+            try:
+                evicted = await self._evict(victim.pod, dry_run=False)
+            except Throttled:
+                untried.append(victim)
+                return
+            if evicted:
+                broken.update(filter(None, [victim.pod.group]))
+                self._announce(victim, by_node.get(victim.node, effect.seats[0]))
+            else:
+                refused.append(victim)
+
+        # Those that a budget may yet refuse go first, and one by one, as each uses it up.
+        budgets = self._cache.snapshot().budgets
+        for victim in plan.victims:
+            if victim.pod.namespace in budgets:
+                await evict(victim)
+        await _in_parallel(evict, (v for v in plan.victims if v.pod.namespace not in budgets))
+        if refused or untried:
+            async with self._driver.deciding() as scheduler:
+                scheduler.spared(plan, refused, untried, self._term.now())
+
+    async def _evict(self, victim: Pod, dry_run: bool) -> bool:
+        """Raises `Throttled`, which says nothing about the victim."""
         options = {"preconditions": {"uid": victim.uid}, "dryRun": ["All"] if dry_run else []}
         eviction = {
             "apiVersion": "policy/v1",
@@ -55,32 +84,51 @@ class Evictor:
             "metadata": {"name": victim.name},
             "deleteOptions": options,
         }
-        try:
-            await self._term.api.post(f"{pod_path(victim)}/eviction", eviction)
-        except NotFound:
-            pass
-        except ClusterError as error:
-            async with self._cache.edit() as ledger:
-                shielded = ledger.books.shielded.set(victim.uid, time.monotonic() + SHIELD_SECONDS)
-                ledger.books = ledger.books._replace(shielded=shielded)
-            raise ClusterError(f"pod {victim.key} cannot be evicted: {error}") from error
+        for attempt in range(1, ATTEMPTS + 1):
+            try:
+                await self._term.api.post(f"{pod_path(victim)}/eviction", eviction)
+            except (NotFound, Conflict):  # It has gone, and perhaps another has its name.
+                break
+            except Throttled:
+                raise
+            except ClusterError as error:
+                if isinstance(error, Rejected) or attempt == ATTEMPTS:
+                    log.info("Pod %s cannot be evicted: %s", victim.key, error)
+                    return False
+                await asyncio.sleep(0.5 * attempt)
+            else:
+                break
+        return True
 
-    async def _record(self, claim: Claim) -> None:
-        pod = claim.pod
-        metadata = {"uid": pod.uid, "annotations": {names.CLAIM: claim_format.encode(claim)}}
-        await self._term.api.patch(pod_path(pod), {"metadata": metadata})
+    def _announce(self, victim: Charge, seat: Charge) -> None:
+        pod, preemptor = victim.pod, seat.pod
+        self._term.parts.instruments.evictions.inc()
+        log.info(
+            "Evicted pod %s (priority %d) from %s for pod %s (priority %d), which needs %s",
+            *(pod.key, pod.priority, victim.node, preemptor.key, preemptor.priority),
+            "its room"
+            if victim.node == seat.node
+            else f"another of its group to leave {seat.node}",
+        )
+        events: Sequence[tuple[Pod, str, str]] = (
+            (pod, "Preempted", f"Preempted by pod {preemptor.key}, which has a higher priority"),
+            (preemptor, "Preempting", f"Preempting pod {pod.key} to make room on node {seat.node}"),
+        )
+        for subject, reason, message in events:
+            self._term.spawn(self._post(subject, reason, message))
 
-    async def _announce(self, preemptor: Pod, node: str, victims: Sequence[Pod]) -> None:
-        self._term.parts.instruments.evictions.inc(len(victims))
-        for victim in victims:
-            message = f"Preempted by pod {preemptor.key}, which has a higher priority"
-            await post_event(self._term.api, victim, "Preempted", message, "Normal")
-            message = f"Preempting pod {victim.key} to make room on node {node}"
-            await post_event(self._term.api, preemptor, "Preempting", message, "Normal")
+    async def _post(self, pod: Pod, reason: str, message: str) -> None:
+        async with self._prompter.turn(pod):
+            await post_event(self._term.api, pod, reason, message, "Normal")
 
-    async def tick(self) -> None:
-        now = time.monotonic()
-        async with self._cache.edit() as ledger:
-            for uid, until in ledger.books.shielded.items():
-                if now >= until:
-                    ledger.books = ledger.books._replace(shielded=ledger.books.shielded.delete(uid))
+
+async def _in_parallel(
+    work: Callable[[Charge], Awaitable[None]], victims: Iterable[Charge]
+) -> None:
+    queue = iter(victims)
+
+    async def worker() -> None:
+        for victim in queue:
+            await work(victim)
+
+    await asyncio.gather(*(worker() for _ in range(PARALLEL_WRITES)))

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 from hami_operator.cluster.api import ClusterError, Conflict, path
 from hami_operator.formats import Json, locks, names, shown
 from hami_operator.formats.pods import is_finished, read_pod
-from hami_operator.model.books import NodeBook
+from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.reconciler.term import NotNow, Term
 

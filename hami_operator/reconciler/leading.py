@@ -5,7 +5,7 @@ import logging
 
 from hami_operator.cluster.api import ClusterError
 from hami_operator.reconciler.publishing import publish
-from hami_operator.reconciler.scheduling import Reconciler
+from hami_operator.reconciler.reconciling import Reconciler
 from hami_operator.reconciler.term import NotNow, Parts, Term
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from immutables import Map
 
 from hami_operator.cluster.events import post_event
-from hami_operator.model.books import NodeBook, Snapshot
+from hami_operator.model.books import Snapshot
+from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.reconciler.term import Term
 
@@ -32,7 +33,7 @@ class Reporter:
         for name, book in books.nodes.items():
             if book is self._nodes.get(name):
                 continue
-            for charge, card in book.stranded():
+            for charge, card in book.lost_cards():
                 message = f"Node {name} no longer has card {card}; delete the pod to move it"
                 yield charge.pod, "CardLost", message
             for uid in book.unaccounted:

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 from hami_operator.cache.device_cache import DeviceCache
 from hami_operator.cache.freshness import Freshness
-from hami_operator.cluster.api import Api, ClusterError, path
+from hami_operator.cluster.api import TIMEOUT, Api, ClusterError, path
 from hami_operator.cluster.leadership import Leadership
 from hami_operator.formats import Json, names
 from hami_operator.instruments import Instruments
 from hami_operator.model.pods import Pod
-from hami_operator.placement.decisions import Decider
+from hami_operator.scheduling.planner import Planner
 from hami_operator.settings import OperatorSettings
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class NotNow(ClusterError):  # noqa: N818
 class Parts:
     api: Api
     cache: DeviceCache
-    decider: Decider
+    planner: Planner
     leadership: Leadership
     watches: dict[str, Freshness]
     settings: OperatorSettings
@@ -49,6 +49,11 @@ class Term:
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
     ended: bool = False
     """The next term has the same name if the Lease lapsed only in our own view."""
+    epoch: float = field(default_factory=lambda: time.time() - time.monotonic())
+
+    def now(self) -> float:
+        """Seconds since 1970. It never jumps, and can be compared with a pod's timestamps."""
+        return self.epoch + time.monotonic()
 
     @property
     def current(self) -> bool:
@@ -95,13 +100,28 @@ class Term:
         async with self.parts.cache.edit() as ledger:
             ledger.abdicate()
 
-    async def touch(self, pod: Pod, **metadata: Any) -> Json:
+    async def touch(
+        self, pod: Pod, nominate: str = "", version: int = 0, seconds: float = TIMEOUT
+    ) -> None:
         """Raise the pod's version. That wakes it, and voids any Binding made for an older one."""
-        return await self.api.patch(pod_path(pod), {"metadata": touching(pod) | metadata})
+        patch = _annotating(pod, {names.WAKE: str(int(self.now() * 1e9))})
+        if nominate:
+            patch["status"] = {"nominatedNodeName": nominate}
+        if version:
+            patch["metadata"]["resourceVersion"] = str(version)
+        await self._patch(pod, patch, seconds)
+
+    async def annotate(self, pod: Pod, annotations: Json) -> None:
+        await self._patch(pod, _annotating(pod, annotations))
+
+    async def _patch(self, pod: Pod, patch: Json, seconds: float = TIMEOUT) -> None:
+        """Through the status, which other people's webhooks for pod updates do not stand before."""
+        where, kind = f"{pod_path(pod)}/status", "application/merge-patch+json"
+        await self.api.call("PATCH", where, patch, content_type=kind, seconds=seconds)
 
 
-def touching(pod: Pod) -> Json:
-    return {"uid": pod.uid, "annotations": {names.WAKE: str(time.time_ns())}}
+def _annotating(pod: Pod, annotations: Json) -> Json:
+    return {"metadata": {"uid": pod.uid, "annotations": annotations}}
 
 
 def pod_path(pod: Pod) -> str:

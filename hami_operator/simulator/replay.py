@@ -12,8 +12,10 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import WHOLE
 from hami_operator.model.pods import Pod
 from hami_operator.model.requests import NodePolicy, Policy
-from hami_operator.placement.placer import Placer
 from hami_operator.placement.table import Array
+from hami_operator.scheduling.ledger import Ledger
+from hami_operator.scheduling.planner import Planner
+from hami_operator.scheduling.scheduler import Scheduler
 from hami_operator.simulator import baselines
 from hami_operator.simulator.cluster import Cluster, Spot
 from hami_operator.simulator.traces import Trace, TracePod
@@ -26,7 +28,7 @@ class ProtocolError(Exception):
     """A policy overfilled a node, or refused a pod that fits."""
 
 
-class Scheduler(Protocol):
+class Contender(Protocol):
     def choose(self, position: int, pod: TracePod) -> Spot | None: ...
 
     def record(self, position: int, spot: Spot, present: bool) -> None:
@@ -96,7 +98,7 @@ def _check(cluster: Cluster, pod: TracePod, spot: Spot | None) -> None:
         raise ProtocolError(f"{pod.name} was placed where it does not fit")
 
 
-def _scheduler(policy: str | Policy, cluster: Cluster, trace: Trace) -> Scheduler:
+def _scheduler(policy: str | Policy, cluster: Cluster, trace: Trace) -> Contender:
     if policy == "fgd":
         return baselines.FragmentationGradientDescent(cluster, trace)
     if policy == "best-fit":
@@ -107,12 +109,13 @@ def _scheduler(policy: str | Policy, cluster: Cluster, trace: Trace) -> Schedule
 
 
 class _Operator:
-    """The books and the placer, used as the extender uses them."""
+    """The operator's own scheduler, called as the extender calls it."""
 
     def __init__(self, cluster: Cluster, trace: Trace, policy: Policy) -> None:
         nodes = trace.model_nodes()
         self._cluster, self._pods = cluster, trace.model_pods(policy)
-        self._books, self._placer = Snapshot.of(nodes), Placer()
+        self._ledger = Ledger(Snapshot.of(nodes))
+        self._core = Scheduler(self._ledger, Planner())
         self._names = np.array([node.name for node in nodes], object)
         self._positions = {node.name: position for position, node in enumerate(nodes)}
         self._indices = {card.uuid: card.index for node in nodes for card in node.cards}
@@ -120,10 +123,11 @@ class _Operator:
 
     def choose(self, position: int, pod: TracePod) -> Spot | None:
         arrival, offered = self._pods[position], self._names[self._cluster.hosts(pod)].tolist()
-        self._placer.learn(arrival)
-        found = self._placer.choose(self._books, arrival, offered)
-        if found is None:
+        self._core.planner.placer.learn(arrival)
+        if not self._core.filter(replace(arrival, sampled=False), offered, now=0).nodes:
+            self._ledger.lose_pod(arrival.uid)  # In a trace, nobody waits.
             return None
+        found = self._ledger.books.charges[arrival.uid]
         self._chosen[position] = replace(arrival, node=found.node, allocation=found.allocation)
         gpus = (self._indices[share.card] for grant in found.allocation for share in grant.shares)
         return Spot(self._positions[found.node], tuple(sorted(gpus)))
@@ -132,6 +136,6 @@ class _Operator:
         pod = self._pods[position]
         if present:
             bound = self._chosen.pop(position, None) or replace(pod, node=self._names[spot.node])
-            self._books = self._books.with_pod(bound)
+            self._ledger.see_pod(bound)
         else:
-            self._books = self._books.without_pod(pod.uid)
+            self._ledger.lose_pod(pod.uid)

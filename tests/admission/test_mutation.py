@@ -161,7 +161,7 @@ def test_environment_and_runtime_class():
     ]
     assert [[(e["name"], e["value"]) for e in each["env"]] for each in spec["containers"]] == [
         [(names.PRIORITY_ENV, "0"), (names.CORE_POLICY_ENV, "force")],
-        [(names.VISIBLE_DEVICES_ENV, "none")],
+        [(names.VISIBLE_DEVICES_ENV, "void")],
     ]
     assert (spec["runtimeClassName"], spec["schedulerName"]) == ("nvidia", names.SCHEDULER)
 

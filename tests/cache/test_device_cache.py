@@ -11,12 +11,13 @@ import pytest
 from immutables import Map
 
 from hami_operator.cache.device_cache import DeviceCache
-from hami_operator.model.books import Snapshot, Stage
+from hami_operator.model.books import Snapshot
+from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.quotas import Quota
 from hami_operator.model.requests import Role
-from hami_operator.placement.claims import view
 from hami_operator.placement.placer import Placer
 from hami_operator.placement.quota import allowance
+from hami_operator.scheduling.effects import HoldExpired
 from tests.values import ask, card, node, pod
 
 NODES = [node("n1", [card(0, slots=3), card(1, memory=8000)]), node("n2", 1)]
@@ -85,10 +86,10 @@ class World:
         old = self.rng.choice(self.ever[-6:])
         charge = ledger.books.charges.get(old.uid)
         if not ledger.is_gone(old.uid) and (not charge or charge.stage is Stage.HELD):
-            seen = view(ledger.books, old)
+            seen = ledger.books.without_charge(old.uid)
             found = self.placer.choose(seen, old, ["n1", "n2"], allowance(seen, old))
             if found:
-                ledger.hold(old, found.node, found.allocation, 0)
+                ledger.hold(Charge.of(old, found.node, found.allocation, Stage.HELD), 0)
 
     def bind(self, ledger, expire=False):
         held = sorted(uid for uid, c in ledger.books.charges.items() if c.stage is Stage.HELD)
@@ -98,7 +99,7 @@ class World:
         if expire or uid not in self.truth:
             ledger.release_hold(uid)
             return
-        ledger.mark_sent(uid, 0)
+        ledger.move_on(uid, Stage.SENT, 0)
         self.truth[uid] = replace(
             charge.pod, node=charge.node, allocation=charge.allocation, version=2
         )
@@ -201,3 +202,17 @@ async def test_an_older_node_event_is_ignored_but_a_list_is_believed():
         assert len(ledger.books.nodes["n1"].node.cards) == 2
         ledger.see_node(node(cards=1), 4, listed=True)
         assert len(ledger.books.nodes["n1"].node.cards) == 1
+
+
+async def test_an_edit_that_raises_publishes_nothing_and_leaves_nothing_for_the_next():
+    cache = DeviceCache()
+    with pytest.raises(ZeroDivisionError):
+        async with cache.edit() as ledger:
+            ledger.see_node(node(), 1)
+            ledger.effects.append(HoldExpired(pod()))
+            raise ZeroDivisionError
+    assert cache.snapshot() == Snapshot()
+    async with cache.edit() as ledger:
+        assert (ledger.books, ledger.effects) == (Snapshot(), [])
+        ledger.see_node(node(), 1)
+    assert "n1" in cache.snapshot().nodes

@@ -203,12 +203,19 @@ async def test_fit_predicts_how_many_copies_run_and_where(lab, hami):
 async def test_fit_names_what_it_left_out(lab, hami):
     await lab.node()
     body = lab.body("pod", gpu=1)
-    body["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu-mem"] = "1"
     body["spec"]["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
     documents = yaml.safe_dump_all([{"kind": "Service", "metadata": {"name": "web"}}, body])
     report = await hami.json("fit", "-f-", stdin=documents)
     assert report["skipped"] == ["Service web"]
-    assert report["not_considered"][:2] == ["its volumes", "its nvidia.com/gpu-mem"]
+    assert report["not_considered"][0] == "its volumes"
+
+
+async def test_fit_counts_a_resource_that_no_node_has(lab, hami):
+    await lab.node()
+    body = lab.body("pod", gpu=1)
+    body["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu-mem"] = "1"
+    said = await hami.text("fit", "-f-", stdin=json.dumps(body), status=1)
+    assert "too little nvidia.com/gpu-mem is free" in said
 
 
 async def test_fit_refuses_what_admission_would(lab, hami):

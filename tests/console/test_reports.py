@@ -18,8 +18,8 @@ from hami_operator.model.nodes import Node
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import Ask, Container, Request
-from hami_operator.placement.decisions import Decider
 from hami_operator.placement.fit import fit
+from hami_operator.scheduling.planner import Planner
 
 MAIN = Container("main", 0)
 asks = st.builds(
@@ -71,7 +71,7 @@ def test_the_largest_request_fits_and_a_larger_one_does_not(books):
 @settings(max_examples=100)
 @given(clusters(), asks)
 def test_every_remedy_works(books, ask):
-    found = obstacles(books, Pod("new", "n", "new", Request((ask,))), Decider())
+    found = obstacles(books, Pod("new", "n", "new", Request((ask,))), Planner())
     assert bool(found.smaller) == (not fits(books, ask) and fits(books, Ask(MAIN, memory=1)))
     for change in found.smaller:
         values = {"cards": change.cards, "memory": change.memory_mib, "cores": change.cores}

@@ -9,7 +9,8 @@ from hami_operator.formats.limits import Defaults
 from hami_operator.formats.pods import read_pod
 from hami_operator.model.allocations import Grant, Share, footprint
 from hami_operator.model.cards import Usage
-from hami_operator.model.waiting import Claim
+from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.reservations import Claim
 from tests.bodies import container, pod_body
 
 GPU = {"gpu": 1, "mem": 1}
@@ -82,8 +83,12 @@ def test_case_21_nothing_on_an_unbound_pod_is_an_allocation():
 def test_a_stored_claim_is_read_back():
     pod = read_pod(pod_body("a", container("x"), container(**GPU)), Defaults())
     grant = Grant(pod.request.asks[0].container, (Share("G", 1, 0),))
-    claim = Claim(pod, "n1", (grant,), True, ("u1", "u2"))
+    claim = Claim(Charge.of(pod, "n1", (grant,), Stage.PROMISED), ("u1", "u2"))
     stored = '{"node":"n1","devices":";G,NVIDIA,1,0:;","victims":["u1","u2"]}'
     assert claims.encode(claim) == stored
-    assert claims.decode(stored, pod) == claim
-    assert [claims.decode(text, pod) for text in ("", "[]", '{"node":1}')] == [None] * 3
+
+    def read(text):
+        return claims.read_claim({"metadata": {"annotations": {names.CLAIM: text}}}, pod)
+
+    assert read(stored) == claim
+    assert [read(text) for text in ("", "[]", '{"node":1}')] == [None] * 3

@@ -6,7 +6,8 @@ import pytest
 
 from hami_operator.formats.refusals import explain
 from hami_operator.model.allocations import Grant, Share, footprint
-from hami_operator.model.books import NodeBook, Snapshot
+from hami_operator.model.books import Snapshot
+from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import CardPolicy, NodePolicy, Policy, Role
 from hami_operator.placement.fit import MOST_WORK, alternatives, fit, search

@@ -23,7 +23,7 @@ def pods(site: Installation) -> Verdicts:
             book.charges[uid].pod for book in nodes for uid in book.unaccounted if book.node.cards
         ],
         "has a card that its node no longer lists": [
-            charge.pod for book in nodes for charge, _ in book.stranded()
+            charge.pod for book in nodes for charge, _ in book.lost_cards()
         ],
         "asks for GPUs and names another scheduler": strays,
     }

@@ -5,9 +5,10 @@ from hami_operator.console.findings import Verdict, Verdicts
 from hami_operator.console.installation import Installation, pod_spec
 from hami_operator.console.text import counted, natural, some
 from hami_operator.formats import Json, names
+from hami_operator.formats.hosts import read_hosts
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.refusals import words
-from hami_operator.formats.selectors import read_hosts, read_labels, read_taints
+from hami_operator.formats.selectors import read_labels, read_taints
 from hami_operator.model.nodes import Node
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.selectors import NODE_NAME, Taint, selects
@@ -18,7 +19,7 @@ _STATE_TAINTS = "node.kubernetes.io/"
 
 def selected(daemons: Json | None, nodes: list[Json]) -> list[Json]:
     """The nodes that a DaemonSet is meant for, whether or not their taints let it in."""
-    alternatives = read_hosts(pod_spec(daemons)).alternatives if daemons else ()
+    alternatives = read_hosts({}, pod_spec(daemons)).alternatives if daemons else ()
     return [
         body
         for body in nodes
@@ -51,7 +52,7 @@ def annotation(body: Json, key: str) -> str:
 
 def agents(site: Installation) -> Verdicts:
     kept_off: dict[Taint, list[str]] = {}
-    tolerations = read_hosts(pod_spec(site.agent)).tolerations
+    tolerations = read_hosts({}, pod_spec(site.agent)).tolerations
     for body in selected(site.agent, ours(site)):
         for taint in read_taints(body["spec"]):
             tolerated = any(each.tolerates(taint) for each in tolerations)

@@ -122,7 +122,7 @@ class Workload:
             selector = Selector()
         for ask in asks:
             alone = request.wants_alone(ask)
-            host = request.cpu * ask.cards // cards, request.ram * ask.cards // cards
+            host = request.cpu * ask.cards // cards, int(request.ram) * ask.cards // cards
             shape = Shape(ask.cards, ask.memory, ask.percent, ask.cores, alone, *host, selector)
             self._fresh[shape] += 1
         self._seen += 1

@@ -1,0 +1,207 @@
+"""The longest that one input holds the event loop, and what it costs in all, without a cluster.
+
+python benchmarks/stalls.py
+
+Each case is run at its own size and at ten times that. A stall is the CPU time of one call into the
+scheduler, or of one review at admission. The garbage collector is set as in the operator.
+"""
+
+import gc
+import time
+from dataclasses import replace
+
+import click
+from immutables import Map
+
+from hami_operator.admission.bounds import MOST_MEMBERS
+from hami_operator.admission.mutation import admit
+from hami_operator.formats import FormatError, names
+from hami_operator.model.allocations import Grant, Share
+from hami_operator.model.books import Snapshot
+from hami_operator.model.cards import Card
+from hami_operator.model.hosts import Hosts, Peers
+from hami_operator.model.nodes import Node
+from hami_operator.model.pods import Group, Pod
+from hami_operator.model.quotas import Quota
+from hami_operator.model.requests import Ask, Container, Request
+from hami_operator.model.reservations import Gathering
+from hami_operator.model.selectors import Term
+from hami_operator.scheduling import effects
+from hami_operator.scheduling.ledger import Ledger
+from hami_operator.scheduling.planner import Planner
+from hami_operator.scheduling.scheduler import Scheduler
+from hami_operator.settings import OperatorSettings
+
+MAIN, NOW = Container("main", 0), 1e9
+
+
+class Clock:
+    def __init__(self):
+        self.longest = self.total = 0.0
+
+    def __call__(self, work, *arguments):
+        started = time.process_time()
+        try:
+            return work(*arguments)
+        finally:
+            spent = time.process_time() - started
+            self.longest, self.total = max(self.longest, spent), self.total + spent
+
+
+class Cluster:
+    """Nodes of 8 cards, each card with as many low pods of a quarter of it."""
+
+    def __init__(self, nodes, tenants=0, quota=None):
+        books = Snapshot.of(quotas=[Quota("team", "q", quota)] * (quota is not None))
+        for name in (f"n{number}" for number in range(nodes)):
+            cards = tuple(Card(f"{name}-{i}", i, "A10", 16000) for i in range(8))
+            books = books.with_node(Node(name, cards, 80, labels=Map(host=name)))
+            for card, at in ((card, at) for card in cards for at in range(tenants)):
+                size, uid = 4000 - 10 * at, f"low-{card.uuid}-{at}"
+                grant = Grant(MAIN, (Share(card.uuid, size, 0),))
+                wants = Request((Ask(MAIN, 1, size),))
+                books = books.with_pod(Pod(uid, "others", uid, wants, name, (grant,)))
+        self.ledger, self.clock, self.names = Ledger(books), Clock(), list(books.nodes)
+        self.scheduler, self.evicted = Scheduler(self.ledger, Planner()), []
+        self.scheduler.planner.placer.warm(books, self.names)
+        gc.collect()
+
+    def submit(self, count, ask, group=False, sizes=1, **fields):
+        fields = {"group": Group("team", "g", count) if group else None} | fields
+        pods = [
+            Pod(f"p{n}", "team", f"p{n}", Request((ask._replace(memory=memory),)), **fields)
+            for n in range(count)
+            for memory in [ask.memory + n % sizes]
+        ]
+        for pod in pods:
+            self.clock(self.ledger.see_pod, pod)
+            self.clock(self.scheduler.filter, pod, self.names[:100], NOW)
+        return pods
+
+    def work(self):
+        """Until it rests. Dry runs pass, and victims leave at once."""
+        scheduler, clock = self.scheduler, self.clock
+        while scheduler.is_busy or self.ledger.effects:
+            clock(scheduler.step, NOW)
+            for effect in scheduler.effects():
+                if isinstance(effect, effects.Prepare):
+                    clock(scheduler.prepared, effect.plan, [], True, NOW)
+                elif isinstance(effect, effects.Evict):
+                    self.evicted += effect.plan.victims
+                    for victim in effect.plan.victims:
+                        clock(self.ledger.lose_pod, victim.pod.uid)
+        clock(scheduler.tick, NOW)
+
+    def start(self, pods):
+        """Take a group from its seats through filter and bind."""
+        scheduler, clock = self.scheduler, self.clock
+        for pod in pods:
+            if isinstance(self.ledger.books.reservation_of(pod.uid), Gathering):
+                node = self.ledger.books.seats[pod.uid].charge.node
+                clock(scheduler.filter, pod, [node], NOW)
+                clock(scheduler.secure, pod, node, NOW)
+                clock(scheduler.arrive, pod.uid, NOW)
+        for charge in filter(None, (self.ledger.books.charges.get(pod.uid) for pod in pods)):
+            bound = replace(charge.pod, node=charge.node, allocation=charge.allocation, version=1)
+            clock(self.ledger.see_pod, bound)
+        self.work()
+
+    def result(self, pods):
+        books = self.ledger.books
+        placed = sum(pod.uid in books.charges for pod in pods)
+        reasons = {waiter.refusal.reason for waiter in books.waiting.values()}
+        return self.clock, ", ".join([f"{placed} placed, {len(self.evicted)} evicted", *reasons])
+
+
+def over_quota(scale):
+    cluster = Cluster(12 * scale, 4, quota=0)
+    pods = cluster.submit(1, Ask(MAIN, 4, 8000), priority=9)
+    cluster.work()
+    return cluster.result(pods)
+
+
+def group(nodes, tenants, members, cards, **fields):
+    if members > MOST_MEMBERS:
+        return review({names.GROUP_MINIMUM: str(members)})
+    cluster = Cluster(nodes, tenants)
+    pods = cluster.submit(members, Ask(MAIN, cards, cores=100), group=True, **fields)
+    cluster.work()
+    cluster.start(pods)
+    return cluster.result(pods)
+
+
+def apart(members):
+    hosts = Hosts(apart=(Peers("host", (Term("app", "In", ("g",)),), ("team",)),))
+    return group(members, 4, members, 1, priority=9, hosts=hosts, labels=Map(app="g"))
+
+
+def shapes(scale, quota):
+    """One round, after a pod in their namespace has ended."""
+    cluster = Cluster(1000, 4, quota=quota)
+    (small,) = cluster.submit(1, Ask(MAIN, 1, 10))
+    pods = cluster.submit(1000 * scale + 1, Ask(MAIN, 1, 5000), sizes=10**4)[1:]
+    cluster.ledger.see_pod(replace(small, uid="own", node="n0", allocation=_share("n0-0")))
+    cluster.work()
+    longest, cluster.clock = cluster.clock.longest, Clock()
+    cluster.ledger.lose_pod("own")
+    cluster.work()
+    cluster.clock.longest = max(longest, cluster.clock.longest)
+    return cluster.result(pods)
+
+
+def _share(card):
+    return (Grant(MAIN, (Share(card, 10, 0),)),)
+
+
+def review(annotations=None, inits=0):
+    gpu = {"resources": {"limits": {names.COUNT: "1"}}}
+    early = [{"name": f"i{n}", **gpu} for n in range(inits)]
+    spec = {"containers": [{"name": "main", **gpu}], "initContainers": early}
+    clock, settings = Clock(), OperatorSettings()
+    try:
+        clock(admit, {"metadata": {"annotations": annotations or {}}, "spec": spec}, settings)
+    except FormatError:
+        return clock, "refused"
+    return clock, "admitted"
+
+
+CASES = {
+    "A high pod over its quota, 12 full nodes": over_quota,
+    "A high group of 32 x 4 cards on 50 full nodes": lambda s: group(
+        50 * s, 4, 32 * s, 4, priority=9
+    ),
+    "A high group one too large for 16 full nodes": lambda s: group(
+        16 * s, 4, 32 * s + 1, 4, priority=9
+    ),
+    "A group one too large for 16 empty nodes": lambda s: group(16 * s, 0, 32 * s + 1, 4),
+    "A group of 256": lambda s: group(128 * s, 0, 256 * s, 4),
+    "A group of 512": lambda s: group(256 * s, 0, 512 * s, 4),
+    "A group of 1,024 on 512 nodes": lambda s: group(512 * s, 0, 1024, 4),
+    "A high group of 1,024 x 4 cards on 512 full nodes": lambda s: group(
+        512 * s, 1, 1024, 4, priority=9
+    ),
+    "A high group of 100, apart, on as many full nodes": lambda s: apart(100 * s),
+    "1,000 shapes on 1,000 nodes, a round": lambda s: shapes(s, None),
+    "The same under a quota": lambda s: shapes(s, 4000),
+    "1,000 GPU init containers": lambda s: review(inits=1000 * s),
+    "200 KB of UUIDs": lambda s: review({names.USE_UUIDS: f"{'a' * 39}," * 5000 * s}),
+    "255 KiB of annotations": lambda s: review({"note": "x" * 255 * 1024 * s}),
+}
+
+
+@click.command()
+@click.option("--scale", "scales", default=(1, 10), multiple=True, type=click.IntRange(1, 10))
+@click.option("--only", default="", help="Cases whose names have this text.")
+def main(scales, only):
+    gc.freeze()
+    gc.set_threshold(25_000, 0, 800)
+    print("| Case | Size | Longest stall, ms | CPU in all, s | Outcome |\n|---|---|---|---|---|")
+    for name, case in CASES.items():
+        for scale in scales if only in name else ():
+            clock, outcome = case(scale)
+            figures = f"{1000 * clock.longest:.0f} | {clock.total:.2f}"
+            print(f"| {name} | {scale}x | {figures} | {outcome} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""The sizes past which a pod is refused, so that none can keep the operator from the others."""
+
+from hami_operator.formats import FormatError, Json, names
+from hami_operator.formats.choices import comma_list
+from hami_operator.formats.hosts import read_hosts
+from hami_operator.formats.limits import containers, resources
+from hami_operator.formats.quantities import typed_whole
+
+MOST_CONTAINERS = 256
+MOST_GPU_CONTAINERS = 32
+MOST_MEMBERS = 1024
+MOST_LISTED = 256
+MOST_POD_RULES = 32
+MOST_NODE_RULES = 1024
+MOST_ANNOTATION_KIB = 192
+"""Kubernetes allows 256. The rest is for the allocation, without which the pod could not start."""
+
+_LISTS = (names.USE_MODELS, names.BAN_MODELS, names.USE_UUIDS, names.BAN_UUIDS, names.USE_MODES)
+
+
+def check_size(pod: Json) -> None:
+    """Before any other work is done on the pod."""
+    annotations = (pod.get("metadata") or {}).get("annotations") or {}
+    size = sum(len(f"{key}{value}".encode()) for key, value in annotations.items())
+    _at_most(-(-size // 1024), MOST_ANNOTATION_KIB, "KiB of annotations", "shorten them")
+    count = sum(1 for _ in containers(pod["spec"]))
+    _at_most(count, MOST_CONTAINERS, "containers", "split it into several pods")
+    for key in _LISTS:
+        count = len(comma_list(annotations.get(key, "")))
+        _at_most(count, MOST_LISTED, f"entries in {key}", "select nodes by a label instead")
+    if (typed_whole(annotations.get(names.GROUP_MINIMUM, "")) or 0) > MOST_MEMBERS:
+        raise FormatError(
+            f"{names.GROUP_MINIMUM} is {annotations[names.GROUP_MINIMUM].strip()}, and at most "
+            f"{MOST_MEMBERS} pods can start together; lower it"
+        )
+
+
+def check_demands(pod: Json) -> None:
+    """Once its annotations have been turned into limits."""
+    count = sum(
+        resources(body).get(names.COUNT, "0") not in ("0", 0) for _, body in containers(pod["spec"])
+    )
+    _at_most(count, MOST_GPU_CONTAINERS, "containers with GPUs", "split it into several pods")
+    hosts = read_hosts(pod["metadata"], pod["spec"])
+    rules = (*hosts.apart, *hosts.near, *(spread.peers for spread in hosts.spreads))
+    _at_most(len(rules), MOST_POD_RULES, "required rules between pods", "merge some of them")
+    terms = sum(map(len, hosts.alternatives)) + sum(len(each.selector or ()) for each in rules)
+    what = "selector terms, tolerations and host ports"
+    _at_most(terms + len(hosts.tolerations) + len(hosts.ports), MOST_NODE_RULES, what, "merge some")
+
+
+def _at_most(count: int, most: int, what: str, remedy: str) -> None:
+    if count > most:
+        raise FormatError(f"the pod has {count} {what}, and the limit is {most}; {remedy}")

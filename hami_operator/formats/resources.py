@@ -1,0 +1,75 @@
+"""The resources that kube-scheduler counts: all but the cards'."""
+
+import math
+import sys
+from collections.abc import Sequence
+
+from immutables import Map
+
+from hami_operator.formats import Json, names
+from hami_operator.formats.quantities import MIB, millis, quantity
+from hami_operator.model.requests import Container, peak
+
+_OWN_FIELDS = frozenset(("cpu", "memory", "pods", *names.RESOURCES))
+
+Amounts = tuple[int, float, tuple[tuple[str, int], ...]]
+"""CPU, RAM and the others, in a request's units."""
+
+
+def read_requested(body: Json, members: Sequence[tuple[Container, Json]]) -> Amounts:
+    spec = body["spec"]
+    each = [(member.role, _requests(section)) for member, section in members]
+    if spec.get("nodeName"):
+        _count_resizes(body.get("status") or {}, members, [given for _, given in each])
+    whole_pod, overhead = _requests(spec), spec.get("overhead") or {}
+    totals = {
+        name: (whole_pod.get(name) or peak((role, given.get(name, 0)) for role, given in each))
+        + _amount(name, overhead.get(name, 0))
+        for name in {*whole_pod, *overhead, *(name for _, given in each for name in given)}
+    }
+    others = sorted(item for item in totals.items() if item[1] and item[0] not in _OWN_FIELDS)
+    return totals.get("cpu", 0), totals.get("memory", 0) / MIB, tuple(others)
+
+
+def read_allocatable(allocatable: Json) -> tuple[int, float, Map[str, int]]:
+    others = {
+        sys.intern(name): amount
+        for name, text in allocatable.items()
+        if name not in _OWN_FIELDS and (amount := _amount(name, text))
+    }
+    ram = _amount("memory", allocatable.get("memory", 0)) / MIB
+    return millis(allocatable.get("cpu", 0)), ram, Map(others)
+
+
+def _requests(holder: Json) -> dict[str, int]:
+    """A limit stands in for a missing request, as the API server fills it in."""
+    section = holder.get("resources") or {}
+    # A whole pod's limits do not: the sum of its containers' requests comes first.
+    limits = {} if "containers" in holder else section.get("limits") or {}
+    given = limits | (section.get("requests") or {})
+    return {n: _amount(n, text) for n, text in given.items() if n not in names.RESOURCES}
+
+
+def _amount(name: str, text: str | int) -> int:
+    return millis(text) if name == "cpu" else math.ceil(quantity(text))
+
+
+def _count_resizes(
+    status: Json, members: Sequence[tuple[Container, Json]], requests: Sequence[dict[str, int]]
+) -> None:
+    """A resize counts at the larger of its two sizes, or not at all if the kubelet refused it."""
+    reported = (
+        *(status.get("initContainerStatuses") or ()),
+        *(status.get("containerStatuses") or ()),
+    )
+    actual = {each["name"]: each for each in reported if each.get("resources") is not None}
+    refused = bool(actual) and any(
+        (each["type"], each.get("reason")) == ("PodResizePending", "Infeasible")
+        for each in status.get("conditions") or ()
+    )
+    for (member, _), given in zip(members, requests, strict=True):
+        if state := actual.get(member.name):
+            sizes = (state["resources"].get("requests"), state.get("allocatedResources"))
+            for name in ("cpu", "memory"):
+                had = max(_amount(name, (size or {}).get(name, 0)) for size in sizes)
+                given[name] = had if refused else max(had, given.get(name, 0))

@@ -1,0 +1,50 @@
+"""What one pod takes of one node.
+
+A charge's life::
+
+    filter -> HELD --bind--> SENT --the watch shows the pod bound--> BOUND --finished or gone-->
+               |              |
+               expired,       the pod is known to be unbound at a newer version, or gone
+               or replaced
+
+KEPT and PROMISED belong to seats, which are not in the totals. See `reservations`.
+"""
+
+from enum import Enum
+from typing import NamedTuple
+
+from hami_operator.model.allocations import Allocation, Footprint, footprint
+from hami_operator.model.pods import Pod
+from hami_operator.model.quotas import Amount
+
+
+class Stage(Enum):
+    PROMISED = "promised"
+    """The room will exist once other pods have left."""
+    KEPT = "kept"
+    HELD = "held"
+    SENT = "sent"
+    """A Binding is on its way, and may commit however late."""
+    BOUND = "bound"
+
+
+class Charge(NamedTuple):
+    pod: Pod
+    node: str
+    allocation: Allocation
+    footprint: Footprint
+    stage: Stage
+    billed: bool = True
+    """It counts against quotas. A pod that outlives its deletion keeps only its cards."""
+
+    @classmethod
+    def of(cls, pod: Pod, node: str, allocation: Allocation, stage: Stage) -> "Charge":
+        exclusive = pod.request.policy.exclusive
+        return cls(pod, node, allocation, footprint(allocation, exclusive), stage)
+
+    @property
+    def amount(self) -> Amount:
+        memory = cores = 0
+        for _, usage in self.footprint:
+            memory, cores = memory + usage.memory, cores + usage.cores
+        return Amount(memory, cores)

@@ -1,0 +1,98 @@
+"""One node's page in the books."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from immutables import Map
+
+from hami_operator.model.cards import IDLE, Usage
+from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.maps import counted
+from hami_operator.model.nodes import Node
+from hami_operator.model.refusals import Reason, Refusal
+
+
+class NodeBook(NamedTuple):
+    """One node with running totals. It stays the same object until something on it changes."""
+
+    node: Node
+    used: tuple[Usage, ...]
+    """In step with `node.cards`."""
+    charges: Map[str, Charge] = Map()
+    cpu: int = 0
+    ram: float = 0
+    devices: int = 0
+    unaccounted: frozenset[str] = frozenset()
+    """UIDs of the pods that use cards here without our knowing which."""
+    stalled: str = ""
+    """The pod whose hand-over keeps the node locked for too long."""
+    others: Map[str, int] = Map()
+    pods: int = 0
+
+    @classmethod
+    def of(cls, node: Node, charges: Iterable[Charge] = ()) -> "NodeBook":
+        book = cls(node, (IDLE,) * len(node.cards))
+        for charge in charges:
+            book = book.plus(charge)
+        return book
+
+    def plus(self, charge: Charge) -> "NodeBook":
+        uid = charge.pod.uid
+        unaccounted = self.unaccounted | {uid} if charge.pod.problem else self.unaccounted
+        return self._totalled(charge, 1, self.charges.set(uid, charge), unaccounted)
+
+    def minus(self, uid: str) -> "NodeBook":
+        unaccounted = self.unaccounted - {uid} if self.unaccounted else self.unaccounted
+        return self._totalled(self.charges[uid], -1, self.charges.delete(uid), unaccounted)
+
+    def _totalled(
+        self, charge: Charge, sign: int, charges: Map[str, Charge], unaccounted: frozenset[str]
+    ) -> "NodeBook":
+        used, others, request = self.used, self.others, charge.pod.request
+        if taken := dict(charge.footprint):
+            used = tuple(
+                usage.plus(taken[card.uuid], sign) if card.uuid in taken else usage
+                for card, usage in zip(self.node.cards, used, strict=True)
+            )
+        for resource, amount in request.others:
+            others = counted(others, resource, sign * amount)
+        return NodeBook(
+            self.node,
+            used,
+            charges,
+            self.cpu + sign * request.cpu,
+            self.ram + sign * request.ram,
+            self.devices + sign * request.devices,
+            unaccounted,
+            self.stalled,
+            others,
+            self.pods + sign,
+        )
+
+    def peak(self, other: "NodeBook") -> "NodeBook":
+        """The node in two states at once: a pod that fits the result fits both."""
+        return self._replace(
+            used=tuple(map(Usage.peak, self.used, other.used)),
+            charges=self.charges.update(other.charges),
+            cpu=max(self.cpu, other.cpu),
+            ram=max(self.ram, other.ram),
+            devices=max(self.devices, other.devices),
+            others=self.others.update(
+                {key: max(value, self.others.get(key, 0)) for key, value in other.others.items()}
+            ),
+            pods=max(self.pods, other.pods),
+        )
+
+    def lost_cards(self) -> Iterator[tuple[Charge, str]]:
+        """Bound pods whose card the node no longer lists, each with that card's UUID."""
+        if self.node.problem and self.node.problem.reason is Reason.BAD_REGISTRATION:
+            return
+        listed = {card.uuid for card in self.node.cards}
+        for charge in self.charges.values():
+            if charge.stage is Stage.BOUND:
+                yield from ((charge, card) for card, _ in charge.footprint if card not in listed)
+
+
+def absent(name: str) -> Node:
+    """Stands in for a node that we have not seen, or that was deleted under its pods."""
+    return Node(name, problem=Refusal(Reason.UNREGISTERED), pods=0)

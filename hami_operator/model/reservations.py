@@ -1,0 +1,112 @@
+"""Room that is kept for a party (one pod, or a group) until kube-scheduler comes back with it.
+
+Each of its pods has a seat: a charge that is not in the totals. A seat keeps out every pod that
+does not outrank its owner, and goes when its pod is bound or gone.
+
+A reservation's life::
+
+    a search --> Draft --the room exists, for one pod------------> Offer -----> bound
+                   |   --the room exists, for a group--------------> Gathering -> bound
+                   |                                                   ^
+                   +--pods must leave first--> Preemption              |
+                                               PLANNED                 | the room exists now
+                                                  | dry runs passed    |
+                                               CLEARED                 |
+                                                  | still needed       |
+                                               EVICTING ---------------+
+
+Any of them ends early if it runs out, a member goes, or its room is lost. Its party then waits.
+"""
+
+import math
+from dataclasses import dataclass, fields
+from enum import Enum
+from typing import Any, NamedTuple, TypeVar
+
+from immutables import Map
+
+from hami_operator.model.charges import Charge
+
+_Kind = TypeVar("_Kind", bound="Reservation")
+
+
+class Claim(NamedTuple):
+    """A preemptor's seat as it is stored on its pod, so that the next leader keeps the room too."""
+
+    seat: Charge
+    victims: tuple[str, ...]
+    """UIDs of the pods that must leave first."""
+
+
+class Seat(NamedTuple):
+    charge: Charge
+    party: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reservation:
+    party: str
+    """A pod's UID, or the name of a group's run."""
+    members: tuple[str, ...]
+    """UIDs, in an order in which kube-scheduler can place them."""
+    serial: int = 0
+    """Rises with each new plan. A plan may count on an earlier one's victims, never the reverse."""
+    since: float
+    until: float
+    victims: tuple[Charge, ...] = ()
+    """Pods that it will evict, or has."""
+    paid: bool = False
+    """Pods have been evicted for this party."""
+    stored: bool = False
+    """Its pods may carry a claim, which has to be cleared if it fails."""
+    failed_binds: int = 0
+
+    def become(self, kind: type[_Kind], **changes: Any) -> _Kind:
+        """The next stage in its life, with all that the stages have in common."""
+        common = {each.name: getattr(self, each.name) for each in fields(Reservation)}
+        return kind(**common | changes)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Draft(Reservation):
+    """A plan that is being checked against the books, which may have changed during its search."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Offer(Reservation):
+    """Free room for one pod, which has been woken."""
+
+    heard: bool = True
+    """False once its wake-up has failed, so that the node is not to blame if it runs out."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Gathering(Reservation):
+    """Free room for a group. Its members wait inside bind until all of them are there."""
+
+    ordered: bool = False
+    """Rules between the members hold only if they take their seats in order."""
+    seated: int = 0
+    """How many of `members` have done so."""
+    present: Map[str, float] = Map()
+    """When each member arrived in bind."""
+    last_call: float = math.inf
+    """When the first of them can wait there no longer."""
+    complete: bool = False
+
+
+class Step(Enum):
+    PLANNED = "planned"
+    CLEARED = "cleared"
+    EVICTING = "evicting"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Preemption(Reservation):
+    """Room that will exist once its victims, and the pods that it awaits, have left."""
+
+    step: Step = Step.PLANNED
+    looks: int = 0
+    """How often its last check has been repeated, because the cluster changed during it."""
+    awaited: tuple[Charge, ...] = ()
+    """Pods that are leaving anyway."""

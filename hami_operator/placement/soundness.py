@@ -1,0 +1,29 @@
+"""Whether cards that were chosen earlier will still do."""
+
+from hami_operator.model.cards import IDLE
+from hami_operator.model.charges import Charge
+from hami_operator.model.nodebooks import NodeBook
+from hami_operator.placement.accepting import card_refusal, hindrance
+
+
+def is_sound(book: NodeBook, charge: Charge) -> bool:
+    """The book includes the charge."""
+    node, request = book.node, charge.pod.request
+    if not request.asks:
+        return True
+    if node.problem or hindrance(book) or book.devices > node.devices:
+        return False
+    cards = {card.uuid: (card, used) for card, used in zip(node.cards, book.used, strict=True)}
+    for ask, grant in zip(request.asks, charge.allocation, strict=True):
+        for share in grant.shares:
+            if share.card not in cards or len(grant.shares) != ask.cards:
+                return False
+            card, used = cards[share.card]
+            if (
+                card_refusal(card, IDLE, ask, request)
+                or share[1:] != (ask.memory_on(card), ask.cores)
+                or card.lacks(used.memory, used.cores, used.slots)
+                or (used.exclusive and used.slots > 1)
+            ):
+                return False
+    return True

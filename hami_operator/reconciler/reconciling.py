@@ -1,0 +1,117 @@
+"""The reconciler of one term: it gives the scheduler its inputs, and does what it says."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Collection, Mapping
+
+from hami_operator.cluster.api import ClusterError, path
+from hami_operator.formats import names
+from hami_operator.formats.pods import count_groups
+from hami_operator.model.charges import Stage
+from hami_operator.model.pods import Group, Pod
+from hami_operator.model.refusals import Reason
+from hami_operator.reconciler.binding import Binder
+from hami_operator.reconciler.driving import Driver
+from hami_operator.reconciler.evicting import Evictor
+from hami_operator.reconciler.handover import HandOver
+from hami_operator.reconciler.prompting import Prompter
+from hami_operator.reconciler.reporting import Reporter
+from hami_operator.reconciler.takeover import Takeover
+from hami_operator.reconciler.term import NotNow, Term
+from hami_operator.scheduling import effects
+from hami_operator.scheduling.scheduler import Answer
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.5
+PATIENCE_SECONDS = 0.02
+"""How long a filter call may wait for work that bears on its answer."""
+
+
+class Reconciler:
+    def __init__(self, term: Term) -> None:
+        self.term, self._parts = term, term.parts
+        self.driver = Driver(term, self._carry_out)
+        self._handover, self._prompter = HandOver(term), Prompter(term, self.driver)
+        self._evictor = Evictor(term, self.driver, self._prompter)
+        self.binder = Binder(term, self.driver, self._handover)
+
+    async def take_over(self) -> None:
+        await Takeover(self.term, self.driver, self._prompter).run()
+
+    async def run(self) -> None:
+        """Keep house until the term ends."""
+        self.term.spawn(self.driver.run())
+        reporter = Reporter(self.term)
+        while self.term.current:
+            async with self.driver.deciding() as scheduler:
+                scheduler.tick(self.term.now())
+            await self._handover.tick()
+            await reporter.tick()
+            await asyncio.sleep(TICK_SECONDS)
+
+    def _carry_out(self, effect: effects.Effect) -> None:
+        spawn = self.term.spawn
+        match effect:
+            case effects.Wake():
+                spawn(self._prompter.wake(effect))
+            case effects.ClearClaim(pod):
+                spawn(self._prompter.clear(pod))
+            case effects.Prepare():
+                spawn(self._evictor.prepare(effect))
+            case effects.Evict():
+                spawn(self._evictor.evict(effect))
+            case effects.Resume(uids, refusal):
+                self.binder.resume(uids, refusal)
+            case effects.LookUp(pod):
+                self.binder.look_up(pod)
+            case effects.CountFinished(group):
+                spawn(self._count_finished(group))
+            case effects.HoldExpired():
+                self._parts.instruments.expired_holds.inc()
+
+    async def filter(self, pod: Pod, offered: Collection[str]) -> Answer:
+        """Makes no API call."""
+        driver = self.driver
+        driver.called = time.monotonic()
+        if driver.scheduler.contested(pod):
+            await driver.work(PATIENCE_SECONDS, urgent=True)
+        answer = await self._filter(pod, offered)
+        if answer.refusal and answer.refusal.reason is Reason.GROUP_FORMING:
+            # A small group is planned at once, which spares this pod a round in the queue.
+            await driver.work(PATIENCE_SECONDS, urgent=True)
+            answer = await self._filter(pod, offered)
+        return answer
+
+    async def _filter(self, pod: Pod, offered: Collection[str]) -> Answer:
+        async with self.driver.deciding() as scheduler:
+            charge = scheduler.ledger.books.charges.get(pod.uid)
+            if charge and charge.stage is not Stage.HELD:
+                if charge.node not in offered:
+                    raise NotNow(f"pod {pod.key} is already on its way to {charge.node}")
+                return Answer([charge.node])
+            if pod.node or scheduler.ledger.is_gone(pod.uid):
+                raise NotNow(f"pod {pod.key} is no longer waiting")
+            return scheduler.filter(pod, offered, self.term.now())
+
+    async def propose(self, pod: Pod, victims: Mapping[str, list[str]]) -> None:
+        async with self.driver.deciding() as scheduler:
+            scheduler.propose(pod, victims, self.term.now())
+
+    async def _count_finished(self, group: Group) -> None:
+        """A Job's last pod can be replaced after the rest have succeeded, and left the books."""
+        selectors = {
+            "labelSelector": f"{names.GROUP_LABEL}={group.name}",
+            "fieldSelector": "status.phase=Succeeded",
+        }
+        while group.key in self._parts.cache.snapshot().groups:
+            try:
+                bodies = await self.term.api.items(path("pods", group.namespace), **selectors)
+            except ClusterError as error:
+                log.warning("Cannot count the finished pods of group %s: %s", group.key, error)
+                await asyncio.sleep(5)
+                continue
+            async with self._parts.cache.edit() as ledger:
+                ledger.count_finished(group.key, count_groups(bodies))
+            return

@@ -1,0 +1,89 @@
+"""What the passing of time ends."""
+
+import math
+from dataclasses import replace
+from itertools import islice
+
+from hami_operator.model.charges import Stage
+from hami_operator.model.reservations import Draft, Gathering, Preemption, Reservation, Step
+from hami_operator.scheduling import effects
+from hami_operator.scheduling.gathering import Usher
+from hami_operator.scheduling.keeping import VICTIM_SECONDS, Keeper
+from hami_operator.scheduling.ledger import Ledger
+from hami_operator.scheduling.lines import Lines
+from hami_operator.scheduling.planner import Planner
+
+SETTLE_SECONDS = 5
+"""How long the watch may take to show a pod that we have bound, before we ask for it."""
+SWEEP_SECONDS = 30
+WARMED_PER_TICK = 250
+
+
+class Ageing:
+    def __init__(
+        self, ledger: Ledger, planner: Planner, lines: Lines, keeper: Keeper, usher: Usher
+    ) -> None:
+        self._ledger, self._planner, self._lines = ledger, planner, lines
+        self._keeper, self._usher = keeper, usher
+        self._swept, self._warmed = -math.inf, 0
+
+    def tick(self) -> None:
+        ledger, now = self._ledger, self._keeper.now
+        ledger.age(now)
+        self._age_holds(now)
+        for uid, until in ledger.books.shielded.items():
+            if now >= until:
+                ledger.books = ledger.books._replace(shielded=ledger.books.shielded.delete(uid))
+                ledger.changes.loosened = True
+        for reservation in ledger.books.reservations.values():
+            self._age(reservation, now)
+        self._lines.ring(now)
+        if now >= self._swept + SWEEP_SECONDS:
+            self._swept = now
+            self._lines.sweep()
+        self._warm()
+
+    def _age_holds(self, now: float) -> None:
+        ledger = self._ledger
+        for uid in [uid for uid, due in ledger.books.holds.items() if now >= due]:
+            charge = ledger.books.charges[uid]
+            if charge.stage is Stage.HELD:
+                ledger.release(uid)
+                ledger.effects.append(effects.HoldExpired(charge.pod))
+            else:
+                ledger.move_on(uid, Stage.SENT, now + SETTLE_SECONDS)
+                ledger.effects.append(effects.LookUp(charge.pod))
+
+    def _age(self, reservation: Reservation, now: float) -> None:
+        books, keeper = self._ledger.books, self._keeper
+        if isinstance(reservation, Gathering) and not reservation.complete:
+            self._usher.tick(reservation)
+        elif isinstance(reservation, Preemption):
+            self._age_preemption(reservation, now)
+        elif now >= reservation.until:
+            seats = books.seats_of(reservation)
+            if any(seat.pod.uid in books.holds for seat in seats):
+                return
+            if isinstance(reservation, Draft) or reservation.failed_binds:
+                keeper.drop(reservation)
+            else:
+                keeper.spurn(reservation, seats, late=True)
+
+    def _age_preemption(self, preemption: Preemption, now: float) -> None:
+        books, leavers = self._ledger.books, (*preemption.victims, *preemption.awaited)
+        if preemption.step is Step.CLEARED or not any(
+            books.departure(each) is not None for each in leavers
+        ):
+            self._ledger.changes.parties.add(preemption.party)
+            if now >= preemption.until + VICTIM_SECONDS * (preemption.step is Step.CLEARED):
+                self._keeper.lose(preemption)
+        elif now >= preemption.until - VICTIM_SECONDS / 2:
+            self._keeper.update(replace(preemption, until=now + VICTIM_SECONDS))
+
+    def _warm(self) -> None:
+        """A call that meets thousands of changed nodes at once would take too long."""
+        books = self._ledger.books
+        if len(books.nodes) > WARMED_PER_TICK:
+            start = self._warmed if self._warmed < len(books.nodes) else 0
+            self._warmed = start + WARMED_PER_TICK
+            self._planner.placer.warm(books, islice(books.nodes, start, self._warmed))

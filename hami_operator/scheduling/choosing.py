@@ -1,0 +1,71 @@
+"""The placer, with the entitlement's allowance and with soft taints."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from hami_operator.model.books import Snapshot
+from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.pods import Pod
+from hami_operator.placement.hosts import by_soft_taints
+from hami_operator.placement.placer import Placer
+from hami_operator.placement.quota import UNLIMITED, Allowance
+from hami_operator.scheduling.entitlement import Entitlement
+from hami_operator.scheduling.slices import Search
+
+_Result = TypeVar("_Result")
+NODES_PER_STEP = 250
+
+
+class Chooser:
+    def __init__(self, entitlement: Entitlement) -> None:
+        self.placer, self.entitlement = Placer(), entitlement
+        self.gave_up = False
+
+    def allowance(self, view: Snapshot, pod: Pod) -> Allowance:
+        return self.entitlement.allowance(view, pod)
+
+    def seat(self, view: Snapshot, pod: Pod, nodes: Iterable[str]) -> Charge | None:
+        """One bounded try. After it, `gave_up` says whether some nodes were left unsearched."""
+        allowance, self.gave_up = self.allowance(view, pod), False
+        for tier in by_soft_taints(view, pod, nodes):
+            if found := self.placer.choose(view, pod, tier, allowance):
+                return Charge.of(pod, found.node, found.allocation, Stage.KEPT)
+            if self.placer.gave_up:
+                self.gave_up = True
+                break
+        return None
+
+    def best(self, view: Snapshot, pod: Pod, nodes: list[str]) -> Search[Charge | None]:
+        while not (seat := self.seat(view, pod, nodes)) and self.gave_up:
+            yield
+        return seat
+
+    def fitting(
+        self, view: Snapshot, pod: Pod, nodes: Iterable[str], allowance: Allowance = UNLIMITED
+    ) -> Search[list[str]]:
+        """Those whose cards take the pod."""
+        found = yield from self._in_steps(
+            lambda some: self.placer.fitting(view, pod, some, allowance), list(nodes)
+        )
+        return [name for some in found for name in some]
+
+    def ranked(self, view: Snapshot, pod: Pod, nodes: list[str]) -> Search[list[str]]:
+        """Fitting nodes, the best first."""
+        found = yield from self._in_steps(lambda some: self.placer.costs(view, pod, some), nodes)
+        costs = {name: cost for some in found for name, cost in some.items()}
+        by_cost = sorted(costs, key=lambda name: (costs[name], name))
+        return [name for tier in by_soft_taints(view, pod, by_cost) for name in tier]
+
+    def _in_steps(
+        self, call: Callable[[list[str]], _Result], names: list[str]
+    ) -> Search[list[_Result]]:
+        results = []
+        for start in range(0, len(names), NODES_PER_STEP):
+            if start:
+                yield
+            result = call(names[start : start + NODES_PER_STEP])
+            while self.placer.gave_up:
+                yield
+                result = call(names[start : start + NODES_PER_STEP])
+            results.append(result)
+        return results

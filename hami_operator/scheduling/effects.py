@@ -1,0 +1,60 @@
+"""What the scheduler wants done. The reconciler does it, and reports back where that is noted."""
+
+from typing import NamedTuple
+
+from hami_operator.model.charges import Charge
+from hami_operator.model.pods import Group, Pod
+from hami_operator.model.refusals import Refusal
+from hami_operator.model.reservations import Claim, Preemption
+
+
+class Wake(NamedTuple):
+    """Have kube-scheduler try the pod again. A failure goes to `Scheduler.wake_failed`."""
+
+    pod: Pod
+    nominate: str = ""
+    """The node that it should try first."""
+
+
+class ClearClaim(NamedTuple):
+    pod: Pod
+
+
+class Prepare(NamedTuple):
+    """Try each eviction as a dry run, then store the claims. Report to `Scheduler.prepared`."""
+
+    plan: Preemption
+    claims: tuple[Claim, ...]
+
+
+class Evict(NamedTuple):
+    """Those that were not evicted go to `Scheduler.spared`."""
+
+    plan: Preemption
+    seats: tuple[Charge, ...]
+
+
+class Resume(NamedTuple):
+    """End these pods' wait inside bind. With a refusal, their binds fail."""
+
+    uids: tuple[str, ...]
+    refusal: Refusal | None = None
+
+
+class LookUp(NamedTuple):
+    """The watch has not shown a pod that we bound. If it is gone, call `Scheduler.bind_failed`."""
+
+    pod: Pod
+
+
+class CountFinished(NamedTuple):
+    """Count the group's succeeded pods, for `Ledger.count_finished`."""
+
+    group: Group
+
+
+class HoldExpired(NamedTuple):
+    pod: Pod
+
+
+Effect = Wake | ClearClaim | Prepare | Evict | Resume | LookUp | CountFinished | HoldExpired

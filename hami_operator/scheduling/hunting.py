@@ -1,0 +1,163 @@
+"""The node on which preemption costs least.
+
+Searching a node is dear, so nodes are taken in order of a cheap lower bound on their cost.
+"""
+
+import heapq
+from bisect import bisect_left
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import NamedTuple
+
+from hami_operator.model.cards import IDLE, Card
+from hami_operator.model.nodebooks import NodeBook
+from hami_operator.model.requests import Request
+from hami_operator.placement.accepting import card_refusal
+from hami_operator.placement.hosts import admits
+from hami_operator.placement.neighbours import AFFINITY, SPREADING, HostTest
+from hami_operator.scheduling.entitlement import Entitlement
+from hami_operator.scheduling.kinds import Kind
+from hami_operator.scheduling.protection import Protection
+from hami_operator.scheduling.slices import Search, mapped
+from hami_operator.scheduling.trials import Trial
+from hami_operator.scheduling.victims import Cost, Eviction, Victims
+
+MOST_RIVALS = 16
+"""How many more nodes are searched once there is a plan. They are the most promising ones."""
+
+
+class _Ladder(NamedTuple):
+    """The most that a card can have free after 0, 1, 2 and more evictions."""
+
+    card: Card
+    memory: list[int]
+    cores: list[int]
+
+
+class _Level(NamedTuple):
+    """What evicting pods up to one priority can free on a node."""
+
+    priority: int
+    ladders: list[_Ladder]
+    widest: int
+    """The most cards that one of those pods is on."""
+
+
+Levels = dict[str, tuple[NodeBook, object, list[_Level]]]
+"""A memo by node, which holds while the node and the preemptor's rank are the same."""
+
+
+class Hunt:
+    """Victims for pods of one kind, one pod after the other."""
+
+    def __init__(
+        self, kind: Kind, protection: Protection, entitlement: Entitlement, levels: Levels
+    ) -> None:
+        self._kind, self._protection, self._entitlement = kind, protection, entitlement
+        self._levels, self._rank = levels, protection.rank
+        self._queue: list[tuple[Cost, str]] = []
+        self.near: set[str] = set()
+        """The nodes on which a change elsewhere might help."""
+
+    def consider(self, trial: Trial, nodes: Iterable[str]) -> Search[None]:
+        if len(self._levels) > 2 * len(trial.books.nodes):
+            self._levels.clear()
+
+        def enter(name: str) -> None:
+            book, known = trial.books.book(name), self._levels.get(name)
+            if not (known and known[0] is book and known[1] == self._rank):
+                known = self._levels[name] = book, self._rank, _levels(book, self._protection)
+            if (bound := _bound(known[2], self._kind.pod.request)) is not None:
+                heapq.heappush(self._queue, (bound, name))
+
+        yield from mapped(enter, nodes)
+
+    def cheapest(self, trial: Trial, member: int = 0) -> Search[Eviction | None]:
+        """Afterwards, have it `consider` the nodes on which the trial changes."""
+        kind, queue = self._kind, self._queue
+        pod, test = kind.pods[member], trial.test(kind.pod, kind.rules)
+        best: Eviction | None = None
+        again: dict[str, Cost] = {}
+        rivals = skipped = 0
+        while queue and not (best and (queue[0][0] >= best.cost or rivals >= MOST_RIVALS)):
+            bound, name = heapq.heappop(queue)
+            if not (skipped := skipped + 1) % 32:
+                yield
+            book = trial.books.book(name)
+            if name in again or not (admits(book.node, pod) and kind.allows_victims(name)):
+                continue
+            if pod.hosts.order_matters and _is_out_of_turn(test, book):
+                self.near.add(name)
+                again[name] = bound
+                continue
+            search = Victims(trial, pod, kind.rules, name, self._protection, self._entitlement)
+            found = yield from search.cheapest(kind.evidence.given.get(name, ()), bound)
+            if search.needs_others:
+                self.near.add(name)
+            if found:
+                again[name] = found.cost
+                rivals += best is not None
+                best = best if best and best.cost <= found.cost else found
+            yield
+        for name, cost in again.items():
+            if not (best and name == best.seat.node):
+                heapq.heappush(queue, (cost, name))
+        return best
+
+
+def _is_out_of_turn(test: HostTest, book: NodeBook) -> bool:
+    """No eviction there would let the pod in, though placing another member first might."""
+    return any(
+        lack.what in (AFFINITY, SPREADING)
+        and sum(map(lack.relief, book.charges.values())) < lack.amount
+        for lack in test.shortfalls(book)
+    )
+
+
+def _levels(book: NodeBook, protection: Protection) -> list[_Level]:
+    lower = [each for each in book.charges.values() if each.footprint and protection.outranks(each)]
+    levels = []
+    for priority in sorted({each.pod.priority for each in lower}) or [Cost().top_priority]:
+        some = [each.footprint for each in lower if each.pod.priority <= priority]
+        memories: dict[str, list[int]] = {}
+        cores: dict[str, list[int]] = {}
+        for card, usage in (entry for footprint in some for entry in footprint):
+            memories.setdefault(card, []).append(usage.memory)
+            cores.setdefault(card, []).append(usage.cores)
+        ladders = [
+            _Ladder(
+                card,
+                _rungs(card.memory - used.memory, memories.get(card.uuid, ())),
+                _rungs(card.cores - used.cores, cores.get(card.uuid, ())),
+            )
+            for card, used in zip(book.node.cards, book.used, strict=True)
+            if card.usable
+        ]
+        levels.append(_Level(priority, ladders, max(map(len, some), default=1)))
+    return levels
+
+
+def _rungs(free: int, taken: Iterable[int]) -> list[int]:
+    return list(accumulate([free, *sorted(taken, reverse=True)]))
+
+
+def _bound(levels: list[_Level], request: Request) -> Cost | None:
+    """What the pod's largest container alone would cost. None if even that cannot be had."""
+    if not request.asks:
+        return Cost()
+    ask = max(request.asks, key=lambda ask: (ask.cards, ask.cores, ask.memory))
+    choosy = any(request.selector)
+    for priority, ladders, widest in levels:
+        needs = []
+        for card, memories, cores in ladders:
+            memory = ask.memory_on(card)
+            if memories[-1] < memory or cores[-1] < ask.cores:
+                continue
+            if not (choosy and card_refusal(card, IDLE, ask, request)):
+                pods = max(bisect_left(memories, memory), bisect_left(cores, ask.cores))
+                needs.append((pods, max(0, memory - memories[0]), max(0, ask.cores - cores[0])))
+        if len(needs) >= ask.cards:
+            counts, lacks, busy = (sorted(side)[: ask.cards] for side in zip(*needs, strict=True))
+            fewest = max(counts[-1], -(-sum(counts) // widest))
+            return Cost(priority, fewest, sum(lacks), sum(busy)) if fewest else Cost()
+    return None

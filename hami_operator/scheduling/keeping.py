@@ -1,0 +1,281 @@
+"""The steps in a reservation's life, which `model.reservations` draws."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
+
+from hami_operator.model.books import FOR_GOOD, Snapshot
+from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.pods import Pod
+from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.model.reservations import (
+    Claim,
+    Draft,
+    Gathering,
+    Offer,
+    Preemption,
+    Reservation,
+    Step,
+)
+from hami_operator.scheduling import effects
+from hami_operator.scheduling.evidence import SAMPLED_FROM
+from hami_operator.scheduling.groups import run_of
+from hami_operator.scheduling.ledger import Ledger
+from hami_operator.scheduling.lines import Line, Lines
+from hami_operator.scheduling.plans import Plan
+
+OFFER_SECONDS = 6
+"""Longer than kube-scheduler's longest back-off in the manifests."""
+SECONDS_PER_WAITER = 0.01
+"""A woken pod goes to the back of kube-scheduler's queue."""
+VICTIM_SECONDS = 15
+"""How long a preemption lasts while nobody is leaving for it."""
+DRAFT_SECONDS = 120
+SHIELD_SECONDS = 30
+LONGEST_PAUSE, LONGEST_GROUP_PAUSE, LONGEST_CALM = 300, 60, 3600
+MOST_LISTED = 1000
+"""A claim names no more victims than this, which keeps its annotation small."""
+
+
+class Timing(NamedTuple):
+    hold: float = 30
+    gather: float = 15
+
+
+class Keeper:
+    def __init__(self, ledger: Ledger, lines: Lines, timing: Timing) -> None:
+        self._ledger, self._lines, self.timing = ledger, lines, timing
+        self.now = 0.0
+        self._serial = count(1)
+
+    def update(self, reservation: Reservation, seats: Iterable[Charge] = ()) -> None:
+        self._ledger.books = self._ledger.books.with_reservation(reservation, seats)
+
+    def is_current(self, reservation: Reservation) -> bool:
+        """Whether it is still the party's, though perhaps with other details."""
+        latest = self._ledger.books.reservations.get(reservation.party)
+        return isinstance(latest, type(reservation)) and latest.members is reservation.members
+
+    def draft(self, party: str, plan: Plan) -> Draft:
+        """Keep a plan's room from others while it is checked. It replaces what the party had."""
+        ledger, members = self._ledger, tuple([seat.pod.uid for seat in plan.seats])
+        before = self._vacate(party, keeping=plan.seats)
+        draft = Draft(
+            party=party,
+            members=members,
+            serial=before.serial if before else next(self._serial),
+            since=self.now,
+            until=self.now + DRAFT_SECONDS,
+            victims=plan.victims,
+            paid=bool(before and before.paid),
+            stored=bool(before and before.stored),
+        )
+        self.update(draft, plan.seats)
+        staying = (each for each in plan.victims if ledger.books.departure(each) != FOR_GOOD)
+        ledger.books = ledger.books.with_departures(staying, party)
+        # It may have taken the seats of a preemptor that it outranks.
+        rivals = {uid for seat in plan.seats for uid in ledger.books.kept[seat.node]}
+        ledger.changes.parties.update({ledger.books.seats[uid].party for uid in rivals} - {party})
+        return draft
+
+    def confirm(self, draft: Draft, plan: Plan, together: bool) -> None:
+        """With `together`, a group's members wait for each other."""
+        books, first = self._ledger.books, plan.seats[0]
+        patience = self.now + SECONDS_PER_WAITER * len(books.waiting)
+        draft = replace(draft, since=self.now)
+        if plan.waits:
+            self._preempt(draft, plan)
+            return
+        if draft.party == first.pod.uid:
+            self.update(draft.become(Offer, until=patience + OFFER_SECONDS))
+        else:
+            ordered = any(seat.pod.hosts.order_matters for seat in plan.seats)
+            until = patience + self.timing.gather
+            self.update(
+                draft.become(Gathering, until=until, ordered=ordered, complete=not together)
+            )
+        self.wake(plan.seats)
+
+    def wake(self, seats: Iterable[Charge]) -> None:
+        # On a large cluster kube-scheduler looks at a sample, and at a nominated node first.
+        large = len(self._ledger.books.nodes) >= SAMPLED_FROM
+        self._ledger.effects += (
+            effects.Wake(seat.pod, seat.node if large and seat.pod.sampled else "")
+            for seat in seats
+        )
+
+    def _preempt(self, draft: Draft, plan: Plan) -> None:
+        ledger = self._ledger
+        self._spare_all_but(draft, plan.victims)
+        step = Step.PLANNED if plan.victims else Step.EVICTING
+        preemption = draft.become(
+            Preemption,
+            until=self.now + VICTIM_SECONDS,
+            step=step,
+            stored=True,
+            victims=plan.victims,
+            awaited=plan.awaited,
+        )
+        self.update(preemption)
+        leaving: dict[str, list[str]] = {seat.node: [] for seat in plan.seats}
+        for each in (*plan.victims, *plan.awaited):
+            leaving.get(each.node, leaving[plan.seats[0].node]).append(each.pod.uid)
+        claims = (Claim(s, tuple(leaving[s.node][:MOST_LISTED])) for s in plan.seats)
+        ledger.effects.append(effects.Prepare(preemption, tuple(claims)))
+        for seat in plan.seats:
+            self.reword(seat.pod.uid, Refusal(Reason.PREEMPTING, seat.node))
+
+    def reword(self, uid: str, refusal: Refusal) -> bool:
+        waiter = self._ledger.books.waiting.get(uid)
+        if waiter and waiter.refusal != refusal:
+            self._ledger.books = self._ledger.books.with_waiter(waiter._replace(refusal=refusal))
+            return True
+        return False
+
+    def evict(self, preemption: Preemption, plan: Plan) -> None:
+        ledger = self._ledger
+        self._spare_all_but(preemption, plan.victims)
+        preemption = replace(
+            preemption,
+            step=Step.EVICTING,
+            victims=plan.victims,
+            awaited=plan.awaited,
+            paid=preemption.paid or bool(plan.victims),
+            until=self.now + VICTIM_SECONDS,
+        )
+        self.update(preemption)
+        ledger.books = ledger.books.with_departures(plan.victims, FOR_GOOD)
+        ledger.effects.append(effects.Evict(preemption, plan.seats))
+
+    def _spare_all_but(self, reservation: Reservation, victims: Sequence[Charge]) -> None:
+        books, needed = self._ledger.books, {each.pod.uid for each in victims}
+        doomed = (
+            each for each in reservation.victims if books.departure(each) == reservation.party
+        )
+        self.spare([each for each in doomed if each.pod.uid not in needed])
+
+    def spare(self, victims: Iterable[Charge], shield: bool = False) -> None:
+        """They are staying after all."""
+        ledger = self._ledger
+        for victim in victims:
+            if (pod := ledger.books.pods.get(victim.pod.uid)) and not pod.terminating:
+                books = ledger.books.with_departures([victim], None)
+                if shield:
+                    books = books._replace(
+                        shielded=books.shielded.set(pod.uid, self.now + SHIELD_SECONDS)
+                    )
+                ledger.books, ledger.changes.loosened = books, True
+                ledger.changes.stirred.add(victim.node)
+
+    def take(self, seat: Charge) -> None:
+        """Give the pod a hold. Its seat stays until it is bound, in case the bind fails."""
+        ledger, uid = self._ledger, seat.pod.uid
+        if (line := self._lines.of(uid)) and not line.group:
+            line.setbacks, line.in_vain = 0, 0
+        ledger.hold(seat, self.now + self.timing.hold)
+        if not (reservation := ledger.books.reservation_of(uid)):
+            return
+        seat, own = seat._replace(stage=Stage.KEPT), ledger.books.seats[uid].charge
+        if isinstance(reservation, Gathering):
+            if (own.node, own.allocation) != (seat.node, seat.allocation):
+                ledger.open(own)
+            until = max(reservation.until, self.now + self.timing.gather)
+            self.update(replace(reservation, until=until), [seat])
+        else:
+            self._vacate(reservation.party, keeping=[seat])
+            offer = reservation.become(Offer, victims=(), until=self.now + OFFER_SECONDS)
+            self.update(offer, [seat])
+
+    def _vacate(self, party: str, keeping: Iterable[Charge] = ()) -> Reservation | None:
+        ledger = self._ledger
+        if reservation := ledger.books.reservations.get(party):
+            kept = {(seat.node, seat.allocation) for seat in keeping}
+            for seat in ledger.books.seats_of(reservation):
+                if seat.pod.uid not in ledger.books.charges and seat[1:3] not in kept:
+                    ledger.open(seat)
+            self._spare_all_but(reservation, ())
+            ledger.books = ledger.books.without_reservation(party)
+        return reservation
+
+    def drop(self, reservation: Reservation) -> set[Line]:
+        """Its pods wait again, and are tried everywhere. Returns their lines."""
+        ledger = self._ledger
+        pods = [seat.pod for seat in ledger.books.seats_of(reservation)]
+        if isinstance(reservation, Gathering) and not reservation.complete:
+            self._turn_back(reservation, pods)
+        self._vacate(reservation.party)
+        unplaced = [pod for pod in pods if pod.uid not in ledger.books.charges]
+        if reservation.stored:
+            ledger.effects += map(effects.ClearClaim, unplaced)
+        lines = set(filter(None, (self._lines.of(pod.uid) for pod in unplaced)))
+        for line in lines:
+            line.reopen()
+            self._lines.stirred = True
+        return lines
+
+    def _turn_back(self, gathering: Gathering, pods: Sequence[Pod]) -> None:
+        ledger = self._ledger
+        if pods:
+            assert pods[0].group is not None
+            refusal = Refusal(Reason.GROUP_PAUSED, pods[0].group.name)
+            ledger.effects.append(effects.Resume(tuple(gathering.present), refusal))
+            line = self._lines.line_for(pods[0], self.now)
+            line.refusals[gathering.party] = refusal
+            for pod in pods:
+                ledger.release_hold(pod.uid)
+                self._lines.enlist(line, pod, refusal)
+
+    def lose(self, reservation: Reservation) -> None:
+        """Its room has gone to another. If that keeps happening, it evicts less and less often."""
+        for line in self.drop(reservation):
+            self._calm(line, 1 if reservation.paid else 0.25)
+
+    def spurn(self, reservation: Reservation, absent: Sequence[Charge], late: bool) -> None:
+        """kube-scheduler did not put these pods on their seats, for a cause that we cannot see."""
+        heard = not isinstance(reservation, Offer) or reservation.heard
+        for line in self.drop(reservation):
+            line.setbacks += 1
+            pause = min(2.0 ** min(line.setbacks + 1, 10), LONGEST_PAUSE)
+            if line.group:
+                wait = self.timing.gather * line.setbacks if late else pause / 4
+                line.paused_until = self.now + min(wait, LONGEST_GROUP_PAUSE)
+                self._lines.set_alarm(line, line.paused_until)
+                pause += line.paused_until - self.now
+            elif late:
+                # The fault may lie with this one pod, so the others of its kind get a turn.
+                line.skipped[reservation.party] = self.now + 2 * pause
+                self._lines.set_alarm(line, self.now + 2 * pause)
+            for seat in absent if heard else ():
+                self._lines.evidence(line, seat.pod).spurn(seat.node, self.now + pause)
+            self._lines.set_alarm(line, self.now + pause)
+            modelled = any(seat.pod.hosts.order_matters for seat in absent)
+            self._calm(line, reservation.paid and (1 if modelled or not heard else 8))
+
+    def _calm(self, line: Line, blame: float) -> None:
+        if blame:
+            line.in_vain += blame
+            line.calm_until = self.now + min(2.0 ** min(line.in_vain, 12) - 2, LONGEST_CALM)
+            self._lines.set_alarm(line, line.calm_until)
+
+
+def with_claims(books: Snapshot, claims: Iterable[Claim], now: float) -> Snapshot:
+    """The preemptions that an earlier leader stored. They evict nobody until planned afresh."""
+    parties: dict[str, list[Claim]] = {}
+    for claim in sorted(claims, key=lambda each: bool(each.seat.pod.hosts.near)):
+        pod = claim.seat.pod
+        run = run_of(books, pod) if pod.group else None
+        parties.setdefault(run.party if run and run.needed > 1 else pod.uid, []).append(claim)
+    for party, members in parties.items():
+        leaving = {uid for claim in members for uid in claim.victims}
+        preemption = Preemption(
+            party=party,
+            members=tuple([claim.seat.pod.uid for claim in members]),
+            since=now,
+            until=now + VICTIM_SECONDS,
+            step=Step.EVICTING,
+            awaited=tuple(filter(None, map(books.charges.get, sorted(leaving)))),
+            stored=True,
+        )
+        books = books.with_reservation(preemption, (claim.seat for claim in members))
+    return books

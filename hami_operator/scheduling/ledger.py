@@ -1,0 +1,233 @@
+"""The rules for changing the books. Events may come twice, late or out of order."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from immutables import Map
+
+from hami_operator.model.books import Snapshot
+from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.disruptions import Budget
+from hami_operator.model.maps import put
+from hami_operator.model.nodes import Node
+from hami_operator.model.pods import Group, Pod
+from hami_operator.model.quotas import Quota
+from hami_operator.scheduling.effects import Effect
+
+TOMBSTONES = 4096
+"""Enough deletions to outlast any late call. Past them a late hold merely expires."""
+OVERDUE_SECONDS = 30
+"""A pod that is still there this long after its deadline is no longer expected to leave."""
+
+
+@dataclass
+class Changes:
+    """What has happened since the waiting pods were last looked at."""
+
+    opened: set[str] = field(default_factory=set)
+    """Nodes that may have more room."""
+    stirred: set[str] = field(default_factory=set)
+    """Nodes on which anything has changed, and so also who can be evicted."""
+    eased: set[str] = field(default_factory=set)
+    """Namespaces whose quotas may leave more."""
+    groups: set[str] = field(default_factory=set)
+    shrunk: set[str] = field(default_factory=set)
+    """Groups that have lost a member, which may have succeeded."""
+    parties: set[str] = field(default_factory=set)
+    """Those whose reservations need a look."""
+    loosened: bool = False
+    """Pods on any node may have lost their protection."""
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+
+class Ledger:
+    """The latest books, a note of where they have changed, and the effects that are due."""
+
+    def __init__(self, books: Snapshot = Snapshot()) -> None:  # noqa: B008
+        self.books = books
+        self.changes = Changes()
+        self.effects: list[Effect] = []
+        self.touched: set[str] = set()
+        """As `changes.stirred`, for those who wait on one node."""
+        self.versions: Map[str, int] = Map()
+        """Of the nodes."""
+        self._gone: OrderedDict[str, None] = OrderedDict()
+
+    def is_gone(self, uid: str) -> bool:
+        return uid in self._gone
+
+    def see_pod(self, pod: Pod, listed: bool = False) -> None:
+        """A list is believed whatever its versions say, as they go back when etcd is restored."""
+        old = self.books.pods.get(pod.uid)
+        if not listed and (pod.uid in self._gone or (old and old.version >= pod.version)):
+            return
+        self._gone.pop(pod.uid, None)
+        charge = self.books.charges.get(pod.uid)
+        if charge and charge.stage is Stage.BOUND and not pod.node:
+            self.release(pod.uid)
+        if pod.node or pod.terminating:
+            self.unseat(pod.uid, bound=pod)
+        if charge and pod.terminating and not charge.pod.terminating:
+            self._note_departure(charge)
+        self.books = self.books.with_pod(pod)
+        if pod.node and (pod != old or not charge or charge.stage is not Stage.BOUND):
+            self._stir(pod.node)
+            if charge and _takes(charge) != _takes(self.books.charges[pod.uid]):
+                self.open(charge)
+        elif pod.terminating:
+            self.books = self.books.without_waiter(pod.uid)
+        if pod != old:
+            self.changes.groups.update(p.group.key for p in (pod, old) if p and p.group)
+
+    def lose_pod(self, uid: str) -> None:
+        self._gone[uid] = None
+        if len(self._gone) > TOMBSTONES:
+            self._gone.popitem(last=False)
+        pod = self.books.pods.get(uid)
+        if (charge := self.books.charges.get(uid)) and not charge.pod.terminating:
+            self._note_departure(charge)
+        self.release(uid)
+        self.unseat(uid)
+        self.books = self.books.without_pod(uid)
+        if pod and pod.group:
+            self.changes.groups.add(pod.group.key)
+            self.changes.shrunk.add(pod.group.key)
+            if pod.group.key not in self.books.groups:
+                self.count_finished(pod.group.key, {})
+
+    def unseat(self, uid: str, bound: Pod | None = None) -> None:
+        if seat := self.books.seats.get(uid):
+            self.books = self.books.without_seats([uid])
+            self.changes.parties.add(seat.party)
+            kept = seat.charge
+            if not (bound and (bound.node, bound.allocation) == (kept.node, kept.allocation)):
+                self.open(kept)
+
+    def _note_departure(self, charge: Charge) -> None:
+        """Until now its eviction was counted against its budget, perhaps a second time."""
+        if self.books.departure(charge) is not None and charge.pod.namespace in self.books.budgets:
+            self.changes.loosened = True
+
+    def see_node(self, node: Node, version: int, listed: bool = False) -> None:
+        if listed or version > self.versions.get(node.name, -1):
+            self.versions = self.versions.set(node.name, version)
+            before, self.books = self.books, self.books.with_node(node)
+            if self.books is not before:
+                self._open_node(node.name)
+
+    def lose_node(self, name: str) -> None:
+        self.versions = put(self.versions, name, None)
+        self.books = self.books.without_node(name)
+        self._stir(name)
+
+    def see_quota(self, quota: Quota) -> None:
+        self._change_quotas(self.books.with_quota(quota), quota.namespace)
+
+    def lose_quota(self, namespace: str, name: str) -> None:
+        self._change_quotas(self.books.without_quota(namespace, name), namespace)
+
+    def _change_quotas(self, books: Snapshot, namespace: str) -> None:
+        if books.quotas.get(namespace) != self.books.quotas.get(namespace):
+            self.books = books
+            self.changes.eased.add(namespace)
+
+    def see_budget(self, budget: Budget) -> None:
+        old = self.books.budgets.get(budget.namespace, Map()).get(budget.name)
+        if old != budget:
+            self.books = self.books.with_budget(budget)
+            tighter = old and budget == old._replace(allowed=min(old.allowed, budget.allowed))
+            self.changes.loosened |= bool(old and not tighter)
+
+    def lose_budget(self, namespace: str, name: str) -> None:
+        self.books = self.books.without_budget(namespace, name)
+        self.changes.loosened = True
+
+    def see_namespace(self, name: str, labels: Map[str, str] | None) -> None:
+        """None for one that is gone."""
+        if (old := self.books.namespaces.get(name)) != labels:
+            self.books = self.books._replace(namespaces=put(self.books.namespaces, name, labels))
+            self.changes.loosened |= old is not None and labels is not None
+
+    def count_finished(self, key: str, counts: Mapping[Group, int]) -> None:
+        before = self.books.finished
+        others = {group: count for group, count in before.items() if group.key != key}
+        finished = Map(others).update(counts if key in self.books.groups else {})
+        if finished != before:
+            self.books = self.books._replace(finished=finished)
+            self.changes.groups.add(key)
+
+    def age(self, now: float) -> None:
+        """Apply what follows from a terminating pod's being late."""
+        for uid, pod in self.books.terminating.items():
+            if now <= pod.deadline:
+                continue
+            charge = self.books.charges[uid]
+            if now > pod.deadline + OVERDUE_SECONDS and self.books.departure(charge) is not None:
+                self.books = self.books.with_departures([charge], None)
+                self._stir(charge.node)
+            # Kubernetes' own quotas let go of it after a second grace period.
+            if charge.billed and now > pod.deadline + pod.grace:
+                self.books = self.books.with_charge(charge._replace(billed=False))
+                self.open(charge)
+
+    def hold(self, seat: Charge, until: float) -> None:
+        old = self.books.charges.get(seat.pod.uid)
+        if old and (old.node, old.allocation) != (seat.node, seat.allocation):
+            self.open(old)
+        self.books = self.books.with_charge(seat._replace(stage=Stage.HELD), until)
+        if seat.node in self.books.kept:
+            self._stir(seat.node)
+
+    def move_on(self, uid: str, stage: Stage, until: float) -> None:
+        charge = self.books.charges.get(uid)
+        if charge and charge.stage is not Stage.BOUND:
+            self.books = self.books.with_stage(charge, stage, until)
+
+    def release_hold(self, uid: str) -> None:
+        if uid in self.books.holds:
+            self.release(uid)
+
+    def release(self, uid: str) -> None:
+        if charge := self.books.charges.get(uid):
+            self.books = self.books.without_charge(uid)
+            self.open(charge)
+
+    def stall(self, node: str, holder: str) -> None:
+        """An empty holder ends the stall."""
+        if (book := self.books.nodes.get(node)) and book.stalled != holder:
+            self.books = self.books.with_book(book._replace(stalled=holder))
+            self._open_node(node)
+
+    def abdicate(self) -> None:
+        """Drop all that only a leader knows."""
+        for uid in self.books.holds:
+            self.release(uid)
+        for name in self.books.nodes:
+            self.stall(name, "")
+        books, empty = self.books, Snapshot()
+        planned = (books.charges[uid] for here in books.departing.values() for uid in here)
+        books = books.with_departures((each for each in planned if not each.pod.terminating), None)
+        own = ("waiting", "reservations", "seats", "kept", "shielded", "finished")
+        self.books = books._replace(**{name: getattr(empty, name) for name in own})
+        self.effects.clear()
+
+    def open(self, freed: Charge) -> None:
+        """Note that the room of a charge or a seat may be had again."""
+        self._open_node(freed.node)
+        if freed.pod.namespace in self.books.quotas:
+            self.changes.eased.add(freed.pod.namespace)
+
+    def _open_node(self, name: str) -> None:
+        self.changes.opened.add(name)
+        self._stir(name)
+
+    def _stir(self, name: str) -> None:
+        self.changes.stirred.add(name)
+        self.touched.add(name)
+
+
+def _takes(charge: Charge) -> object:
+    return charge.node, charge.allocation, charge.pod.request, charge.pod.problem, charge.pod.traits

@@ -1,0 +1,186 @@
+"""Where a pod or a group can go, and at whose cost. Nothing here changes the books."""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from hami_operator.model.books import Snapshot
+from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.pods import Pod
+from hami_operator.model.refusals import BUSY, Refusal
+from hami_operator.placement.hosts import has_host_room
+from hami_operator.placement.neighbours import repulsions
+from hami_operator.placement.quota import UNLIMITED, least_amount
+from hami_operator.placement.soundness import is_sound
+from hami_operator.scheduling.choosing import Chooser
+from hami_operator.scheduling.entitlement import Entitlement, Priorities
+from hami_operator.scheduling.evidence import Evidence
+from hami_operator.scheduling.hunting import Hunt, Levels
+from hami_operator.scheduling.kinds import EvidenceOf, Kind, kinds_of
+from hami_operator.scheduling.plans import Plan, Proof, awaited, staged
+from hami_operator.scheduling.seating import Seating
+from hami_operator.scheduling.slices import Search, finish, passing
+from hami_operator.scheduling.trials import Census
+from hami_operator.scheduling.views import Views
+
+NO_EVIDENCE = Evidence()
+
+
+class Found(NamedTuple):
+    plan: Plan | None = None
+    near: Collection[str] = ()
+    """Without a plan: nodes that failed over a quota, or a rule between pods."""
+    ruled: bool = False
+
+
+class Planner:
+    def __init__(self, entitlement: Entitlement | None = None) -> None:
+        self.entitlement = entitlement or Priorities()
+        self.chooser, self.views = Chooser(self.entitlement), Views(self.entitlement)
+        self.placer, self.census = self.chooser.placer, Census()
+        self.levels: Levels = {}
+
+    def place(self, books: Snapshot, pod: Pod, offered: Collection[str]) -> Charge | None:
+        """The best of the offered nodes. kube-scheduler has checked all but cards and seats."""
+        if not books.seats:
+            return self.chooser.seat(books, pod, offered)
+        # Taking the seat of a pod that it outranks may waste evictions, so that comes last.
+        seat = self.chooser.seat(*self._open(books, pod, offered, polite=True))
+        outranks = self.entitlement.outranks
+        if seat or not any(outranks(pod, each.charge.pod) for each in books.seats.values()):
+            return seat
+        return self.chooser.seat(*self._open(books, pod, offered))
+
+    def may_take(self, books: Snapshot, seat: Charge) -> bool:
+        """Whether a pod's own seat is still there. Only a pod that outranks it can have come."""
+        outranks = self.entitlement.outranks
+        if any(outranks(each.charge.pod, seat.pod) for each in books.seats.values()):
+            books, _, nodes = self._open(books, seat.pod, [seat.node])
+            if not nodes:
+                return False
+        return is_sound(books.book(seat.node).plus(seat), seat) and not (
+            self.chooser.allowance(books, seat.pod).refuses(seat.amount)
+        )
+
+    def costs(self, books: Snapshot, pod: Pod, offered: Collection[str]) -> dict[str, float]:
+        """The offered nodes that fit. Lower is better."""
+        view, _, nodes = self._open(books, pod, offered, polite=True)
+        return self.placer.costs(view, pod, nodes, self.chooser.allowance(view, pod))
+
+    def refusals(self, books: Snapshot, pod: Pod, nodes: Collection[str]) -> dict[str, Refusal]:
+        """The nodes whose cards do not fit."""
+        view = finish(self.views.now(books, pod, nodes))
+        allowance = self.chooser.allowance(view, pod)
+        found = self.placer.refusals(view, pod, nodes, allowance)
+        if allowance is UNLIMITED:
+            return found
+        # Room would be of no use to a pod that is over its quota.
+        cards = (card for name in found for card in view.book(name).node.cards)
+        if over := allowance.refuses(least_amount(pod.request, cards)):
+            return {name: over if each.reason in BUSY else each for name, each in found.items()}
+        return found
+
+    def _open(
+        self, books: Snapshot, pod: Pod, offered: Collection[str], polite: bool = False
+    ) -> tuple[Snapshot, Pod, Collection[str]]:
+        """kube-scheduler knows nothing of seats, so we guard their CPU, ports and rules."""
+        view = finish(self.views.now(books, pod, offered, polite))
+        nodes = [n for n in offered if n not in books.kept or has_host_room(view.book(n), pod)]
+        closed: dict[str, set[str | None]] = {}
+        for name in books.kept if books.repelled else ():
+            for seat in self.views.seats(books, pod, name, polite):
+                for key in repulsions(pod, seat.pod, books):
+                    closed.setdefault(key, set()).add(books.book(name).node.labels.get(key))
+        for key, domains in closed.items():
+            domains.discard(None)
+            nodes = [n for n in nodes if books.book(n).node.labels.get(key) not in domains]
+        return view, pod, nodes
+
+    def room(
+        self,
+        books: Snapshot,
+        pod: Pod,
+        nodes: Collection[str],
+        evidence: Evidence = NO_EVIDENCE,
+        now: float = math.inf,
+    ) -> Search[Found]:
+        """Free room for one pod, on nodes that kube-scheduler has not been asked about."""
+        view = yield from self.views.now(books, pod, nodes)
+        roomy = yield from self.chooser.fitting(view, pod, nodes)
+        if not (roomy := [name for name in roomy if evidence.allows(pod, name, now)]):
+            return Found()
+        (kind,), proof = yield from self.proof(books, [pod], nodes=roomy)
+        hosts = yield from passing(proof.trial.test(pod, kind.rules).passes, roomy)
+        if books.seats and self.entitlement.may_preempt(books, pod):
+            polite = yield from self.views.now(books, pod, hosts, polite=True)
+            spare = [name for name in hosts if has_host_room(polite.book(name), pod)]
+            if seat := (yield from self.chooser.best(polite, pod, spare)):
+                return Found(Plan((seat,)))
+        if seat := (yield from self.chooser.best(view, pod, hosts)):
+            return Found(Plan((seat,)))
+        ruled = bool(kind.rules.tallies)
+        return Found(None, roomy if ruled else hosts, ruled)
+
+    def victims(
+        self, books: Snapshot, pod: Pod, nodes: Collection[str], evidence: Evidence = NO_EVIDENCE
+    ) -> Search[Found]:
+        """Room for one pod once others have left, for which as few as possible are evicted."""
+        (kind,), proof = yield from self.proof(books, [pod], lambda _: evidence, True, nodes)
+        hunt = Hunt(kind, proof.protection(), self.entitlement, self.levels)
+        yield from hunt.consider(proof.trial, nodes)
+        while found := (yield from hunt.cheapest(proof.trial)):
+            seats: Sequence[Charge] = (found.seat,)
+            victims: Sequence[Charge] = found.victims
+            if len(victims) > 1 and found.seat.node not in evidence.given:
+                victims = yield from proof.needed(seats, victims)
+                if found.seat.node in hunt.near:
+                    allowed = [name for name in nodes if kind.allows_victims(name)]
+                    seating = Seating(self.chooser, [kind], [allowed], 1)
+                    seats, victims = yield from proof.reseated(seats, victims, seating.search)
+            if (yield from proof.works(seats, victims)):
+                leaving = awaited(proof.trial, seats)
+                return Found(Plan(staged(seats, Stage.PROMISED), tuple(victims), leaving))
+        return Found(None, hunt.near, bool(kind.rules.tallies))
+
+    def proof(
+        self,
+        books: Snapshot,
+        pods: Sequence[Pod],
+        evidence_of: EvidenceOf = lambda _: NO_EVIDENCE,
+        later: bool = False,
+        nodes: Collection[str] | None = None,
+    ) -> Search[tuple[list[Kind], Proof]]:
+        """The party's kinds, and the trial in which it is planned. It must have no seats."""
+        kinds = yield from kinds_of(books, pods, evidence_of)
+        last = max(pods, key=self.entitlement.turn)
+        if later:
+            books = self._without_lower_plans(books, last)
+        if any(kind.rules.tallies for kind in kinds):
+            nodes = None
+        view = yield from (self.views.later if later else self.views.now)(books, last, nodes)
+        trial = yield from self.census.trial(view, [kind.rules for kind in kinds], later)
+        return kinds, Proof(trial, kinds, self.entitlement)
+
+    def _without_lower_plans(self, books: Snapshot, pod: Pod) -> Snapshot:
+        """Their victims cannot be counted on: a plan whose seat the pod takes evicts nobody."""
+        for party, reservation in books.reservations.items():
+            owner = books.seats.get(reservation.members[0]) if reservation.victims else None
+            if owner and self.entitlement.outranks(pod, owner.charge.pod):
+                books = books.without_reservation(party)
+        return books
+
+    def checked(self, books: Snapshot, plan: Plan) -> Search[Plan | None]:
+        """The plan as it stands in these books, if it works."""
+        seats = plan.seats
+        nodes = {each.node for each in (*seats, *plan.victims)}
+        pods = [seat.pod for seat in seats]
+        _, proof = yield from self.proof(books, pods, later=plan.waits, nodes=nodes)
+        current = filter(None, (books.charges.get(each.pod.uid) for each in plan.victims))
+        victims = list(filter(proof.trial.has, current))
+        if not (yield from proof.works(seats, victims)):
+            return None
+        return Plan(seats, tuple(victims), awaited(proof.trial, seats) if plan.waits else ())
+
+    def ripe(self, books: Snapshot, seats: Iterable[Charge]) -> Search[Plan | None]:
+        """The same seats, if their room exists now."""
+        return (yield from self.checked(books, Plan(staged(seats, Stage.KEPT))))

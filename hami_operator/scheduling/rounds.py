@@ -1,0 +1,164 @@
+"""Who is served when. A round shares out what has changed, in the order of the pods' turns.
+
+A job that outlasts its head start is set aside and goes on between rounds, so one party's long
+search holds up no other. If it comes to nothing, that party rests for longer than it took.
+"""
+
+import heapq
+from collections import deque
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from hami_operator.model.reservations import Gathering, Offer, Preemption
+from hami_operator.scheduling.keeping import Keeper
+from hami_operator.scheduling.ledger import Changes, Ledger
+from hami_operator.scheduling.lines import Line, Lines, Place
+from hami_operator.scheduling.serving import Server
+from hami_operator.scheduling.slices import Search, mapped
+
+HEAD_START = 500
+"""In steps."""
+REST_PER_STEP, LONGEST_REST = 0.002, 10
+
+
+@dataclass
+class _Job:
+    owner: Hashable
+    """A line, or a party with a preemption."""
+    search: Search[bool]
+    steps: int = 0
+
+
+class Rounds:
+    def __init__(self, ledger: Ledger, lines: Lines, keeper: Keeper, server: Server) -> None:
+        self._ledger, self._lines, self._keeper, self._server = ledger, lines, keeper, server
+        self._round: Search[None] | None = None
+        self._sharing = Changes()
+        self._slow: deque[_Job] = deque()
+        self._resting: dict[Hashable, float] = {}
+        """Infinite while the owner's job runs."""
+        self._untended: set[str] = set()
+        self._slow_is_next = False
+
+    @property
+    def is_due(self) -> bool:
+        return bool(self._round or self._ledger.changes or self._lines.stirred)
+
+    @property
+    def is_busy(self) -> bool:
+        return self.is_due or bool(self._slow)
+
+    def unshared(self) -> tuple[Changes, Changes]:
+        """What the waiting pods have not yet had their turn at."""
+        return self._sharing, self._ledger.changes
+
+    def step(self, urgent: bool = False) -> None:
+        """An urgent step goes to the round, and not to the jobs that were set aside."""
+        self._slow_is_next = not self._slow_is_next
+        if self._slow and not urgent and (self._slow_is_next or not self.is_due):
+            job = self._slow.popleft()
+            if self._advance(job):
+                self._slow.append(job)
+            else:
+                self._lines.stirred = True
+        elif self.is_due:
+            # Taken first, so that a fault ends this round and not all later ones.
+            search, self._round = self._round or self._share_out(), None
+            try:
+                next(search)
+            except StopIteration:
+                self._sharing = Changes()
+            except Exception:
+                self._lines.stirred = True
+                raise
+            else:
+                self._round = search
+
+    def rouse(self) -> None:
+        """End the rests that are over."""
+        for owner in [owner for owner, end in self._resting.items() if end <= self._keeper.now]:
+            del self._resting[owner]
+            self._lines.stirred = True
+
+    def _advance(self, job: _Job) -> bool:
+        """One step. Returns whether there are more."""
+        job.steps += 1
+        try:
+            next(job.search)
+        except StopIteration as end:
+            del self._resting[job.owner]
+            if not end.value and job.steps > HEAD_START:
+                rest = min(job.steps * REST_PER_STEP, LONGEST_REST)
+                self._resting[job.owner] = self._keeper.now + rest
+            return False
+        except Exception:
+            self._resting[job.owner] = self._keeper.now + LONGEST_REST
+            if isinstance(job.owner, Line):
+                job.owner.reopen()
+            raise
+        return True
+
+    def _run(self, owner: Hashable, search: Search[bool]) -> Search[None]:
+        job, self._resting[owner] = _Job(owner, search), float("inf")
+        while self._advance(job):
+            if job.steps >= HEAD_START:
+                self._slow.append(job)
+                break
+            yield
+        yield
+
+    def _share_out(self) -> Search[None]:
+        ledger, lines = self._ledger, self._lines
+        changes = self._sharing = ledger.changes
+        ledger.changes, lines.stirred = Changes(), False
+        books = ledger.books
+        for roster in filter(None, map(books.groups.get, changes.groups)):
+            # Who has to leave with a victim depends on the rest of its group.
+            if any(bound for _, bound in roster.counts):
+                changes.stirred.update(pod.node for pod in roster.members.values() if pod.node)
+        yield from mapped(lambda line: lines.note(line, changes, books), lines.all())
+        yield from self._tend(changes)
+        heads = yield from mapped(self._head, lines.all())
+        heapq.heapify(queue := list(filter(None, heads)))
+        while queue:
+            place, _, line = heapq.heappop(queue)
+            if line.group:
+                yield from self._run(line, self._server.serve_group(line))
+                continue
+            if (waiter := ledger.books.waiting.get(place[2])) and self._wants_a_look(line, place):
+                yield from self._run(line, self._server.serve_pod(line, waiter.pod))
+            elif not place[1] % 64:
+                yield
+            if following := self._head(line, place):
+                heapq.heappush(queue, following)
+
+    def _tend(self, changes: Changes) -> Search[None]:
+        books = self._ledger.books
+        seated = (uid for name in changes.stirred for uid in books.kept.get(name, ()))
+        self._untended |= changes.parties | {books.seats[uid].party for uid in seated}
+        for party in sorted(self._untended - self._resting.keys()):
+            self._untended.discard(party)
+            reservation = self._ledger.books.reservations.get(party)
+            if isinstance(reservation, Preemption):
+                yield from self._run(party, self._server.tend(party))
+            elif party in changes.parties and isinstance(reservation, Offer | Gathering):
+                seats = self._ledger.books.seats_of(reservation)
+                gathering = isinstance(reservation, Gathering) and not reservation.complete
+                if not seats or (gathering and len(seats) < len(reservation.members)):
+                    self._keeper.drop(reservation)
+                    self._ledger.changes.groups.add(party.rpartition("/")[0])
+                yield
+
+    def _head(self, line: Line, after: Place | None = None) -> tuple[Place, int, Line] | None:
+        if line.is_due and line not in self._resting and (place := self._lines.after(line, after)):
+            return place, line.number, line
+        return None
+
+    def _wants_a_look(self, line: Line, place: Place) -> bool:
+        """A pod that waits for victims still takes any room that comes sooner."""
+        reservation = self._ledger.books.reservation_of(place[2])
+        if self._keeper.now < line.skipped.get(place[2], 0) or place[2] in self._resting:
+            return False
+        if reservation and reservation.party != place[2]:
+            return False
+        return not reservation or (isinstance(reservation, Preemption) and bool(line.rooms))

@@ -1,0 +1,338 @@
+"""What is done for one waiting party when its turn comes. Each job says whether it got anywhere.
+
+A job searches in one snapshot, while the books move on. So what it finds is first drafted, which
+keeps others out, and then checked against the books as they are.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hami_operator.model.books import Snapshot
+from hami_operator.model.charges import Charge
+from hami_operator.model.pods import Pod
+from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.model.reservations import Draft, Gathering, Offer, Preemption, Reservation, Step
+from hami_operator.scheduling import effects
+from hami_operator.scheduling.evidence import Evidence
+from hami_operator.scheduling.grouping import GroupSearch
+from hami_operator.scheduling.groups import Run, run_of, runs, settles_at
+from hami_operator.scheduling.keeping import Keeper
+from hami_operator.scheduling.kinds import likeness
+from hami_operator.scheduling.ledger import Ledger
+from hami_operator.scheduling.lines import Line, Lines, Scope
+from hami_operator.scheduling.planner import Found, Planner
+from hami_operator.scheduling.plans import Plan
+from hami_operator.scheduling.slices import Search, mapped
+from hami_operator.scheduling.victims import Cost
+
+ATTEMPTS = 3
+"""How often in a row a search is made again because the books changed under it."""
+
+
+class Server:
+    def __init__(self, ledger: Ledger, planner: Planner, lines: Lines, keeper: Keeper) -> None:
+        self._ledger, self._planner, self._lines, self._keeper = ledger, planner, lines, keeper
+
+    def digest(self, line: Line) -> Search[None]:
+        while line.undigested:
+            yield from line.undigested.pop().digest(self._planner.census)
+
+    def serve_pod(self, line: Line, pod: Pod) -> Search[bool]:
+        yield from self.digest(line)
+        planner, now, latest = self._planner, self._keeper.now, self._ledger.books
+        waiter = latest.waiting.get(pod.uid)
+        if not waiter or pod.problem:
+            line.rooms, line.prey = (Scope(), Scope()) if waiter else (line.rooms, line.prey)
+            return False
+        if pod.group and (other := self._lines.line_for(pod, now)) is not line:
+            self._lines.enlist(other, pod, waiter.refusal)
+            return False
+        books, evidence = latest.without_reservation(pod.uid), self._lines.evidence(line, pod)
+        found = Found()
+        if line.rooms:
+            scope, line.rooms = line.rooms, Scope()
+            found = yield from planner.room(books, pod, scope.nodes(books), evidence, now)
+            _remember(line, line.rooms, scope, found)
+        if not found.plan and line.prey and pod.uid not in latest.reservations:
+            scope, line.prey = line.prey, Scope()
+            if planner.entitlement.may_preempt(books, pod):
+                found = yield from planner.victims(books, pod, scope.nodes(books), evidence)
+                if found.plan and found.plan.victims and now < line.calm_until:
+                    found = Found()
+                _remember(line, line.prey, scope, found)
+        if not found.plan:
+            return False
+        if not (done := (yield from self._commit(pod.uid, found.plan, latest))):
+            self._give_up(pod.uid)
+        return done
+
+    def serve_group(self, line: Line) -> Search[bool]:
+        yield from self.digest(line)
+        books, now = self._ledger.books, self._keeper.now
+        roomier, line.rooms, line.prey = bool(line.rooms), Scope(), Scope()
+        line.near = Scope(True)
+        if not (roster := books.groups.get(line.group)):
+            return False
+        if now < (settled := settles_at(roster)) and len({g.owner for g, _ in roster.counts}) > 1:
+            self._lines.set_alarm(line, settled)
+        found = runs(books, roster, now)
+        line.refusals = {r.party: line.refusals[r.party] for r in found if r.party in line.refusals}
+        done = False
+        for run in sorted(
+            (run for run in found if run.unbound), key=lambda run: self._turn(run, found)
+        ):
+            done |= yield from self._serve_run(line, run, roomier)
+        return done
+
+    def _turn(self, run: Run, all_runs: Sequence[Run]) -> tuple[object, ...]:
+        if len(all_runs) == 1:
+            return ()
+        books = self._ledger.books
+        tickets = ((pod, books.waiting.get(pod.uid)) for pod in run.members(books) if not pod.node)
+        turn = self._planner.entitlement.turn
+        return min(
+            (turn(pod), not waiter, waiter.ticket if waiter else 0) for pod, waiter in tickets
+        )
+
+    def _serve_run(self, line: Line, run: Run, roomier: bool) -> Search[bool]:
+        ledger, now = self._ledger, self._keeper.now
+        reservation = ledger.books.reservations.get(run.party)
+        if isinstance(reservation, Gathering) or (reservation and not roomier):
+            return False
+        if run.missing and line.recount and run.group.owner:
+            line.recount = False
+            ledger.effects.append(effects.CountFinished(run.group))
+        if run.forming and run.refusal:
+            yield from self._tell(line, run, run.refusal)
+            return False
+        if run.needed <= 1:
+            yield from mapped(self._refile, run.members(ledger.books))
+            return True
+        if now < line.paused_until:
+            return False
+        if not run.refusal:
+            hungry = line.ruled or self._planner.entitlement.may_preempt(ledger.books, line.pod)
+            if not (roomier or hungry):
+                return False
+            outcome = yield from self._plan_run(line, run, preempt=reservation is None)
+            if outcome is True or reservation:
+                return outcome is True
+            if isinstance(outcome, Refusal) and run.forming:
+                yield from self._tell(line, run, outcome)
+        return False if run.forming else (yield from self._replace(line, run))
+
+    def _plan_run(self, line: Line, run: Run, preempt: bool) -> Search[bool | Refusal]:
+        ledger = self._ledger
+        outcome: bool | Refusal = False
+        for _ in range(ATTEMPTS):
+            latest = ledger.books
+            books = latest.without_reservation(run.party)
+            # Members that hold room of their own are being placed already.
+            pods = [pod for pod in run.members(books) if not pod.node]
+            if len(pods) < run.needed or any(
+                p.uid in books.seats or p.uid in books.holds for p in pods
+            ):
+                break
+            search = self._search(line, books, pods, run.needed)
+            found = yield from search.plan(preempt, self._keeper.now)
+            line.ruled = search.ruled
+            if isinstance(found, Plan) and found.victims and self._keeper.now < line.calm_until:
+                found = Refusal(Reason.GROUP_NO_ROOM, str(run.group.minimum))
+            if isinstance(found, Refusal):
+                outcome = found
+                break
+            # A draft that fails its check stays, so that the next search can keep most of it.
+            if (yield from self._commit(run.party, found, latest, run.forming)):
+                line.refusals.pop(run.party, None)
+                return True
+        self._give_up(run.party)
+        return outcome
+
+    def _search(self, line: Line, books: Snapshot, pods: list[Pod], needed: int) -> GroupSearch:
+        def evidence_of(pod: Pod) -> Evidence:
+            return self._lines.evidence(line, pod)
+
+        pods = sorted(pods, key=lambda pod: (pod.created, pod.name))
+        return GroupSearch(self._planner, books, pods, needed, evidence_of)
+
+    def _replace(self, line: Line, run: Run) -> Search[bool]:
+        """A group that runs takes each member that fits, though it preempts only for all."""
+        ledger, hopeless, done = self._ledger, set(), False
+        for pod in run.members(ledger.books):
+            books = ledger.books
+            kind = likeness(books, pod)
+            if pod.uid in books.waiting and pod.uid not in books.seats and kind not in hopeless:
+                evidence = self._lines.evidence(line, pod)
+                found = yield from self._planner.room(
+                    books, pod, books.nodes, evidence, self._keeper.now
+                )
+                line.ruled |= found.ruled
+                if not found.plan:
+                    hopeless.add(kind)
+                elif (yield from self._commit(pod.uid, found.plan, books)):
+                    done = True
+                else:
+                    self._give_up(pod.uid)
+            yield
+        return done
+
+    def _refile(self, pod: Pod) -> None:
+        """It no longer depends on the others, and its message may still say that it does."""
+        if (
+            waiter := self._ledger.books.waiting.get(pod.uid)
+        ) and pod.uid not in self._ledger.books.seats:
+            line = self._lines.line_for(waiter.pod, self._keeper.now)
+            if line.number != waiter.line:
+                self._lines.enlist(line, waiter.pod, waiter.refusal)
+                self._ledger.effects.append(effects.Wake(waiter.pod))
+
+    def _tell(self, line: Line, run: Run, refusal: Refusal) -> Search[None]:
+        def tell(pod: Pod) -> None:
+            if self._keeper.reword(pod.uid, refusal):
+                self._ledger.effects.append(effects.Wake(pod))
+
+        if line.refusals.get(run.party) != refusal:
+            line.refusals[run.party] = refusal
+            yield from mapped(tell, run.members(self._ledger.books))
+
+    def tend(self, party: str) -> Search[bool]:
+        """Take a preemption a step on, or end it."""
+        ledger, keeper, planner = self._ledger, self._keeper, self._planner
+        latest = ledger.books
+        if not isinstance(preemption := latest.reservations.get(party), Preemption):
+            return False
+        books = yield from self._as_planned(latest, preemption)
+        seats = tuple(latest.seats_of(preemption))
+        if not keeper.is_current(preemption):
+            return False
+        if not _is_whole(latest, preemption, seats):
+            keeper.drop(preemption)
+            return True
+        other = yield from planner.ripe(books, seats)
+        if not other and preemption.step is Step.CLEARED:
+            other = yield from self._cheaper(books, party, Plan(seats, preemption.victims))
+        if other and keeper.is_current(preemption):
+            forming = party != seats[0].pod.uid and run_of(books, seats[0].pod).forming
+            if not (yield from self._commit(party, other, latest, forming)):
+                self._give_up(party)
+            return True
+        cleared = preemption.step is Step.CLEARED
+        plan = yield from planner.checked(books, Plan(seats, preemption.victims))
+        if not keeper.is_current(preemption):
+            return False
+        if plan is None:
+            keeper.lose(ledger.books.reservations[party])
+        elif cleared and preemption.looks < ATTEMPTS and _has_changed(ledger.books, latest):
+            keeper.update(replace(preemption, looks=preemption.looks + 1))
+            ledger.changes.parties.add(party)
+        elif cleared and _is_certain(ledger.books, latest, preemption, plan):
+            keeper.evict(preemption, plan)
+        return plan is None or cleared
+
+    def _as_planned(self, books: Snapshot, own: Reservation) -> Search[Snapshot]:
+        """Without the reservation, and without later plans that can still be changed."""
+        outranks, owner = self._planner.entitlement.outranks, books.seats.get(own.members[0])
+        for party, other in books.reservations.items() if _is_revocable(own) else ():
+            if other.serial > own.serial and _is_revocable(other):
+                theirs = books.seats.get(other.members[0])
+                if owner and theirs and not outranks(theirs.charge.pod, owner.charge.pod):
+                    books = books.without_reservation(party)
+                    yield
+        return books.without_reservation(own.party)
+
+    def _cheaper(self, books: Snapshot, party: str, plan: Plan) -> Search[Plan | None]:
+        """The last look, before anyone is evicted, at what has changed since the plan was made."""
+        planner, now, pod = self._planner, self._keeper.now, plan.seats[0].pod
+        line = self._lines.line_for(pod, now)
+        found: Plan | Refusal | None
+        if party != pod.uid:
+            unbound = [each for each in run_of(books, pod, now).members(books) if not each.node]
+            search = self._search(line, books, unbound or [pod], len(plan.seats))
+            found = yield from search.plan(True, now)
+        else:
+            evidence = self._lines.evidence(line, pod)
+            found = (yield from planner.room(books, pod, books.nodes, evidence, now)).plan
+            found = found or (yield from planner.victims(books, pod, books.nodes, evidence)).plan
+        cheaper = isinstance(found, Plan) and Cost.of(found.victims) < Cost.of(plan.victims)
+        return found if isinstance(found, Plan) and cheaper else None
+
+    def _commit(
+        self, party: str, plan: Plan, searched: Snapshot, together: bool = False
+    ) -> Search[bool]:
+        """On failure a draft may be left, for `_give_up`."""
+        ledger, keeper = self._ledger, self._keeper
+        books, before = ledger.books, ledger.books.reservations.get(party)
+        if isinstance(before, Offer | Gathering):
+            return False
+        if not all(self._is_free(seat, party) for seat in plan.seats):
+            return False
+        draft, checked = keeper.draft(party, plan), plan
+        if _has_changed(books, searched):
+            yield
+            found = yield from self._planner.checked(ledger.books.without_reservation(party), plan)
+            if not found:
+                return False
+            checked = found
+        elif len(plan.seats) > 1:
+            yield
+        if not keeper.is_current(draft) or len(ledger.books.seats_of(draft)) < len(plan.seats):
+            return False
+        keeper.confirm(draft, checked, together)
+        return True
+
+    def _is_free(self, seat: Charge, party: str) -> bool:
+        books, uid = self._ledger.books, seat.pod.uid
+        pod, taken = books.pods.get(uid, seat.pod), books.seats.get(uid)
+        known = uid in books.waiting or (party != uid and uid in books.pods)
+        return (
+            known
+            and not pod.terminating
+            and uid not in books.charges
+            and (taken is None or taken.party == party)
+        )
+
+    def _give_up(self, party: str) -> None:
+        if isinstance(draft := self._ledger.books.reservations.get(party), Draft):
+            self._keeper.drop(draft)
+
+
+def _remember(line: Line, rest: Scope, tried: Scope, found: Found) -> None:
+    """A search that succeeded has ruled no node out for the next pod in line."""
+    if found.plan:
+        rest.add(tried)
+    else:
+        line.near.add(found.near)
+        line.ruled |= found.ruled
+    if found.plan or found.near:
+        line.worded_until = 0
+
+
+def _is_revocable(reservation: Reservation) -> bool:
+    return isinstance(reservation, Preemption) and reservation.step is not Step.EVICTING
+
+
+def _has_changed(books: Snapshot, before: Snapshot) -> bool:
+    """In anything that a plan rests on."""
+    facts = ("nodes", "kept", "departing", "quotas", "budgets", "shielded")
+    return any(getattr(books, name) is not getattr(before, name) for name in facts)
+
+
+def _is_whole(books: Snapshot, preemption: Preemption, seats: Sequence[Charge]) -> bool:
+    """Whether its seats would still let its party start."""
+    if len(seats) < len(preemption.members):
+        return False
+    pod = books.pods.get(seats[0].pod.uid, seats[0].pod)
+    run = run_of(books, pod) if pod.group else None
+    return run is None or (run.needed <= len(seats) and not (run.forming and run.refusal))
+
+
+def _is_certain(books: Snapshot, checked: Snapshot, preemption: Preemption, plan: Plan) -> bool:
+    """Whether the pods that it awaits really are leaving, and nobody has come since the check."""
+    for party in filter(None, map(books.departure, plan.awaited)):
+        if books.reservations[party].serial < preemption.serial:
+            return False
+    for name in {seat.node for seat in plan.seats}:
+        now, then = books.book(name), checked.book(name)
+        if now is not then and (now.node != then.node or set(now.charges) - set(then.charges)):
+            return False
+    return all(books.kept.get(seat.node) is checked.kept.get(seat.node) for seat in plan.seats)

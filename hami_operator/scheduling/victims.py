@@ -1,0 +1,310 @@
+"""The cheapest victims for one pod on one node.
+
+For each way to put the pod's containers on cards, take the first thing that is lacking and branch
+on who gives it up. Costs only grow along a branch, so the best plan so far prunes it.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, combinations, islice, product
+from typing import NamedTuple
+
+from hami_operator.model.allocations import Allocation, Grant, Share
+from hami_operator.model.cards import IDLE, Card, Usage
+from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.nodebooks import NodeBook
+from hami_operator.model.pods import Pod
+from hami_operator.model.quotas import Amount
+from hami_operator.model.refusals import Refusal
+from hami_operator.model.requests import Ask, Request, Role
+from hami_operator.placement.accepting import card_refusal
+from hami_operator.placement.fit import fit
+from hami_operator.placement.hosts import Shortfall
+from hami_operator.placement.neighbours import Rules
+from hami_operator.placement.quota import least_amount
+from hami_operator.scheduling.entitlement import Entitlement
+from hami_operator.scheduling.protection import Protection
+from hami_operator.scheduling.slices import Search
+from hami_operator.scheduling.trials import Trial
+
+MOST_LAYOUTS = 256
+MOST_BRANCHES = 2000
+"""Past these the best plan so far stands. The first one found is the greedy one."""
+
+_WORK_PER_STEP = 300
+_NOBODY = -(2**63)
+_Layout = Mapping[int, Sequence[Ask]]
+"""The containers that go on each card, by the card's place in the node's list."""
+_Gone = dict[str, Charge]
+
+
+class Cost(NamedTuple):
+    """Compared in this order."""
+
+    top_priority: int = _NOBODY
+    pods: int = 0
+    memory: int = 0
+    cores: int = 0
+
+    @classmethod
+    def of(cls, victims: Collection[Charge]) -> "Cost":
+        top, memory, cores = _NOBODY, 0, 0
+        for charge in victims:
+            amount = charge.amount
+            top = max(top, charge.pod.priority)
+            memory, cores = memory + amount.memory, cores + amount.cores
+        return cls(top, len(victims), memory, cores)
+
+
+class Eviction(NamedTuple):
+    cost: Cost
+    seat: Charge
+    victims: tuple[Charge, ...]
+    """A group's other members can be on other nodes."""
+
+
+class _Lack(NamedTuple):
+    amount: float
+    reliefs: dict[str, float]
+    """By UID, the largest first."""
+
+
+class Victims:
+    """One search."""
+
+    def __init__(
+        self,
+        trial: Trial,
+        pod: Pod,
+        rules: Rules,
+        name: str,
+        protection: Protection,
+        entitlement: Entitlement,
+    ) -> None:
+        self._trial, self._pod, self._book = trial, pod, trial.books.book(name)
+        self._protection, self._entitlement = protection, entitlement
+        self._test = trial.test(pod, rules)
+        self._candidates = sorted(
+            filter(protection.exposes, self._book.charges.values()),
+            key=lambda each: (each.pod.priority, -each.amount.memory, each.pod.uid),
+        )
+        self._tenants: dict[str, list[tuple[Charge, Usage]]] = {}
+        for charge in self._candidates:
+            for card, usage in charge.footprint:
+                self._tenants.setdefault(card, []).append((charge, usage))
+        self._reach = {each.pod.uid: each for each in self._candidates}
+        """The candidates, and the rest of their groups."""
+        for members in {id(m): m for _, m in map(protection.run, self._candidates)}.values():
+            self._reach |= {uid: each for uid, each in members.items() if trial.has(each)}
+        self._best: tuple[_Gone, _Layout] | None = None
+        self._bound: Cost | None = None
+        self._floor, self._branches, self._work = Cost(), 0, 0
+        self.needs_others = False
+        """A quota, or a pod on another node, is in the way."""
+
+    def cheapest(self, given: Iterable[str], floor: Cost) -> Search[Eviction | None]:
+        """The best plan that evicts the `given` pods too. None can cost less than `floor`."""
+        self._floor = floor
+        book, request = self._book, self._pod.request
+        start: _Gone | None = {}
+        for charge in filter(None, map(book.charges.get, given)):
+            start = None if start is None else self._with(start, charge)
+        if start is None or (request.asks and (book.node.problem or book.stalled)):
+            return None
+        lacking = self._weighed([*self._test.shortfalls(book), *_card_totals(book, request)])
+        # The cheap necessary conditions come first. Most nodes that cannot help fail them.
+        if lacking is None or self._quotas(least_amount(request, book.node.cards)) is None:
+            return None
+        yield
+        for layout in self._layouts():
+            quotas = self._quotas(self._seat(layout).amount)
+            if quotas is not None:
+                yield from self._descend(layout, lacking + quotas, start, frozenset())
+            if self._is_done():
+                break
+            if len(request.asks) > 1:
+                yield
+        if self._best is None:
+            return None
+        gone, layout = self._best
+        after = (yield from self._trial.without(gone.values())).books
+        # The pod's own policies choose among the cards that the victims leave.
+        found = fit(
+            after.book(book.node.name), request, self._entitlement.allowance(after, self._pod)
+        )
+        seat = self._seat(layout if isinstance(found, Refusal) else found)
+        return Eviction(Cost.of(gone.values()), seat, tuple(gone.values()))
+
+    def _is_done(self) -> bool:
+        if self._bound is None:
+            return self._branches > 2 * MOST_BRANCHES
+        return self._branches > MOST_BRANCHES or self._bound <= self._floor
+
+    def _seat(self, where: _Layout | Allocation) -> Charge:
+        node, request = self._book.node, self._pod.request
+        allocation = where if isinstance(where, tuple) else _allocation(where, node.cards, request)
+        return Charge.of(self._pod, node.name, allocation, Stage.PROMISED)
+
+    def _quotas(self, amount: Amount) -> list[_Lack] | None:
+        return self._weighed(self._entitlement.shortfalls(self._trial.books, self._pod, amount))
+
+    def _weighed(self, shortfalls: Iterable[Shortfall]) -> list[_Lack] | None:
+        """None if all the candidates together cannot make one of them good."""
+        lacking = []
+        for shortfall in shortfalls:
+            self.needs_others |= not shortfall.local
+            reliefs = ((shortfall.relief(each), uid) for uid, each in self._reach.items())
+            helpful = {uid: relief for relief, uid in sorted(reliefs, reverse=True) if relief}
+            if sum(helpful.values()) < shortfall.amount:
+                return None
+            lacking.append(_Lack(shortfall.amount, helpful))
+        return lacking
+
+    def _layouts(self) -> Iterator[_Layout]:
+        """Those on the cards that are cheapest to clear come first."""
+        request, cards = self._pod.request, self._book.node.cards
+
+        def card_sets(ask: Ask) -> Iterator[tuple[int, ...]]:
+            prices = ((self._price(index, ask), index) for index in range(len(cards)))
+            able = [index for _, index in sorted(each for each in prices if each[0])]
+            if not request.policy.numa_bind:
+                return combinations(able, ask.cards)
+            sides = dict.fromkeys(cards[index].numa for index in able)
+            near = ([index for index in able if cards[index].numa == side] for side in sides)
+            return (chosen for group in near for chosen in combinations(group, ask.cards))
+
+        options = [list(islice(card_sets(ask), MOST_LAYOUTS)) for ask in request.asks]
+        choices: list[Sequence[Sequence[int]]] = list(islice(product(*options), MOST_LAYOUTS))
+        if len(choices) == MOST_LAYOUTS and len(request.asks) > 1:
+            # The list was cut short, so make sure that it has a layout that can work.
+            emptied = self._book
+            for charge in self._candidates:
+                emptied = emptied.minus(charge.pod.uid)
+            if not isinstance(found := fit(emptied, request), Refusal):
+                places = {card.uuid: index for index, card in enumerate(cards)}
+                choices.insert(0, [[places[s.card] for s in grant.shares] for grant in found])
+        for choice in choices:
+            layout: dict[int, list[Ask]] = {}
+            for ask, chosen in zip(request.asks, choice, strict=True):
+                for index in chosen:
+                    layout.setdefault(index, []).append(ask)
+            yield layout
+
+    def _price(self, index: int, ask: Ask) -> Cost | None:
+        """What it costs to clear enough of one card, taking its tenants as they come."""
+        card, used = self._book.node.cards[index], self._book.used[index]
+        tenants = self._tenants.get(card.uuid, [])
+        for count in range(len(tenants) + 1):
+            if _holds(card, used, [ask], self._pod.request):
+                return Cost.of([charge for charge, _ in tenants[:count]])
+            used = used.plus(tenants[count][1], -1) if count < len(tenants) else used
+        return None
+
+    def _descend(
+        self, layout: _Layout, lacking: list[_Lack], gone: _Gone, spared: frozenset[str]
+    ) -> Search[None]:
+        self._branches, self._work = self._branches + 1, self._work + 10 + len(gone)
+        if self._work > _WORK_PER_STEP:
+            self._work = 0
+            yield
+        cost = Cost.of(gone.values())
+        if self._is_done():
+            return
+        useful, fewest = self._obstacles(layout, lacking, gone, spared)
+        if self._bound is not None and cost._replace(pods=cost.pods + fewest) >= self._bound:
+            return
+        if not fewest:
+            self._best, self._bound = (gone, layout), cost
+        tried = set()
+        for charge in useful:
+            # Of several pods that differ only in name, it does not matter which goes first.
+            if (likeness := _likeness(charge)) not in tried:
+                tried.add(likeness)
+                more = self._with(gone, charge)
+                if more is not None and spared.isdisjoint(more):
+                    yield from self._descend(layout, lacking, more, spared)
+            spared |= {charge.pod.uid}
+
+    def _obstacles(
+        self, layout: _Layout, lacking: list[_Lack], gone: _Gone, spared: frozenset[str]
+    ) -> tuple[list[Charge], int]:
+        """The pods of which one must go next, and the fewest that must still go in all."""
+        request, cards = self._pod.request, self._book.node.cards
+        for index, asks in layout.items():
+            card, used, useful, least = cards[index], self._book.used[index], [], IDLE
+            for charge, usage in self._tenants.get(card.uuid, ()):
+                if charge.pod.uid in gone:
+                    used = used.plus(usage, -1)
+                elif charge.pod.uid not in spared:
+                    useful.append(charge)
+                    least = least.plus(usage)
+            if not _holds(card, used, asks, request):
+                return useful if _holds(card, used.plus(least, -1), asks, request) else [], 1
+        for amount, reliefs in lacking:
+            if (amount := amount - sum(reliefs.get(uid, 0) for uid in gone)) > 0:
+                left = {u: r for u, r in reliefs.items() if u not in gone and u not in spared}
+                fewest = 1 + sum(total < amount for total in accumulate(left.values()))
+                return self._helpers(left, gone, spared) if fewest <= len(left) else [], fewest
+        return [], 0
+
+    def _helpers(
+        self, reliefs: dict[str, float], gone: _Gone, spared: frozenset[str]
+    ) -> list[Charge]:
+        """A pod may also help by taking its group's members on other nodes with it."""
+        helpers = [
+            charge
+            for charge in self._candidates
+            if (uid := charge.pod.uid) not in gone and uid not in spared
+            if uid in reliefs or not reliefs.keys().isdisjoint(self._protection.run(charge)[1])
+        ]
+        return sorted(helpers, key=lambda each: (each.pod.priority, -reliefs.get(each.pod.uid, 0)))
+
+    def _with(self, gone: _Gone, victim: Charge) -> _Gone | None:
+        more = self._protection.closed(gone, victim)
+        return more if self._protection.allows(more.values()) else None
+
+
+def _likeness(charge: Charge) -> object:
+    pod = charge.pod
+    asked = pod.request, pod.hosts, pod.traits, pod.priority, pod.problem
+    return charge.footprint, asked, pod.namespace, pod.labels, pod.group, pod.started, pod.ready
+
+
+def _card_totals(book: NodeBook, request: Request) -> Iterator[Shortfall]:
+    """What is counted for all of a node's cards together."""
+    if not request.asks:
+        return
+    if book.unaccounted:
+        yield Shortfall("cards", len(book.unaccounted), lambda c: c.pod.uid in book.unaccounted)
+    if (excess := book.devices + request.devices - book.node.devices) > 0:
+        here = book.node.name
+        yield Shortfall("cards", excess, lambda c: c.pod.request.devices * (c.node == here))
+
+
+def _holds(card: Card, used: Usage, asks: Sequence[Ask], request: Request) -> bool:
+    """Whether the card takes these containers of one pod, as `fit` would try them."""
+    if len(asks) == 1:
+        return card_refusal(card, used, asks[0], request) is None
+    lasting = sidecars = IDLE
+    for ask in asks:
+        role = ask.container.role
+        if card_refusal(card, used.plus(sidecars if role is Role.INIT else lasting), ask, request):
+            return False
+        if role is not Role.INIT:
+            usage = Share(card.uuid, ask.memory_on(card), ask.cores).usage(request.policy.exclusive)
+            lasting = lasting.plus(usage)
+            sidecars = sidecars.plus(usage) if role is Role.SIDECAR else sidecars
+    return True
+
+
+def _allocation(layout: _Layout, cards: Sequence[Card], request: Request) -> Allocation:
+    return tuple(
+        Grant(
+            ask.container,
+            tuple(
+                Share(cards[index].uuid, ask.memory_on(cards[index]), ask.cores)
+                for index, asks in layout.items()
+                if ask in asks
+            ),
+        )
+        for ask in request.asks
+    )

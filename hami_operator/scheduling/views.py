@@ -1,0 +1,123 @@
+"""The books as one pod sees them, with the seats taken that it must leave alone.
+
+A view changes the nodes, the spending and the budgets. Its other indices are those of the books.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+from immutables import Map
+
+from hami_operator.model.books import Snapshot
+from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.maps import filed
+from hami_operator.model.nodebooks import NodeBook
+from hami_operator.model.pods import Pod
+from hami_operator.model.quotas import Amount
+from hami_operator.scheduling.budgets import charged_budgets, spend
+from hami_operator.scheduling.entitlement import Entitlement
+from hami_operator.scheduling.slices import Search, mapped
+
+_Inputs = tuple[NodeBook, list[Charge], list[str]]
+
+
+class Views:
+    def __init__(self, entitlement: Entitlement) -> None:
+        self._entitlement = entitlement
+        self._pages: dict[tuple[str, bool], tuple[_Inputs, NodeBook]] = {}
+        """Later memos go by identity, so an unchanged node has to stay the same object."""
+
+    def now(
+        self, books: Snapshot, pod: Pod, nodes: Collection[str] | None = None, polite: bool = False
+    ) -> Search[Snapshot]:
+        """A pod that fits here can start at once, and will still fit when preemptors move in.
+
+        Only the given nodes are brought up to date. A polite pod leaves all seats alone.
+        """
+        if not books.seats:
+            return books
+        seen = yield from self._paged(books, pod, _among(books.kept, nodes), False, polite)
+        if pod.namespace not in books.quotas:
+            return seen
+        present = yield from self._spending(books, pod, False, polite)
+        future = yield from self._spending(books, pod, True, polite)
+        spent = present.spent
+        for traits, amount in (future.spent.get(pod.namespace) or {}).items():
+            before = spent.get(pod.namespace, Map()).get(traits, Amount())
+            spent = filed(spent, pod.namespace, traits, Amount(*map(max, before, amount)))
+        return seen._replace(spent=spent)
+
+    def later(
+        self, books: Snapshot, pod: Pod, nodes: Collection[str] | None = None
+    ) -> Search[Snapshot]:
+        """Once the departing pods have gone and the seats are taken."""
+        changing = {*_among(books.kept, nodes), *_among(books.departing, nodes)}
+        seen = yield from self._paged(books, pod, changing, True, False)
+        if pod.namespace in books.quotas:
+            seen = seen._replace(spent=(yield from self._spending(books, pod, True, False)).spent)
+        if books.budgets:
+            # Evictions that are planned, or just made, do not show in the budgets yet.
+            pods = (books.pods[uid] for here in books.departing.values() for uid in here)
+            charged = yield from mapped(lambda each: charged_budgets(books, each), pods)
+            seen = spend(seen, Counter(budget for each in charged for budget in each))
+        return seen
+
+    def seats(self, books: Snapshot, pod: Pod, node: str, polite: bool = False) -> list[Charge]:
+        """Those on a node that keep the pod out. One whose owner has a hold is charged already."""
+        return [
+            seat
+            for uid, seat in (books.kept.get(node) or {}).items()
+            if uid != pod.uid
+            and uid not in books.charges
+            and (polite or not self._entitlement.outranks(pod, seat.pod))
+        ]
+
+    def _paged(
+        self, books: Snapshot, pod: Pod, names: Iterable[str], later: bool, polite: bool
+    ) -> Search[Snapshot]:
+        def page(name: str) -> tuple[str, NodeBook]:
+            book, seats = books.book(name), self.seats(books, pod, name, polite)
+            inputs = book, seats, list(books.departing.get(name, ()))
+            known = self._pages.get((name, later))
+            if not (known and known[0][0] is book and known[0] == inputs):
+                known = self._pages[name, later] = inputs, _page(*inputs, later)
+            return name, known[1]
+
+        if len(self._pages) > 4 * (len(books.kept) + len(books.departing)) + 64:
+            self._pages.clear()
+        pages = yield from mapped(page, names)
+        return books._replace(nodes=books.nodes.update(pages)) if pages else books
+
+    def _spending(self, books: Snapshot, pod: Pod, later: bool, polite: bool) -> Search[Snapshot]:
+        seen = books
+
+        def count(charge: Charge, sign: int) -> None:
+            nonlocal seen
+            if charge.pod.namespace == pod.namespace:
+                seen = seen._replace(spent=seen.spending(charge, sign))
+
+        seats = (seat for name in books.kept for seat in self.seats(books, pod, name, polite))
+        yield from mapped(lambda s: count(s, 1) if later or s.stage is Stage.KEPT else None, seats)
+        if later:
+            leaving = (books.charges[uid] for here in books.departing.values() for uid in here)
+            yield from mapped(lambda charge: count(charge, -1), leaving)
+        return seen
+
+
+def _among(names: Collection[str], wanted: Collection[str] | None) -> list[str]:
+    return list(names) if wanted is None else [name for name in wanted if name in names]
+
+
+def _page(book: NodeBook, seats: list[Charge], departing: list[str], later: bool) -> NodeBook:
+    for seat in seats:
+        if seat.stage is Stage.KEPT:
+            book = book.plus(seat)
+    promised = [seat for seat in seats if seat.stage is Stage.PROMISED]
+    if not (later or promised):
+        return book
+    future = book
+    for uid in departing:
+        future = future.minus(uid)
+    for seat in promised:
+        future = future.plus(seat)
+    return future if later else book.peak(future)
