@@ -77,7 +77,8 @@ class Lab:
     async def clear(self):
         for plural, group in (("deployments", "apps/v1"), ("jobs", "batch/v1"), ("pods", "")):
             everything = path(plural, self.namespace, group=group)
-            await self.api.delete(everything, gracePeriodSeconds=0, propagationPolicy="Background")
+            options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
+            await self.api.call("DELETE", everything, options, seconds=60)
         await self.api.call(
             "DELETE", path("nodes"), params={"labelSelector": f"lab={self.namespace}"}
         )

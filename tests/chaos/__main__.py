@@ -6,6 +6,9 @@ import shutil
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from math import ceil
 from pathlib import Path
 from statistics import median
 
@@ -29,32 +32,58 @@ MOST_EXTRA_TASKS = 10
 @click.option("--rate", default=25, help="Arrivals a second, while the queue is short.")
 @click.option("--lease", default=15, help="The Lease's duration in seconds.")
 @click.option("--watch-cache", is_flag=True, help="Keep the API server's cache of pods on.")
-def main(**options):
-    """Run faults against two replicas under churn. The logs are kept if anything is found."""
-    os.environ.setdefault("GOGC", "400")  # The control plane then needs less CPU.
-    directory = Path(tempfile.mkdtemp(prefix="hami-chaos-"))
-    print(f"Running in {directory}", flush=True)
-    if findings := uvloop.run(_run(directory, **options)):
-        sys.exit("\n".join(f"FAILED, {kind}: {detail}" for kind, detail in findings))
-    shutil.rmtree(directory)
+@click.option("--runs", default=1, help="Share the pods and faults among so many runs at once.")
+def main(seed, pods, faults, runs, **options):
+    """Run faults against two replicas under churn. The logs are kept if anything is found.
+
+    A fault is mostly waiting, which other runs can use. They slow each other, so the time that
+    scheduling takes to resume is held to its limits only in a single run.
+    """
+    # The control plane then needs less CPU.
+    os.environ.setdefault("GOGC", "400")
+    os.environ.setdefault("GOMAXPROCS", "1")
+    share = {"pods": ceil(pods / runs), "faults": ceil(faults / runs), "alone": runs == 1}
+    with ProcessPoolExecutor(runs) as pool:
+        results = pool.map(partial(_one, **share, **options), range(seed, seed + runs))
+        if failures := [line for lines in results for line in lines]:
+            sys.exit("\n".join(failures))
     print("Nothing found.")
 
 
-async def _run(directory, seed, pods, faults, kinds, rate, lease, watch_cache):
+def _one(seed, **options):
+    directory = Path(tempfile.mkdtemp(prefix="hami-chaos-"))
+    print(f"Seed {seed} runs in {directory}", flush=True)
+    findings = uvloop.run(_run(directory, seed, **options))
+    if not findings:
+        shutil.rmtree(directory)
+    return [f"FAILED, seed {seed}, {kind}: {detail}" for kind, detail in findings]
+
+
+async def _run(directory, seed, pods, faults, kinds, rate, lease, watch_cache, alone):
     started = time.monotonic()
 
     def say(text):
-        print(f"{time.strftime('%X')} {text}", flush=True)
+        print(f"{time.strftime('%X')} seed {seed}, {text}", flush=True)
 
     async with open_rig(directory, lease, watch_cache) as rig:
-        await rig.processes.stop("kube-scheduler", "kube-controller-manager")  # Neither has work.
+        await _keep_only_the_disruption_controller(rig.processes)
+        run = Run(rig, seed, rate, kinds=kinds, say=say)
         try:
-            outcome = await Run(rig, seed, rate, kinds=kinds, say=say).run(pods, faults)
+            outcome = await run.run(pods, faults)
         finally:
-            (directory / "history.pickle").write_bytes(pickle.dumps(rig.history.changes))
+            (directory / "history.pickle").write_bytes(pickle.dumps(run.record))
     print(f"\nSeed {seed}, a Lease of {lease} s, {time.monotonic() - started:.0f} s in all")
     _report(outcome, rig)
-    return [*outcome.findings, *_over_limits(outcome, rig)]
+    sys.stdout.flush()
+    return [*outcome.findings, *_unsteady(outcome, rig), *(_slow(outcome, rig) if alone else ())]
+
+
+async def _keep_only_the_disruption_controller(processes):
+    """The other controllers and the default kube-scheduler have no work, and would watch it all."""
+    manager = "kube-controller-manager"
+    await processes.stop("kube-scheduler", manager)
+    command = [word for word in processes.command(manager) if not word.startswith("--controllers")]
+    processes.start(manager, [*command, "--controllers=disruption"])
 
 
 def _report(outcome, rig):
@@ -62,6 +91,7 @@ def _report(outcome, rig):
         return ", ".join(f"{count} {name}" for name, count in counts.items())
 
     print(listed(outcome.counts))
+    print(f"{outcome.excused.total()} evictions in vain are excused", dict(outcome.excused) or "")
     print(f"{outcome.faults.total()} faults: {listed(outcome.faults)}")
     print(f"{rig.proxy.seen['410']} watches answered with 410; restarts: {listed(rig.restarts)}")
     rests = {"rest until all was right": outcome.rests}
@@ -78,11 +108,14 @@ def _report(outcome, rig):
         print(f"fewest tasks as {role}: {first} in the first tenth, {last} in the last")
 
 
-def _over_limits(outcome, rig):
+def _slow(outcome, rig):
     patient = rig.lease_seconds + 5
     for kind, limit in (("kill", patient), ("crash", patient), ("terminate", 3)):
         if (worst := max(outcome.resumed.get(kind, ()), default=0)) > limit:
             yield Finding("slow", f"scheduling took {worst:.1f} s to resume after {kind}")
+
+
+def _unsteady(outcome, rig):
     memory = outcome.tenths("mebibytes")
     piling = any(last > first + MOST_EXTRA_TASKS for _, first, last in outcome.task_floors())
     if piling or memory[-1] > MOST_GROWTH * memory[0]:
@@ -91,4 +124,5 @@ def _over_limits(outcome, rig):
         yield Finding("crash", f"{name} ended by itself")
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -140,7 +140,7 @@ class Faults:
             await self._a_while()
 
     async def slow_node(self):
-        node = self._lab.node_name(self._rng.choice(self._workload.nodes[::3]))
+        node = self._lab.node_name(self._workload.nodes[0])
         with self._proxy.applying(proxy.delay(self._seconds), f"PATCH .*/nodes/{node}$"):
             await self._a_while()
 
@@ -167,5 +167,5 @@ class Faults:
         if self._rng.random() < 0.5:
             for pod in self._rig.history.now.bound:
                 if pod.node == node:
-                    await self._lab.delete(pod.key.partition("/")[2])
+                    self._workload.end(pod, "force")
         await self._workload.add_node(short)

@@ -13,13 +13,17 @@ import aiohttp
 
 from tests.chaos.checker import check_rest, review
 from tests.chaos.faults import KINDS, Faults
-from tests.chaos.objects import Finding, pods_in
+from tests.chaos.objects import BY_SCHEDULER, Finding, pods_in
 from tests.chaos.workload import Workload
-from tests.lab import open_lab, scrape, total
+from tests.lab import eventually, open_lab, scrape, total
 
 FAULTS_PER_REST = 5
 REST_SECONDS = 45
 """How long the operator gets to put everything right, once nothing else moves."""
+STILL_SECONDS = 0.6
+"""A rest ends when all has been right for this long, and no object has changed."""
+_VITALS = ("process_resident_memory_bytes", "hami_operator_tasks", "hami_operator_leader")
+_BOOKS = ("hami_gpu_", "hami_operator_holds", "hami_operator_claims", "hami_operator_waiting_pods")
 _BY_CARD = (
     ("hami_gpu_memory_allocated_bytes", 2**20),
     ("hami_gpu_core_allocated_ratio", 1),
@@ -39,6 +43,7 @@ class Vitals(NamedTuple):
 class Outcome:
     findings: list = field(default_factory=list)
     faults: Counter = field(default_factory=Counter)
+    excused: Counter = field(default_factory=Counter)
     counts: dict = field(default_factory=dict)
     resumed: dict = field(default_factory=dict)
     rests: list = field(default_factory=list)
@@ -63,7 +68,7 @@ class Outcome:
 
 async def charged(rig):
     """The leader's metrics, and from them what it charges to each card."""
-    samples = await scrape((await rig.leader()).url("metrics"))
+    samples = await scrape((await rig.leader()).url("metrics"), _BOOKS)
     cards = {each.labels["device_uuid"] for each in samples.get(_BY_CARD[0][0], ())}
     return samples, {
         card: tuple(int(total(samples, name, device_uuid=card) / unit) for name, unit in _BY_CARD)
@@ -76,6 +81,8 @@ async def unrest(rig):
     samples, by_card = await charged(rig)
     cluster = rig.history.now
     findings = list(check_rest(cluster, by_card))
+    if unanswered := [pod.key for pod in cluster.waiting if not pod.refused]:
+        findings.append(Finding("unanswered", f"no reason is given for {unanswered}"))
     for name, most in (("holds", 0), ("claims", 0), ("waiting_pods", len(cluster.waiting))):
         if (count := total(samples, f"hami_operator_{name}")) > most:
             findings.append(Finding("leak", f"the operator has {count:.0f} {name}, not {most}"))
@@ -86,13 +93,18 @@ class Run:
     def __init__(self, rig, seed, rate=20, fault_seconds=2, kinds=KINDS, say=lambda _: None):
         self._rig, self._seed, self._say = rig, seed, say
         self._rate, self._fault_seconds, self._kinds = rate, fault_seconds, kinds
-        self._outcome, self._disturbances = Outcome(), []
+        self._outcome, self._disturbances, self._calms = Outcome(), [], []
+
+    @property
+    def record(self):
+        """The arguments with which `review` judges the run again."""
+        return self._rig.history.changes, self._disturbances, self._calms
 
     async def run(self, pods, faults):
         """At least so many pods, and just so many faults, of all kinds in turn."""
         rig, outcome, start = self._rig, self._outcome, len(self._rig.history.changes)
-        async with open_lab(rig.sandbox) as lab:
-            workload = Workload(lab, rig.history, random.Random(self._seed), self._rate)
+        async with open_lab(rig.sandbox) as lab, open_lab(rig.sandbox) as tenant:
+            workload = Workload(lab, tenant, rig.history, random.Random(self._seed), self._rate)
             injector = Faults(rig, lab, workload, random.Random(self._seed), self._fault_seconds)
             await workload.prepare()
             await injector.prepare()
@@ -105,8 +117,9 @@ class Run:
                     outcome.findings.append(Finding("stuck", str(error)))
                 for task in tasks:
                     task.cancel()
-        changes = rig.history.changes[start:]
-        outcome.findings += review(changes, self._disturbances).findings
+            changes = rig.history.changes[start:]
+        findings, outcome.excused = review(changes, self._disturbances, self._calms)
+        outcome.findings += findings
         outcome.findings += (Finding("crash", f"see {log}") for log in rig.tracebacks())
         outcome.resumed, outcome.counts = dict(injector.resumed), _counts(changes)
         return outcome
@@ -133,29 +146,49 @@ class Run:
 
     async def _churn(self, workload, until):
         workload.moving.set()
-        while workload.created < until:
-            self._rig.check_tasks()
-            await asyncio.sleep(0.1)
+        while (created := workload.created) < until:
+
+            async def more(created=created):
+                self._rig.check_tasks()
+                return workload.created > created
+
+            await eventually(more, "the queue to move", 90)
 
     async def _rest(self, workload):
+        """Preemption is tried in the middle of it, where no churn can help or excuse a plan."""
         workload.moving.clear()
         await asyncio.gather(*workload.calls)
-        started = time.monotonic()
-        while findings := await unrest(self._rig):
-            if time.monotonic() > started + REST_SECONDS:
+        if await self._calm():
+            await workload.intrude()
+            await self._calm()
+        workload.preemptors.clear()
+
+    async def _calm(self):
+        history, started = self._rig.history, time.monotonic()
+        still_since, revision = started, history.revision
+        while True:
+            findings, now = await unrest(self._rig), time.monotonic()
+            if findings or history.revision != revision:
+                still_since, revision = now, history.revision
+            if now > still_since + STILL_SECONDS:
+                self._calms.append(now)
                 break
-            await asyncio.sleep(0.25)
+            if now > started + REST_SECONDS:
+                findings = findings or [Finding("restless", "pods or nodes keep changing")]
+                break
+            await asyncio.sleep(0.2)
         self._rig.check_tasks()
-        self._outcome.rests.append(time.monotonic() - started)
+        self._outcome.rests.append(now - started)
         self._outcome.findings += findings
-        self._say(f"rest, {self._outcome.rests[-1]:.1f} s {findings or ''}")
+        self._say(f"rest, {now - started:.1f} s {findings or ''}")
+        return not findings
 
     async def _take_vitals(self, workload, replica):
         while True:
             await asyncio.sleep(2)
             with suppress(aiohttp.ClientError, TimeoutError):
                 async with asyncio.timeout(2):
-                    samples = await scrape(replica.url("metrics"))
+                    samples = await scrape(replica.url("metrics"), _VITALS)
                 memory = total(samples, "process_resident_memory_bytes") / 2**20
                 tasks = total(samples, "hami_operator_tasks")
                 leading = bool(total(samples, "hami_operator_leader"))
@@ -171,5 +204,6 @@ def _counts(changes):
         "pods": len({pod.uid for pod in pods}),
         "bound": len({pod.uid for pod in pods if pod.node}),
         "evicted": len({pod.uid for pod in pods if pod.evicted}),
+        "of those by kube-scheduler": len({p.uid for p in pods if p.evicted == BY_SCHEDULER}),
         "groups bound": len({pod.group for pod in pods if pod.group and pod.node}),
     }

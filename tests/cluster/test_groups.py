@@ -48,19 +48,14 @@ async def test_scarce_cpu_keeps_the_whole_group_waiting(lab):
 
 async def test_a_group_that_kube_scheduler_cannot_complete_lets_go(lab):
     node = await lab.node(cards=2)
-    apart = {
-        "topologyKey": "kubernetes.io/hostname",
-        "labelSelector": {"matchLabels": {"app": "t"}},
-    }
-    spec = {
-        "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
-    }
-    await lab.workload("Job", "t", 2, gpu=1, spec=spec, **member("t", 2))
+    absent = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "absent"}}]}
+    await lab.create("stuck", gpu=1, spec=absent, **member("t", 2))
+    await lab.create("able", gpu=1, **member("t", 2))
     await lab.charged(node, 16000)
     await lab.run("loner", gpu=2)
     assert await staying(lab) == {"loner"}
-    await lab.delete("loner")
-    await lab.node("n2")
+    await lab.delete("loner"), await lab.delete("stuck")
+    await lab.create("mended", gpu=1, **member("t", 2))
     await lab.count("t", running=2)
 
 

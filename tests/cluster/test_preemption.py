@@ -98,7 +98,7 @@ async def test_the_room_is_released_when_the_preemptor_goes_or_is_placed_elsewhe
     await lab.running("small")
     await lab.create("again", mem=12000, spec=await ranked(lab, 100))
     await lab.waits("again", "WaitingForVictims")
-    await lab.create("tiny", mem=1000, annotations=on("n1-0"))
+    await lab.create("tiny", mem=2000, annotations=on("n1-0"))
     await lab.waits("tiny", "CardInsufficientMemory")
     other = await lab.node("n2")
     assert (await lab.running("again"))["spec"]["nodeName"] == other

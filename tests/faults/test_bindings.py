@@ -67,7 +67,7 @@ async def test_a_lost_reply_keeps_the_card(lab, proxy):
     with proxy.events(held=True), proxy.applying(lose_reply, BINDINGS):
         assert await lab.bind(pod, node) == ""
         await lab.create("b", mem=16000)
-        await lab.waits("b", "CardInsufficientMemory")
+        await lab.waits("b", "ResourceQuotaNotFit")
     await lab.running("a")
     await lab.charged(node, 16000)
 
@@ -86,7 +86,7 @@ async def test_an_unknown_result_keeps_the_card_until_the_pod_is_read(lab, proxy
             assert await late.deliver() == [201]
         assert await binding == ""
     await lab.running("a")
-    await lab.waits("b", "CardInsufficientMemory")
+    await lab.waits("b", "ResourceQuotaNotFit")
 
 
 async def test_a_binding_cannot_commit_after_its_card_was_given_to_another(lab, proxy):

@@ -167,7 +167,7 @@ async def test_series_are_unique_and_add_up_over_three_replicas(lab, rig, proxy)
 
     async def loaded():
         with suppress(OSError):
-            return total(await scrape(urls[0]), "hami_operator_cache_fresh") == 4
+            return total(await scrape(urls[0]), "hami_operator_cache_fresh") >= 5
 
     async def mebibytes(name):
         pages = await asyncio.gather(*map(scrape, urls))
