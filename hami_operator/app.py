@@ -50,6 +50,7 @@ class Operator:
             kinds.Quotas(defaults),
             kinds.Budgets(defaults),
             kinds.Namespaces(defaults),
+            kinds.Slices(defaults),
         )
         leadership = Leadership(api, settings.namespace, settings.identity or socket.gethostname())
         # A write that has waited out throttling must not go out in another term, or in none.

@@ -21,9 +21,10 @@ PAGE = 1000
 class Resource(NamedTuple):
     plural: str
     group: str = ""
+    version: str = "v1"
 
     def path(self, namespace: str, name: str = "") -> str:
-        root = f"/apis/{self.group}/v1" if self.group else "/api/v1"
+        root = f"/apis/{self.group}/{self.version}" if self.group else "/api/v1"
         scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
         return f"{root}{scope}/{self.plural}" + (f"/{quote(name, safe='')}" if name else "")
 

@@ -61,7 +61,11 @@ def obstacles(books: Snapshot, pod: Pod, planner: Planner) -> Obstacles:
     seen = finish(planner.views.now(books, pod))
     model = host_model(seen, pod, planner)
     relevant = sorted(
-        (book for book in seen.nodes.values() if has_gpus(book) or not pod.request.asks),
+        (
+            book
+            for book in seen.nodes.values()
+            if has_gpus(book) or book.node.foreign or not pod.request.asks
+        ),
         key=lambda book: natural(book.node.name),
     )
     refusals = planner.refusals(books, pod, [book.node.name for book in relevant])

@@ -151,7 +151,11 @@ def status(survey: Survey, scope: Scope) -> Status:
 
 def has_gpus(book: NodeBook) -> bool:
     problem = book.node.problem
-    return bool(book.node.devices) or not problem or problem.reason is not Reason.UNREGISTERED
+    return (
+        bool(book.node.devices and not book.node.foreign)
+        or not problem
+        or problem.reason is not Reason.UNREGISTERED
+    )
 
 
 def closure(book: NodeBook) -> str:

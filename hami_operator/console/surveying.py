@@ -1,16 +1,16 @@
 """The operator's books, rebuilt from the API server."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 from hami_operator.console import client as api
-from hami_operator.console.client import Client, Forbidden
+from hami_operator.console.client import Client, Forbidden, Refused, Resource
 from hami_operator.console.surveys import Survey, complaint
 from hami_operator.formats import Json, claims, names, publication
 from hami_operator.formats.limits import Defaults
-from hami_operator.formats.nodes import read_node
+from hami_operator.formats.nodes import read_node, read_slice
 from hami_operator.formats.pods import LIVE, count_groups, read_pod
 from hami_operator.formats.quotas import read_quota
 from hami_operator.formats.selectors import read_budget, read_labels
@@ -38,14 +38,16 @@ def survey(client: Client, defaults: Defaults, planning: bool = False) -> Survey
             unbound[body["metadata"]["uid"]] = body
         return read_pod(body, defaults)
 
-    books = Snapshot.of(
-        *_together(
-            (read_node, client.items(api.NODES)),
-            (pod, client.items(api.PODS, fieldSelector=LIVE)),
-            (lambda body: read_quota(body, defaults), client.items(api.QUOTAS)),
-            (read_budget, client.items(api.BUDGETS) if planning else ()),
-        )
+    *lists, slices = _together(
+        (read_node, client.items(api.NODES)),
+        (pod, client.items(api.PODS, fieldSelector=LIVE)),
+        (lambda body: read_quota(body, defaults), client.items(api.QUOTAS)),
+        (read_budget, client.items(api.BUDGETS) if planning else ()),
+        (lambda body: (body["metadata"]["name"], read_slice(body)), _slices(client)),
     )
+    books = Snapshot.of(*lists)
+    for name, node in slices:
+        books = books.with_slice(name, node)
     ledger, now = Ledger(books), client.now.timestamp()
     ledger.age(now)
     rules = (peers for pod in books.pods.values() for peers in (*pod.hosts.apart, *pod.hosts.near))
@@ -57,6 +59,14 @@ def survey(client: Client, defaults: Defaults, planning: bool = False) -> Survey
     live = (claim for claim in stored if claim and takes_part(claim.seat.pod))
     books = with_claims(ledger.books, live, now)
     return Survey(books, {uid: complaint(body) for uid, body in unbound.items()}, client.now)
+
+
+def _slices(client: Client) -> Iterator[Json]:
+    """None on a cluster without DRA, or for a user who may not see it."""
+    with suppress(Forbidden, Refused):
+        served = client.call("/apis/resource.k8s.io", "get resource.k8s.io")
+        slices = Resource("resourceslices", served["name"], served["preferredVersion"]["version"])
+        yield from client.items(slices, fieldSelector=f"spec.driver={names.DRA_DRIVER}")
 
 
 def _together(*lists: tuple[Callable[[Json], Any], Iterable[Json]]) -> list[list[Any]]:

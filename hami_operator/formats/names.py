@@ -1,6 +1,7 @@
 """Every name on the wire. All that is particular to NVIDIA is in this file."""
 
 VENDOR = "NVIDIA"
+DRA_DRIVER = "gpu.nvidia.com"
 SCHEDULER = "hami-scheduler"
 
 # Resources.

@@ -12,6 +12,9 @@ from hami_operator.model.nodes import Node
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.selectors import NODE_NAME
 
+SLICE_VERSIONS = ("v1", "v1beta2", "v1beta1", "v1alpha3")
+_OURS = (names.REGISTER, names.PAUSED)
+
 
 def read_node(body: Json) -> Node:
     """A fault in the inventory becomes the node's `problem`, and is never raised."""
@@ -37,7 +40,10 @@ def read_node(body: Json) -> Node:
     except FormatError as error:
         return replace(node, problem=Refusal(Reason.BAD_REGISTRATION, str(error)))
     if not cards:
-        return replace(node, problem=Refusal(Reason.UNREGISTERED))
+        # A plugin that registers may be a moment away on a node that is marked for one.
+        marked = node.labels.get("gpu") == "on" or not annotations.keys().isdisjoint(_OURS)
+        foreign = node.devices > 0 and not marked
+        return replace(node, problem=Refusal(Reason.UNREGISTERED), foreign=foreign)
     if cordoned := comma_list(annotations.get(names.CORDON, "")):
         cards = tuple(card._replace(cordoned=card.uuid in cordoned) for card in cards)
     links = node.links
@@ -45,9 +51,26 @@ def read_node(body: Json) -> Node:
         # Links only order the choices, so bad ones need not take the node out of service.
         with suppress(FormatError):
             links = registrations.decode_links(annotations[names.LINKS])
-    # With every card unhealthy the count is 0 too, and that is the better thing to report.
-    silent = node.devices <= 0 and any(card.healthy for card in cards)
+    node = replace(node, cards=cards, links=links, lock_free=bool(agent))
+    capacity = (body.get("status") or {}).get("capacity") or {}
+    listed = int(quantity(capacity.get(names.COUNT, node.devices)))
+    return replace(node, problem=_plugin_problem(node, listed, annotations.get(names.PAUSED)))
+
+
+def _plugin_problem(node: Node, listed: int, paused: str | None) -> Refusal | None:
     # Our agent says so sooner than the kubelet, which rejects every GPU pod in the meantime.
-    paused = agent and names.PAUSED in annotations
-    problem = Refusal(Reason.PLUGIN_DOWN) if silent or paused else None
-    return replace(node, cards=cards, links=links, lock_free=bool(agent), problem=problem)
+    if node.lock_free and paused is not None:
+        return Refusal(Reason.PLUGIN_DOWN, paused[:400] if " " in paused else "")
+    slots = sum(card.slots for card in node.cards if card.healthy)
+    # With every card unhealthy the count is 0 too, and that is the better thing to report.
+    if node.devices <= 0 and any(card.healthy for card in node.cards):
+        return Refusal(Reason.PLUGIN_DOWN)
+    # NVIDIA's plugin lists each card once. It would give a pod a whole card, with no limit.
+    return Refusal(Reason.DISPLACED) if listed == len(node.cards) < slots else None
+
+
+def read_slice(body: Json) -> str | None:
+    """The node whose GPUs a ResourceSlice publishes, if it does."""
+    spec = body.get("spec") or {}
+    publishes = spec.get("driver") == names.DRA_DRIVER and spec.get("devices")
+    return spec.get("nodeName") if publishes else None

@@ -14,6 +14,7 @@ from hami_operator.formats.quantities import quantity, typed_whole
 from hami_operator.formats.resources import read_requested
 from hami_operator.formats.selectors import read_labels
 from hami_operator.model.allocations import Allocation
+from hami_operator.model.cards import WHOLE
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.quotas import Traits
 from hami_operator.model.requests import Ask, Container, Request
@@ -52,6 +53,7 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         request = Request((), request.selector, request.policy, *read_requested(body, members))
         request = request._replace(asks=_asks(members, defaults))
         request = _with_choices(request, body, defaults)
+        request = request._replace(plain=_is_plain(request, members))
         group = read_group(metadata)
     except FormatError as error:
         problem = str(error)
@@ -142,6 +144,21 @@ def _asks(members: _Containers, defaults: Defaults) -> tuple[Ask, ...]:
         for container, body in members
     )
     return tuple(filter(None, asks))
+
+
+def _is_plain(request: Request, members: _Containers) -> bool:
+    """By what the pod says, whatever the settings would make of it on our own nodes."""
+    given = (resources(members[ask.container.position][1]) for ask in request.asks)
+    return (
+        bool(request.asks)
+        and all(
+            names.MEMORY not in each
+            and quantity(each.get(names.PERCENT, WHOLE)) == WHOLE
+            and quantity(each.get(names.CORES, WHOLE)) >= WHOLE
+            for each in given
+        )
+        and not (any(request.selector) or request.policy.numa_bind)
+    )
 
 
 def _with_choices(request: Request, body: Json, defaults: Defaults) -> Request:

@@ -29,6 +29,15 @@ _WORDS = {
     Reason.UNREGISTERED: "no GPUs are registered; if the node has any, run the agent on it",
     Reason.BAD_REGISTRATION: "{}; restart the node's device plugin",
     Reason.PLUGIN_DOWN: f"the device plugin is stopped or offers no {names.COUNT}; check its pod",
+    Reason.DISPLACED: (
+        f"another device plugin has taken {names.COUNT} over from the one that registered the "
+        "cards; take NVIDIA's own plugin off the node, and restart the agent"
+    ),
+    Reason.DRA: (
+        "a DRA driver publishes the node's GPUs too, so they could be given out twice; take "
+        "either that driver or the agent off the node"
+    ),
+    Reason.TAKEN: f"the GPUs under NVIDIA's own plugin are taken; ask for fewer {_WAIT}",
     Reason.UNACCOUNTED_POD: "pod {} may be using any of the cards; delete it or let it finish",
     Reason.STALLED: "the node is still locked for {}; check its kubelet and device plugin",
     Reason.QUOTA: f"too little is left of the {{}}; raise the quota, ask for less {_WAIT}",
@@ -58,12 +67,19 @@ _WORDS = {
 
 
 def words(refusal: Refusal) -> str:
-    return _WORDS[refusal.reason].format(refusal.detail)
+    return _template(refusal).format(refusal.detail)
 
 
 def cause(refusal: Refusal) -> str:
     """Without the remedy."""
-    return _WORDS[refusal.reason].partition("; ")[0].format(refusal.detail)
+    return _template(refusal).partition("; ")[0].format(refusal.detail)
+
+
+def _template(refusal: Refusal) -> str:
+    """An agent that has paused its node may say why."""
+    return (
+        "{}" if refusal.reason is Reason.PLUGIN_DOWN and refusal.detail else _WORDS[refusal.reason]
+    )
 
 
 def explain(refusal: Refusal) -> str:

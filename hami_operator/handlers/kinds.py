@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from immutables import Map
 
 from hami_operator.cluster.api import Api, ClusterError, path
-from hami_operator.formats import Json, pods
+from hami_operator.formats import Json, names, pods
 from hami_operator.formats.limits import Defaults
-from hami_operator.formats.nodes import read_node
+from hami_operator.formats.nodes import SLICE_VERSIONS, read_node, read_slice
 from hami_operator.formats.quotas import read_quota
 from hami_operator.formats.selectors import read_budget, read_labels
 from hami_operator.model.books import Snapshot
@@ -182,3 +182,22 @@ class Namespaces(Kind):
 
     def entry(self, books: Snapshot, key: str) -> object:
         return books.namespaces.get(key)
+
+
+class Slices(Kind):
+    """A node whose GPUs are also published through DRA takes no shares."""
+
+    group, plural, versions, optional = "resource.k8s.io", "resourceslices", SLICE_VERSIONS, True
+    field_selector = f"spec.driver={names.DRA_DRIVER}"
+
+    def known(self, books: Snapshot) -> Iterable[str]:
+        return books.slices
+
+    def see(self, ledger: Ledger, body: Json, listed: bool) -> None:
+        ledger.see_slice(self.key(body), read_slice(body))
+
+    def lose(self, ledger: Ledger, key: str) -> None:
+        ledger.see_slice(key, None)
+
+    def entry(self, books: Snapshot, key: str) -> object:
+        return books.slices.get(key)

@@ -15,6 +15,7 @@ from hami_operator.metrics.nodes import ZONE
 from hami_operator.model.books import Snapshot
 from hami_operator.model.quotas import Quota
 from hami_operator.model.refusals import Reason
+from hami_operator.placement.foreign import misrouted
 from hami_operator.placement.quota import spent
 
 _Samples = Iterable[tuple[dict[str, str], float]]
@@ -42,7 +43,7 @@ def book_families(books: Snapshot) -> Iterator[GaugeMetricFamily]:
     yield _gauge(
         "hami_operator_misrouted_pods",
         "Unbound GPU pods that name another scheduler.",
-        [({}, len(books.strays))],
+        [({}, len(misrouted(books)))],
     )
     yield from _namespaces(books)
     yield from _quotas(books)

@@ -119,6 +119,8 @@ def _parts(charge: Charge) -> Iterator[tuple[int, str, int, int]]:
 
 
 def _troubles(book: NodeBook) -> Iterator[_Sample]:
+    if book.node.foreign:
+        return
     node = {"node": book.node.name}
     problem = book.node.problem
     if problem and (problem.reason is not Reason.UNREGISTERED or book.node.devices):

@@ -1,6 +1,7 @@
 """The books: who is charged for what. Every change returns a new snapshot and shares the rest."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from immutables import Map
@@ -14,10 +15,13 @@ from hami_operator.model.nodebooks import NodeBook, absent
 from hami_operator.model.nodes import Node
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.quotas import Amount, Quota, Traits
+from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.reservations import Reservation, Seat
 from hami_operator.model.rosters import Roster
 from hami_operator.model.selectors import Taint
 from hami_operator.model.waiting import Waiter
+
+_IN_DRA = Refusal(Reason.DRA)
 
 FOR_GOOD = ""
 """In `departing`, in the place of a party: the pod is leaving whatever becomes of any plan."""
@@ -35,6 +39,8 @@ class Snapshot(NamedTuple):
     """By namespace and name."""
     namespaces: Map[str, Map[str, str]] = Map()
     """Their labels."""
+    slices: Map[str, str] = Map()
+    """The node of each ResourceSlice that publishes GPUs."""
 
     # Indices of the above.
     spent: Map[str, Map[Traits, Amount]] = Map()
@@ -44,6 +50,8 @@ class Snapshot(NamedTuple):
     groups: Map[str, Roster] = Map()
     strays: Map[str, Pod] = Map()
     """Unbound GPU pods that name another scheduler."""
+    foreign_nodes: Map[str, bool] = Map()
+    dra_nodes: Map[str, int] = Map()
     soft_taints: Map[str, tuple[Taint, ...]] = Map()
     repelled: Map[Peers, int] = Map()
     """How many pods have each anti-affinity term."""
@@ -97,14 +105,30 @@ class Snapshot(NamedTuple):
 
     def with_node(self, node: Node) -> "Snapshot":
         book = self.book(node.name)
+        if node.name in self.dra_nodes and not node.problem:
+            node = replace(node, problem=_IN_DRA)
         if book.node == node:
             return self
         books = self._replace(
-            soft_taints=put(self.soft_taints, node.name, node.soft_taints or None)
+            soft_taints=put(self.soft_taints, node.name, node.soft_taints or None),
+            foreign_nodes=put(self.foreign_nodes, node.name, node.foreign or None),
         )
         if book.node.cards == node.cards:
             return books.with_book(book._replace(node=node))
         return books.with_book(NodeBook.of(node, book.charges.values()))
+
+    def with_slice(self, name: str, node: str | None) -> "Snapshot":
+        """None for one that is gone, or publishes no GPU."""
+        if (old := self.slices.get(name)) == node:
+            return self
+        books = self._replace(slices=put(self.slices, name, node))
+        for each, sign in ((old, -1), (node, 1)):
+            if each is not None:
+                books = books._replace(dra_nodes=counted(books.dra_nodes, each, sign))
+                known = books.book(each).node
+                problem = None if known.problem == _IN_DRA else known.problem
+                books = books.with_node(replace(known, problem=problem))
+        return books
 
     def without_node(self, name: str) -> "Snapshot":
         return self.with_node(absent(name))

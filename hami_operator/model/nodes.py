@@ -25,6 +25,8 @@ class Node:
     """Why no new GPU pod may come here."""
     lock_free: bool = False
     """Its device plugin can tell pods apart without the node lock."""
+    foreign: bool = False
+    """It is under the vendor's own plugin, which picks and hands out whole `devices`."""
     lock: str = ""
     uid: str = ""
     labels: Map[str, str] = Map()

@@ -27,6 +27,9 @@ class Reason(StrEnum):
     UNREGISTERED = "NodeUnregistered"
     BAD_REGISTRATION = "NodeRegistrationUnreadable"
     PLUGIN_DOWN = "NodeDevicePluginDown"
+    DISPLACED = "NodeDevicePluginDisplaced"
+    DRA = "NodeGpusAlsoInDra"
+    TAKEN = "NodeGpusTaken"
     UNACCOUNTED_POD = "NodeHasUnaccountedPod"
     STALLED = "NodeHandOverStalled"
     # A pod.
@@ -50,8 +53,9 @@ class Refusal(NamedTuple):
 
 NEAREST_FIRST = (
     *(Reason.KEPT, Reason.QUOTA, Reason.STALLED, Reason.DEVICES, Reason.NUMA, Reason.EXCLUSIVE),
-    Reason.CORES,
+    *(Reason.TAKEN, Reason.CORES),
     *(Reason.MEMORY, Reason.SLOTS, Reason.CORDONED, Reason.UNHEALTHY, Reason.UNACCOUNTED_POD),
+    *(Reason.DISPLACED, Reason.DRA),
     *(Reason.PARTITIONED, Reason.PLUGIN_DOWN, Reason.BAD_REGISTRATION, Reason.TOO_SMALL),
     *(Reason.TOO_FEW_CARDS, Reason.UUID, Reason.MODE, Reason.MODEL, Reason.UNREGISTERED),
 )

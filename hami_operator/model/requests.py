@@ -127,6 +127,8 @@ class Request(NamedTuple):
     """In MiB, and not rounded, so that sums agree with kube-scheduler's."""
     others: tuple[tuple[str, int], ...] = ()
     """What else kube-scheduler counts: storage, huge pages and extended resources."""
+    plain: bool = False
+    """It asks for a count of whole cards and nothing more, as any device plugin can serve."""
 
     @property
     def devices(self) -> int:

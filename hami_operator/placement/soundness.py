@@ -4,6 +4,7 @@ from hami_operator.model.cards import IDLE
 from hami_operator.model.charges import Charge
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.placement.accepting import card_refusal, hindrance
+from hami_operator.placement.foreign import takes_whole
 
 
 def is_sound(book: NodeBook, charge: Charge) -> bool:
@@ -11,6 +12,8 @@ def is_sound(book: NodeBook, charge: Charge) -> bool:
     node, request = book.node, charge.pod.request
     if not request.asks:
         return True
+    if takes_whole(book, request) or not charge.allocation:
+        return takes_whole(book, request) and not charge.allocation and book.devices <= node.devices
     if node.problem or hindrance(book) or book.devices > node.devices:
         return False
     cards = {card.uuid: (card, used) for card, used in zip(node.cards, book.used, strict=True)}

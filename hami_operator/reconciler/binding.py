@@ -109,7 +109,8 @@ class Binder:
         return secured
 
     async def _hand_over(self, pod: Pod, node: str, deadline: float) -> None:
-        if not pod.request.asks or self._cache.snapshot().book(node).node.lock_free:
+        host = self._cache.snapshot().book(node).node
+        if not pod.request.asks or host.lock_free or host.foreign:
             await self._send(pod, node, pod.version)
             return
         seen = await self._label(pod, node)
@@ -177,7 +178,8 @@ def _described(charge: Charge) -> str:
     pod = charge.pod
     cards = (f"{card} ({use.memory} MiB, {use.cores}% of cores)" for card, use in charge.footprint)
     group = f" for group {pod.group.name}" if pod.group else ""
-    return f"{', '.join(cards) or 'no card'}: chosen by {pod.request.policy.node}{group}"
+    nothing = "whole GPUs from its own plugin" if pod.request.asks else "no card"
+    return f"{', '.join(cards) or nothing}: chosen by {pod.request.policy.node}{group}"
 
 
 def _binding(charge: Charge, seen: int) -> Json:

@@ -8,6 +8,7 @@ from hami_operator.cluster.events import post_event
 from hami_operator.model.books import Snapshot
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
+from hami_operator.placement.foreign import misrouted
 from hami_operator.reconciler.term import Term
 
 _Finding = tuple[Pod, str, str]
@@ -36,11 +37,11 @@ class Reporter:
             for charge, card in book.lost_cards():
                 message = f"Node {name} no longer has card {card}; delete the pod to move it"
                 yield charge.pod, "CardLost", message
-            for uid in book.unaccounted:
+            for uid in () if book.node.foreign else book.unaccounted:
                 pod = book.charges[uid].pod
                 message = f"Node {name} takes no GPU pods until this one ends: {pod.problem}"
                 yield pod, "AllocationUnreadable", message
         scheduler = self._term.parts.settings.scheduler_name
-        for pod in books.strays.values():
+        for pod in misrouted(books):
             message = f"Only {scheduler} gives out cards; recreate the pod with that schedulerName"
             yield pod, "WrongScheduler", message

@@ -19,7 +19,7 @@ def copies(book: NodeBook, pod: Pod) -> int:
     """On a node that takes at least one."""
     request = pod.request
     limits = [free // need for _, need, free in hosts.counted(book, pod)]
-    for ask in request.asks:
+    for ask in () if book.node.foreign else request.asks:
         cards = zip(book.node.cards, book.used, strict=True)
         limits.append(sum(_shares(card, used, ask, request) for card, used in cards) // ask.cards)
     if request.asks:
@@ -50,6 +50,8 @@ def is_enough(
     books: Snapshot, kinds: Sequence[Kind], needed: int, nodes: Collection[str]
 ) -> Search[bool]:
     """Whether the nodes' free CPU, GPU memory and cores add up to what the smallest pods need."""
+    if any(name in books.foreign_nodes for name in nodes):
+        return True
     sizes: dict[tuple[str, int], Card] = {}
 
     def free(name: str) -> tuple[int, int, int]:

@@ -1,4 +1,4 @@
-"""The placer, with the entitlement's allowance and with soft taints."""
+"""The placer, with the entitlement's allowance, soft taints, and foreign nodes."""
 
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -6,6 +6,7 @@ from typing import TypeVar
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.pods import Pod
+from hami_operator.placement import foreign
 from hami_operator.placement.hosts import by_soft_taints
 from hami_operator.placement.placer import Placer
 from hami_operator.placement.quota import UNLIMITED, Allowance
@@ -33,6 +34,8 @@ class Chooser:
             if self.placer.gave_up:
                 self.gave_up = True
                 break
+            if others := foreign.fitting(view, pod.request, tier):
+                return Charge.of(pod, others[0], (), Stage.KEPT)
         return None
 
     def best(self, view: Snapshot, pod: Pod, nodes: list[str]) -> Search[Charge | None]:
@@ -44,16 +47,18 @@ class Chooser:
         self, view: Snapshot, pod: Pod, nodes: Iterable[str], allowance: Allowance = UNLIMITED
     ) -> Search[list[str]]:
         """Those whose cards take the pod."""
+        names = list(nodes)
         found = yield from self._in_steps(
-            lambda some: self.placer.fitting(view, pod, some, allowance), list(nodes)
+            lambda some: self.placer.fitting(view, pod, some, allowance), names
         )
-        return [name for some in found for name in some]
+        return [*(n for some in found for n in some), *foreign.fitting(view, pod.request, names)]
 
     def ranked(self, view: Snapshot, pod: Pod, nodes: list[str]) -> Search[list[str]]:
         """Fitting nodes, the best first."""
         found = yield from self._in_steps(lambda some: self.placer.costs(view, pod, some), nodes)
         costs = {name: cost for some in found for name, cost in some.items()}
         by_cost = sorted(costs, key=lambda name: (costs[name], name))
+        by_cost += foreign.fitting(view, pod.request, nodes)
         return [name for tier in by_soft_taints(view, pod, by_cost) for name in tier]
 
     def _in_steps(

@@ -13,6 +13,7 @@ from hami_operator.model.cards import IDLE, Card
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.requests import Request
 from hami_operator.placement.accepting import card_refusal
+from hami_operator.placement.foreign import takes_whole
 from hami_operator.placement.hosts import admits
 from hami_operator.placement.neighbours import AFFINITY, SPREADING, HostTest
 from hami_operator.scheduling.entitlement import Entitlement
@@ -67,7 +68,9 @@ class Hunt:
             book, known = trial.books.book(name), self._levels.get(name)
             if not (known and known[0] is book and known[1] == self._rank):
                 known = self._levels[name] = book, self._rank, _levels(book, self._protection)
-            if (bound := _bound(known[2], self._kind.pod.request)) is not None:
+            request = self._kind.pod.request
+            bound = Cost() if takes_whole(book, request) else _bound(known[2], request)
+            if bound is not None:
                 heapq.heappush(self._queue, (bound, name))
 
         yield from mapped(enter, nodes)

@@ -123,6 +123,12 @@ class Ledger:
         self.books = self.books.without_node(name)
         self._stir(name)
 
+    def see_slice(self, name: str, node: str | None) -> None:
+        if (old := self.books.slices.get(name)) != node:
+            self.books = self.books.with_slice(name, node)
+            for each in filter(None, (old, node)):
+                self._open_node(each)
+
     def see_quota(self, quota: Quota) -> None:
         self._change_quotas(self.books.with_quota(quota), quota.namespace)
 

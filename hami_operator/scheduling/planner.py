@@ -7,7 +7,8 @@ from typing import NamedTuple
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.pods import Pod
-from hami_operator.model.refusals import BUSY, Refusal
+from hami_operator.model.refusals import BUSY, Reason, Refusal
+from hami_operator.placement import foreign
 from hami_operator.placement.hosts import has_host_room
 from hami_operator.placement.neighbours import repulsions
 from hami_operator.placement.quota import UNLIMITED, least_amount
@@ -65,13 +66,18 @@ class Planner:
     def costs(self, books: Snapshot, pod: Pod, offered: Collection[str]) -> dict[str, float]:
         """The offered nodes that fit. Lower is better."""
         view, _, nodes = self._open(books, pod, offered, polite=True)
-        return self.placer.costs(view, pod, nodes, self.chooser.allowance(view, pod))
+        costs = self.placer.costs(view, pod, nodes, self.chooser.allowance(view, pod))
+        last = max(costs.values(), default=0) + 1
+        return costs | dict.fromkeys(foreign.fitting(view, pod.request, nodes), last)
 
     def refusals(self, books: Snapshot, pod: Pod, nodes: Collection[str]) -> dict[str, Refusal]:
         """The nodes whose cards do not fit."""
         view = finish(self.views.now(books, pod, nodes))
         allowance = self.chooser.allowance(view, pod)
         found = self.placer.refusals(view, pod, nodes, allowance)
+        for name in books.foreign_nodes if pod.request.plain else ():
+            if found.pop(name, None) and not foreign.copies(view.book(name), pod.request):
+                found[name] = Refusal(Reason.TAKEN)
         if allowance is UNLIMITED:
             return found
         # Room would be of no use to a pod that is over its quota.

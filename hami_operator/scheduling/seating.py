@@ -4,13 +4,18 @@ The members are placed one by one, kind by kind, each on its best node. At a dea
 backs up and tries the other nodes, and the other cards of each node.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, permutations
 from typing import NamedTuple
 
+from hami_operator.model.allocations import Allocation
 from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.nodebooks import NodeBook
+from hami_operator.model.requests import Request
+from hami_operator.placement import foreign
 from hami_operator.placement.fit import alternatives
 from hami_operator.placement.neighbours import Rules
+from hami_operator.placement.quota import Allowance
 from hami_operator.scheduling import capacity
 from hami_operator.scheduling.choosing import Chooser
 from hami_operator.scheduling.kinds import Kind
@@ -122,7 +127,7 @@ class Seating:
                 for skip in (0, 1)  # Another node is likelier to help than other cards.
                 for name in window
                 for allocation in islice(
-                    alternatives(trial.books.book(name), pod.request, allowance, self._by_name),
+                    self._allocations(trial.books.book(name), pod.request, allowance),
                     skip,
                     None if skip else 1,
                 )
@@ -133,6 +138,13 @@ class Seating:
                     continue
                 yield after(Charge.of(pod, place[0], place[1], Stage.KEPT))
                 exhausted |= {place}
+
+    def _allocations(
+        self, book: NodeBook, request: Request, allowance: Allowance
+    ) -> Iterable[Allocation]:
+        if foreign.copies(book, request):
+            return [()]
+        return alternatives(book, request, allowance, self._by_name)
 
     def _viable(
         self, trial: Trial, kind: Kind, nodes: Sequence[str], required: int

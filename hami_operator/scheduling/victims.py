@@ -18,6 +18,7 @@ from hami_operator.model.refusals import Refusal
 from hami_operator.model.requests import Ask, Request, Role
 from hami_operator.placement.accepting import card_refusal
 from hami_operator.placement.fit import fit
+from hami_operator.placement.foreign import takes_whole
 from hami_operator.placement.hosts import Shortfall
 from hami_operator.placement.neighbours import Rules
 from hami_operator.placement.quota import least_amount
@@ -82,6 +83,9 @@ class Victims:
     ) -> None:
         self._trial, self._pod, self._book = trial, pod, trial.books.book(name)
         self._protection, self._entitlement = protection, entitlement
+        whole = takes_whole(self._book, pod.request)
+        self._request = pod.request._replace(asks=()) if whole else pod.request
+        """What it needs of single cards."""
         self._test = trial.test(pod, rules)
         self._candidates = sorted(
             filter(protection.exposes, self._book.charges.values()),
@@ -104,13 +108,14 @@ class Victims:
     def cheapest(self, given: Iterable[str], floor: Cost) -> Search[Eviction | None]:
         """The best plan that evicts the `given` pods too. None can cost less than `floor`."""
         self._floor = floor
-        book, request = self._book, self._pod.request
+        book, request = self._book, self._request
         start: _Gone | None = {}
         for charge in filter(None, map(book.charges.get, given)):
             start = None if start is None else self._with(start, charge)
         if start is None or (request.asks and (book.node.problem or book.stalled)):
             return None
-        lacking = self._weighed([*self._test.shortfalls(book), *_card_totals(book, request)])
+        totals = _card_totals(book, self._pod.request)
+        lacking = self._weighed([*self._test.shortfalls(book), *totals])
         # The cheap necessary conditions come first. Most nodes that cannot help fail them.
         if lacking is None or self._quotas(least_amount(request, book.node.cards)) is None:
             return None
@@ -140,7 +145,7 @@ class Victims:
         return self._branches > MOST_BRANCHES or self._bound <= self._floor
 
     def _seat(self, where: _Layout | Allocation) -> Charge:
-        node, request = self._book.node, self._pod.request
+        node, request = self._book.node, self._request
         allocation = where if isinstance(where, tuple) else _allocation(where, node.cards, request)
         return Charge.of(self._pod, node.name, allocation, Stage.PROMISED)
 
@@ -161,7 +166,7 @@ class Victims:
 
     def _layouts(self) -> Iterator[_Layout]:
         """Those on the cards that are cheapest to clear come first."""
-        request, cards = self._pod.request, self._book.node.cards
+        request, cards = self._request, self._book.node.cards
 
         def card_sets(ask: Ask) -> Iterator[tuple[int, ...]]:
             prices = ((self._price(index, ask), index) for index in range(len(cards)))
@@ -194,7 +199,7 @@ class Victims:
         card, used = self._book.node.cards[index], self._book.used[index]
         tenants = self._tenants.get(card.uuid, [])
         for count in range(len(tenants) + 1):
-            if _holds(card, used, [ask], self._pod.request):
+            if _holds(card, used, [ask], self._request):
                 return Cost.of([charge for charge, _ in tenants[:count]])
             used = used.plus(tenants[count][1], -1) if count < len(tenants) else used
         return None
@@ -228,7 +233,7 @@ class Victims:
         self, layout: _Layout, lacking: list[_Lack], gone: _Gone, spared: frozenset[str]
     ) -> tuple[list[Charge], int]:
         """The pods of which one must go next, and the fewest that must still go in all."""
-        request, cards = self._pod.request, self._book.node.cards
+        request, cards = self._request, self._book.node.cards
         for index, asks in layout.items():
             card, used, useful, least = cards[index], self._book.used[index], [], IDLE
             for charge, usage in self._tenants.get(card.uuid, ()):
@@ -273,7 +278,7 @@ def _card_totals(book: NodeBook, request: Request) -> Iterator[Shortfall]:
     """What is counted for all of a node's cards together."""
     if not request.asks:
         return
-    if book.unaccounted:
+    if book.unaccounted and not book.node.foreign:
         yield Shortfall("cards", len(book.unaccounted), lambda c: c.pod.uid in book.unaccounted)
     if (excess := book.devices + request.devices - book.node.devices) > 0:
         here = book.node.name

@@ -1,23 +1,18 @@
 """The pods that hold cards."""
 
 from hami_operator.console import surveying
-from hami_operator.console.doctor.nodes import theirs
 from hami_operator.console.findings import Verdict, Verdicts
 from hami_operator.console.installation import Installation
 from hami_operator.console.text import natural, sizes, some
-from hami_operator.model.selectors import selects
+from hami_operator.formats.refusals import words
+from hami_operator.model.cards import Card, Usage
+from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.placement.foreign import misrouted
 
 
 def pods(site: Installation) -> Verdicts:
     books = surveying.survey(site.client, site.published.defaults).books
     nodes = [books.nodes[name] for name in sorted(books.nodes, key=natural)]
-    # Whole cards are for the default scheduler where NVIDIA's own plugin offers them.
-    others = [node.labels for node in theirs(site)]
-    strays = [
-        pod
-        for pod in books.strays.values()
-        if not any(selects(terms, labels) for terms in pod.hosts.alternatives for labels in others)
-    ]
     troubles = {
         "uses cards without an allocation, which closes its node": [
             book.charges[uid].pod for book in nodes for uid in book.unaccounted if book.node.cards
@@ -25,22 +20,21 @@ def pods(site: Installation) -> Verdicts:
         "has a card that its node no longer lists": [
             charge.pod for book in nodes for charge, _ in book.lost_cards()
         ],
-        "asks for GPUs and names another scheduler": strays,
+        "asks for GPUs and names another scheduler": misrouted(books),
     }
     for what, found in troubles.items():
         if found:
             listed = some(sorted({pod.key for pod in found}))
             yield Verdict("warning", f"{listed}: {what}", "delete it, and create it again")
+    twice = Refusal(Reason.DRA)
+    if published := [book.node.name for book in nodes if book.node.problem == twice]:
+        what, _, fix = words(twice).rpartition("; ")
+        yield Verdict("failed", f"{some(published)}: {what}", fix)
     overfull = [
-        f"{book.node.name} card {card.index} ({amount})"
+        f"{book.node.name} card {card.index} ({_excess(card, used, lack)})"
         for book in nodes
         for card, used in zip(book.node.cards, book.used, strict=True)
-        for amount, over in (
-            (sizes(used.memory, card.memory), used.memory > card.memory),
-            (f"{used.cores}/{card.cores} cores", used.cores > card.cores),
-            (f"{used.slots}/{card.slots} slots", used.slots > card.slots),
-        )
-        if over
+        if (lack := card.lacks(used.memory, used.cores, used.slots))
     ]
     if overfull:
         yield Verdict(
@@ -51,3 +45,8 @@ def pods(site: Installation) -> Verdicts:
         )
     elif not any(troubles.values()):
         yield Verdict("ok", "every GPU pod is accounted for")
+
+
+def _excess(card: Card, used: Usage, lack: str) -> str:
+    taken, most = getattr(used, lack), getattr(card, lack)
+    return sizes(taken, most) if lack == "memory" else f"{taken}/{most} {lack}"
