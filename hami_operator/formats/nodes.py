@@ -13,7 +13,6 @@ from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.selectors import NODE_NAME
 
 SLICE_VERSIONS = ("v1", "v1beta2", "v1beta1", "v1alpha3")
-_OURS = (names.REGISTER, names.PAUSED)
 
 
 def read_node(body: Json) -> Node:
@@ -41,7 +40,7 @@ def read_node(body: Json) -> Node:
         return replace(node, problem=Refusal(Reason.BAD_REGISTRATION, str(error)))
     if not cards:
         # A plugin that registers may be a moment away on a node that is marked for one.
-        marked = node.labels.get("gpu") == "on" or not annotations.keys().isdisjoint(_OURS)
+        marked = node.labels.get("gpu") == "on" or names.PAUSED in annotations
         foreign = node.devices > 0 and not marked
         return replace(node, problem=Refusal(Reason.UNREGISTERED), foreign=foreign)
     if cordoned := comma_list(annotations.get(names.CORDON, "")):
