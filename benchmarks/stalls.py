@@ -25,7 +25,7 @@ from hami_operator.model.pods import Group, Pod
 from hami_operator.model.quotas import Quota
 from hami_operator.model.requests import Ask, Container, Request
 from hami_operator.model.reservations import Gathering
-from hami_operator.model.selectors import Term
+from hami_operator.model.selectors import Requirement
 from hami_operator.scheduling import effects
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.planner import Planner
@@ -131,7 +131,7 @@ def group(nodes, tenants, members, cards, **fields):
 
 
 def apart(members):
-    hosts = Hosts(apart=(Peers("host", (Term("app", "In", ("g",)),), ("team",)),))
+    hosts = Hosts(apart=(Peers("host", (Requirement("app", "In", ("g",)),), ("team",)),))
     return group(members, 4, members, 1, priority=9, hosts=hosts, labels=Map(app="g"))
 
 

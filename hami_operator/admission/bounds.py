@@ -44,9 +44,11 @@ def check_demands(pod: Json) -> None:
     hosts = read_hosts(pod["metadata"], pod["spec"])
     rules = (*hosts.apart, *hosts.near, *(spread.peers for spread in hosts.spreads))
     _at_most(len(rules), MOST_POD_RULES, "required rules between pods", "merge some of them")
-    terms = sum(map(len, hosts.alternatives)) + sum(len(each.selector or ()) for each in rules)
-    what = "selector terms, tolerations and host ports"
-    _at_most(terms + len(hosts.tolerations) + len(hosts.ports), MOST_NODE_RULES, what, "merge some")
+    wanted = sum(map(len, hosts.alternatives)) + sum(len(each.selector or ()) for each in rules)
+    what = "selector requirements, tolerations and host ports"
+    _at_most(
+        wanted + len(hosts.tolerations) + len(hosts.ports), MOST_NODE_RULES, what, "merge some"
+    )
 
 
 def _at_most(count: int, most: int, what: str, remedy: str) -> None:

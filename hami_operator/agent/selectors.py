@@ -6,7 +6,7 @@ from typing import Any
 
 from hami_operator.formats import FormatError, shown
 from hami_operator.formats.choices import comma_list, one_of
-from hami_operator.model.selectors import Term
+from hami_operator.model.selectors import Requirement
 
 _TERM = re.compile(
     r"(?P<absent>!)?\s*(?P<key>[\w./-]+)"
@@ -16,35 +16,37 @@ _TERM = re.compile(
 _OPERATORS = {each.lower(): each for each in ("In", "NotIn", "Exists", "DoesNotExist")}
 
 
-def read_selector(given: Any) -> tuple[Term, ...]:
+def read_selector(given: Any) -> tuple[Requirement, ...]:
     if isinstance(given, str):
-        terms = (term.strip() for term in re.split(r",(?![^(]*\))", given))
-        return tuple(_typed(term) for term in terms if term)
+        parts = (part.strip() for part in re.split(r",(?![^(]*\))", given))
+        return tuple(_typed(part) for part in parts if part)
     try:
         labels = dict(given)
         expressions = labels.pop("matchExpressions", None) or ()
         labels |= labels.pop("matchLabels", None) or {}
-        equal = (Term(key, "In", (_text(value),)) for key, value in labels.items())
+        equal = (Requirement(key, "In", (_text(value),)) for key, value in labels.items())
         return (*equal, *map(_expression, expressions))
     except (TypeError, KeyError):
         raise FormatError(f"selector: {shown(given)} is not a label selector") from None
 
 
-def _typed(text: str) -> Term:
+def _typed(text: str) -> Requirement:
     found = _TERM.fullmatch(text)
     if not found or (found["absent"] and (found["sign"] or found["word"])):
         raise FormatError(f"selector: {shown(text)} is not like pool=a, pool in (a,b) or !pool")
     if found["sign"]:
-        return Term(found["key"], "NotIn" if found["sign"] == "!=" else "In", (found["value"],))
+        return Requirement(
+            found["key"], "NotIn" if found["sign"] == "!=" else "In", (found["value"],)
+        )
     if found["word"]:
-        return Term(found["key"], _OPERATORS[found["word"]], comma_list(found["set"]))
-    return Term(found["key"], "DoesNotExist" if found["absent"] else "Exists")
+        return Requirement(found["key"], _OPERATORS[found["word"]], comma_list(found["set"]))
+    return Requirement(found["key"], "DoesNotExist" if found["absent"] else "Exists")
 
 
-def _expression(given: Mapping[str, Any]) -> Term:
+def _expression(given: Mapping[str, Any]) -> Requirement:
     operator = _OPERATORS[one_of("selector", str(given["operator"]), _OPERATORS)]
     values = tuple(map(_text, given["values"])) if operator.endswith("In") else ()
-    return Term(given["key"], operator, values)
+    return Requirement(given["key"], operator, values)
 
 
 def _text(value: object) -> str:

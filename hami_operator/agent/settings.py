@@ -14,7 +14,7 @@ from hami_operator.agent.selectors import read_selector
 from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.choices import suggestion
 from hami_operator.formats.device_config import NODE_KEYS
-from hami_operator.model.selectors import Term, selects
+from hami_operator.model.selectors import Requirement, selects
 from hami_operator.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ class Sharing(BaseModel):
 
 class NodeEntry(Sharing):
     name: str = ""
-    selector: Annotated[tuple[Term, ...], BeforeValidator(read_selector)] = ()
+    selector: Annotated[tuple[Requirement, ...], BeforeValidator(read_selector)] = ()
 
     def applies(self, node: str, labels: Mapping[str, str]) -> bool:
         return self.name in ("", node) and selects(self.selector, labels)

@@ -18,7 +18,7 @@ from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason
 from hami_operator.model.requests import Ask, Selector
-from hami_operator.model.selectors import Term, selects
+from hami_operator.model.selectors import Requirement, selects
 from hami_operator.placement import neighbours
 from hami_operator.placement.hosts import admits, is_selected, untolerated
 from hami_operator.placement.neighbours import HostTest
@@ -97,8 +97,8 @@ def _host_cause(book: NodeBook, pod: Pod, model: HostTest) -> str:
     node, request = book.node, pod.request
     if not is_selected(node, pod.hosts):
         alternatives = pod.hosts.alternatives
-        unmet = (next(t for t in terms if not selects([t], node.labels)) for terms in alternatives)
-        wanted = " or ".join(dict.fromkeys(map(_term, unmet)))
+        unmet = (next(r for r in each if not selects([r], node.labels)) for each in alternatives)
+        wanted = " or ".join(dict.fromkeys(map(_requirement, unmet)))
         return f"the pod selects nodes with {wanted}" if wanted else "the pod selects no node"
     if taints := untolerated(node.taints, pod.hosts):
         return f"the pod does not tolerate the taint {taints[0].key}"
@@ -115,10 +115,10 @@ def _host_cause(book: NodeBook, pod: Pod, model: HostTest) -> str:
     }.get(lack.what, f"too little {lack.what} is free")
 
 
-def _term(term: Term) -> str:
-    if term.operator == "In" and len(term.values) == 1:
-        return f"{term.key}={term.values[0]}"
-    return f"{term.key} {term.operator} {','.join(term.values)}".strip()
+def _requirement(wanted: Requirement) -> str:
+    if wanted.operator == "In" and len(wanted.values) == 1:
+        return f"{wanted.key}={wanted.values[0]}"
+    return f"{wanted.key} {wanted.operator} {','.join(wanted.values)}".strip()
 
 
 def _card_cause(card: Card, selector: Selector) -> str:

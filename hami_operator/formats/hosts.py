@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from hami_operator.formats import Json
-from hami_operator.formats.selectors import equalities, read_selector, read_terms
+from hami_operator.formats.selectors import equalities, read_requirements, read_selector
 from hami_operator.model.hosts import ANYWHERE, Hosts, Peers, Port, Spread
-from hami_operator.model.selectors import Term, Toleration
+from hami_operator.model.selectors import Requirement, Toleration
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _LOCAL_VOLUMES = frozenset(
@@ -43,12 +43,15 @@ def _shared(hosts: Hosts) -> Hosts:
     return hosts
 
 
-def _alternatives(selector: Json | None, affinity: Json) -> tuple[tuple[Term, ...], ...]:
+def _alternatives(selector: Json | None, affinity: Json) -> tuple[tuple[Requirement, ...], ...]:
     always = equalities(selector)
-    if not (terms := (affinity.get(_REQUIRED) or {}).get("nodeSelectorTerms")):
+    if not (options := (affinity.get(_REQUIRED) or {}).get("nodeSelectorTerms")):
         return (always,)
-    read = (read_terms(t.get("matchExpressions")) + read_terms(t.get("matchFields")) for t in terms)
-    # An empty term selects no node.
+    read = (
+        read_requirements(t.get("matchExpressions")) + read_requirements(t.get("matchFields"))
+        for t in options
+    )
+    # An empty alternative selects no node.
     return tuple(always + each for each in read if each)
 
 
@@ -70,11 +73,11 @@ def _ports(spec: Json) -> Iterator[Port]:
 
 def _rules(kind: Json | None, namespace: str) -> tuple[Peers, ...]:
     rules = []
-    for term in (kind or {}).get(_REQUIRED) or ():
-        wider = read_selector(term.get("namespaceSelector"))
-        listed = tuple(term.get("namespaces") or ((namespace,) if wider is None else ()))
-        selector = read_selector(term.get("labelSelector"))
-        rules.append(Peers(term["topologyKey"], selector, listed, wider))
+    for rule in (kind or {}).get(_REQUIRED) or ():
+        wider = read_selector(rule.get("namespaceSelector"))
+        listed = tuple(rule.get("namespaces") or ((namespace,) if wider is None else ()))
+        selector = read_selector(rule.get("labelSelector"))
+        rules.append(Peers(rule["topologyKey"], selector, listed, wider))
     return tuple(rules)
 
 

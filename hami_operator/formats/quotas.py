@@ -4,7 +4,7 @@ from hami_operator.formats import Json, names
 from hami_operator.formats.limits import Defaults, read_memory
 from hami_operator.formats.quantities import quantity
 from hami_operator.model.quotas import Quota
-from hami_operator.model.selectors import Term
+from hami_operator.model.selectors import Requirement
 
 _BYTES_FROM = 2**30
 """A namespace can have millions of MiB, so in a quota only 1Gi and up is taken for bytes."""
@@ -14,8 +14,8 @@ def read_quota(body: Json, defaults: Defaults) -> Quota:
     spec = body.get("spec") or {}
     hard = spec.get("hard") or {}
     expressions = (spec.get("scopeSelector") or {}).get("matchExpressions") or ()
-    scopes = [Term(scope) for scope in spec.get("scopes") or ()] + [
-        Term(each["scopeName"], each["operator"], tuple(each.get("values") or ()))
+    scopes = [Requirement(scope) for scope in spec.get("scopes") or ()] + [
+        Requirement(each["scopeName"], each["operator"], tuple(each.get("values") or ()))
         for each in expressions
     ]
     memory, cores = hard.get(names.QUOTA_MEMORY), hard.get(names.QUOTA_CORES)

@@ -6,7 +6,7 @@ from immutables import Map
 
 from hami_operator.formats import Json
 from hami_operator.model.disruptions import Budget
-from hami_operator.model.selectors import Taint, Term
+from hami_operator.model.selectors import Requirement, Taint
 
 _CORDONED = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
@@ -44,19 +44,19 @@ def read_budget(body: Json) -> Budget:
     )
 
 
-def read_selector(body: Json | None) -> tuple[Term, ...] | None:
+def read_selector(body: Json | None) -> tuple[Requirement, ...] | None:
     """A missing selector selects nothing, and an empty one everything."""
     if body is None:
         return None
-    return equalities(body.get("matchLabels")) + read_terms(body.get("matchExpressions"))
+    return equalities(body.get("matchLabels")) + read_requirements(body.get("matchExpressions"))
 
 
-def equalities(labels: Json | None) -> tuple[Term, ...]:
-    return tuple(Term(key, "In", (value,)) for key, value in (labels or {}).items())
+def equalities(labels: Json | None) -> tuple[Requirement, ...]:
+    return tuple(Requirement(key, "In", (value,)) for key, value in (labels or {}).items())
 
 
-def read_terms(expressions: list[Json] | None) -> tuple[Term, ...]:
+def read_requirements(expressions: list[Json] | None) -> tuple[Requirement, ...]:
     return tuple(
-        Term(each["key"], each["operator"], tuple(each.get("values") or ()))
+        Requirement(each["key"], each["operator"], tuple(each.get("values") or ()))
         for each in expressions or ()
     )

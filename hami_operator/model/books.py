@@ -54,7 +54,7 @@ class Snapshot(NamedTuple):
     dra_nodes: Map[str, int] = Map()
     soft_taints: Map[str, tuple[Taint, ...]] = Map()
     repelled: Map[Peers, int] = Map()
-    """How many pods have each anti-affinity term."""
+    """How many pods have each anti-affinity rule."""
     label_keys: Map[str, int] = Map()
     """How many rules between pods look at each pod label."""
     terminating: Map[str, Pod] = Map()

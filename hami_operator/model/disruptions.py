@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from hami_operator.model.selectors import Term
+from hami_operator.model.selectors import Requirement
 
 
 class Budget(NamedTuple):
@@ -10,7 +10,7 @@ class Budget(NamedTuple):
 
     namespace: str
     name: str
-    selector: tuple[Term, ...] | None
+    selector: tuple[Requirement, ...] | None
     """None selects no pod, and an empty one all of the namespace."""
     allowed: int
     frees_unready: bool = False

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from hami_operator.model.selectors import Term, Toleration, selects
+from hami_operator.model.selectors import Requirement, Toleration, selects
 
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _ANY_ADDRESS = "0.0.0.0"
@@ -27,10 +27,10 @@ class Peers(NamedTuple):
     """The pods that a rule is about. Nodes with one value of the label `key` form a domain."""
 
     key: str
-    selector: tuple[Term, ...] | None
+    selector: tuple[Requirement, ...] | None
     """None selects no pod."""
     namespaces: tuple[str, ...]
-    namespace_selector: tuple[Term, ...] | None = None
+    namespace_selector: tuple[Requirement, ...] | None = None
 
     def include(self, namespace: str, labels: Labels, namespaces: Mapping[str, Labels]) -> bool:
         if namespace not in self.namespaces and (
@@ -56,8 +56,8 @@ class Spread(NamedTuple):
 class Hosts(NamedTuple):
     """A bound pod keeps only `ports` and `apart`, which still bear on others."""
 
-    alternatives: tuple[tuple[Term, ...], ...] = ((),)
-    """A node must meet all the terms of one of these."""
+    alternatives: tuple[tuple[Requirement, ...], ...] = ((),)
+    """A node must meet all the requirements of one of these."""
     tolerations: tuple[Toleration, ...] = ()
     ports: tuple[Port, ...] = ()
     apart: tuple[Peers, ...] = ()
@@ -76,7 +76,7 @@ class Hosts(NamedTuple):
     def label_keys(self) -> Iterator[str]:
         """The pod labels that its rules look at."""
         for peers in (*self.apart, *self.near, *(spread.peers for spread in self.spreads)):
-            yield from (term.key for term in peers.selector or ())
+            yield from (each.key for each in peers.selector or ())
 
 
 ANYWHERE = Hosts()

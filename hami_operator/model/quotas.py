@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from hami_operator.model.selectors import Term
+from hami_operator.model.selectors import Requirement
 
 
 class Amount(NamedTuple):
@@ -30,13 +30,13 @@ class Quota(NamedTuple):
     memory: int | None = None
     """None is unlimited; 0 forbids."""
     cores: int | None = None
-    scopes: tuple[Term, ...] = ()
+    scopes: tuple[Requirement, ...] = ()
 
     def covers(self, traits: Traits) -> bool:
         return all(_in_scope(scope, traits) for scope in self.scopes)
 
 
-def _in_scope(scope: Term, traits: Traits) -> bool:
+def _in_scope(scope: Requirement, traits: Traits) -> bool:
     if scope.key == "PriorityClass":
         return scope.admits(traits.priority_class or None)
     return {

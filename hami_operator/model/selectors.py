@@ -7,7 +7,7 @@ NODE_NAME = "metadata.name"
 """Stands among a node's labels for its name, which affinity can select by."""
 
 
-class Term(NamedTuple):
+class Requirement(NamedTuple):
     key: str
     operator: str = "Exists"
     values: tuple[str, ...] = ()
@@ -30,8 +30,8 @@ class Term(NamedTuple):
                 return value is not None
 
 
-def selects(terms: Iterable[Term], labels: Mapping[str, str]) -> bool:
-    return all(term.admits(labels.get(term.key)) for term in terms)
+def selects(wanted: Iterable[Requirement], labels: Mapping[str, str]) -> bool:
+    return all(each.admits(labels.get(each.key)) for each in wanted)
 
 
 class Taint(NamedTuple):

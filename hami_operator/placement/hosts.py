@@ -32,7 +32,7 @@ def admits(node: Node, pod: Pod) -> bool:
 
 
 def is_selected(node: Node, hosts: Hosts) -> bool:
-    return any(selects(terms, node.labels) for terms in hosts.alternatives)
+    return any(selects(wanted, node.labels) for wanted in hosts.alternatives)
 
 
 def untolerated(taints: tuple[Taint, ...], hosts: Hosts) -> list[Taint]:

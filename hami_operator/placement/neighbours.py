@@ -25,7 +25,7 @@ class Tally(NamedTuple):
     matching: tuple[Peers, ...] = ()
     """It counts the pods that are among all of these."""
     repelling: Peers | None = None
-    """Or else those that have this anti-affinity term."""
+    """Or else those that have this anti-affinity rule."""
     nodes: frozenset[str] | None = None
     """Spreading looks at some nodes only."""
 

@@ -67,7 +67,7 @@ def rules_for(books: Snapshot, pod: Pod) -> Search[Rules]:
     theirs = yield from passing(lambda peers: is_among(pod, peers, books), books.repelled)
     shunned = [Tally(ANTI_AFFINITY, peers.key, (peers,)) for peers in own.apart]
     shunned += (Tally(ANTI_AFFINITY, peers.key, repelling=peers) for peers in theirs)
-    # A pod counts for affinity only if it meets all the terms at once.
+    # A pod counts for affinity only if it meets all the rules at once.
     sought = (Tally(AFFINITY, peers.key, own.near) for peers in own.near)
     spreads = []
     for spread in own.spreads:

@@ -1,4 +1,4 @@
-"""What is free in the trace's own terms. It shares no code with placement, and so can check it."""
+"""What is free in the trace's own units. It shares no code with placement, and so can check it."""
 
 from typing import NamedTuple
 

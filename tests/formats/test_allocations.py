@@ -22,7 +22,7 @@ def running(text, *containers, init=()):
     return read_pod(body, Defaults())
 
 
-def test_case_4_every_ordering_has_one_position_for_each_container():
+def test_every_ordering_has_one_position_for_each_container():
     orders = (order for size in range(1, 6) for order in product((0, 1), repeat=size) if any(order))
     for order, init in product(orders, ([], [container("i")])):
         members = [container(f"c{i}", **(GPU if uses else {})) for i, uses in enumerate(order)]
@@ -75,7 +75,7 @@ def test_any_text_is_read_or_refused(text):
     assert allocations.decode_slots(allocations.encode_slots(slots))[:-1] == slots
 
 
-def test_case_21_nothing_on_an_unbound_pod_is_an_allocation():
+def test_nothing_on_an_unbound_pod_is_an_allocation():
     annotations = {names.ALLOCATED: "G,NVIDIA,1,0:;", names.ASSIGNED_NODE: "n1"}
     assert read_pod(pod_body(annotations=annotations, **GPU), Defaults()).allocation == ()
 

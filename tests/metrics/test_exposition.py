@@ -38,7 +38,7 @@ def test_hamis_series_keep_their_names_labels_and_units():
     }
 
 
-def test_case_27_label_sets_are_unique_and_pods_add_up_to_cards():
+def test_label_sets_are_unique_and_pods_add_up_to_cards():
     twins = (pod(ask(1000), ask(2000), name="web-0") for _ in range(2))
     starter = pod(ask(5000, role=Role.INIT), ask(1000), name="starter")
     found = samples(place(Snapshot.of([node()]), *twins, starter))

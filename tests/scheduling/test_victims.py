@@ -11,7 +11,7 @@ from hami_operator.model.disruptions import Budget
 from hami_operator.model.pods import Group
 from hami_operator.model.quotas import Quota
 from hami_operator.model.requests import Role
-from hami_operator.model.selectors import Term
+from hami_operator.model.selectors import Requirement
 from hami_operator.placement.placer import Placer
 from hami_operator.placement.quota import allowance
 from hami_operator.scheduling.planner import Planner
@@ -50,7 +50,7 @@ def crowded(rng):
         ):
             books = place(books, tenant)
     if rng.random() < 0.4:
-        selector = (Term("app", "In", ("guarded",)),)
+        selector = (Requirement("app", "In", ("guarded",)),)
         books = books.with_budget(Budget("default", "b", selector, rng.randint(0, 1)))
     if rng.random() < 0.3:
         used = sum(charge.amount.memory for charge in books.charges.values())

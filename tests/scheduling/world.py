@@ -10,7 +10,7 @@ from hami_operator.model.disruptions import Budget
 from hami_operator.model.hosts import Hosts, Peers, Spread
 from hami_operator.model.pods import Group
 from hami_operator.model.refusals import Refusal
-from hami_operator.model.selectors import Term
+from hami_operator.model.selectors import Requirement
 from hami_operator.scheduling import effects
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.planner import Planner
@@ -22,7 +22,7 @@ HOST, ZONE = "host", "zone"
 
 
 def peers(app, key=HOST, namespace="default"):
-    return Peers(key, (Term("app", "In", (app,)),), (namespace,))
+    return Peers(key, (Requirement("app", "In", (app,)),), (namespace,))
 
 
 def apart(app, key=HOST):
@@ -38,7 +38,7 @@ def spread(app, key=ZONE):
 
 
 def only(*names):
-    return Hosts(((Term(HOST, "In", names),),))
+    return Hosts(((Requirement(HOST, "In", names),),))
 
 
 class World:

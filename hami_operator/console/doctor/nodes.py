@@ -24,7 +24,7 @@ def selected(daemons: Json | None, nodes: list[Json]) -> list[Json]:
         body
         for body in nodes
         for labels in [read_labels(body["metadata"]).set(NODE_NAME, name_of(body))]
-        if any(selects(terms, labels) for terms in alternatives)
+        if any(selects(wanted, labels) for wanted in alternatives)
     ]
 
 

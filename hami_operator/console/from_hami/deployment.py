@@ -116,10 +116,10 @@ def webhook(out: Outcome, hami: Hami) -> None:
         return
     for key in ("namespaceSelector", "objectSelector"):
         selector = found[0].get(key) or {}
-        terms = [term for term in selector.get("matchExpressions") or () if term != _OPT_OUT]
+        kept = [each for each in selector.get("matchExpressions") or () if each != _OPT_OUT]
         for part, value in (
             ("matchLabels", selector.get("matchLabels")),
-            ("matchExpressions", terms),
+            ("matchExpressions", kept),
         ):
             if value:
                 out.put(f"webhook.{key}.{part}", value)
