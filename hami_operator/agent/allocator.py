@@ -1,4 +1,4 @@
-"""Answers the kubelet's calls for a container: gathers the evidence that `handover` weighs.
+"""Answers the kubelet's calls for a container: gathers the evidence that `matching` weighs.
 
 It writes nothing to pods.
 """
@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from hami_operator.agent import handover, hooks, slots
+from hami_operator.agent import hooks, matching, slots
 from hami_operator.agent.delivery import Delivery
-from hami_operator.agent.handover import Admitted, AmbiguousError, HandoverError, Served, Waiting
 from hami_operator.agent.kubelet import Kubelet, KubeletError
+from hami_operator.agent.matching import Admitted, AmbiguousError, RefusedError, Served, Waiting
 from hami_operator.agent.settings import AgentSettings
 from hami_operator.cluster.api import Api, ClusterError, path
 from hami_operator.formats import Json, pods
@@ -65,7 +65,7 @@ class Allocator:
         """It never refuses: Allocate comes next, and says why."""
         async with self._turn:
             self._preferred = {}
-            with suppress(HandoverError, KubeletError, ClusterError):
+            with suppress(RefusedError, KubeletError, ClusterError):
                 found = await self._find(cards, offer, min(self._patience, _PREFERENCE_PATIENCE))
                 chosen = slots.preferred([each.card for each in found.shares], available, required)
                 self._preferred = {frozenset(chosen): found}
@@ -79,7 +79,7 @@ class Allocator:
             try:
                 response = hooks.response(waiting, shares, offer.settings, offer.delivery)
             except OSError as error:
-                raise HandoverError(f"cannot prepare the mounts of {waiting}: {error}") from None
+                raise RefusedError(f"cannot prepare the mounts of {waiting}: {error}") from None
             self._answered.add((waiting.uid, waiting.container["name"]))
             given = ", ".join(f"{share.memory} MiB of {share.card}" for share in shares)
             log.info("Giving %s %s", waiting, given)
@@ -90,7 +90,7 @@ class Allocator:
         admitted, bodies = await self._kubelet.admitted(), await self._list()
         served = self._served(bodies)
         return not any(
-            handover.next_unserved(body, admitted.get(handover.key(body), set()), served)
+            matching.next_unserved(body, admitted.get(matching.key(body), set()), served)
             for body in bodies
         )
 
@@ -99,7 +99,7 @@ class Allocator:
         while True:
             try:
                 admitted = await self._kubelet.admitted()
-                with suppress(HandoverError, ClusterError):
+                with suppress(RefusedError, ClusterError):
                     if bodies := await self._by_name(admitted):
                         return self._weigh(bodies, admitted, cards, offer)
                 return self._weigh(await self._list(), admitted, cards, offer)
@@ -112,8 +112,8 @@ class Allocator:
             pause = min(pause * 2, 1)
 
     def _weigh(self, bodies: list[Json], admitted: Admitted, cards: int, offer: Offer) -> _Found:
-        waiting = handover.identify(bodies, admitted, self._served(bodies), cards)
-        return _Found(waiting, handover.granted(waiting, bodies, admitted, self._node, offer.cards))
+        waiting = matching.identify(bodies, admitted, self._served(bodies), cards)
+        return _Found(waiting, matching.granted(waiting, bodies, admitted, self._node, offer.cards))
 
     async def _by_name(self, admitted: Admitted) -> list[Json] | None:
         """The usual case without a list, which can cost the API server every pod that it has.
@@ -122,13 +122,13 @@ class Allocator:
         That one is read afresh: the kubelet gives names only, and a watch that trails could offer
         the allocation of an earlier pod of the same name.
         """
-        known = {key: body for body in self._watched() if (key := handover.key(body)) in admitted}
+        known = {key: body for body in self._watched() if (key := matching.key(body)) in admitted}
         if known.keys() != admitted.keys():
             return None
-        unserved = handover.unserved(known.values(), admitted, self._served(known.values()))
+        unserved = matching.unserved(known.values(), admitted, self._served(known.values()))
         if len(unserved) != 1:
             return None
-        key = handover.key(unserved[0].pod)
+        key = matching.key(unserved[0].pod)
         fresh = await self._api.get(path("pods", *key))
         if fresh["metadata"]["uid"] != unserved[0].uid or "startTime" in fresh["status"]:
             return None

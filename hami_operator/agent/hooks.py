@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from hami_operator.agent.delivery import Delivery, Mount
-from hami_operator.agent.handover import HandoverError, Waiting
 from hami_operator.agent.host import Host, replace
 from hami_operator.agent.lister import REGION_NAME, directory_name
+from hami_operator.agent.matching import RefusedError, Waiting
 from hami_operator.agent.messages import wire
 from hami_operator.agent.settings import AgentSettings, Sharing
 from hami_operator.agent.tenants import literal_env
@@ -61,7 +61,7 @@ def prepare_mounts(
     # The link names one version, which the container then keeps through restarts and upgrades.
     library = (hook / "libvgpu.so").resolve()
     if not library.is_file():
-        raise HandoverError(
+        raise RefusedError(
             f"{hook}/libvgpu.so is missing, so {waiting} would run without limits; "
             "restart this node's agent pod, whose init container installs it"
         )

@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 import orjson
 
-from hami_operator.agent.handover import Admitted, Served
+from hami_operator.agent.matching import Admitted, Served
 from hami_operator.agent.messages import wire
 from hami_operator.formats import names
 

@@ -12,8 +12,8 @@ import grpc
 
 from hami_operator.agent import slots
 from hami_operator.agent.allocator import Allocator, Offer
-from hami_operator.agent.handover import HandoverError
 from hami_operator.agent.kubelet import OPTIONS, Kubelet, KubeletError
+from hami_operator.agent.matching import RefusedError
 from hami_operator.agent.messages import wire
 from hami_operator.agent.standing import Standing
 from hami_operator.cluster.api import ClusterError
@@ -168,10 +168,10 @@ class Plugin:
         try:
             asks = wire.AllocateRequest.FromString(request).containers
             if len(asks) != 1:
-                raise HandoverError(f"the kubelet asked for {len(asks)} containers in one call")
+                raise RefusedError(f"the kubelet asked for {len(asks)} containers in one call")
             answer = await self._allocator.allocate(asks[0].device_ids, self._offer)
             response.containers.append(answer)
-        except (HandoverError, KubeletError, ClusterError) as error:
+        except (RefusedError, KubeletError, ClusterError) as error:
             log.warning("Refusing a container: %s", error)
             self.outcomes[getattr(error, "outcome", "failed")] += 1
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"hami-operator: {error}")

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from hami_operator.agent import handover, inventory
+from hami_operator.agent import inventory, matching
 from hami_operator.agent.allocator import Allocator, Offer
 from hami_operator.agent.kubelet import Kubelet
 from hami_operator.agent.plugin import DISPLACED, Plugin
@@ -106,6 +106,6 @@ class Registrar:
         settings, held = view.settings, {}
         if any(each.gpu.reserved for each in stock.inventory.values()):
             cards = inventory.whole(stock.inventory, settings)
-            held = handover.held(self._watched(), self._name, cards)
+            held = matching.held(self._watched(), self._name, cards)
         cards = inventory.offered(stock.inventory, settings, held)
         return inventory.annotation_changes(current, cards, stock.links, paused)

@@ -7,8 +7,8 @@ import grpc
 import pytest
 
 from hami_operator.agent.allocator import Allocator, Offer
-from hami_operator.agent.handover import AmbiguousError
 from hami_operator.agent.kubelet import Kubelet
+from hami_operator.agent.matching import AmbiguousError
 from hami_operator.agent.settings import AgentSettings
 from hami_operator.cluster.api import Rejected, connect, path
 from hami_operator.formats import names

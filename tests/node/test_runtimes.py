@@ -13,7 +13,7 @@ import pytest
 
 from hami_operator.agent import hooks
 from hami_operator.agent.delivery import Runtime, arrange
-from hami_operator.agent.handover import Waiting
+from hami_operator.agent.matching import Waiting
 from hami_operator.agent.settings import AgentSettings
 from hami_operator.model.allocations import Share
 from tests.agent import hosts

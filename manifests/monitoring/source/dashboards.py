@@ -260,7 +260,7 @@ def scheduler() -> tuple[str, str]:
         ),
         graph("Admissions", RATE, {"{{result}}": rate("hami_operator_admissions_total", "result")}),
         graph(
-            "Hand-overs on the nodes",
+            "Allocations on the nodes",
             RATE,
             {"{{outcome}}": rate("hami_agent_allocations_total", "outcome")},
         ),

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hami_operator.agent import hooks
-from hami_operator.agent.handover import AmbiguousError, HandoverError, granted, identify
+from hami_operator.agent.matching import AmbiguousError, RefusedError, granted, identify
 from hami_operator.agent.settings import AgentSettings, Sharing
 from hami_operator.agent.slots import preferred
 from hami_operator.formats import names
@@ -101,7 +101,7 @@ def annotated(changes):
 )
 def test_refusals_name_their_cause(body, message):
     running, pending = bound_pod("r", container(memory=10000, cores=50)), sized("later", 16000)
-    with pytest.raises(HandoverError, match=message):
+    with pytest.raises(RefusedError, match=message):
         serve([running, body, pending], listed(r=["main"], a=[]))
 
 
@@ -134,7 +134,7 @@ def test_the_mounts_are_hamis_and_need_the_library(tmp_path):
         waiting = identify([bound_pod("a", container(**fields))], listed(a=[]), set(), 1)
         return hooks.prepare_mounts(waiting, settings)
 
-    with pytest.raises(HandoverError, match="would run without limits"):
+    with pytest.raises(RefusedError, match="would run without limits"):
         mounts()
     (tmp_path / "libvgpu.so.v1").touch()
     (tmp_path / "libvgpu.so").symlink_to("libvgpu.so.v1")

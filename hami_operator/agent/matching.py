@@ -29,13 +29,13 @@ Served = Set[tuple[str, str]]
 """Containers by pod UID and name."""
 
 
-class HandoverError(Exception):
+class RefusedError(Exception):
     """The kubelet rejects the pod, and puts this message into its status."""
 
     outcome = "refused"
 
 
-class AmbiguousError(HandoverError):
+class AmbiguousError(RefusedError):
     """It may pass: a pod that has just ended looks unserved until its status is written."""
 
     outcome = "ambiguous"
@@ -88,7 +88,7 @@ def identify(bodies: Iterable[Json], admitted: Admitted, served: Served, cards: 
             "create this pod again, and if another of these is running, that one too"
         )
     if not found:
-        raise HandoverError(
+        raise RefusedError(
             f"no pod that the API server has on this node waits for {cards} of {names.COUNT}; "
             "this one was deleted meanwhile, or is a static pod, which cannot have GPUs"
         )
@@ -102,7 +102,7 @@ def granted(
     pod = pods.read_pod(waiting.pod, Defaults())
     annotations = waiting.pod["metadata"].get("annotations") or {}
     if names.ALLOCATED not in annotations or annotations.get(names.ASSIGNED_NODE) != node:
-        raise HandoverError(
+        raise RefusedError(
             f"{waiting} has no allocation on this node, so it bypassed our scheduler; create it "
             "without nodeName, another schedulerName or the label hami.io/webhook=ignore"
         )
@@ -110,23 +110,23 @@ def granted(
     shares = next((grant.shares for grant in pod.allocation if grant.container.name == name), ())
     if len(shares) != waiting.cards or not all(share.memory for share in shares):
         cause = pod.problem or f"{names.ALLOCATED} does not give it memory on {waiting.cards} cards"
-        raise HandoverError(f"{waiting}: {cause}; create the pod again")
+        raise RefusedError(f"{waiting}: {cause}; create the pod again")
     if len(shares) > MOST_DEVICES:
-        raise HandoverError(f"{waiting}: libvgpu can limit at most {MOST_DEVICES} cards")
+        raise RefusedError(f"{waiting}: libvgpu can limit at most {MOST_DEVICES} cards")
 
     # Pods that the kubelet has not reached take nothing yet, so the latecomer is the one refused.
     book = _book((body for body in bodies if key(body) in admitted), node, cards)
     usage = {card.uuid: (card, used) for card, used in zip(cards, book.used, strict=True)}
     for share in shares:
         if share.card not in usage or not usage[share.card][0].usable:
-            raise HandoverError(
+            raise RefusedError(
                 f"{waiting} was given card {share.card}, which is no longer on offer or healthy; "
                 "create the pod again"
             )
         card, used = usage[share.card]
         if lack := card.lacks(used.memory, used.cores, used.slots):
             taken = f"{getattr(used, lack)} of {getattr(card, lack)}"
-            raise HandoverError(
+            raise RefusedError(
                 f"{waiting} would overfill card {card.uuid}, with {taken} "
                 f"{'MiB' if lack == 'memory' else lack}; create the pod again, and see that only "
                 "one scheduler allocates GPUs"
