@@ -98,7 +98,11 @@ def identify(bodies: Iterable[Json], admitted: Admitted, served: Served, cards: 
 def granted(
     waiting: Waiting, bodies: Iterable[Json], admitted: Admitted, node: str, cards: Sequence[Card]
 ) -> tuple[Share, ...]:
-    """The container's shares, once it is sure that they are its own and that they fit."""
+    """The container's shares, once it is sure that they are its own and that they fit.
+
+    They are in the order of the cards' indexes, which is that of the PCI bus. The container's
+    limits are numbered so, whatever the order in which a scheduler chose the cards.
+    """
     pod = pods.read_pod(waiting.pod, Defaults())
     annotations = waiting.pod["metadata"].get("annotations") or {}
     if names.ALLOCATED not in annotations or annotations.get(names.ASSIGNED_NODE) != node:
@@ -131,7 +135,7 @@ def granted(
                 f"{'MiB' if lack == 'memory' else lack}; create the pod again, and see that only "
                 "one scheduler allocates GPUs"
             )
-    return shares
+    return tuple(sorted(shares, key=lambda share: usage[share.card][0].index))
 
 
 def held(bodies: Iterable[Json], node: str, cards: Sequence[Card]) -> dict[str, int]:

@@ -8,7 +8,7 @@ from hami_operator.agent import hooks
 from hami_operator.agent.matching import AmbiguousError, RefusedError, granted, identify
 from hami_operator.agent.settings import AgentSettings, Sharing
 from hami_operator.agent.slots import preferred
-from hami_operator.formats import names
+from hami_operator.formats import allocations, names
 from hami_operator.model.allocations import Share
 from hami_operator.model.cards import Card
 from tests.agent.hosts import put
@@ -109,8 +109,13 @@ def test_a_pod_that_the_kubelet_has_not_reached_takes_no_room():
     assert serve([sized("a", 16000), sized("later", 16000)], listed(a=[]))[0].memory == 16000
 
 
-def test_limits_are_numbered_as_cuda_numbers_the_cards():
-    shares = (Share(B, 3000, 30), Share(A, 5000, 30))
+@pytest.mark.parametrize("order", [1, -1])
+def test_limits_are_numbered_as_cuda_numbers_the_cards(order):
+    cards = [CARDS[1]._replace(index=2), CARDS[0]._replace(index=10)]
+    body = bound_pod("a", container(cards=(A, B)))
+    allocated = [Share(B, 3000, 30), Share(A, 5000, 30)][::order]
+    body["metadata"]["annotations"][names.ALLOCATED] = allocations.encode_slots([allocated])
+    shares = serve([body], listed(a=[]), count=2, cards=cards)
     plain = {
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "CUDA_DEVICE_MEMORY_LIMIT_0": "3000m",
