@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import NamedTuple
 
 import orjson
@@ -11,7 +11,7 @@ from immutables import Map
 from hami_operator.agent import cdi
 from hami_operator.agent.drivers import CONTROL_NODES, Gpu
 from hami_operator.agent.host import NVML, Host, replace
-from hami_operator.agent.settings import AgentSettings
+from hami_operator.agent.settings import AgentSettings, Sharing
 from hami_operator.formats import Json, names
 
 _REQUESTS = "/var/run/nvidia-container-devices"
@@ -96,7 +96,7 @@ def arrange(settings: AgentSettings, gpus: Collection[Gpu], runtime: Runtime) ->
     if way == "auto":
         way = _choose(specs.keys(), host.toolkit_settings(), runtime, apart)
     if way == "cdi":
-        return Delivery(way, _cdi_kind(specs, gpus, host, settings.cdi_dir))
+        return Delivery(way, _cdi_kind(specs, gpus, host, settings))
     delivery = _with_nodes(Delivery(way), gpus, host, root)
     if way != "devices":
         return delivery
@@ -104,7 +104,10 @@ def arrange(settings: AgentSettings, gpus: Collection[Gpu], runtime: Runtime) ->
         raise DeliveryError(
             "delivery by devices needs a folder that holds only the driver; set driver_root"
         )
-    _cover(gpus, delivery.nodes, "the host's /dev", "run nvidia-smi on the node to create it")
+    if card := _lacking(gpus, delivery.nodes, settings):
+        raise DeliveryError(
+            f"the host's /dev lacks card {card}; run nvidia-smi on the node to create it"
+        )
     return delivery._replace(driver=str(root))
 
 
@@ -131,7 +134,9 @@ def _choose(kinds: Collection[str], toolkit: Json, runtime: Runtime, apart: bool
     )
 
 
-def _cdi_kind(specs: Mapping[str, Json], gpus: Collection[Gpu], host: Host, folder: Path) -> str:
+def _cdi_kind(
+    specs: Mapping[str, Json], gpus: Collection[Gpu], host: Host, settings: AgentSettings
+) -> str:
     if spec := specs.get(cdi.MANAGEMENT):
         source, remedy = cdi.MANAGEMENT, "restart the GPU Operator's toolkit pod on this node"
         spec = cdi.split(spec, gpus)
@@ -141,10 +146,11 @@ def _cdi_kind(specs: Mapping[str, Json], gpus: Collection[Gpu], host: Host, fold
             raise DeliveryError(f"this node has no CDI spec of NVIDIA's; {remedy}")
     if missing := cdi.missing_file(spec, host):
         raise DeliveryError(f"the CDI spec {source} names {missing}, which is gone; {remedy}")
-    _cover(gpus, cdi.device_names(spec), f"the CDI spec {source}", remedy)
+    if card := _lacking(gpus, cdi.device_names(spec), settings):
+        raise DeliveryError(f"the CDI spec {source} lacks card {card}; {remedy}")
     if spec["kind"] == cdi.OURS:
-        folder.mkdir(parents=True, exist_ok=True)
-        replace(folder / cdi.FILE, orjson.dumps(spec, option=orjson.OPT_INDENT_2))
+        settings.cdi_dir.mkdir(parents=True, exist_ok=True)
+        replace(settings.cdi_dir / cdi.FILE, orjson.dumps(spec, option=orjson.OPT_INDENT_2))
     return str(spec["kind"])
 
 
@@ -162,8 +168,10 @@ def _with_nodes(delivery: Delivery, gpus: Collection[Gpu], host: Host, root: Pur
     )
 
 
-def _cover(gpus: Collection[Gpu], present: Collection[str], where: str, remedy: str) -> None:
+def _lacking(gpus: Collection[Gpu], present: Collection[str], sharing: Sharing) -> str:
     """A card that is out of service may be absent, and must not take the others with it."""
     for gpu in gpus:
-        if gpu.uuid not in present and gpu.answers and not gpu.partitioned:
-            raise DeliveryError(f"{where} lacks card {gpu.uuid}; {remedy}")
+        idle = not gpu.answers or gpu.needs_reset or gpu.partitioned or sharing.excludes(gpu)
+        if gpu.uuid not in present and not idle:
+            return gpu.uuid
+    return ""

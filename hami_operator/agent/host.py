@@ -14,6 +14,7 @@ _TOOLKIT_SETTINGS = (
     "/usr/local/nvidia/toolkit/.config/nvidia-container-runtime/config.toml",
     "/etc/nvidia-container-runtime/config.toml",
 )
+_VALIDATIONS = "/run/nvidia/validations"
 _MOST_LINKS = 40
 
 
@@ -59,7 +60,11 @@ class Host(NamedTuple):
         return None
 
     def has_gpu_operator(self) -> bool:
-        return self.path("/run/nvidia/validations").is_dir()
+        return self.path(_VALIDATIONS).is_dir()
+
+    def awaits_toolkit(self) -> bool:
+        """The GPU Operator sets up its toolkit after its driver, at every boot and upgrade."""
+        return self.has_gpu_operator() and not self.path(f"{_VALIDATIONS}/toolkit-ready").exists()
 
     def toolkit_settings(self) -> dict[str, Any]:
         """Those of the NVIDIA container runtime. It starts no container if they are garbled."""

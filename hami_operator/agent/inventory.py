@@ -14,12 +14,7 @@ from hami_operator.model.cards import WHOLE, Card
 
 def whole(inventory: Inventory, sharing: Sharing) -> tuple[Card, ...]:
     """The cards in service, with all their memory."""
-    excluded = {word.lower() for word in sharing.excluded_cards}
-    cards = (
-        _card(condition, sharing)
-        for uuid, condition in inventory.items()
-        if excluded.isdisjoint((uuid.lower(), str(condition.gpu.index)))
-    )
+    cards = (_card(each, sharing) for each in inventory.values() if not sharing.excludes(each.gpu))
     return tuple(sorted((card for card in cards if card.memory), key=lambda card: card.index))
 
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 from pydantic_settings import NoDecode
 
+from hami_operator.agent.drivers import Gpu
 from hami_operator.agent.selectors import read_selector
 from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.choices import suggestion
@@ -77,6 +78,11 @@ class Sharing(BaseModel):
             if not word.isdecimal() and not word.lower().startswith("gpu-"):
                 raise FormatError(f"excluded_cards: {shown(word)} is not an index or GPU-<UUID>")
         return words
+
+    def excludes(self, gpu: Gpu) -> bool:
+        return any(
+            word.lower() in (gpu.uuid.lower(), str(gpu.index)) for word in self.excluded_cards
+        )
 
 
 class NodeEntry(Sharing):

@@ -10,7 +10,7 @@ from pathlib import Path
 from hami_operator.agent import health
 from hami_operator.agent.delivery import Delivery, DeliveryError, Runtime, arrange
 from hami_operator.agent.drivers import Driver, DriverError, Links, Reading
-from hami_operator.agent.health import Condition, Inventory, Record
+from hami_operator.agent.health import Inventory, Record
 from hami_operator.agent.host import Host
 from hami_operator.agent.settings import AgentSettings
 
@@ -19,6 +19,10 @@ log = logging.getLogger(__name__)
 RELEASE_LABEL = "hami.io/release-driver"
 _SILENT_TIMEOUTS = 6
 """After so many with no card answering, NVML is started afresh."""
+_NO_TOOLKIT = (
+    "the GPU Operator's toolkit is not ready; if that lasts, see its toolkit and validator pods "
+    "on this node"
+)
 
 
 def releasing_label(labels: Mapping[str, str]) -> str:
@@ -47,17 +51,19 @@ class Stock:
         self._under_nvidias = not contained or bool(find_library("nvidia-ml"))
 
     def release(self, label: str) -> None:
-        """It is for a reset or an upgrade, so the cards start with a clean record."""
+        """It is for a reset or an upgrade, so faults end when the driver is back, and not before.
+
+        The record is emptied now, since the agent may have restarted by then.
+        """
         self.close()
         self._started = self._released = True
-        self._store(
-            Inventory(
-                {
-                    uuid: Condition(each.gpu._replace(answers=False))
-                    for uuid, each in self.inventory.items()
-                }
-            )
+        self.inventory = Inventory(
+            {
+                uuid: each._replace(gpu=each.gpu._replace(answers=False))
+                for uuid, each in self.inventory.items()
+            }
         )
+        self._write(Inventory())
         self._report(
             f"the agent has let go of the driver, since the node has the label {label}; "
             "wait for the upgrade or reset to end, and the label to go"
@@ -89,7 +95,9 @@ class Stock:
             self.links = reading.links or self.links
         if not any(gpu.answers for gpu in reading.gpus):
             self._report(problem)
-        elif runtime_version is not None and not settings.monitor_only:
+        elif settings.monitor_only:
+            self._report("")
+        elif runtime_version is not None:
             self._report(await self._arrange(settings, runtime_version))
 
     async def _read(self, patience: float) -> Reading:
@@ -111,6 +119,8 @@ class Stock:
         try:
             delivery = await asyncio.to_thread(arrange, settings, gpus, runtime)
         except OSError as error:
+            if self._host.awaits_toolkit():
+                return _NO_TOOLKIT
             # Only a new container of ours can show that the runtime has changed.
             if isinstance(error, DeliveryError) and not self.delivery:
                 raise
@@ -129,8 +139,11 @@ class Stock:
                 log.warning(
                     "Card %s is %s", uuid, f"unhealthy: {fault}" if fault else "healthy again"
                 )
+        self._write(after)
+
+    def _write(self, inventory: Inventory) -> None:
         try:
-            self._record.store(after)
+            self._record.store(inventory)
         except OSError as error:
             log.warning("Cannot record the cards' faults: %s", error)
 
