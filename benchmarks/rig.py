@@ -10,6 +10,7 @@ from hami_operator.cluster.api import connect, path
 from hami_operator.formats import names
 from hami_operator.sandbox.cluster import Options, Sandbox
 from hami_operator.sandbox.nodes import node_body
+from hami_operator.vendors.nvidia import NVIDIA
 
 PODS = path("pods", "default")
 
@@ -36,12 +37,15 @@ def node_object(node, lock_free=True):
 def pod_object(pod):
     request, limits = pod.request, {}
     for ask in request.asks:
-        limits = {names.COUNT: ask.cards, names.MEMORY: ask.memory, names.CORES: ask.cores}
+        limits = {NVIDIA.count: ask.cards, NVIDIA.memory: ask.memory, NVIDIA.cores: ask.cores}
     host = {"cpu": f"{request.cpu}m", "memory": f"{request.ram}Mi"}
     resources = {"requests": host, "limits": {key: str(value) for key, value in limits.items()}}
     models = ",".join(request.selector.models)
     return {
-        "metadata": {"name": pod.name, "annotations": {names.USE_MODELS: models} if models else {}},
+        "metadata": {
+            "name": pod.name,
+            "annotations": {NVIDIA.use_models: models} if models else {},
+        },
         "spec": {
             "schedulerName": names.SCHEDULER,
             "containers": [{"name": "main", "image": "app", "resources": resources}],

@@ -31,6 +31,7 @@ from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.scheduler import Scheduler
 from hami_operator.settings import OperatorSettings
+from hami_operator.vendors.nvidia import NVIDIA
 
 MAIN, NOW = Container("main", 0), 1e9
 
@@ -154,7 +155,7 @@ def _share(card):
 
 
 def review(annotations=None, inits=0):
-    gpu = {"resources": {"limits": {names.COUNT: "1"}}}
+    gpu = {"resources": {"limits": {NVIDIA.count: "1"}}}
     early = [{"name": f"i{n}", **gpu} for n in range(inits)]
     spec = {"containers": [{"name": "main", **gpu}], "initContainers": early}
     clock, settings = Clock(), OperatorSettings()
@@ -184,7 +185,7 @@ CASES = {
     "1,000 shapes on 1,000 nodes, a round": lambda s: shapes(s, None),
     "The same under a quota": lambda s: shapes(s, 4000),
     "1,000 GPU init containers": lambda s: review(inits=1000 * s),
-    "200 KB of UUIDs": lambda s: review({names.USE_UUIDS: f"{'a' * 39}," * 5000 * s}),
+    "200 KB of UUIDs": lambda s: review({NVIDIA.use_uuids: f"{'a' * 39}," * 5000 * s}),
     "255 KiB of annotations": lambda s: review({"note": "x" * 255 * 1024 * s}),
 }
 

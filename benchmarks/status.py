@@ -25,6 +25,7 @@ from hami_operator.sandbox import binaries, nodes
 from hami_operator.sandbox.cluster import Sandbox
 from hami_operator.sandbox.state import State
 from hami_operator.settings import OperatorSettings
+from hami_operator.vendors.nvidia import NVIDIA
 
 CARDS = 8
 COMMANDS = ("get pods -A -o json", "hami status", "hami status -o wide", "hami status -o json")
@@ -38,8 +39,8 @@ def objects(node_count: int, pod_count: int) -> Iterator[tuple[str, Json]]:
     for number in range(pod_count):
         turn, node = divmod(number, node_count)
         share = Share(inventories[node][turn % CARDS].uuid, 1000 + number % 4000, 10)
-        limits = {names.COUNT: "1", names.MEMORY: str(share.memory), names.CORES: "10"}
-        annotations = {names.ALLOCATED: allocations.encode_slots([[share]])}
+        limits = {NVIDIA.count: "1", NVIDIA.memory: str(share.memory), NVIDIA.cores: "10"}
+        annotations = {NVIDIA.allocated: allocations.encode_slots([[share]])}
         spec = {
             "nodeName": f"node-{node}",
             "schedulerName": names.SCHEDULER,

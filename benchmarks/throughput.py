@@ -22,6 +22,7 @@ from hami_operator.sandbox.control_plane import ControlPlane
 from hami_operator.sandbox.nodes import cards, node_body
 from hami_operator.sandbox.processes import Processes
 from hami_operator.simulator.synthetic import independent
+from hami_operator.vendors.nvidia import NVIDIA
 
 IDLE = ("kubelet", "kube-controller-manager", "kube-scheduler")
 _DRA = "resource.k8s.io/v1"
@@ -100,7 +101,7 @@ async def stock(nodes, pods, dra=False):
 def _plain_node(node):
     body = rig.node_object(node)
     del body["metadata"]["annotations"]
-    body["status"]["allocatable"][names.COUNT] = str(len(node.cards))
+    body["status"]["allocatable"][NVIDIA.count] = str(len(node.cards))
     return body
 
 
@@ -109,7 +110,7 @@ def _plain_pod(pod, dra):
     spec = body["spec"]
     del spec["schedulerName"]
     resources = spec["containers"][0]["resources"]
-    resources["limits"] = {} if dra else {names.COUNT: str(pod.request.devices)}
+    resources["limits"] = {} if dra else {NVIDIA.count: str(pod.request.devices)}
     if dra:
         resources["claims"] = [{"name": "gpu"}]
         spec["resourceClaims"] = [{"name": "gpu", "resourceClaimName": pod.name}]

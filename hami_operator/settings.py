@@ -8,12 +8,13 @@ import yaml
 from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
+from hami_operator.device_config import translate
 from hami_operator.formats import FormatError, names, shown
 from hami_operator.formats.choices import one_of, read_card_policies, suggestion
-from hami_operator.formats.device_config import translate
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.publication import read_defaults
 from hami_operator.model.requests import NodePolicy, Policy
+from hami_operator.vendors.nvidia import NVIDIA
 
 
 class Settings(BaseSettings):
@@ -67,7 +68,7 @@ class OperatorSettings(Settings):
         0, ge=0, lt=10**6, description="MiB for limits that give none. 0 is the whole card."
     )
     default_cores: int = Field(0, ge=0, le=100, description="Cores for limits that give none.")
-    memory_factor: int = Field(1, ge=1, description=f"MiB in one unit of {names.MEMORY}.")
+    memory_factor: int = Field(1, ge=1, description=f"MiB in one unit of {NVIDIA.memory}.")
     core_policy: Literal["default", "force", "disable"] = Field(
         "default", description="Whether core limits bind under contention only, always or never."
     )

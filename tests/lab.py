@@ -15,6 +15,7 @@ from hami_operator.formats import names, registrations
 from hami_operator.formats.nodes import read_node
 from hami_operator.model.cards import Card
 from hami_operator.sandbox.nodes import node_body
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.bodies import amounts, pod_body
 
 OPERATOR = "system:serviceaccount:hami-system:hami-operator"
@@ -36,7 +37,7 @@ def complaint(pod):
 
 
 def allocated(pod):
-    return pod["metadata"]["annotations"][names.ALLOCATED]
+    return pod["metadata"]["annotations"][NVIDIA.allocated]
 
 
 async def scrape(url, prefix=""):
@@ -92,7 +93,7 @@ class Lab:
 
     async def quota(self, name, memory=None, cores=None, **spec):
         """Returns once the operator knows it."""
-        limits = {names.QUOTA_MEMORY: memory, names.QUOTA_CORES: cores}
+        limits = {NVIDIA.quota_memory: memory, NVIDIA.quota_cores: cores}
         hard = {key: str(value) for key, value in limits.items() if value is not None}
         await self.apply("ResourceQuota", "resourcequotas", name, {"hard": hard, **spec})
 
@@ -135,7 +136,7 @@ class Lab:
         for side in ("capacity", "allocatable"):
             body["status"][side] |= amounts(**offers or {})
         await self.api.post(path("nodes"), body)
-        if inventory and names.REGISTER not in (annotations or {}):
+        if inventory and NVIDIA.register not in (annotations or {}):
             await self.shows(
                 "hami_gpu_core_limit_ratio",
                 sum(c.cores for c in inventory),
@@ -150,10 +151,10 @@ class Lab:
         """Change the inventory, and keep the kind of device plugin."""
         body = await self.api.get(path("nodes", name=node))
         agent = __version__ if read_node(body).lock_free else ""
-        await self.annotate_node(node, {names.REGISTER: registrations.encode(cards, agent)})
+        await self.annotate_node(node, {NVIDIA.register: registrations.encode(cards, agent)})
 
     async def advertise(self, node, devices):
-        room = {names.COUNT: str(devices)}
+        room = {NVIDIA.count: str(devices)}
         status = {"status": {"capacity": room, "allocatable": room}}
         await self.api.patch(f"{path('nodes', name=node)}/status", status)
 
@@ -181,7 +182,7 @@ class Lab:
         """A pod as another scheduler left it: bound, and with this allocation string."""
         body = self.body(name, *containers, **options)
         body["metadata"]["labels"]["hami.io/webhook"] = "ignore"
-        body["metadata"]["annotations"] |= {names.ALLOCATED: allocation, names.ASSIGNED_NODE: node}
+        body["metadata"]["annotations"] |= {NVIDIA.allocated: allocation, names.ASSIGNED_NODE: node}
         body["spec"]["nodeName"] = node
         return body
 

@@ -5,6 +5,7 @@ from hami_operator.formats.choices import comma_list
 from hami_operator.formats.hosts import read_hosts
 from hami_operator.formats.limits import containers, resources
 from hami_operator.formats.quantities import typed_whole
+from hami_operator.vendors.nvidia import NVIDIA
 
 MOST_CONTAINERS = 256
 MOST_GPU_CONTAINERS = 32
@@ -15,7 +16,13 @@ MOST_NODE_RULES = 1024
 MOST_ANNOTATION_KIB = 192
 """Kubernetes allows 256. The rest is for the allocation, without which the pod could not start."""
 
-_LISTS = (names.USE_MODELS, names.BAN_MODELS, names.USE_UUIDS, names.BAN_UUIDS, names.USE_MODES)
+_LISTS = (
+    NVIDIA.use_models,
+    NVIDIA.ban_models,
+    NVIDIA.use_uuids,
+    NVIDIA.ban_uuids,
+    NVIDIA.use_modes,
+)
 
 
 def check_size(pod: Json) -> None:
@@ -38,7 +45,8 @@ def check_size(pod: Json) -> None:
 def check_demands(pod: Json) -> None:
     """Once its annotations have been turned into limits."""
     count = sum(
-        resources(body).get(names.COUNT, "0") not in ("0", 0) for _, body in containers(pod["spec"])
+        resources(body).get(NVIDIA.count, "0") not in ("0", 0)
+        for _, body in containers(pod["spec"])
     )
     _at_most(count, MOST_GPU_CONTAINERS, "containers with GPUs", "split it into several pods")
     hosts = read_hosts(pod["metadata"], pod["spec"])

@@ -22,14 +22,15 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import WHOLE
 from hami_operator.placement.quota import all_cards, least_amount
 from hami_operator.settings import OperatorSettings
+from hami_operator.vendors.nvidia import CORE_POLICY_ENV, NVIDIA, PRIORITY_ENV, VISIBLE_DEVICES_ENV
 
 _DEFAULT_SCHEDULER = "default-scheduler"
 _NO_BOOKS = Snapshot()
 _FIELDS = (
-    (names.COUNT, names.ASK_COUNT),
-    (names.MEMORY, names.ASK_MEMORY),
-    (names.PERCENT, names.ASK_MEMORY),
-    (names.CORES, names.ASK_CORES),
+    (NVIDIA.count, names.ASK_COUNT),
+    (NVIDIA.memory, names.ASK_MEMORY),
+    (NVIDIA.percent, names.ASK_MEMORY),
+    (NVIDIA.cores, names.ASK_CORES),
 )
 """The resource and the annotation for each field of `Limits`."""
 
@@ -47,12 +48,12 @@ def admit(original: Json, settings: OperatorSettings, books: Snapshot = _NO_BOOK
     pod = copy.deepcopy(original)
     metadata, spec = pod.setdefault("metadata", {}), pod["spec"]
     annotations = metadata.get("annotations") or {}
-    for key in (*names.GUARDED, names.WAKE):
+    for key in (*names.guarded(NVIDIA), names.WAKE):
         annotations.pop(key, None)
     (metadata.get("labels") or {}).pop(names.ASSIGNED_NODE, None)
     asked = read_annotations(annotations)
     if not ours:
-        if asked and not any(names.COUNT in resources(body) for _, body in containers(spec)):
+        if asked and not any(NVIDIA.count in resources(body) for _, body in containers(spec)):
             raise FormatError(
                 f"schedulerName is {shown(scheduler)}, which knows nothing of {names.ASK_COUNT} "
                 f"annotations; remove it or write {settings.scheduler_name}"
@@ -81,14 +82,14 @@ def _fill_limits(
 ) -> None:
     name, factor = container["name"], settings.memory_factor
     limits = read_limits(container, factor)
-    if (whole_limit(container, names.MEMORY) or 0) >= BYTES_FROM:
-        written = resources(container)[names.MEMORY]
+    if (whole_limit(container, NVIDIA.memory) or 0) >= BYTES_FROM:
+        written = resources(container)[NVIDIA.memory]
         if (limits.memory or 0) >= BYTES_FROM:
             raise FormatError(
-                f"container {name}: {names.MEMORY} is {written}; no card is that large"
+                f"container {name}: {NVIDIA.memory} is {written}; no card is that large"
             )
         warnings.append(
-            f"container {name}: {names.MEMORY} {written} was read as {limits.memory} MiB"
+            f"container {name}: {NVIDIA.memory} {written} was read as {limits.memory} MiB"
         )
     if asked:
         limits = _merged(name, limits, asked, factor)
@@ -96,7 +97,7 @@ def _fill_limits(
             limits = limits._replace(percent=WHOLE)
     if limits.cards is None and limits != Limits():
         if not settings.default_gpus:
-            raise FormatError(f"container {name} has GPU limits and no count; add {names.COUNT}")
+            raise FormatError(f"container {name} has GPU limits and no count; add {NVIDIA.count}")
         limits = limits._replace(cards=settings.default_gpus)
     unsized = limits.memory is None and limits.percent is None
     if limits.cards and limits.cores is None and (unsized or limits.percent == WHOLE):
@@ -116,9 +117,9 @@ def _merged(container: str, limits: Limits, asked: Limits, factor: int) -> Limit
         if None not in (written, wanted) and written != wanted
     ]
     if asked.memory and limits.percent and not limits.memory:
-        clashes.append((names.PERCENT, names.ASK_MEMORY))
+        clashes.append((NVIDIA.percent, names.ASK_MEMORY))
     if asked.percent and limits.memory:
-        clashes.append((names.MEMORY, names.ASK_MEMORY))
+        clashes.append((NVIDIA.memory, names.ASK_MEMORY))
     if clashes:
         resource, key = clashes[0]
         values = dict(zip((each for each, _ in _FIELDS), limits, strict=True))
@@ -152,17 +153,17 @@ def _route(spec: Json, defaults: Defaults, books: Snapshot) -> None:
 def _prepare(container: Json, has_cards: bool, settings: OperatorSettings) -> None:
     if not has_cards:
         if settings.hide_unrequested_gpus:
-            _set_env(container, names.VISIBLE_DEVICES_ENV, "void")
+            _set_env(container, VISIBLE_DEVICES_ENV, "void")
         return
     if (container.get("securityContext") or {}).get("privileged"):
         raise FormatError(
             f"container {container['name']} is privileged, so it would see every card on the "
             "node; remove securityContext.privileged or its GPU request"
         )
-    if (priority := whole_limit(container, names.PRIORITY, 1024)) is not None:
-        _set_env(container, names.PRIORITY_ENV, str(priority))
+    if (priority := whole_limit(container, NVIDIA.priority, 1024)) is not None:
+        _set_env(container, PRIORITY_ENV, str(priority))
     if settings.core_policy != "default":
-        _set_env(container, names.CORE_POLICY_ENV, settings.core_policy)
+        _set_env(container, CORE_POLICY_ENV, settings.core_policy)
 
 
 def _set_env(container: Json, name: str, value: str) -> None:
@@ -181,8 +182,8 @@ def check_quotas(body: Json, books: Snapshot, settings: OperatorSettings) -> Non
     least = least_amount(pod.request, all_cards(books))
     for quota in sorted(covering):
         for key, limit, needed in (
-            (names.QUOTA_MEMORY, quota.memory, least.memory),
-            (names.QUOTA_CORES, quota.cores, least.cores),
+            (NVIDIA.quota_memory, quota.memory, least.memory),
+            (NVIDIA.quota_cores, quota.cores, least.cores),
         ):
             if limit is not None and needed > limit:
                 raise FormatError(

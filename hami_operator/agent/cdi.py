@@ -9,7 +9,8 @@ import yaml
 
 from hami_operator.agent.drivers import CONTROL_NODES, Gpu
 from hami_operator.agent.host import Host
-from hami_operator.formats import Json, names
+from hami_operator.formats import Json
+from hami_operator.vendors.nvidia import VISIBLE_DEVICES_ENV
 
 OURS = "hami.io/gpu"
 FILE = "hami.io-gpu.json"
@@ -54,7 +55,7 @@ def split(management: Json, gpus: Iterable[Gpu]) -> Json:
         for node in edits.get("deviceNodes") or ()
     }
     # The cards are in by now, so NVIDIA's runtime, should it run too, must add none.
-    prefix = f"{names.VISIBLE_DEVICES_ENV}="
+    prefix = f"{VISIBLE_DEVICES_ENV}="
     others = [each for each in shared.get("env") or () if not each.startswith(prefix)]
     return {
         "cdiVersion": management["cdiVersion"],

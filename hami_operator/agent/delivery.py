@@ -12,7 +12,8 @@ from hami_operator.agent import cdi
 from hami_operator.agent.drivers import CONTROL_NODES, Gpu
 from hami_operator.agent.host import NVML, Host, replace
 from hami_operator.agent.settings import AgentSettings, Sharing
-from hami_operator.formats import Json, names
+from hami_operator.formats import Json
+from hami_operator.vendors.nvidia import VISIBLE_DEVICES_ENV
 
 _REQUESTS = "/var/run/nvidia-container-devices"
 _DRIVER = "/usr/local/nvidia"
@@ -57,7 +58,7 @@ class Delivery(NamedTuple):
         else:
             # The GPU Operator's runtime would look for a bare UUID in its management spec.
             value = ",".join(self.cdi_devices(cards) if self.kind == cdi.OURS else cards)
-        return {names.VISIBLE_DEVICES_ENV: "void" if self.driver else value}
+        return {VISIBLE_DEVICES_ENV: "void" if self.driver else value}
 
     def cdi_devices(self, cards: Sequence[str]) -> list[str]:
         return [f"{self.kind}={card}" for card in cards if self.kind]

@@ -12,8 +12,8 @@ from hami_operator.agent.matching import RefusedError, Waiting
 from hami_operator.agent.messages import wire
 from hami_operator.agent.settings import AgentSettings, Sharing
 from hami_operator.agent.tenants import literal_env
-from hami_operator.formats import names
 from hami_operator.model.allocations import Share
+from hami_operator.vendors.nvidia import CORE_POLICY_ENV
 
 # Paths in the container. libvgpu has these built in.
 _HOOK = "/usr/local/vgpu"
@@ -49,7 +49,7 @@ def environment(shares: Sequence[Share], sharing: Sharing) -> dict[str, str]:
     if sharing.library_log_level is not None:
         variables["LIBCUDA_LOG_LEVEL"] = str(sharing.library_log_level)
     if sharing.disable_core_limit:
-        variables[names.CORE_POLICY_ENV] = "disable"
+        variables[CORE_POLICY_ENV] = "disable"
     return variables
 
 

@@ -10,6 +10,7 @@ from hami_operator.agent.settings import Sharing
 from hami_operator.formats import names, registrations
 from hami_operator.formats.quantities import MIB
 from hami_operator.model.cards import WHOLE, Card
+from hami_operator.vendors.nvidia import NVIDIA
 
 
 def whole(inventory: Inventory, sharing: Sharing) -> tuple[Card, ...]:
@@ -41,12 +42,12 @@ def _card(condition: Condition, sharing: Sharing) -> Card:
     return Card(
         uuid=gpu.uuid,
         index=gpu.index,
-        model=gpu.name if gpu.name.startswith(names.VENDOR) else f"{names.VENDOR}-{gpu.name}",
+        model=gpu.name if gpu.name.startswith(NVIDIA.word) else f"{NVIDIA.word}-{gpu.name}",
         memory=_scaled(memory, sharing.memory_scaling),
         cores=_scaled(WHOLE, sharing.core_scaling),
         slots=sharing.split_count,
         numa=gpu.numa or 0,
-        mode=names.PARTITIONED_MODE if gpu.partitioned else names.SHARED_MODE,
+        mode=NVIDIA.partitioned_mode if gpu.partitioned else NVIDIA.shared_mode,
         healthy=not condition.fault,
         partitioned=gpu.partitioned,
     )
@@ -67,11 +68,11 @@ def annotation_changes(
     uuids = {card.uuid for card in cards}
     links = {pair: score for pair, score in links.items() if uuids.issuperset(pair)}
     wanted = {
-        names.REGISTER: registrations.encode(cards, agent=__version__),
-        names.LINKS: registrations.encode_links(links) if links else None,
+        NVIDIA.register: registrations.encode(cards, agent=__version__),
+        NVIDIA.links: registrations.encode_links(links) if links else None,
         names.PAUSED: paused or None,
     }
-    if registrations.AGENT not in current.get(names.REGISTER, ""):
+    if registrations.AGENT not in current.get(NVIDIA.register, ""):
         # The plugin that we take over from would have cleared it, and we never write to pods.
         wanted[names.LOCK] = None
     return {key: value for key, value in wanted.items() if current.get(key) != value}

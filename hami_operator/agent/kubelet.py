@@ -9,7 +9,7 @@ import orjson
 
 from hami_operator.agent.matching import Admitted, Served
 from hami_operator.agent.messages import wire
-from hami_operator.formats import names
+from hami_operator.vendors.nvidia import NVIDIA
 
 OPTIONS = wire.Options(get_preferred_allocation_available=True)
 _TIMEOUT = 5.0
@@ -32,7 +32,7 @@ class Kubelet:
 
     async def register(self, endpoint: str) -> None:
         request = wire.RegisterRequest(
-            version="v1beta1", endpoint=endpoint, resource_name=names.COUNT, options=OPTIONS
+            version="v1beta1", endpoint=endpoint, resource_name=NVIDIA.count, options=OPTIONS
         )
         await _call(self._registry, "/v1beta1.Registration/Register", request)
 
@@ -42,7 +42,7 @@ class Kubelet:
             (pod.namespace, pod.name): {
                 container.name
                 for container in pod.containers
-                if any(each.resource_name == names.COUNT for each in container.devices)
+                if any(each.resource_name == NVIDIA.count for each in container.devices)
             }
             for pod in wire.PodList.FromString(answer).pods
         }
@@ -51,7 +51,7 @@ class Kubelet:
         """The healthy GPU devices, from whichever plugin spoke last."""
         method = "/v1.PodResourcesLister/GetAllocatableResources"
         answer = wire.Allocatable.FromString(await _call(self._resources, method, wire.Empty()))
-        ours = (each for each in answer.devices if each.resource_name == names.COUNT)
+        ours = (each for each in answer.devices if each.resource_name == NVIDIA.count)
         return {device for each in ours for device in each.device_ids}
 
     def checkpointed(self) -> Served:
@@ -65,7 +65,7 @@ class Kubelet:
             return {
                 (entry["PodUID"], entry["ContainerName"])
                 for entry in entries
-                if entry["ResourceName"] == names.COUNT
+                if entry["ResourceName"] == NVIDIA.count
             }
         except FileNotFoundError:
             return set()

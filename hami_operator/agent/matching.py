@@ -19,6 +19,7 @@ from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.nodes import Node
 from hami_operator.model.requests import Role
+from hami_operator.vendors.nvidia import NVIDIA
 
 Admitted = Mapping[tuple[str, str], Set[str]]
 """The kubelet's pods by namespace and name, each with its containers that have GPU devices.
@@ -59,7 +60,7 @@ def next_unserved(pod: Json, listed: Set[str], served: Served) -> Waiting | None
     for container, body in containers(pod["spec"]):
         if container.name in listed and first and first[0] is Role.INIT:
             first = None  # The kubelet is past it.
-        cards = int(quantity(resources(body).get(names.COUNT, 0)))
+        cards = int(quantity(resources(body).get(NVIDIA.count, 0)))
         if container.role is Role.INIT:
             done = (pod["metadata"]["uid"], container.name) in served
         else:
@@ -89,7 +90,7 @@ def identify(bodies: Iterable[Json], admitted: Admitted, served: Served, cards: 
         )
     if not found:
         raise RefusedError(
-            f"no pod that the API server has on this node waits for {cards} of {names.COUNT}; "
+            f"no pod that the API server has on this node waits for {cards} of {NVIDIA.count}; "
             "this one was deleted meanwhile, or is a static pod, which cannot have GPUs"
         )
     return found[0]
@@ -105,7 +106,7 @@ def granted(
     """
     pod = pods.read_pod(waiting.pod, Defaults())
     annotations = waiting.pod["metadata"].get("annotations") or {}
-    if names.ALLOCATED not in annotations or annotations.get(names.ASSIGNED_NODE) != node:
+    if NVIDIA.allocated not in annotations or annotations.get(names.ASSIGNED_NODE) != node:
         raise RefusedError(
             f"{waiting} has no allocation on this node, so it bypassed our scheduler; create it "
             "without nodeName, another schedulerName or the label hami.io/webhook=ignore"
@@ -113,7 +114,9 @@ def granted(
     name = waiting.container["name"]
     shares = next((grant.shares for grant in pod.allocation if grant.container.name == name), ())
     if len(shares) != waiting.cards or not all(share.memory for share in shares):
-        cause = pod.problem or f"{names.ALLOCATED} does not give it memory on {waiting.cards} cards"
+        cause = (
+            pod.problem or f"{NVIDIA.allocated} does not give it memory on {waiting.cards} cards"
+        )
         raise RefusedError(f"{waiting}: {cause}; create the pod again")
     if len(shares) > MOST_DEVICES:
         raise RefusedError(f"{waiting}: libvgpu can limit at most {MOST_DEVICES} cards")

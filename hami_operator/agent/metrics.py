@@ -10,8 +10,8 @@ from hami_operator import __version__
 from hami_operator.agent.health import Inventory
 from hami_operator.agent.lister import Listing
 from hami_operator.agent.regions import Fault
-from hami_operator.formats import names
 from hami_operator.formats.quantities import MIB
+from hami_operator.vendors.nvidia import NVIDIA
 
 SERIES = {
     "hami_host_gpu_memory_used_bytes": "Memory in use on the card.",
@@ -103,7 +103,7 @@ class Scrape(NamedTuple):
             card = _ZONE | {
                 "device_index": str(gpu.index),
                 "device_uuid": gpu.uuid,
-                "device_type": f"{names.VENDOR}-{gpu.name}",
+                "device_type": f"{NVIDIA.word}-{gpu.name}",
             }
             labels = card | {"node": self.node}
             yield "hami_host_gpu_healthy", labels, not fault

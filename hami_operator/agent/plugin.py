@@ -17,12 +17,12 @@ from hami_operator.agent.matching import RefusedError
 from hami_operator.agent.messages import wire
 from hami_operator.agent.standing import Standing
 from hami_operator.cluster.api import ClusterError
-from hami_operator.formats import names
+from hami_operator.vendors.nvidia import NVIDIA
 
 log = logging.getLogger(__name__)
 
 DISPLACED = (
-    f"another device plugin, probably NVIDIA's, has taken over {names.COUNT} on this node; "
+    f"another device plugin, probably NVIDIA's, has taken over {NVIDIA.count} on this node; "
     "remove it from the node (under the GPU Operator, with the node label "
     "nvidia.com/gpu.deploy.device-plugin=false)"
 )

@@ -12,11 +12,12 @@ from pydantic_settings import NoDecode
 
 from hami_operator.agent.drivers import Gpu
 from hami_operator.agent.selectors import read_selector
-from hami_operator.formats import FormatError, Json, names, shown
+from hami_operator.device_config import NODE_KEYS
+from hami_operator.formats import FormatError, Json, shown
 from hami_operator.formats.choices import suggestion
-from hami_operator.formats.device_config import NODE_KEYS
 from hami_operator.model.selectors import Requirement, selects
 from hami_operator.settings import Settings
+from hami_operator.vendors.nvidia import NVIDIA
 
 log = logging.getLogger(__name__)
 
@@ -194,6 +195,6 @@ def _from_hami(given: Json) -> Json:
         if not isinstance(filtered, dict):
             raise FormatError(f"nodeconfig: filterdevices is {shown(filtered)}, not a mapping")
         entry["excluded_cards"] = _words(filtered.get("uuid")) + _words(filtered.get("index"))
-    if (mode := theirs.get("operatingmode")) not in (None, "", names.SHARED_MODE):
+    if (mode := theirs.get("operatingmode")) not in (None, "", NVIDIA.shared_mode):
         log.warning("nodeconfig: operatingmode %s of %s is not honoured", mode, entry["name"])
     return entry

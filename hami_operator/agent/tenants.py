@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from hami_operator.formats import FormatError, Json, allocations, names, pods
+from hami_operator.formats import FormatError, Json, allocations, pods
 from hami_operator.formats.limits import Defaults, containers, whole_limit
 from hami_operator.model.allocations import Share
+from hami_operator.vendors.nvidia import NVIDIA, PRIORITY_ENV
 
 DEFAULT_PRIORITY = 1
 
@@ -70,7 +71,7 @@ def read_tenants(body: Json) -> Tenants:
 
 def _aliases(body: Json, owners: list[str]) -> dict[str, str]:
     """HAMi 2.10's scheduler drops empty slots, and its plugin goes by a slot's position."""
-    text = (body["metadata"].get("annotations") or {}).get(names.ALLOCATED, "")
+    text = (body["metadata"].get("annotations") or {}).get(NVIDIA.allocated, "")
     with suppress(FormatError):
         pairs = zip(containers(body["spec"]), allocations.decode_slots(text), strict=False)
         named = (container.name for (container, _), slot in pairs if slot)
@@ -87,8 +88,8 @@ def literal_env(container: Json, name: str) -> str:
 
 def _priority(container: Json) -> int:
     with suppress(FormatError):
-        if (limit := whole_limit(container, names.PRIORITY)) is not None:
+        if (limit := whole_limit(container, NVIDIA.priority)) is not None:
             return limit
     with suppress(ValueError):
-        return max(0, int(literal_env(container, names.PRIORITY_ENV)))
+        return max(0, int(literal_env(container, PRIORITY_ENV)))
     return DEFAULT_PRIORITY

@@ -10,7 +10,6 @@ from immutables import Map
 from hami_operator.console.spots import Holder, holders
 from hami_operator.console.status import card_state, has_gpus
 from hami_operator.console.text import natural, size
-from hami_operator.formats import names
 from hami_operator.formats.refusals import cause
 from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import WHOLE, Card
@@ -26,6 +25,7 @@ from hami_operator.placement.quota import spent
 from hami_operator.scheduling.foresight import host_model
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.slices import finish
+from hami_operator.vendors.nvidia import NVIDIA
 
 _ABOVE_ALL = 2**31
 """Higher than any PriorityClass."""
@@ -124,12 +124,12 @@ def _requirement(wanted: Requirement) -> str:
 def _card_cause(card: Card, selector: Selector) -> str:
     if not selector.accepts_model(card.model):
         banned = Selector(selector.models).accepts_model(card.model)
-        return f"{names.BAN_MODELS if banned else names.USE_MODELS} rules out {card.model}"
+        return f"{NVIDIA.ban_models if banned else NVIDIA.use_models} rules out {card.model}"
     if not selector.accepts_mode(card.mode):
-        return f"{names.USE_MODES} rules out mode {card.mode}"
+        return f"{NVIDIA.use_modes} rules out mode {card.mode}"
     if not selector.accepts_uuid(card.uuid):
         banned = card.uuid in selector.banned_uuids
-        return f"ruled out by {names.BAN_UUIDS if banned else names.USE_UUIDS}"
+        return f"ruled out by {NVIDIA.ban_uuids if banned else NVIDIA.use_uuids}"
     return "" if card.usable else card_state(card)
 
 

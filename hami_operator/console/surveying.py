@@ -19,6 +19,7 @@ from hami_operator.model.pods import Group
 from hami_operator.model.rosters import takes_part
 from hami_operator.scheduling.keeping import with_claims
 from hami_operator.scheduling.ledger import Ledger
+from hami_operator.vendors.nvidia import NVIDIA
 
 
 def published(client: Client, namespace: str) -> publication.Publication:
@@ -66,7 +67,7 @@ def _slices(client: Client) -> Iterator[Json]:
     with suppress(Forbidden, Refused):
         served = client.call("/apis/resource.k8s.io", "get resource.k8s.io")
         slices = Resource("resourceslices", served["name"], served["preferredVersion"]["version"])
-        yield from client.items(slices, fieldSelector=f"spec.driver={names.DRA_DRIVER}")
+        yield from client.items(slices, fieldSelector=f"spec.driver={NVIDIA.dra_driver}")
 
 
 def _together(*lists: tuple[Callable[[Json], Any], Iterable[Json]]) -> list[list[Any]]:

@@ -7,6 +7,7 @@ from typing import TypeVar
 from hami_operator.formats import FormatError, names, shown
 from hami_operator.formats.quantities import typed_whole
 from hami_operator.model.requests import CardPolicy, NodePolicy, Policy, Selector, Weights
+from hami_operator.vendors import DEFAULT, Vendor
 
 _Word = TypeVar("_Word", bound=str)
 _TRUTH = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
@@ -32,20 +33,22 @@ def suggestion(word: str, valid: Collection[str]) -> str:
     return f"did you mean {nearest[0]}? Otherwise {choices}" if nearest else choices
 
 
-def read_selector(annotations: Mapping[str, str]) -> Selector:
+def read_selector(annotations: Mapping[str, str], vendor: Vendor = DEFAULT) -> Selector:
     def listed(key: str) -> tuple[str, ...]:
         return comma_list(annotations.get(key, ""))
 
     return Selector(
-        listed(names.USE_MODELS),
-        listed(names.BAN_MODELS),
-        listed(names.USE_UUIDS),
-        listed(names.BAN_UUIDS),
-        tuple(one_of(names.USE_MODES, mode, names.MODES) for mode in listed(names.USE_MODES)),
+        listed(vendor.use_models),
+        listed(vendor.ban_models),
+        listed(vendor.use_uuids),
+        listed(vendor.ban_uuids),
+        tuple(one_of(vendor.use_modes, mode, vendor.modes) for mode in listed(vendor.use_modes)),
     )
 
 
-def read_policy(annotations: Mapping[str, str], default: Policy) -> Policy:
+def read_policy(
+    annotations: Mapping[str, str], default: Policy, vendor: Vendor = DEFAULT
+) -> Policy:
     policy = default
     if text := annotations.get(names.NODE_POLICY, "").strip():
         policy = policy._replace(node=one_of(names.NODE_POLICY, text, list(NodePolicy)))
@@ -53,8 +56,8 @@ def read_policy(annotations: Mapping[str, str], default: Policy) -> Policy:
         policy = policy._replace(cards=cards)
     if text := annotations.get(names.WEIGHTS, "").strip():
         policy = policy._replace(weights=_weights(text))
-    if text := annotations.get(names.NUMA_BIND, "").strip():
-        policy = policy._replace(numa_bind=_TRUTH[one_of(names.NUMA_BIND, text, _TRUTH)])
+    if text := annotations.get(vendor.numa_bind, "").strip():
+        policy = policy._replace(numa_bind=_TRUTH[one_of(vendor.numa_bind, text, _TRUTH)])
     return policy
 
 

@@ -7,6 +7,7 @@ from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.quantities import BYTES_FROM, mebibytes, quantity
 from hami_operator.model.cards import WHOLE
 from hami_operator.model.requests import Ask, Container, Policy, Role
+from hami_operator.vendors import DEFAULT, Vendor
 
 MOST_CARDS = 1024
 
@@ -20,6 +21,7 @@ class Defaults(NamedTuple):
     cores: int = 0
     memory_factor: int = 1
     policy: Policy = Policy()
+    vendor: Vendor = DEFAULT
 
     @property
     def profiles(self) -> tuple[str, str]:
@@ -51,17 +53,17 @@ def resources(container: Json) -> Json:
     return {**(section.get("requests") or {}), **(section.get("limits") or {})}
 
 
-def read_limits(container: Json, memory_factor: int) -> Limits:
+def read_limits(container: Json, memory_factor: int, vendor: Vendor = DEFAULT) -> Limits:
     given = resources(container)
-    if given.keys().isdisjoint(names.RESOURCES):
+    if given.keys().isdisjoint(vendor.resources):
         return Limits()
-    memory = whole_limit(container, names.MEMORY)
+    memory = whole_limit(container, vendor.memory, vendor=vendor)
     return Limits(
-        whole_limit(container, names.COUNT, MOST_CARDS),
+        whole_limit(container, vendor.count, MOST_CARDS),
         memory and read_memory(memory, memory_factor),
-        whole_limit(container, names.PERCENT, WHOLE),
+        whole_limit(container, vendor.percent, WHOLE),
         # HAMi takes any larger number for a whole card.
-        (cores := whole_limit(container, names.CORES)) and min(cores, WHOLE),
+        (cores := whole_limit(container, vendor.cores)) and min(cores, WHOLE),
     )
 
 
@@ -69,7 +71,9 @@ def read_memory(value: int, memory_factor: int) -> int:
     return mebibytes(quantity(value)) if value >= BYTES_FROM else value * memory_factor
 
 
-def whole_limit(container: Json, resource: str, most: int = 2**60) -> int | None:
+def whole_limit(
+    container: Json, resource: str, most: int = 2**60, vendor: Vendor = DEFAULT
+) -> int | None:
     text = resources(container).get(resource)
     if text is None:
         return None
@@ -79,7 +83,7 @@ def whole_limit(container: Json, resource: str, most: int = 2**60) -> int | None
     except FormatError as error:
         raise FormatError(f"{where}: {error}") from None
     # A size such as 0.1Gi is not a whole number of bytes, and need not be.
-    if resource == names.MEMORY and BYTES_FROM <= value <= most:
+    if resource == vendor.memory and BYTES_FROM <= value <= most:
         return int(value)
     if value != int(value) or not 0 <= value <= most:
         span = f"from 0 to {most}" if most <= MOST_CARDS else "from 0 up"

@@ -11,20 +11,21 @@ from hami_operator.formats.selectors import read_labels, read_taints
 from hami_operator.model.nodes import Node
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.selectors import NODE_NAME
+from hami_operator.vendors import DEFAULT, Vendor
 
 SLICE_VERSIONS = ("v1", "v1beta2", "v1beta1", "v1alpha3")
 
 
-def read_node(body: Json) -> Node:
+def read_node(body: Json, vendor: Vendor = DEFAULT) -> Node:
     """A fault in the inventory becomes the node's `problem`, and is never raised."""
     metadata = body["metadata"]
     annotations = metadata.get("annotations") or {}
     allocatable = (body.get("status") or {}).get("allocatable") or {}
-    cpu, ram, others = read_allocatable(allocatable)
+    cpu, ram, others = read_allocatable(allocatable, vendor)
     node = Node(
         name=metadata["name"],
         uid=metadata.get("uid", ""),
-        devices=int(quantity(allocatable.get(names.COUNT, 0))),
+        devices=int(quantity(allocatable.get(vendor.count, 0))),
         cpu=cpu,
         ram=ram,
         others=others,
@@ -35,7 +36,7 @@ def read_node(body: Json) -> Node:
         soft_taints=read_taints(body.get("spec") or {}, soft=True),
     )
     try:
-        cards, agent = registrations.decode(annotations.get(names.REGISTER, ""))
+        cards, agent = registrations.decode(annotations.get(vendor.register, ""), vendor)
     except FormatError as error:
         return replace(node, problem=Refusal(Reason.BAD_REGISTRATION, str(error)))
     if not cards:
@@ -46,13 +47,13 @@ def read_node(body: Json) -> Node:
     if cordoned := comma_list(annotations.get(names.CORDON, "")):
         cards = tuple(card._replace(cordoned=card.uuid in cordoned) for card in cards)
     links = node.links
-    if names.LINKS in annotations:
+    if vendor.links in annotations:
         # Links only order the choices, so bad ones need not take the node out of service.
         with suppress(FormatError):
-            links = registrations.decode_links(annotations[names.LINKS])
+            links = registrations.decode_links(annotations[vendor.links], vendor)
     node = replace(node, cards=cards, links=links, lock_free=bool(agent))
     capacity = (body.get("status") or {}).get("capacity") or {}
-    listed = int(quantity(capacity.get(names.COUNT, node.devices)))
+    listed = int(quantity(capacity.get(vendor.count, node.devices)))
     return replace(node, problem=_plugin_problem(node, listed, annotations.get(names.PAUSED)))
 
 
@@ -64,12 +65,12 @@ def _plugin_problem(node: Node, listed: int, paused: str | None) -> Refusal | No
     # With every card unhealthy the count is 0 too, and that is the better thing to report.
     if node.devices <= 0 and any(card.healthy for card in node.cards):
         return Refusal(Reason.PLUGIN_DOWN)
-    # NVIDIA's plugin lists each card once. It would give a pod a whole card, with no limit.
+    # The vendor's own plugin lists each card once, and would give a pod all of it, with no limit.
     return Refusal(Reason.DISPLACED) if listed == len(node.cards) < slots else None
 
 
-def read_slice(body: Json) -> str | None:
+def read_slice(body: Json, vendor: Vendor = DEFAULT) -> str | None:
     """The node whose GPUs a ResourceSlice publishes, if it does."""
     spec = body.get("spec") or {}
-    publishes = spec.get("driver") == names.DRA_DRIVER and spec.get("devices")
+    publishes = spec.get("driver") == vendor.dra_driver and spec.get("devices")
     return spec.get("nodeName") if publishes else None

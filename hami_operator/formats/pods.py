@@ -18,6 +18,7 @@ from hami_operator.model.cards import WHOLE
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.quotas import Traits
 from hami_operator.model.requests import Ask, Container, Request
+from hami_operator.vendors import Vendor
 
 LIVE = "status.phase!=Succeeded,status.phase!=Failed"
 """The field selector for pods that may still use what they were given."""
@@ -42,7 +43,7 @@ def read_request(body: Json, defaults: Defaults) -> Request:
 
 def read_pod(body: Json, defaults: Defaults) -> Pod:
     """Nonsense in the request or the allocation is not raised: it becomes the `problem`."""
-    metadata, spec = body["metadata"], body["spec"]
+    metadata, spec, vendor = body["metadata"], body["spec"], defaults.vendor
     members = list(containers(spec))
     node, problem = spec.get("nodeName") or "", ""
     request = Request(policy=defaults.policy)
@@ -50,16 +51,19 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
     annotations, status = metadata.get("annotations") or {}, body.get("status") or {}
     group, deleted = None, metadata.get("deletionTimestamp")
     try:
-        request = Request((), request.selector, request.policy, *read_requested(body, members))
+        request = Request(
+            (), request.selector, request.policy, *read_requested(body, members, vendor)
+        )
         request = request._replace(asks=_asks(members, defaults))
         request = _with_choices(request, body, defaults)
-        request = request._replace(plain=_is_plain(request, members))
+        request = request._replace(plain=_is_plain(request, members, vendor))
         group = read_group(metadata)
     except FormatError as error:
         problem = str(error)
     if node:
         # Once it is bound only the allocation counts: HAMi placed pods that we would refuse.
-        allocation, problem = _allocation(annotations, members)
+        allocation, problem = _allocation(annotations, members, vendor)
+    instances = node and annotations.get(vendor.instances)
     return Pod(
         uid=metadata.get("uid", ""),
         namespace=sys.intern(metadata.get("namespace") or "default"),
@@ -67,7 +71,7 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         request=request,
         node=sys.intern(node),
         allocation=allocation,
-        instances=allocations.decode_instances(annotations) if node else (),
+        instances=vendor.read_instances(instances) if instances else (),
         problem=problem,
         containers=len(members),
         ours=spec.get("schedulerName") in defaults.profiles,
@@ -140,21 +144,21 @@ def _admitted(status: Json) -> bool:
 
 def _asks(members: _Containers, defaults: Defaults) -> tuple[Ask, ...]:
     asks = (
-        to_ask(container, read_limits(body, defaults.memory_factor), defaults)
+        to_ask(container, read_limits(body, defaults.memory_factor, defaults.vendor), defaults)
         for container, body in members
     )
     return tuple(filter(None, asks))
 
 
-def _is_plain(request: Request, members: _Containers) -> bool:
+def _is_plain(request: Request, members: _Containers, vendor: Vendor) -> bool:
     """By what the pod says, whatever the settings would make of it on our own nodes."""
     given = (resources(members[ask.container.position][1]) for ask in request.asks)
     return (
         bool(request.asks)
         and all(
-            names.MEMORY not in each
-            and quantity(each.get(names.PERCENT, WHOLE)) == WHOLE
-            and quantity(each.get(names.CORES, WHOLE)) >= WHOLE
+            vendor.memory not in each
+            and quantity(each.get(vendor.percent, WHOLE)) == WHOLE
+            and quantity(each.get(vendor.cores, WHOLE)) >= WHOLE
             for each in given
         )
         and not (any(request.selector) or request.policy.numa_bind)
@@ -166,24 +170,27 @@ def _with_choices(request: Request, body: Json, defaults: Defaults) -> Request:
     if not annotations:
         return request
     return request._replace(
-        selector=read_selector(annotations), policy=read_policy(annotations, defaults.policy)
+        selector=read_selector(annotations, defaults.vendor),
+        policy=read_policy(annotations, defaults.policy, defaults.vendor),
     )
 
 
-def _allocation(annotations: dict[str, str], members: _Containers) -> tuple[Allocation, str]:
-    askers = [container for container, body in members if _wants_cards(body)]
+def _allocation(
+    annotations: dict[str, str], members: _Containers, vendor: Vendor
+) -> tuple[Allocation, str]:
+    askers = [container for container, body in members if _wants_cards(body, vendor)]
     try:
-        allocation = allocations.decode(annotations.get(names.ALLOCATED, ""), askers)
+        allocation = allocations.decode(annotations.get(vendor.allocated, ""), askers, vendor)
     except FormatError as error:
         return (), str(error)
     if askers and not allocation:
-        return (), f"it asks for {names.COUNT} and has no allocation, so it bypassed our scheduler"
+        return (), f"it asks for {vendor.count} and has no allocation, so it bypassed our scheduler"
     return allocation, ""
 
 
-def _wants_cards(container: Json) -> bool:
+def _wants_cards(container: Json, vendor: Vendor) -> bool:
     with suppress(FormatError):
-        return quantity(resources(container).get(names.COUNT, 0)) > 0
+        return quantity(resources(container).get(vendor.count, 0)) > 0
     return True
 
 

@@ -1,6 +1,6 @@
 """A ResourceQuota object."""
 
-from hami_operator.formats import Json, names
+from hami_operator.formats import Json
 from hami_operator.formats.limits import Defaults, read_memory
 from hami_operator.formats.quantities import quantity
 from hami_operator.model.quotas import Quota
@@ -18,7 +18,8 @@ def read_quota(body: Json, defaults: Defaults) -> Quota:
         Requirement(each["scopeName"], each["operator"], tuple(each.get("values") or ()))
         for each in expressions
     ]
-    memory, cores = hard.get(names.QUOTA_MEMORY), hard.get(names.QUOTA_CORES)
+    vendor = defaults.vendor
+    memory, cores = hard.get(vendor.quota_memory), hard.get(vendor.quota_cores)
     return Quota(
         namespace=body["metadata"]["namespace"],
         name=body["metadata"]["name"],

@@ -1,86 +1,108 @@
 """A refusal in words: the cause, then the remedy."""
 
+from functools import cache
+
 from hami_operator.formats import names
 from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.vendors import DEFAULT, Vendor
 
 _WAIT = "or wait for a pod to finish"
-_WORDS = {
-    Reason.MODEL: f"too few cards pass the type lists; change {names.USE_MODELS} or nouse-gputype",
-    Reason.MODE: f"too few cards are in the mode asked for; change {names.USE_MODES}",
-    Reason.UUID: f"too few cards pass the UUID lists; change {names.USE_UUIDS} or nouse-gpuuuid",
-    Reason.TOO_SMALL: "even an empty card lacks {}; ask for less GPU memory or add larger cards",
-    Reason.PARTITIONED: (
-        f"cards in MIG mode take no new pods; put the node's plugin in {names.SHARED_MODE} mode"
-    ),
-    Reason.UNHEALTHY: "a card it needs is unhealthy; see the device plugin's log on the node",
-    Reason.CORDONED: f"a card it needs is cordoned; take it out of the node's {names.CORDON}",
-    Reason.SLOTS: f"the cards have no slot left; raise the split count {_WAIT}",
-    Reason.MEMORY: f"too few cards have {{}} free; ask for less GPU memory {_WAIT}",
-    Reason.CORES: f"too few cards have {{}} of their cores free; ask for fewer cores {_WAIT}",
-    Reason.EXCLUSIVE: (
-        f"100% of the cores or the mutex policy needs a card to itself; ask for a share {_WAIT}"
-    ),
-    Reason.NUMA: f"no NUMA node has enough cards with room; drop {names.NUMA_BIND} {_WAIT}",
-    Reason.TOO_FEW_CARDS: (
-        f"the node has fewer than {{}} cards; {names.COUNT} counts physical cards and not the "
-        "slots that nodes advertise, so ask for fewer"
-    ),
-    Reason.DEVICES: f"allocatable {names.COUNT} is used up; raise the split count {_WAIT}",
-    Reason.UNREGISTERED: "no GPUs are registered; if the node has any, run the agent on it",
-    Reason.BAD_REGISTRATION: "{}; restart the node's device plugin",
-    Reason.PLUGIN_DOWN: f"the device plugin is stopped or offers no {names.COUNT}; check its pod",
-    Reason.DISPLACED: (
-        f"another device plugin has taken {names.COUNT} over from the one that registered the "
-        "cards; take NVIDIA's own plugin off the node, and restart the agent"
-    ),
-    Reason.DRA: (
-        "a DRA driver publishes the node's GPUs too, so they could be given out twice; take "
-        "either that driver or the agent off the node"
-    ),
-    Reason.TAKEN: f"the GPUs under NVIDIA's own plugin are taken; ask for fewer {_WAIT}",
-    Reason.UNACCOUNTED_POD: "pod {} may be using any of the cards; delete it or let it finish",
-    Reason.STALLED: "the node is still locked for {}; check its kubelet and device plugin",
-    Reason.QUOTA: f"too little is left of the {{}}; raise the quota, ask for less {_WAIT}",
-    Reason.BAD_REQUEST: "{}",
-    Reason.NO_HOST: (
-        "the nodes with GPU room are ruled out by taints, affinity, volumes, CPU or RAM; "
-        f"loosen those {_WAIT}"
-    ),
-    Reason.KEPT: f"the room is kept for pods that are ahead of it; raise its priority {_WAIT}",
-    Reason.PREEMPTING: "pods are leaving node {} to make room; it starts when they are gone",
-    Reason.GROUP_DISAGREES: (
-        f"the pods of group {{}} differ in {names.GROUP_MINIMUM}; give them all one value"
-    ),
-    Reason.GROUP_INCOMPLETE: (
-        f"fewer than {{}} pods of its group exist; create the rest or lower {names.GROUP_MINIMUM}"
-    ),
-    Reason.GROUP_NO_ROOM: (
-        f"there is no room for {{}} pods of its group at once; lower {names.GROUP_MINIMUM}, "
-        f"ask for less {_WAIT}"
-    ),
-    Reason.GROUP_FORMING: "group {} is being placed; its pods start together within seconds",
-    Reason.GROUP_PAUSED: (
-        "kube-scheduler did not place all of group {} in time, and it is tried again shortly; "
-        "see the events of its other pods"
-    ),
-}
 
 
-def words(refusal: Refusal) -> str:
-    return _template(refusal).format(refusal.detail)
+@cache
+def _templates(vendor: Vendor) -> dict[Reason, str]:
+    return {
+        Reason.MODEL: (
+            "too few cards pass the type lists; "
+            f"change {vendor.use_models} or {_short(vendor.ban_models)}"
+        ),
+        Reason.MODE: f"too few cards are in the mode asked for; change {vendor.use_modes}",
+        Reason.UUID: (
+            "too few cards pass the UUID lists; "
+            f"change {vendor.use_uuids} or {_short(vendor.ban_uuids)}"
+        ),
+        Reason.TOO_SMALL: (
+            "even an empty card lacks {}; ask for less GPU memory or add larger cards"
+        ),
+        Reason.PARTITIONED: (
+            f"cards in {vendor.partitioned_mode.upper()} mode take no new pods; "
+            f"put the node's plugin in {vendor.shared_mode} mode"
+        ),
+        Reason.UNHEALTHY: "a card it needs is unhealthy; see the device plugin's log on the node",
+        Reason.CORDONED: f"a card it needs is cordoned; take it out of the node's {names.CORDON}",
+        Reason.SLOTS: f"the cards have no slot left; raise the split count {_WAIT}",
+        Reason.MEMORY: f"too few cards have {{}} free; ask for less GPU memory {_WAIT}",
+        Reason.CORES: f"too few cards have {{}} of their cores free; ask for fewer cores {_WAIT}",
+        Reason.EXCLUSIVE: (
+            f"100% of the cores or the mutex policy needs a card to itself; ask for a share {_WAIT}"
+        ),
+        Reason.NUMA: f"no NUMA node has enough cards with room; drop {vendor.numa_bind} {_WAIT}",
+        Reason.TOO_FEW_CARDS: (
+            f"the node has fewer than {{}} cards; {vendor.count} counts physical cards and not the "
+            "slots that nodes advertise, so ask for fewer"
+        ),
+        Reason.DEVICES: f"allocatable {vendor.count} is used up; raise the split count {_WAIT}",
+        Reason.UNREGISTERED: "no GPUs are registered; if the node has any, run the agent on it",
+        Reason.BAD_REGISTRATION: "{}; restart the node's device plugin",
+        Reason.PLUGIN_DOWN: (
+            f"the device plugin is stopped or offers no {vendor.count}; check its pod"
+        ),
+        Reason.DISPLACED: (
+            f"another device plugin has taken {vendor.count} over from the one that registered the "
+            f"cards; take {vendor.word}'s own plugin off the node, and restart the agent"
+        ),
+        Reason.DRA: (
+            "a DRA driver publishes the node's GPUs too, so they could be given out twice; take "
+            "either that driver or the agent off the node"
+        ),
+        Reason.TAKEN: f"the GPUs under {vendor.word}'s own plugin are taken; ask for fewer {_WAIT}",
+        Reason.UNACCOUNTED_POD: "pod {} may be using any of the cards; delete it or let it finish",
+        Reason.STALLED: "the node is still locked for {}; check its kubelet and device plugin",
+        Reason.QUOTA: f"too little is left of the {{}}; raise the quota, ask for less {_WAIT}",
+        Reason.BAD_REQUEST: "{}",
+        Reason.NO_HOST: (
+            "the nodes with GPU room are ruled out by taints, affinity, volumes, CPU or RAM; "
+            f"loosen those {_WAIT}"
+        ),
+        Reason.KEPT: f"the room is kept for pods that are ahead of it; raise its priority {_WAIT}",
+        Reason.PREEMPTING: "pods are leaving node {} to make room; it starts when they are gone",
+        Reason.GROUP_DISAGREES: (
+            f"the pods of group {{}} differ in {names.GROUP_MINIMUM}; give them all one value"
+        ),
+        Reason.GROUP_INCOMPLETE: (
+            f"fewer than {{}} pods of its group exist; create the rest "
+            f"or lower {names.GROUP_MINIMUM}"
+        ),
+        Reason.GROUP_NO_ROOM: (
+            f"there is no room for {{}} pods of its group at once; lower {names.GROUP_MINIMUM}, "
+            f"ask for less {_WAIT}"
+        ),
+        Reason.GROUP_FORMING: "group {} is being placed; its pods start together within seconds",
+        Reason.GROUP_PAUSED: (
+            "kube-scheduler did not place all of group {} in time, and it is tried again shortly; "
+            "see the events of its other pods"
+        ),
+    }
 
 
-def cause(refusal: Refusal) -> str:
+def _short(key: str) -> str:
+    return key.rpartition("/")[2]
+
+
+def words(refusal: Refusal, vendor: Vendor = DEFAULT) -> str:
+    return _template(refusal, vendor).format(refusal.detail)
+
+
+def cause(refusal: Refusal, vendor: Vendor = DEFAULT) -> str:
     """Without the remedy."""
-    return _template(refusal).partition("; ")[0].format(refusal.detail)
+    return _template(refusal, vendor).partition("; ")[0].format(refusal.detail)
 
 
-def _template(refusal: Refusal) -> str:
+def _template(refusal: Refusal, vendor: Vendor) -> str:
     """An agent that has paused its node may say why."""
-    return (
-        "{}" if refusal.reason is Reason.PLUGIN_DOWN and refusal.detail else _WORDS[refusal.reason]
-    )
+    said = refusal.reason is Reason.PLUGIN_DOWN and refusal.detail
+    return "{}" if said else _templates(vendor)[refusal.reason]
 
 
-def explain(refusal: Refusal) -> str:
-    return f"{refusal.reason}: {words(refusal)}"
+def explain(refusal: Refusal, vendor: Vendor = DEFAULT) -> str:
+    return f"{refusal.reason}: {words(refusal, vendor)}"

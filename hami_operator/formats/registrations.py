@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import orjson
 from immutables import Map
 
-from hami_operator.formats import FormatError, Json, names, shown
+from hami_operator.formats import FormatError, Json, shown
 from hami_operator.model.cards import Card
+from hami_operator.vendors import DEFAULT, Vendor
 
 AGENT = "hami-operator"
 """The key under each card's `custominfo` by which our agent gives its version.
@@ -25,7 +26,7 @@ class Registration(NamedTuple):
     """Our agent's version. Empty for HAMi's plugin, which needs the node lock."""
 
 
-def encode(cards: Iterable[Card], agent: str = "") -> str:
+def encode(cards: Iterable[Card], agent: str = "", vendor: Vendor = DEFAULT) -> str:
     claim = {"custominfo": {AGENT: agent}} if agent else {}
     entries = [
         {
@@ -36,7 +37,7 @@ def encode(cards: Iterable[Card], agent: str = "") -> str:
             "devcore": card.cores,
             "type": card.model,
             "numa": card.numa,
-            "mode": card.mode or names.SHARED_MODE,
+            "mode": card.mode or vendor.shared_mode,
             "health": card.healthy,
             **claim,
         }
@@ -46,14 +47,18 @@ def encode(cards: Iterable[Card], agent: str = "") -> str:
 
 
 @lru_cache(maxsize=256)
-def decode(text: str) -> Registration:
+def decode(text: str, vendor: Vendor = DEFAULT) -> Registration:
     text = text.strip()
-    entries = _json(names.REGISTER, text) if text[:1] in ("[", "{") else _colon_entries(text)
+    entries = (
+        _json(vendor.register, text) if text[:1] in ("[", "{") else _colon_entries(text, vendor)
+    )
     if len(entries) > MOST_CARDS:
-        raise FormatError(f"{names.REGISTER} lists more than {MOST_CARDS} cards")
-    cards = sorted(map(_card, entries), key=lambda card: (card.index, card.uuid))
+        raise FormatError(f"{vendor.register} lists more than {MOST_CARDS} cards")
+    cards = sorted(
+        (_card(entry, vendor) for entry in entries), key=lambda card: (card.index, card.uuid)
+    )
     if len({card.uuid for card in cards}) < len(cards):
-        raise FormatError(f"{names.REGISTER} lists a card's id twice")
+        raise FormatError(f"{vendor.register} lists a card's id twice")
     agents = {_agent(entry) for entry in entries}
     return Registration(tuple(cards), agents.pop() if len(agents) == 1 else "")
 
@@ -65,12 +70,12 @@ def encode_links(links: Mapping[tuple[str, str], int]) -> str:
     return orjson.dumps([{"uuid": uuid, "score": row} for uuid, row in scores.items()]).decode()
 
 
-def decode_links(text: str) -> Map[tuple[str, str], int]:
+def decode_links(text: str, vendor: Vendor = DEFAULT) -> Map[tuple[str, str], int]:
     """A pair on which the two cards disagree scores nothing."""
     scores = {
-        (_field(entry, "uuid", ""), other): score
-        for entry in _json(names.LINKS, text)
-        for other, score in _field(entry, "score", {}).items()
+        (_field(entry, "uuid", "", vendor), other): score
+        for entry in _json(vendor.links, text)
+        for other, score in _field(entry, "score", {}, vendor).items()
         if isinstance(score, int)
     }
     return Map({pair: score for pair, score in scores.items() if scores.get(pair[::-1]) == score})
@@ -86,13 +91,13 @@ def _json(key: str, text: str) -> list[Json]:
     return entries
 
 
-def _colon_entries(text: str) -> list[Json]:
+def _colon_entries(text: str, vendor: Vendor) -> list[Json]:
     """The form that HAMi's plugin wrote up to v2.7."""
     entries = []
     for position, record in enumerate(filter(None, text.split(":"))):
         fields = record.split(",")
         if len(fields) not in (7, 9):
-            raise FormatError(f"{names.REGISTER}: {shown(text)} is not a JSON array of cards")
+            raise FormatError(f"{vendor.register}: {shown(text)} is not a JSON array of cards")
         entry: Json = {"index": position, **dict(zip(_COLON_FIELDS, fields, strict=False))}
         for key in ("count", "devmem", "devcore", "numa", "index"):
             if (value := str(entry[key])).removeprefix("-").isdecimal() and len(value) < 12:
@@ -101,21 +106,24 @@ def _colon_entries(text: str) -> list[Json]:
     return entries
 
 
-def _card(entry: Json) -> Card:
-    uuid, mode = _field(entry, "id", ""), _field(entry, "mode", "") or names.SHARED_MODE
+def _card(entry: Json, vendor: Vendor) -> Card:
+    uuid, mode = (
+        _field(entry, "id", "", vendor),
+        _field(entry, "mode", "", vendor) or vendor.shared_mode,
+    )
     if not uuid or not set(uuid).isdisjoint(",:;["):
-        raise FormatError(f"{names.REGISTER}: {shown(uuid)} cannot be a card's id")
+        raise FormatError(f"{vendor.register}: {shown(uuid)} cannot be a card's id")
     return Card(
         uuid=uuid,
-        index=_field(entry, "index", 0),
-        model=_field(entry, "type", ""),
-        memory=_amount(entry, "devmem"),
-        cores=_amount(entry, "devcore"),
-        slots=_amount(entry, "count"),
-        numa=_field(entry, "numa", 0),
+        index=_field(entry, "index", 0, vendor),
+        model=_field(entry, "type", "", vendor),
+        memory=_amount(entry, "devmem", vendor),
+        cores=_amount(entry, "devcore", vendor),
+        slots=_amount(entry, "count", vendor),
+        numa=_field(entry, "numa", 0, vendor),
         mode=mode,
-        healthy=_field(entry, "health", False),
-        partitioned=mode == names.PARTITIONED_MODE,
+        healthy=_field(entry, "health", False, vendor),
+        partitioned=mode == vendor.partitioned_mode,
     )
 
 
@@ -124,19 +132,21 @@ def _agent(entry: Json) -> str:
     return str(info.get(AGENT, "")) if isinstance(info, dict) else ""
 
 
-def _amount(entry: Json, key: str) -> int:
-    value: int = _field(entry, key, 0)
+def _amount(entry: Json, key: str, vendor: Vendor) -> int:
+    value: int = _field(entry, key, 0, vendor)
     if not 0 <= value < 2**31:
-        raise FormatError(f"{names.REGISTER}: a card's {key} is {value}, which is out of range")
+        raise FormatError(f"{vendor.register}: a card's {key} is {value}, which is out of range")
     return value
 
 
-def _field(entry: Json, key: str, zero: object) -> Any:
+def _field(entry: Json, key: str, zero: object, vendor: Vendor) -> Any:
     """Go leaves zero values out."""
     value = entry.get(key)
     if value is None:
         return zero
     if type(value) is not type(zero):
         kind = type(zero).__name__
-        raise FormatError(f"{names.REGISTER}: a card's {key} is {shown(value)}, not of type {kind}")
+        raise FormatError(
+            f"{vendor.register}: a card's {key} is {shown(value)}, not of type {kind}"
+        )
     return value

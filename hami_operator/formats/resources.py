@@ -6,48 +6,54 @@ from collections.abc import Sequence
 
 from immutables import Map
 
-from hami_operator.formats import Json, names
+from hami_operator.formats import Json
 from hami_operator.formats.quantities import MIB, millis, quantity
 from hami_operator.model.requests import Container, peak
+from hami_operator.vendors import Vendor
 
-_OWN_FIELDS = frozenset(("cpu", "memory", "pods", *names.RESOURCES))
+_OWN_FIELDS = frozenset(("cpu", "memory", "pods"))
 
 Amounts = tuple[int, float, tuple[tuple[str, int], ...]]
 """CPU, RAM and the others, in a request's units."""
 
 
-def read_requested(body: Json, members: Sequence[tuple[Container, Json]]) -> Amounts:
+def read_requested(
+    body: Json, members: Sequence[tuple[Container, Json]], vendor: Vendor
+) -> Amounts:
     spec = body["spec"]
-    each = [(member.role, _requests(section)) for member, section in members]
+    each = [(member.role, _requests(section, vendor)) for member, section in members]
     if spec.get("nodeName"):
         _count_resizes(body.get("status") or {}, members, [given for _, given in each])
-    whole_pod, overhead = _requests(spec), spec.get("overhead") or {}
+    whole_pod, overhead = _requests(spec, vendor), spec.get("overhead") or {}
     totals = {
         name: (whole_pod.get(name) or peak((role, given.get(name, 0)) for role, given in each))
         + _amount(name, overhead.get(name, 0))
         for name in {*whole_pod, *overhead, *(name for _, given in each for name in given)}
+        if name not in vendor.resources
     }
     others = sorted(item for item in totals.items() if item[1] and item[0] not in _OWN_FIELDS)
     return totals.get("cpu", 0), totals.get("memory", 0) / MIB, tuple(others)
 
 
-def read_allocatable(allocatable: Json) -> tuple[int, float, Map[str, int]]:
+def read_allocatable(allocatable: Json, vendor: Vendor) -> tuple[int, float, Map[str, int]]:
     others = {
         sys.intern(name): amount
         for name, text in allocatable.items()
-        if name not in _OWN_FIELDS and (amount := _amount(name, text))
+        if name not in _OWN_FIELDS
+        and name not in vendor.resources
+        and (amount := _amount(name, text))
     }
     ram = _amount("memory", allocatable.get("memory", 0)) / MIB
     return millis(allocatable.get("cpu", 0)), ram, Map(others)
 
 
-def _requests(holder: Json) -> dict[str, int]:
+def _requests(holder: Json, vendor: Vendor) -> dict[str, int]:
     """A limit stands in for a missing request, as the API server fills it in."""
     section = holder.get("resources") or {}
     # A whole pod's limits do not: the sum of its containers' requests comes first.
     limits = {} if "containers" in holder else section.get("limits") or {}
     given = limits | (section.get("requests") or {})
-    return {n: _amount(n, text) for n, text in given.items() if n not in names.RESOURCES}
+    return {n: _amount(n, text) for n, text in given.items() if n not in vendor.resources}
 
 
 def _amount(name: str, text: str | int) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from immutables import Map
 
 from hami_operator.cluster.api import Api, ClusterError, path
-from hami_operator.formats import Json, names, pods
+from hami_operator.formats import Json, pods
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import SLICE_VERSIONS, read_node, read_slice
 from hami_operator.formats.quotas import read_quota
@@ -15,6 +15,7 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.nodebooks import absent
 from hami_operator.model.pods import Pod
 from hami_operator.scheduling.ledger import Ledger
+from hami_operator.vendors.nvidia import NVIDIA
 
 
 class Kind(ABC):
@@ -188,7 +189,7 @@ class Slices(Kind):
     """A node whose GPUs are also published through DRA takes no shares."""
 
     group, plural, versions, optional = "resource.k8s.io", "resourceslices", SLICE_VERSIONS, True
-    field_selector = f"spec.driver={names.DRA_DRIVER}"
+    field_selector = f"spec.driver={NVIDIA.dra_driver}"
 
     def known(self, books: Snapshot) -> Iterable[str]:
         return books.slices

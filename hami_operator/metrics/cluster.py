@@ -9,7 +9,6 @@ from prometheus_client.core import GaugeMetricFamily
 
 from hami_operator import __version__
 from hami_operator.cache.freshness import Freshness
-from hami_operator.formats import names
 from hami_operator.formats.quantities import MIB
 from hami_operator.metrics.nodes import ZONE
 from hami_operator.model.books import Snapshot
@@ -17,6 +16,7 @@ from hami_operator.model.quotas import Quota
 from hami_operator.model.refusals import Reason
 from hami_operator.placement.foreign import misrouted
 from hami_operator.placement.quota import spent
+from hami_operator.vendors.nvidia import NVIDIA
 
 _Samples = Iterable[tuple[dict[str, str], float]]
 
@@ -56,8 +56,8 @@ def _namespaces(books: Snapshot) -> Iterator[GaugeMetricFamily]:
         quotas = [each for each in (books.quotas.get(namespace) or {}).values() if not each.scopes]
         total = spent(books, Quota(namespace, ""))
         for resource, amount, caps in (
-            (names.MEMORY, total.memory, [quota.memory for quota in quotas]),
-            (names.CORES, total.cores, [quota.cores for quota in quotas]),
+            (NVIDIA.memory, total.memory, [quota.memory for quota in quotas]),
+            (NVIDIA.cores, total.cores, [quota.cores for quota in quotas]),
         ):
             labels = ZONE | {"namespace": namespace, "quota_name": resource}
             limit = min((cap for cap in caps if cap is not None), default=None)

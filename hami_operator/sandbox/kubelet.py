@@ -9,12 +9,13 @@ from typing import Any
 
 from hami_operator.cluster.api import Api, ClusterError, Rejected, path
 from hami_operator.cluster.watch import Watch
-from hami_operator.formats import Json, names
+from hami_operator.formats import Json
 from hami_operator.formats.limits import containers, resources
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.quantities import quantity
 from hami_operator.sandbox import plugin
 from hami_operator.sandbox.nodes import SERVED
+from hami_operator.vendors.nvidia import NVIDIA
 
 # Pod annotations, in seconds.
 RUN = "sandbox.hami.io/run-seconds"
@@ -117,7 +118,7 @@ class Kubelet:
         """What each container was given, to show in the pod's status."""
         received = []
         for container, body in containers(pod["spec"]):
-            if devices := int(quantity(resources(body).get(names.COUNT, 0))):
+            if devices := int(quantity(resources(body).get(NVIDIA.count, 0))):
                 shares = await plugin.allocate(self._api, pod["spec"]["nodeName"], devices)
                 given = ", ".join(f"{share.memory} MiB of {share.card}" for share in shares)
                 received.append(f"{container.name} has {given}")

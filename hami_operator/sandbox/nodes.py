@@ -4,8 +4,9 @@ import uuid
 from collections.abc import Sequence
 
 from hami_operator import __version__
-from hami_operator.formats import Json, names, registrations
+from hami_operator.formats import Json, registrations
 from hami_operator.model.cards import Card
+from hami_operator.vendors.nvidia import NVIDIA
 
 SERVED = "sandbox.hami.io/kubelet"
 """The label on the nodes that the simulated kubelet serves."""
@@ -36,7 +37,7 @@ def node_body(
     lock_free: bool = False,
 ) -> Json:
     devices = sum(card.slots for card in inventory if card.healthy)
-    room = {"cpu": cpu, "memory": ram, "pods": "250", names.COUNT: str(devices)}
+    room = {"cpu": cpu, "memory": ram, "pods": "250", NVIDIA.count: str(devices)}
     registration = registrations.encode(inventory, __version__ if lock_free else "")
     return {
         "apiVersion": "v1",
@@ -44,7 +45,7 @@ def node_body(
         "metadata": {
             "name": name,
             "labels": {"kubernetes.io/hostname": name[:63]} | ({SERVED: "true"} if served else {}),
-            "annotations": {names.REGISTER: registration},
+            "annotations": {NVIDIA.register: registration},
         },
         "status": {
             "capacity": room,

@@ -5,6 +5,7 @@ from contextlib import suppress
 from hami_operator.cluster.api import Api, Conflict, path
 from hami_operator.formats import Json, allocations, locks, names
 from hami_operator.model.allocations import Share
+from hami_operator.vendors.nvidia import NVIDIA
 
 
 class AllocateError(Exception):
@@ -16,13 +17,13 @@ async def allocate(api: Api, node: str, devices: int) -> tuple[Share, ...]:
     pod = await _find_pod(api, node)
     metadata = pod["metadata"]
     where = path("pods", metadata["namespace"], metadata["name"])
-    slots = allocations.decode_slots(metadata.get("annotations", {}).get(names.TO_ALLOCATE, ""))
+    slots = allocations.decode_slots(metadata.get("annotations", {}).get(NVIDIA.to_allocate, ""))
     position = next((position for position, slot in enumerate(slots) if slot), None)
     if position is None or len(slots[position]) != devices:
         await _finish(api, node, pod, "failed")
         raise AllocateError(f"pod {metadata['name']} has no slot of {devices} devices")
     shares, slots[position] = slots[position], ()
-    rest = {names.TO_ALLOCATE: allocations.encode_slots(slots)}
+    rest = {NVIDIA.to_allocate: allocations.encode_slots(slots)}
     await api.patch(where, {"metadata": {"annotations": rest}})
     if not any(slots):
         await _finish(api, node, pod, "success")

@@ -5,6 +5,7 @@ from hami_operator.formats import FormatError, names
 from hami_operator.formats.pods import read_request
 from hami_operator.model.books import Snapshot
 from hami_operator.settings import OperatorSettings
+from hami_operator.vendors.nvidia import CORE_POLICY_ENV, NVIDIA, PRIORITY_ENV, VISIBLE_DEVICES_ENV
 from tests.bodies import container, pod_body
 from tests.values import node
 
@@ -109,7 +110,7 @@ def test_which_containers_the_annotations_are_for():
         (pod_body(mem="9Ti"), "no card is that large"),
         (pod_body(mem=1, annotations={names.NODE_POLICY: "sprad"}), "did you mean spread?"),
         (pod_body(mem=1, annotations={names.WEIGHTS: "slot=0,core=0,memory=0"}), "slot=1,core=1"),
-        (pod_body(mem=1, annotations={names.USE_MODES: "hami"}), "did you mean hami-core?"),
+        (pod_body(mem=1, annotations={NVIDIA.use_modes: "hami"}), "did you mean hami-core?"),
         (pod_body(annotations={names.GROUP_MINIMUM: "0"}), "from 1 up"),
         (pod_body(annotations={names.GROUP_MINIMUM: "2"}), names.GROUP_LABEL),
         (
@@ -128,7 +129,7 @@ def test_policy_names_take_any_case():
     annotations = {
         names.NODE_POLICY: " Spread",
         names.CARD_POLICY: "BinPack, NUMA",
-        names.NUMA_BIND: "TRUE",
+        NVIDIA.numa_bind: "TRUE",
     }
     pod = admitted(pod_body(mem=1, annotations=annotations))
     policy = read_request(pod, OperatorSettings().defaults).policy
@@ -155,13 +156,13 @@ def test_the_settings_fill_in_what_a_pod_leaves_out():
 
 def test_environment_and_runtime_class():
     body = pod_body("a", container(mem=1, priority=0), container("plain"))
-    body["spec"]["containers"][0]["env"] = [{"name": names.PRIORITY_ENV, "value": "9"}]
+    body["spec"]["containers"][0]["env"] = [{"name": PRIORITY_ENV, "value": "9"}]
     spec = admitted(body, core_policy="force", runtime_class="nvidia", hide_unrequested_gpus=True)[
         "spec"
     ]
     assert [[(e["name"], e["value"]) for e in each["env"]] for each in spec["containers"]] == [
-        [(names.PRIORITY_ENV, "0"), (names.CORE_POLICY_ENV, "force")],
-        [(names.VISIBLE_DEVICES_ENV, "void")],
+        [(PRIORITY_ENV, "0"), (CORE_POLICY_ENV, "force")],
+        [(VISIBLE_DEVICES_ENV, "void")],
     ]
     assert (spec["runtimeClassName"], spec["schedulerName"]) == ("nvidia", names.SCHEDULER)
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 import grpc
 
 from hami_operator.agent.messages import wire
-from hami_operator.formats import names
+from hami_operator.vendors.nvidia import NVIDIA
 
 
 class ScriptedKubelet:
@@ -55,7 +55,7 @@ class ScriptedKubelet:
 
     def checkpoint(self, pod, container):
         entry = {"PodUID": pod["metadata"]["uid"], "ContainerName": container}
-        data = {"PodDeviceEntries": [entry | {"ResourceName": names.COUNT}]}
+        data = {"PodDeviceEntries": [entry | {"ResourceName": NVIDIA.count}]}
         (self.plugins / "kubelet_internal_checkpoint").write_text(json.dumps({"Data": data}))
 
     async def allocate(self):
@@ -85,14 +85,14 @@ class ScriptedKubelet:
     async def _allocatable(self, request, context):
         ours = [device for device, health in (self.devices or {}).items() if health == "Healthy"]
         ids = ours if self.usurper is None else self.usurper
-        devices = [{"resource_name": names.COUNT, "device_ids": [each]} for each in ids]
+        devices = [{"resource_name": NVIDIA.count, "device_ids": [each]} for each in ids]
         return wire.Allocatable(devices=devices).SerializeToString()
 
     async def _list(self, request, context):
         if self.throttled:
             self.throttled -= 1
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "rejected by rate limit")
-        devices = [{"resource_name": names.COUNT, "device_ids": ["any"]}]
+        devices = [{"resource_name": NVIDIA.count, "device_ids": ["any"]}]
         pods = [
             {
                 "namespace": namespace,

@@ -8,6 +8,7 @@ from hami_operator.formats import FormatError, names
 from hami_operator.formats.nodes import read_node
 from hami_operator.model.cards import Card
 from hami_operator.model.refusals import Reason
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.agent.values import MIB, A, B
 
 T4 = Gpu(A, 0, "Tesla T4", 15360 * MIB, numa=1)
@@ -55,7 +56,7 @@ def test_the_drivers_reserve_is_offered_only_as_far_as_pods_hold_it(held, settin
 def test_the_operator_reads_back_what_the_agent_registers():
     def node(annotations):
         metadata = {"name": "n1", "annotations": annotations}
-        return read_node({"metadata": metadata, "status": {"allocatable": {names.COUNT: "20"}}})
+        return read_node({"metadata": metadata, "status": {"allocatable": {NVIDIA.count: "20"}}})
 
     both, links = cards(T4, A10._replace(partitioned=True)), {(A, B): 1220, (A, "GPU-left-out"): 10}
     written = annotation_changes({}, both, links, paused="")
@@ -66,8 +67,8 @@ def test_the_operator_reads_back_what_the_agent_registers():
     paused = written | annotation_changes(written, both, links, paused="true")
     assert node(paused).problem.reason is Reason.PLUGIN_DOWN
     hamis = f'[{{"id":"{A}","count":10,"devmem":100,"devcore":100,"health":true}}]'
-    assert node(paused | {names.REGISTER: hamis}).problem is None
-    taken_over = annotation_changes({names.REGISTER: hamis, names.LOCK: "x"}, both, {}, "")
+    assert node(paused | {NVIDIA.register: hamis}).problem is None
+    taken_over = annotation_changes({NVIDIA.register: hamis, names.LOCK: "x"}, both, {}, "")
     assert taken_over[names.LOCK] is None
 
 

@@ -11,6 +11,7 @@ from hami_operator.agent.slots import preferred
 from hami_operator.formats import allocations, names
 from hami_operator.model.allocations import Share
 from hami_operator.model.cards import Card
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.agent.hosts import put
 from tests.agent.values import A, B, bound_pod, container
 
@@ -70,9 +71,9 @@ def test_every_container_gets_its_own_share_in_any_order_of_admission(shapes, ch
         with_devices = admitted["default", name] = set()
         for each in (*spec["initContainers"], *spec["containers"]):
             if limits := each.get("resources", {}).get("limits"):
-                count = int(limits[names.COUNT])
+                count = int(limits[NVIDIA.count])
                 shares = serve(bodies, admitted, served, count, cards)
-                assert [share.memory for share in shares] == [int(limits[names.MEMORY])] * count
+                assert [share.memory for share in shares] == [int(limits[NVIDIA.memory])] * count
                 served.add((name, each["name"]))
                 if each in spec["containers"] or "restartPolicy" in each:
                     with_devices.add(each["name"])
@@ -88,12 +89,12 @@ def annotated(changes):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        (annotated({names.ALLOCATED: None}), "bypassed our scheduler"),
+        (annotated({NVIDIA.allocated: None}), "bypassed our scheduler"),
         (annotated({names.ASSIGNED_NODE: "n2"}), "bypassed our scheduler"),
-        (annotated({names.ALLOCATED: "nonsense"}), "is not <UUID>"),
-        (annotated({names.ALLOCATED: f"{A},NVIDIA,0,0:;"}), "does not give it memory"),
-        (annotated({names.ALLOCATED: f"{A},NVIDIA,1,0:{B},NVIDIA,1,0:;"}), "on 1 cards"),
-        (annotated({names.ALLOCATED: "GPU-x,NVIDIA,1,0:;"}), "GPU-x, which is no longer on offer"),
+        (annotated({NVIDIA.allocated: "nonsense"}), "is not <UUID>"),
+        (annotated({NVIDIA.allocated: f"{A},NVIDIA,0,0:;"}), "does not give it memory"),
+        (annotated({NVIDIA.allocated: f"{A},NVIDIA,1,0:{B},NVIDIA,1,0:;"}), "on 1 cards"),
+        (annotated({NVIDIA.allocated: "GPU-x,NVIDIA,1,0:;"}), "GPU-x, which is no longer on offer"),
         (sized("a", 6001), "with 16001 of 16000 MiB"),
         (bound_pod("a", container(cores=51)), "with 101 of 100 cores"),
         (sized("unlisted", 1000), "deleted meanwhile, or is a static pod"),
@@ -114,7 +115,7 @@ def test_limits_are_numbered_as_cuda_numbers_the_cards(order):
     cards = [CARDS[1]._replace(index=2), CARDS[0]._replace(index=10)]
     body = bound_pod("a", container(cards=(A, B)))
     allocated = [Share(B, 3000, 30), Share(A, 5000, 30)][::order]
-    body["metadata"]["annotations"][names.ALLOCATED] = allocations.encode_slots([allocated])
+    body["metadata"]["annotations"][NVIDIA.allocated] = allocations.encode_slots([allocated])
     shares = serve([body], listed(a=[]), count=2, cards=cards)
     plain = {
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",

@@ -18,7 +18,7 @@ from hami_operator.agent.metrics import Scrape
 from hami_operator.agent.monitor import Monitor
 from hami_operator.agent.processes import by_container
 from hami_operator.agent.tenants import read_tenants
-from hami_operator.formats import names
+from hami_operator.vendors.nvidia import NVIDIA, PRIORITY_ENV
 from tests.agent import values
 from tests.agent.hosts import put
 from tests.agent.values import (
@@ -92,8 +92,8 @@ def test_cards_and_priority_come_from_the_pod_and_not_from_the_region(root):
     liar, victim, apart = (put_region(root, uid) for uid in ("liar", "victim", "apart"))
     poke(liar, values.PRIORITY, -5)
     pods = tenants(
-        bound_pod("liar", container(env=[{"name": names.PRIORITY_ENV, "value": "2"}])),
-        bound_pod("victim", container(limits={names.PRIORITY: "0"})),
+        bound_pod("liar", container(env=[{"name": PRIORITY_ENV, "value": "2"}])),
+        bound_pod("victim", container(limits={NVIDIA.priority: "0"})),
         bound_pod("apart", container(cards=(B,))),
     )
     Monitor(Lister(root), 5).round(pods, NOW)
@@ -331,7 +331,7 @@ def test_a_region_is_its_users_whatever_hami_named_the_folder(root, folders, fil
     plain = container("proxy", memory=0, role="init")
     pod = bound_pod("p", plain, container("a"), container("b", cards=(B,)))
     annotations = pod["metadata"]["annotations"]
-    annotations[names.ALLOCATED] = annotations[names.ALLOCATED].lstrip(";")
+    annotations[NVIDIA.allocated] = annotations[NVIDIA.allocated].lstrip(";")
     files = {
         owner: put_region(root, "p", container=folder, name=file)
         for folder, owner in folders.items()

@@ -11,7 +11,7 @@ from hami_operator.agent.kubelet import Kubelet
 from hami_operator.agent.matching import AmbiguousError
 from hami_operator.agent.settings import AgentSettings
 from hami_operator.cluster.api import Rejected, connect, path
-from hami_operator.formats import names
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.agent.process import AgentProcess, agent_kubeconfig, simulated_card
 from tests.agent.values import MIB, A, B, put_region, region_bytes, series, signals_in
 from tests.agent.waiting import node_is, pause_is, until
@@ -54,7 +54,7 @@ async def test_the_offer_follows_settings_labels_and_health(lab, kubelet, agent)
     agent.set_cards(CARDS)
     await node_is(lab, lambda node: node.cards[0].healthy)
 
-    await lab.annotate_node(lab.node_name(), {names.REGISTER: None})
+    await lab.annotate_node(lab.node_name(), {NVIDIA.register: None})
     await node_is(lab, lambda node: len(node.cards) == 1)
     await kubelet.stop()
     await node_is(lab, lambda node: node.problem)
@@ -92,7 +92,7 @@ async def test_a_card_that_needs_a_reset_stays_out_across_a_restart(lab, kubelet
 
 async def test_a_card_that_is_full_with_the_reserve_stays_sound(lab, kubelet, agent):
     for name in ("a", "b"):
-        await placed(lab, name, gpu=1, mem=8000, annotations={names.USE_UUIDS: A})
+        await placed(lab, name, gpu=1, mem=8000, annotations={NVIDIA.use_uuids: A})
     agent.set_cards([card | {"reserved": 500 * MIB} for card in CARDS])
     await node_is(lab, lambda node: [card.memory for card in node.cards] == [16000, 15500])
     kubelet.pods = {(lab.namespace, "a"): ["main"], (lab.namespace, "b"): []}
@@ -167,7 +167,7 @@ async def test_pods_are_listed_only_when_the_watch_is_in_doubt(lab, kubelet, tmp
 async def test_regions_are_steered_reported_and_removed(lab, agent):
     files = {}
     for name, priority in (("high", 0), ("low", 1), ("gone", 1)):
-        annotations = {names.USE_UUIDS: A}
+        annotations = {NVIDIA.use_uuids: A}
         pod = await placed(lab, name, gpu=1, mem=3000, priority=priority, annotations=annotations)
         files[name] = put_region(agent.regions, pod["metadata"]["uid"], region_bytes((A,)))
     await lab.delete("gone")

@@ -11,6 +11,7 @@ from hami_operator.agent.lister import REGION_NAME
 from hami_operator.agent.tenants import Tenant
 from hami_operator.formats import allocations, names
 from hami_operator.model.allocations import Share
+from hami_operator.vendors.nvidia import NVIDIA
 
 A = "GPU-aaaaaaaa-0000-4000-8000-000000000000"
 B = "GPU-bbbbbbbb-1111-4111-8111-111111111111"
@@ -79,12 +80,12 @@ def bound_pod(name, *members, node="n1", namespace="default", **status):
         role, memory, cards, cores = (body.pop(key) for key in ("role", "memory", "cards", "cores"))
         slots.append([Share(card, memory, cores) for card in cards] if memory else [])
         if memory:
-            limits = {names.COUNT: str(len(cards)), names.MEMORY: str(memory)}
+            limits = {NVIDIA.count: str(len(cards)), NVIDIA.memory: str(memory)}
             body["resources"] = {"limits": limits | body.pop("limits", {})}
         if role == "sidecar":
             body["restartPolicy"] = "Always"
         spec["containers" if role == "app" else "initContainers"].append(body)
-    annotations = {names.ALLOCATED: allocations.encode_slots(slots), names.ASSIGNED_NODE: node}
+    annotations = {NVIDIA.allocated: allocations.encode_slots(slots), names.ASSIGNED_NODE: node}
     metadata = {"name": name, "namespace": namespace, "uid": name, "annotations": annotations}
     return {"metadata": metadata, "spec": spec, "status": {"phase": "Pending"} | status}
 

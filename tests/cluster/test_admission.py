@@ -7,6 +7,7 @@ import pytest
 from hami_operator.cluster.api import Rejected, path
 from hami_operator.formats import names
 from hami_operator.sandbox import SandboxError
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.bodies import container
 from tests.lab import allocated
 
@@ -37,7 +38,7 @@ async def test_kubectl_shows_the_warning_for_a_limit_in_bytes(lab):
         create = ("create", "-n", lab.namespace, "--warnings-as-errors", "-f-")
         await lab.sandbox.plane.kubectl(*create, stdin=body)
     resources = (await lab.get("a"))["spec"]["containers"][0]["resources"]
-    assert resources["limits"][names.MEMORY] == resources["requests"][names.MEMORY] == "16384"
+    assert resources["limits"][NVIDIA.memory] == resources["requests"][NVIDIA.memory] == "16384"
 
 
 async def test_pods_without_gpus_never_reach_the_webhook(lab):
@@ -65,7 +66,7 @@ async def test_nobody_else_writes_allocations_by_any_route(lab):
     node = await lab.node()
     before = allocated(await lab.run("a", mem=9000))
     await lab.unattended("unbound", gpu=1)
-    forged = {names.ALLOCATED: "n1-0,NVIDIA,1,0:;"}
+    forged = {NVIDIA.allocated: "n1-0,NVIDIA,1,0:;"}
     binding = {"metadata": {"name": "unbound", "annotations": forged}, "target": {"name": node}}
     attempts = [
         lambda: lab.create("new", gpu=1, annotations=forged, labels=IGNORE),
@@ -85,10 +86,10 @@ async def test_nobody_else_writes_allocations_by_any_route(lab):
 
 
 async def test_every_guarded_key_is_in_the_policy(lab):
-    for key in names.GUARDED:
+    for key in names.guarded(NVIDIA):
         with pytest.raises(Rejected, match=key):
             await lab.create("a", annotations={key: "x"}, labels=IGNORE)
-    pod = await lab.create("a", annotations=dict.fromkeys(names.GUARDED, "x"))
+    pod = await lab.create("a", annotations=dict.fromkeys(names.guarded(NVIDIA), "x"))
     assert not pod["metadata"].get("annotations")
 
 
@@ -98,7 +99,7 @@ async def test_a_pods_owner_cannot_write_the_plugins_keys(lab):
     kubectl, here = lab.sandbox.plane.kubectl, f"--namespace={lab.namespace}"
     await kubectl("create", "role", "owner", here, "--verb=get,patch", "--resource=pods")
     await kubectl("create", "rolebinding", "owner", here, "--role=owner", "--user=tenant")
-    more = f"{names.TO_ALLOCATE}=n1-0,NVIDIA,16000,0:;"
+    more = f"{NVIDIA.to_allocate}=n1-0,NVIDIA,16000,0:;"
     with pytest.raises(SandboxError, match="only hami-operator may write"):
         await kubectl("annotate", "pod", "a", here, "--overwrite", "--as=tenant", more)
 

@@ -6,9 +6,9 @@ import json
 import aiohttp
 import pytest
 
-from hami_operator.formats import names
 from hami_operator.sandbox.nodes import node_body
 from hami_operator.serving import MOST_BYTES
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.bodies import pod_body
 
 
@@ -62,7 +62,7 @@ async def test_the_autoscaler_is_answered_from_its_own_objects(lab):
     await lab.waits("a", "CardInsufficientMemory")
     version = (await lab.get("a"))["metadata"]["resourceVersion"]
     template, bare = node_body("template", lab.cards()), node_body("bare", lab.cards())
-    del bare["metadata"]["annotations"][names.REGISTER]
+    del bare["metadata"]["annotations"][NVIDIA.register]
     for turn in range(100):
         template["metadata"]["annotations"]["padding"] = "x" * (2**21 if turn < 2 else 1)
         call = json.dumps({"Pod": pod, "Nodes": {"items": [template, bare]}, "NodeNames": None})

@@ -15,6 +15,7 @@ from hami_operator.sandbox.cluster import Options, Sandbox
 from hami_operator.sandbox.nodes import node_body
 from hami_operator.sandbox.processes import free_port
 from hami_operator.serving import listening, read_json, reply
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.cluster.priorities import ranked, staying
 from tests.lab import Lab, allocated, eventually
 
@@ -109,7 +110,7 @@ async def test_a_slow_node_and_thousands_of_waiting_pods_hold_up_no_one(large, t
 
     def running(number):
         node = f"n{usable[number % len(usable)]}"
-        share = {names.ALLOCATED: f"{node}-{number // len(usable)},NVIDIA,4000,0:;"}
+        share = {NVIDIA.allocated: f"{node}-{number // len(usable)},NVIDIA,4000,0:;"}
         return loaded(f"running-{number}", 4000, share, nodeName=node)
 
     pods = path("pods", lab.namespace)
@@ -151,9 +152,9 @@ async def test_a_slow_node_and_thousands_of_waiting_pods_hold_up_no_one(large, t
         configuration = {"metadata": {"name": "slow"}, "webhooks": [webhook]}
         await api.post(path("validatingwebhookconfigurations", group=ADMISSION), configuration)
         first = await ranked(lab, 10, "Never")
-        await lab.create("slowed", mem=1000, annotations={names.USE_UUIDS: "slow-0"}, spec=first)
+        await lab.create("slowed", mem=1000, annotations={NVIDIA.use_uuids: "slow-0"}, spec=first)
         await asyncio.wait_for(stuck.wait(), 60)
-        elsewhere = {names.BAN_UUIDS: "slow-0"}
+        elsewhere = {NVIDIA.ban_uuids: "slow-0"}
         for number in range(20):
             await lab.create(f"free-{number}", mem=1000, annotations=elsewhere, spec=first)
         for number in range(20):

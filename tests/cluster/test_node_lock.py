@@ -4,6 +4,7 @@ import pytest
 
 from hami_operator.formats import names
 from hami_operator.sandbox import kubelet
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.lab import eventually
 
 LONG_AGO = "2020-01-01T00:00:00Z"
@@ -38,7 +39,9 @@ async def test_a_lock_that_is_no_longer_needed_is_taken_by_the_bind_that_queues(
     if fate == "deleted":
         await lab.delete("a")
     elif fate == "served":
-        await lab.api.patch(lab.path("a"), {"metadata": {"annotations": {names.TO_ALLOCATE: ";;"}}})
+        await lab.api.patch(
+            lab.path("a"), {"metadata": {"annotations": {NVIDIA.to_allocate: ";;"}}}
+        )
     else:
         await lab.set_phase("a", fate.title())
     await lab.bound("b")

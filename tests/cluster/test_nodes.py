@@ -6,13 +6,14 @@ import pytest
 
 from hami_operator.cluster.api import path
 from hami_operator.formats import names
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.bodies import container
 from tests.lab import allocated
 
 
 async def test_an_unhealthy_card_gets_no_pod_until_it_recovers(lab):
     node = await lab.node(cards=2)
-    await lab.run("a", mem=1000, annotations={names.USE_UUIDS: "n1-0"})
+    await lab.run("a", mem=1000, annotations={NVIDIA.use_uuids: "n1-0"})
     first, second = lab.cards(count=2)
     await lab.register(node, [first._replace(healthy=False), second])
     await lab.shows("hami_operator_card_available", 1, node=node)
@@ -37,7 +38,7 @@ async def test_a_mig_card_takes_no_pod_and_what_runs_on_it_is_counted(lab):
     instance = {"containerIndex": 0, "deviceIndex": 0, "gpuUUID": "n1-0", "profile": "1g.5gb"}
     made = {"migUUID": "MIG-a", "gpuInstanceID": 0, "computeInstanceID": 0}
     reservation = json.dumps([instance | made | {"placement": {"start": 6, "size": 1}}])
-    annotations = {names.MIG_ALLOCATIONS: reservation}
+    annotations = {NVIDIA.instances: reservation}
     await lab.adopt("new", node, "n1-0,NVIDIA,4864,15:;", gpu=1, annotations=annotations)
     await lab.adopt("old", node, "n1-0[1-2],NVIDIA,10240,0:;", gpu=1)
     await lab.charged(node, 15104)
@@ -68,7 +69,7 @@ async def test_the_kubelets_device_count_is_respected(lab):
 
 
 async def test_an_unreadable_registration_stops_that_node_alone(lab):
-    node = await lab.node(annotations={names.REGISTER: '[{"id":"n1-0","devmem":"lots"}]'})
+    node = await lab.node(annotations={NVIDIA.register: '[{"id":"n1-0","devmem":"lots"}]'})
     await lab.create("a", mem=1000)
     await lab.waits("a", "a card's devmem is 'lots'")
     await lab.register(node, lab.cards())
@@ -77,7 +78,7 @@ async def test_an_unreadable_registration_stops_that_node_alone(lab):
 
 async def test_a_pod_on_a_card_that_has_gone_is_reported_and_counts_again_if_it_returns(lab):
     node = await lab.node(cards=2)
-    await lab.run("a", mem=9000, annotations={names.USE_UUIDS: "n1-1"})
+    await lab.run("a", mem=9000, annotations={NVIDIA.use_uuids: "n1-1"})
     await lab.register(node, lab.cards(count=1))
     assert "n1-1" in await lab.event("a", "CardLost")
     await lab.shows("hami_operator_stranded_pod", 1, node=node, pod="a")

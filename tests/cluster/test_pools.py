@@ -4,6 +4,7 @@ import pytest
 
 from hami_operator.cluster.api import path
 from hami_operator.formats import names
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.cluster.priorities import ranked, staying
 from tests.lab import eventually
 
@@ -14,7 +15,7 @@ async def foreign(lab, gpus):
     """A node under NVIDIA's own plugin."""
     node = await lab.node("theirs", cards=0, labels={"pool": "theirs"}, served=False)
     await lab.api.patch(
-        path("nodes", name=node), {"metadata": {"annotations": {names.REGISTER: None}}}
+        path("nodes", name=node), {"metadata": {"annotations": {NVIDIA.register: None}}}
     )
     await lab.advertise(node, gpus)
     return node
@@ -26,7 +27,7 @@ async def test_whole_gpu_pods_run_under_nvidias_plugin_and_nothing_objects(lab):
     node = await foreign(lab, 3)
     pod = await lab.bound("early")
     assert pod["spec"]["nodeName"] == node
-    assert names.ALLOCATED not in pod["metadata"].get("annotations", {})
+    assert NVIDIA.allocated not in pod["metadata"].get("annotations", {})
     assert "annotations" not in (await lab.api.get(path("nodes", name=node)))["metadata"]
     await lab.create("share", mem=1000, spec=THEIRS)
     await lab.waits("share", "NodeUnregistered")
@@ -88,7 +89,7 @@ async def test_a_node_that_also_publishes_its_gpus_through_dra_takes_no_pods(lab
 
     await publish(f"{node}-net", "net.example.com")
     await lab.run("a", mem=1000)
-    await publish(node, names.DRA_DRIVER)
+    await publish(node, NVIDIA.dra_driver)
     await lab.shows("hami_operator_node_problem", 1, node=node)
     await lab.create("b", mem=1000)
     await lab.waits("b", "NodeGpusAlsoInDra")

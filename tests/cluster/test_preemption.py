@@ -1,14 +1,14 @@
 """Priority preemption on the real kube-scheduler."""
 
-from hami_operator.formats import names
 from hami_operator.sandbox import kubelet
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.cluster.priorities import evicted, protect, ranked, staying
 
 SLOW = {kubelet.STOP: "600"}
 
 
 def on(card):
-    return {names.USE_UUIDS: card}
+    return {NVIDIA.use_uuids: card}
 
 
 async def test_the_cheapest_victim_is_evicted_and_both_are_told(lab):

@@ -3,7 +3,7 @@
 import pytest
 
 from hami_operator.cluster.api import Rejected, path
-from hami_operator.formats import names
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.lab import allocated
 
 
@@ -37,7 +37,7 @@ async def test_a_pod_waits_for_quota_and_starts_when_it_is_raised_or_freed(lab):
     await lab.waits("c", "GPU cores in ResourceQuota team")
     await lab.delete("a")
     await lab.running("c")
-    used = {"namespace": lab.namespace, "quota_name": names.MEMORY, "limit": "7000"}
+    used = {"namespace": lab.namespace, "quota_name": NVIDIA.memory, "limit": "7000"}
     await lab.shows("hami_resource_quota_used", 3001, **used)
 
 

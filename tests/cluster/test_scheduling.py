@@ -4,6 +4,7 @@ import pytest
 
 from hami_operator.cluster.api import path
 from hami_operator.formats import names
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.bodies import container
 from tests.lab import allocated, eventually
 
@@ -208,11 +209,11 @@ async def test_soft_spreading_beats_packing(lab):
 
 async def test_card_lists_match_by_part_or_whole_word_and_a_ban_wins(lab):
     await lab.node("big", lab.cards("big", model="NVIDIA A100-SXM4-40GB"))
-    await lab.create("exact", mem=1, annotations={names.USE_MODELS: "=A10"})
+    await lab.create("exact", mem=1, annotations={NVIDIA.use_models: "=A10"})
     await lab.waits("exact", "CardTypeMismatch")
-    await lab.run("part", mem=1, annotations={names.USE_MODELS: "a10", names.USE_UUIDS: " "})
+    await lab.run("part", mem=1, annotations={NVIDIA.use_models: "a10", NVIDIA.use_uuids: " "})
     await lab.create(
-        "both", mem=1, annotations={names.USE_UUIDS: "big-0", names.BAN_UUIDS: "big-0"}
+        "both", mem=1, annotations={NVIDIA.use_uuids: "big-0", NVIDIA.ban_uuids: "big-0"}
     )
     await lab.waits("both", "CardUuidMismatch")
     await lab.node("small")
@@ -223,7 +224,7 @@ async def test_a_pod_without_gpus_that_names_our_scheduler_is_placed(lab):
     node = await lab.node(cards=0)
     pod = await lab.run("a", cpu=1, spec={"schedulerName": names.SCHEDULER})
     assert pod["spec"]["nodeName"] == node
-    assert names.ALLOCATED not in pod["metadata"].get("annotations", {})
+    assert NVIDIA.allocated not in pod["metadata"].get("annotations", {})
 
 
 async def test_a_restarted_operator_rebuilds_its_books_and_its_waiting_list(lab):

@@ -6,14 +6,14 @@ from contextlib import suppress
 import pytest
 
 from hami_operator.cluster.api import ClusterError, Rejected, path
-from hami_operator.formats import names
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.bodies import container
 from tests.cluster.full import evicting, group, pinned
 from tests.cluster.priorities import ranked
 from tests.lab import eventually, open_lab
 
 WEBHOOKS = path("validatingwebhookconfigurations", group="admissionregistration.k8s.io/v1")
-CARD_LISTS = (names.USE_UUIDS, names.BAN_UUIDS, names.USE_MODELS, names.BAN_MODELS)
+CARD_LISTS = (NVIDIA.use_uuids, NVIDIA.ban_uuids, NVIDIA.use_models, NVIDIA.ban_models)
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ async def test_a_pod_past_a_limit_is_refused_and_told_the_limit(lab, members, op
 async def test_pods_at_the_limits_are_served(lab):
     await lab.node(cards=4, lock_free=True)
     await lab.run("containers", *containers(32))
-    await lab.run("list", **card_list(names.USE_UUIDS, 256))
+    await lab.run("list", **card_list(NVIDIA.use_uuids, 256))
     await lab.run("annotations", **padded(191))
     await lab.create("member", mem=1, **group("g", 1024))
     await lab.waits("member", "GroupIncomplete")

@@ -7,11 +7,12 @@ import yaml
 from hami_operator import __version__
 from hami_operator.cluster.api import path
 from hami_operator.formats import names, publication
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.lab import allocated, eventually
 
 
 async def quota(lab, memory):
-    body = {"metadata": {"name": "team"}, "spec": {"hard": {names.QUOTA_MEMORY: str(memory)}}}
+    body = {"metadata": {"name": "team"}, "spec": {"hard": {NVIDIA.quota_memory: str(memory)}}}
     await lab.api.post(path("resourcequotas", lab.namespace), body)
     await lab.shows("hami_operator_quota_limit", memory * 2**20, namespace=lab.namespace)
 
@@ -46,7 +47,7 @@ async def test_status_shows_cards_pods_quota_and_queue(lab, hami):
     cards = lab.cards(count=3)
     node = await lab.node(cards=[*cards[:2], cards[2]._replace(healthy=False)])
     await quota(lab, 90000)
-    await lab.run("small", mem=6000, cores=30, annotations={names.USE_UUIDS: "n1-0"})
+    await lab.run("small", mem=6000, cores=30, annotations={NVIDIA.use_uuids: "n1-0"})
     await lab.create("huge", mem=17000)
     await lab.waits("huge", "CardTooSmall")
 
@@ -96,7 +97,7 @@ async def test_why_names_what_would_fit_and_who_is_in_the_way(lab, hami):
     await lab.node("t4", lab.cards("t4", model="Tesla T4"))
     await lab.node("ill", lab.cards("ill", healthy=False))
     await lab.node("kept", spec={"taints": [{"key": "team", "effect": "NoSchedule"}]})
-    a10 = {names.USE_MODELS: "A10"}
+    a10 = {NVIDIA.use_models: "A10"}
     await lab.run("large", mem=9000, annotations=a10)
     await lab.run("small", mem=2000, annotations=a10)
     await lab.create("late", mem=8000, annotations=a10)

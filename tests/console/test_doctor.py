@@ -14,6 +14,7 @@ from hami_operator.console.kubeconfig import target
 from hami_operator.formats import names, publication, registrations
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.refusals import words
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.console import hamis
 
 
@@ -28,15 +29,15 @@ def troubles(report):
 async def test_doctor_finds_broken_nodes_and_skew(lab, hami):
     node = await lab.node()
     assert not troubles(await hami.json("doctor"))
-    await lab.annotate_node(node, {names.REGISTER: registrations.encode(lab.cards(), "0.0.1")})
-    await lab.node("bad", annotations={names.REGISTER: "[{"})
+    await lab.annotate_node(node, {NVIDIA.register: registrations.encode(lab.cards(), "0.0.1")})
+    await lab.node("bad", annotations={NVIDIA.register: "[{"})
     await lab.node("bare", [], labels={"gpu": "on"})
     await lab.unattended("stray", gpu=1)
     found = troubles(await hami.json("doctor", status=1))
     assert all(found.values())
     messages = " ".join(message for _, message in found)
     assert f"{node}: agent 0.0.1, operator {__version__}" in messages
-    assert f"{lab.node_name('bad')}: {names.REGISTER}: '[{{' is not a JSON array" in messages
+    assert f"{lab.node_name('bad')}: {NVIDIA.register}: '[{{' is not a JSON array" in messages
     assert f"{lab.node_name('bare')}: no GPUs are registered" in messages
     assert f"{lab.namespace}/stray: asks for GPUs and names another scheduler" in messages
 
@@ -133,7 +134,7 @@ async def test_the_operator_is_found_in_any_namespace_by_anyone(lab, hami):
 
 async def test_a_node_under_nvidia_s_plugin_is_not_ours(lab, hami):
     await lab.node()
-    theirs = await lab.node("theirs", [], annotations={names.REGISTER: None}, served=False)
+    theirs = await lab.node("theirs", [], annotations={NVIDIA.register: None}, served=False)
     await lab.advertise(theirs, 8)
     await lab.adopt("running", theirs, None, gpu=1)
     await lab.unattended("waiting", gpu=1)

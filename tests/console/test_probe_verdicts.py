@@ -7,8 +7,9 @@ import pytest
 from hami_operator.console.probe import script
 from hami_operator.console.probe.running import REPORT
 from hami_operator.console.probe.verdicts import Advice, judge, overdue
-from hami_operator.formats import allocations, names
+from hami_operator.formats import allocations
 from hami_operator.model.allocations import Share
+from hami_operator.vendors.nvidia import NVIDIA
 
 CARD, OTHER = "GPU-01234567-89ab-cdef-0123-456789abcdef", "GPU-ffffffff-0000-1111-2222-333333333333"
 SHARE = Share(CARD, 1024, 0)
@@ -18,7 +19,7 @@ ADVICE = Advice("AGENT'S LOG", "SET THE CLASS")
 def pod(state=None, node="n1", **status):
     states = [{"name": "proxy", "state": {"running": {}}}, {"name": "probe", "state": state or {}}]
     return {
-        "metadata": {"annotations": {names.ALLOCATED: allocations.encode_slots([[], [SHARE]])}},
+        "metadata": {"annotations": {NVIDIA.allocated: allocations.encode_slots([[], [SHARE]])}},
         "spec": {"nodeName": node},
         "status": {"containerStatuses": states} | status,
     }

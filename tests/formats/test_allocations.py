@@ -11,13 +11,14 @@ from hami_operator.model.allocations import Grant, Share, footprint
 from hami_operator.model.cards import Usage
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.reservations import Claim
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.bodies import container, pod_body
 
 GPU = {"gpu": 1, "mem": 1}
 
 
 def running(text, *containers, init=()):
-    annotations = {} if text is None else {names.ALLOCATED: text}
+    annotations = {} if text is None else {NVIDIA.allocated: text}
     body = pod_body("a", *containers, init=init, annotations=annotations, spec={"nodeName": "n1"})
     return read_pod(body, Defaults())
 
@@ -76,7 +77,7 @@ def test_any_text_is_read_or_refused(text):
 
 
 def test_nothing_on_an_unbound_pod_is_an_allocation():
-    annotations = {names.ALLOCATED: "G,NVIDIA,1,0:;", names.ASSIGNED_NODE: "n1"}
+    annotations = {NVIDIA.allocated: "G,NVIDIA,1,0:;", names.ASSIGNED_NODE: "n1"}
     assert read_pod(pod_body(annotations=annotations, **GPU), Defaults()).allocation == ()
 
 

@@ -4,16 +4,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hami_operator.formats import locks, names, registrations
+from hami_operator.formats import locks, registrations
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.refusals import explain
 from hami_operator.model.cards import Card
 from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.vendors.nvidia import NVIDIA
 
 
 def registered(text, **annotations):
-    metadata = {"name": "n1", "annotations": {names.REGISTER: text, **annotations}}
-    return read_node({"metadata": metadata, "status": {"allocatable": {names.COUNT: "1k"}}})
+    metadata = {"name": "n1", "annotations": {NVIDIA.register: text, **annotations}}
+    return read_node({"metadata": metadata, "status": {"allocatable": {NVIDIA.count: "1k"}}})
 
 
 def test_left_out_values_are_zero_and_order_does_not_matter():
@@ -66,7 +67,7 @@ def test_a_bad_registration_is_the_nodes_problem(text):
 def test_no_registration_or_link_text_raises(text):
     node = registered(text)
     assert node.cards or node.problem
-    assert registered('[{"id":"a","health":true}]', **{names.LINKS: text}).problem is None
+    assert registered('[{"id":"a","health":true}]', **{NVIDIA.links: text}).problem is None
 
 
 def test_links_count_only_where_both_cards_agree():

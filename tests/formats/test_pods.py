@@ -1,12 +1,12 @@
 import pytest
 
-from hami_operator.formats import names
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.pods import read_pod
 from hami_operator.formats.quotas import read_quota
 from hami_operator.model.quotas import Traits
 from hami_operator.placement.hosts import admits
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.bodies import container, pod_body
 
 
@@ -60,7 +60,7 @@ def test_the_forecast_of_kube_schedulers_filters(pod_spec, node_spec, admitted):
 def quota(memory="1", factor=1, **spec):
     body = {
         "metadata": {"namespace": "a", "name": "q"},
-        "spec": {"hard": {names.QUOTA_MEMORY: memory}, **spec},
+        "spec": {"hard": {NVIDIA.quota_memory: memory}, **spec},
     }
     return read_quota(body, Defaults(memory_factor=factor))
 

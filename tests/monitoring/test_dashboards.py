@@ -14,10 +14,10 @@ import pytest
 import yaml
 
 from hami_operator.cluster.api import path
-from hami_operator.formats import names
 from hami_operator.sandbox import binaries
 from hami_operator.sandbox.installation import MANIFESTS
 from hami_operator.sandbox.processes import free_port
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.agent.process import AgentProcess, agent_kubeconfig, simulated_card
 from tests.agent.values import MIB, A, B, put_region, region_bytes
 from tests.lab import eventually, open_lab
@@ -121,7 +121,7 @@ async def prometheus(lab, tmp_path_factory):
 
 
 async def put_to_work(lab, agent):
-    quota = {"metadata": {"name": "team"}, "spec": {"hard": {names.QUOTA_MEMORY: "64000"}}}
+    quota = {"metadata": {"name": "team"}, "spec": {"hard": {NVIDIA.quota_memory: "64000"}}}
     await lab.sandbox.plane.kubectl(
         "create",
         "-n",
@@ -134,7 +134,7 @@ async def put_to_work(lab, agent):
         return (await lab.api.get(path("resourcequotas", lab.namespace, "team")))["status"]
 
     await eventually(counted)
-    on_a, on_b = ({names.USE_UUIDS: card} for card in (A, B))
+    on_a, on_b = ({NVIDIA.use_uuids: card} for card in (A, B))
     busy = await lab.run("busy", mem=3000, cores=30, annotations=on_a)
     put_region(agent.regions, busy["metadata"]["uid"], region_bytes([A], last_kernel=time.time()))
     await lab.run("idle", mem=9000, annotations=on_a)
@@ -166,12 +166,12 @@ async def test_headlines_equal_a_recount_from_the_api_server(lab, prometheus):
     cards = {
         card["id"]: card | {"memory": 0, "cores": 0}
         for node in await lab.api.items(path("nodes"))
-        for card in yaml.safe_load(node["metadata"]["annotations"][names.REGISTER])
+        for card in yaml.safe_load(node["metadata"]["annotations"][NVIDIA.register])
     }
     pods = await lab.pods()
     bound = [pod for pod in pods if pod["spec"].get("nodeName")]
     for pod in bound:
-        uuid, _, memory, cores = pod["metadata"]["annotations"][names.ALLOCATED][:-2].split(",")
+        uuid, _, memory, cores = pod["metadata"]["annotations"][NVIDIA.allocated][:-2].split(",")
         cards[uuid]["memory"] += int(memory)
         cards[uuid]["cores"] += int(cores)
     capacity, held = (sum(card[key] for card in cards.values()) for key in ("devmem", "memory"))

@@ -15,10 +15,10 @@ from hami_operator.agent.messages import wire
 from hami_operator.agent.slots import card_of
 from hami_operator.agent.tenants import read_tenants
 from hami_operator.cluster.api import path
-from hami_operator.formats import names
 from hami_operator.formats.limits import containers, resources
 from hami_operator.formats.nodes import read_node
 from hami_operator.sandbox.installation import MANIFESTS
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.agent.process import AgentProcess, agent_kubeconfig, simulated_card
 from tests.agent.values import A, B, series
 from tests.agent.waiting import pause_is, until
@@ -155,8 +155,8 @@ async def settled(lab, machine):
             continue
         for each, body in containers(pod["spec"]):
             limits = resources(body)
-            own = f"{limits.get(names.MEMORY, '').replace('k', '000')}m"
-            assert set(machine.output(pod, each.name)) == {own * int(limits.get(names.COUNT, 0))}
+            own = f"{limits.get(NVIDIA.memory, '').replace('k', '000')}m"
+            assert set(machine.output(pod, each.name)) == {own * int(limits.get(NVIDIA.count, 0))}
     return rejected
 
 

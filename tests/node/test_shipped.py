@@ -17,6 +17,7 @@ import yaml
 from hami_operator.cluster.api import connect, path
 from hami_operator.formats import names
 from hami_operator.sandbox.installation import MANIFESTS, NAMESPACE
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.agent.process import simulated_card
 from tests.agent.values import A, B
 from tests.bodies import container, pod_body
@@ -228,7 +229,7 @@ async def test_applying_over_the_last_release_keeps_every_pod_limit_and_total(si
     site.machine.import_image(LAST_ARCHIVE.read_bytes())
     last = export_last_release(directory / "last") / "manifests"
     await site.apply(last, "old", images=[{"name": "hami-operator", "newTag": LAST_RELEASE}])
-    await site.kubectl("create", "quota", "team", f"--hard={names.QUOTA_MEMORY}=40000")
+    await site.kubectl("create", "quota", "team", f"--hard={NVIDIA.quota_memory}=40000")
     await site.create("whole", {"gpu": 1})
     await site.create("annotated", annotations={names.ASK_MEMORY: "8Gi"})
     await site.create("limited", {"gpu": 1, "mem": 4000, "cores": 30})

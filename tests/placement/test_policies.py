@@ -11,6 +11,7 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.refusals import Reason
 from hami_operator.model.requests import Policy
 from hami_operator.placement.placer import Placer
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.placement.worlds import running
 from tests.values import ask, card, node, place, pod, request
 
@@ -46,7 +47,7 @@ def linked(count, scores):
 @pytest.mark.parametrize("bind", ["false", "true"])
 @pytest.mark.parametrize("node_policy", ["least-waste", "binpack", "spread"])
 def test_the_least_or_most_used_card_wins_on_either_numa_side(node_policy, bind):
-    given = {names.NODE_POLICY: node_policy, names.NUMA_BIND: bind}
+    given = {names.NODE_POLICY: node_policy, NVIDIA.numa_bind: bind}
     spread, binpack = ({**given, names.CARD_POLICY: each} for each in ("spread", "binpack"))
     assert chosen(two_sided(9000, 8000, 2000, 1000), spread) == [3]
     assert chosen(two_sided(2000, 1000, 9000, 8000), spread) == [1]
@@ -97,9 +98,9 @@ def test_numa_only_sorts_and_numa_bind_insists():
     books = two_sided(0, 16000, 0, 16000)
     assert chosen(books, {names.CARD_POLICY: "numa"}) == [2]
     assert chosen(books, {names.CARD_POLICY: "numa"}, cards=2) == [0, 2]
-    assert chosen(books, {names.NUMA_BIND: "true"}, cards=2) is Reason.NUMA
-    assert chosen(two_sided(0, 0, 8000, 16000), {names.NUMA_BIND: "true"}, cards=2) == [0, 1]
-    assert chosen(two_sided(8000, 16000, 0, 0), {names.NUMA_BIND: "true"}, cards=2) == [2, 3]
+    assert chosen(books, {NVIDIA.numa_bind: "true"}, cards=2) is Reason.NUMA
+    assert chosen(two_sided(0, 0, 8000, 16000), {NVIDIA.numa_bind: "true"}, cards=2) == [0, 1]
+    assert chosen(two_sided(8000, 16000, 0, 0), {NVIDIA.numa_bind: "true"}, cards=2) == [2, 3]
 
 
 @pytest.mark.parametrize("policies", ["mutex", "binpack,mutex", "mutex,topology-aware"])
@@ -123,7 +124,7 @@ def test_topology_takes_the_best_linked_cards_and_for_one_card_the_worst():
 @pytest.mark.parametrize("best", [(0, 1), (2, 3)])
 def test_topology_tries_every_numa_group(best):
     books = two_sided(0, 0, 0, 0, links=linked(4, {best: 50, (1, 2): 100}))
-    annotations = {names.CARD_POLICY: "topology-aware", names.NUMA_BIND: "true"}
+    annotations = {names.CARD_POLICY: "topology-aware", NVIDIA.numa_bind: "true"}
     assert chosen(books, annotations, cards=2) == list(best)
 
 
@@ -142,13 +143,15 @@ def test_a_misspelt_policy_is_reported():
 
 def test_an_empty_list_is_no_constraint_and_a_ban_beats_a_wish():
     books = two_sided(0, 0)
-    assert chosen(books, {names.USE_UUIDS: " ", names.BAN_UUIDS: ""}, cards=2) == [0, 1]
-    assert chosen(books, {names.USE_UUIDS: "GPU-n1-1"}) == [1]
-    assert chosen(books, {names.USE_UUIDS: "GPU-n1-0", names.BAN_UUIDS: "GPU-n1-0"}) is Reason.UUID
+    assert chosen(books, {NVIDIA.use_uuids: " ", NVIDIA.ban_uuids: ""}, cards=2) == [0, 1]
+    assert chosen(books, {NVIDIA.use_uuids: "GPU-n1-1"}) == [1]
+    assert (
+        chosen(books, {NVIDIA.use_uuids: "GPU-n1-0", NVIDIA.ban_uuids: "GPU-n1-0"}) is Reason.UUID
+    )
 
 
 def test_a_type_matches_any_part_of_the_name_unless_it_is_exact():
     books = Snapshot.of([node(cards=[card(0, model="NVIDIA A100"), card(1, model="NVIDIA A10")])])
-    assert chosen(books, {names.USE_MODELS: "A10"}, cards=2) == [0, 1]
-    assert chosen(books, {names.USE_MODELS: "=a10"}) == [1]
-    assert chosen(books, {names.USE_MODELS: "=A10"}, cards=2) is Reason.MODEL
+    assert chosen(books, {NVIDIA.use_models: "A10"}, cards=2) == [0, 1]
+    assert chosen(books, {NVIDIA.use_models: "=a10"}) == [1]
+    assert chosen(books, {NVIDIA.use_models: "=A10"}, cards=2) is Reason.MODEL

@@ -8,16 +8,16 @@ import pytest
 from hami_operator.cache.device_cache import DeviceCache
 from hami_operator.cluster import watch
 from hami_operator.cluster.api import ClusterError, path
-from hami_operator.formats import names
 from hami_operator.formats.limits import Defaults
 from hami_operator.handlers import kinds
 from hami_operator.handlers.feed import Feed
 from hami_operator.instruments import Instruments
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.bodies import pod_body
 
 
 def holder(name):
-    body = pod_body(name, gpu=1, mem=9, annotations={names.ALLOCATED: "A,NVIDIA,9,0:;"})
+    body = pod_body(name, gpu=1, mem=9, annotations={NVIDIA.allocated: "A,NVIDIA,9,0:;"})
     body["metadata"] |= {"uid": name, "resourceVersion": "1"}
     body["spec"]["nodeName"] = "n"
     return body

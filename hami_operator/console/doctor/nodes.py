@@ -12,6 +12,7 @@ from hami_operator.formats.selectors import read_labels, read_taints
 from hami_operator.model.nodes import Node
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.selectors import NODE_NAME, Taint, selects
+from hami_operator.vendors.nvidia import NVIDIA
 
 _STATE_TAINTS = "node.kubernetes.io/"
 """These tell a node's state, and are nothing that a DaemonSet should be made to tolerate."""
@@ -31,7 +32,7 @@ def selected(daemons: Json | None, nodes: list[Json]) -> list[Json]:
 def ours(site: Installation) -> list[Json]:
     """The nodes that have a registration, or are meant for our agent."""
     meant = set(map(name_of, selected(site.agent, site.nodes)))
-    found = [b for b in site.nodes if name_of(b) in meant or annotation(b, names.REGISTER)]
+    found = [b for b in site.nodes if name_of(b) in meant or annotation(b, NVIDIA.register)]
     return sorted(found, key=lambda body: natural(name_of(body)))
 
 
@@ -138,7 +139,7 @@ def registrations(site: Installation) -> Verdicts:
             if node.lock_free and node.name not in meant:
                 fix += (
                     "; if the node has left the agent for good, run kubectl annotate node NODE "
-                    f"{names.REGISTER}- {names.LINKS}- {names.PAUSED}-"
+                    f"{NVIDIA.register}- {NVIDIA.links}- {names.PAUSED}-"
                 )
             troubles.setdefault((what, fix), []).append(node.name)
         for card in node.cards:

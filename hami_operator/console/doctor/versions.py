@@ -7,8 +7,9 @@ from hami_operator.console.doctor.nodes import annotation, name_of, ours
 from hami_operator.console.findings import Verdict, Verdicts
 from hami_operator.console.installation import AGENT, Installation, pod_spec
 from hami_operator.console.text import some
-from hami_operator.formats import names, registrations
+from hami_operator.formats import registrations
 from hami_operator.formats.nodes import read_node
+from hami_operator.vendors.nvidia import NVIDIA
 
 _FIRST_SOUND_KUBELET = 31
 """Before 1.31, the kubelet overlooks resources that its node lacks only in app containers."""
@@ -29,7 +30,7 @@ def _our_parts(site: Installation) -> Verdicts:
     agents: dict[str, list[str]] = {}
     for body in ours(site):
         if read_node(body).cards:
-            version = registrations.decode(annotation(body, names.REGISTER)).agent
+            version = registrations.decode(annotation(body, NVIDIA.register)).agent
             agents.setdefault(version, []).append(name_of(body))
     for version, nodes in agents.items():
         if version not in ("", operator):
@@ -59,7 +60,7 @@ def _kubelets(site: Installation) -> Verdicts:
         yield Verdict(
             "warning",
             f"{some(old)}: a kubelet before 1.{_FIRST_SOUND_KUBELET} rejects a pod whose init "
-            f"container or sidecar has a share, with OutOf{names.MEMORY} or OutOf{names.CORES}",
+            f"container or sidecar has a share, with OutOf{NVIDIA.memory} or OutOf{NVIDIA.cores}",
             f"upgrade these nodes to 1.{_FIRST_SOUND_KUBELET} or later, or give shares only to "
             "app containers",
         )

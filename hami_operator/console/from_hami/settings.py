@@ -4,11 +4,13 @@ from collections.abc import Collection, Mapping
 
 import orjson
 
+from hami_operator import device_config
 from hami_operator.console.from_hami.outcome import Outcome, Side
 from hami_operator.console.from_hami.programs import Program, is_true
-from hami_operator.formats import FormatError, Json, device_config, names, shown
+from hami_operator.device_config import AGENT_KEYS, NODE_KEYS, OPERATOR_KEYS, RESOURCE_KEYS
+from hami_operator.formats import FormatError, Json, shown
 from hami_operator.formats.choices import comma_list
-from hami_operator.formats.device_config import AGENT_KEYS, NODE_KEYS, OPERATOR_KEYS, RESOURCE_KEYS
+from hami_operator.vendors.nvidia import NVIDIA
 
 # HAMi 2.4.0 has flags for what later versions keep in device-config.yaml. Those still accept some
 # of the flags, and ignore them.
@@ -40,7 +42,7 @@ _ENTRY_TYPES = {
 }
 _DELIVERIES = {"volume-mounts": "mounts", "cdi-annotations": "cdi", "cdi-cri": "cdi"}
 _EXTRAS = {"gds": "NVIDIA_GDS", "mofed": "NVIDIA_MOFED", "gdrcopy": "NVIDIA_GDRCOPY"}
-NO_MIG = f"cards in MIG mode take no new pods here; only {names.SHARED_MODE} mode is served"
+NO_MIG = f"cards in MIG mode take no new pods here; only {NVIDIA.shared_mode} mode is served"
 
 
 def from_scheduler(out: Outcome, scheduler: Program) -> Json:
@@ -157,7 +159,7 @@ def _node_entry(out: Outcome, theirs: Json) -> Json:
             if value or key in ("enablenumatopology", "libcudaloglevel"):
                 entry |= _accepted(out, NODE_KEYS[key], value, subject)
         elif key == "operatingmode":
-            if value not in ("", names.SHARED_MODE):
+            if value not in ("", NVIDIA.shared_mode):
                 out.blocks(f"{subject} {value}", NO_MIG)
         # HAMi never reads a node's migstrategy, and the agent always tells the kubelet its choice.
         elif key not in ("name", "migstrategy", "enablegetpreferredallocation") and value:

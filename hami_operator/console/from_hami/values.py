@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 
+from hami_operator import device_config
 from hami_operator.console.from_hami import Hami, deployment, settings
 from hami_operator.console.from_hami.outcome import Outcome, Programs
 from hami_operator.console.from_hami.programs import Program, is_indirect, is_true, pairs
 from hami_operator.console.installation import pod_spec
 from hami_operator.console.text import natural, some
-from hami_operator.formats import FormatError, Json, device_config
+from hami_operator.formats import FormatError, Json
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.quantities import quantity
 from hami_operator.model.cards import WHOLE

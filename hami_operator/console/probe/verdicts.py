@@ -10,8 +10,9 @@ from hami_operator.console.probe import script
 from hami_operator.console.surveys import complaint
 from hami_operator.console.text import counted, size
 from hami_operator.console.trial_pod import CONTAINER
-from hami_operator.formats import Json, allocations, names
+from hami_operator.formats import Json, allocations
 from hami_operator.model.allocations import Share
+from hami_operator.vendors.nvidia import NVIDIA
 
 
 class Advice(NamedTuple):
@@ -114,7 +115,7 @@ def _judge(pod: Json) -> Verdict | None:
         facts = dict(orjson.loads(ended.get("message", "")))
     except (ValueError, TypeError):  # Then these are the runtime's words, or the end of the log.
         return _not_started(ended.get("message") or f"exit status {ended['exitCode']}")
-    slots = allocations.decode_slots(pod["metadata"]["annotations"].get(names.ALLOCATED, ""))
+    slots = allocations.decode_slots(pod["metadata"]["annotations"].get(NVIDIA.allocated, ""))
     if not (shares := [share for slot in slots for share in slot]):
         fix = "see the checks of the webhook and of HAMi's scheduler"
         return Verdict("failed", "the pod was bound without an allocation", fix)

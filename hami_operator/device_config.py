@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Collection
 
-from hami_operator.formats import FormatError, Json, names, shown
+from hami_operator.formats import FormatError, Json, shown
+from hami_operator.vendors.nvidia import NVIDIA
 
 log = logging.getLogger(__name__)
 
-SECTION = names.VENDOR.lower()
+SECTION = NVIDIA.word.lower()
 _OTHER_SECTIONS = {
     "amd",
     "awsneuron",
@@ -44,11 +45,11 @@ AGENT_KEYS = {
 NODE_KEYS = {key.lower(): name for key, name in AGENT_KEYS.items() if key != "disableCoreLimit"}
 """Those that an entry of the plugin's `nodeconfig` may have."""
 RESOURCE_KEYS = {
-    "resourceCountName": names.COUNT,
-    "resourceMemoryName": names.MEMORY,
-    "resourceMemoryPercentageName": names.PERCENT,
-    "resourceCoreName": names.CORES,
-    "resourcePriorityName": names.PRIORITY,
+    "resourceCountName": NVIDIA.count,
+    "resourceMemoryName": NVIDIA.memory,
+    "resourceMemoryPercentageName": NVIDIA.percent,
+    "resourceCoreName": NVIDIA.cores,
+    "resourcePriorityName": NVIDIA.priority,
 }
 _SETTINGS = OPERATOR_KEYS | AGENT_KEYS
 _AS_SHIPPED = {
