@@ -213,11 +213,11 @@ def _traits(spec: Json, members: _Containers) -> Traits:
 
 
 def _looks_across_namespaces(affinity: Json) -> bool:
-    terms: list[Json] = []
+    rules: list[Json] = []
     for kind in (affinity.get("podAffinity") or {}, affinity.get("podAntiAffinity") or {}):
-        terms += kind.get("requiredDuringSchedulingIgnoredDuringExecution") or ()
+        rules += kind.get("requiredDuringSchedulingIgnoredDuringExecution") or ()
         preferred = kind.get("preferredDuringSchedulingIgnoredDuringExecution") or ()
-        terms += (weighted["podAffinityTerm"] for weighted in preferred)
+        rules += (weighted["podAffinityTerm"] for weighted in preferred)
     return any(
-        term.get("namespaces") or term.get("namespaceSelector") is not None for term in terms
+        rule.get("namespaces") or rule.get("namespaceSelector") is not None for rule in rules
     )
