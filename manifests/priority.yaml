@@ -1,4 +1,12 @@
 # Built by `make manifests` from templates/priority.yaml.
+# For `kubectl hami doctor --probe`. Only through a class can a pod give up evicting others.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: hami-probe
+value: 0
+preemptionPolicy: Never
+---
 # GKE admits pods of these two classes only in a namespace that has a quota for them.
 apiVersion: v1
 kind: ResourceQuota

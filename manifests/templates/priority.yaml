@@ -12,6 +12,14 @@ spec:
         operator: In
         values: [system-cluster-critical, system-node-critical]
 ---
+# For `kubectl hami doctor --probe`. Only through a class can a pod give up evicting others.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: hami-probe
+value: 0
+preemptionPolicy: Never
+---
 # Otherwise a busy API server queues the Lease's renewals behind our own burst of binds.
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema

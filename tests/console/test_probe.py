@@ -103,6 +103,27 @@ async def test_a_full_node_is_not_probed_so_nobody_is_evicted(lab, hami):
     assert not (await lab.get("tenant"))["metadata"].get("deletionTimestamp")
 
 
+async def test_a_node_that_fills_just_after_the_check_loses_no_pod(lab, hami):
+    await node(lab, "n1")
+    async with probing(hami) as process:
+        (first,) = await bound(lab, 1)
+        (job,) = await jobs(lab)
+        process.terminate()
+        await process.wait()
+    await lab.delete(first["metadata"]["name"])
+    low = {"metadata": {"name": lab.namespace}, "value": -5}
+    await lab.api.post(path("priorityclasses", group="scheduling.k8s.io/v1"), low)
+    await lab.create("tenant", mem=15500, spec={"priorityClassName": lab.namespace})
+    await lab.bound("tenant")
+
+    late = job["spec"]["template"]
+    late["metadata"]["name"] = "late"
+    stored = await lab.api.post(path("pods", lab.namespace), late)
+    assert stored["spec"]["preemptionPolicy"] == "Never"
+    await lab.waits("late", "CardInsufficientMemory")
+    assert not (await lab.get("tenant"))["metadata"].get("deletionTimestamp")
+
+
 async def test_a_pod_that_never_starts_is_explained_and_removed(lab, hami):
     name = await node(lab, "n1")
     async with probing(hami, name, "--timeout=3", "--image=mine") as process:

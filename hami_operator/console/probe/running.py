@@ -21,6 +21,8 @@ from hami_operator.formats.nodes import read_node
 from hami_operator.formats.selectors import read_taints
 
 LABEL = "hami.io/probe"
+PRIORITY_CLASS = "hami-probe"
+"""Its pods never evict, so a node that fills after we have looked loses nobody."""
 SHARE = 1024
 """MiB. Enough for the driver's context on the largest cards, and a little more."""
 REPORT = "/dev/termination-log"
@@ -96,6 +98,7 @@ class Probe:
         }
         required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [here]}}
         pod["spec"] |= {
+            "priorityClassName": PRIORITY_CLASS,
             "affinity": {"nodeAffinity": required},
             "tolerations": [
                 {"key": taint.key, "operator": "Exists"} for taint in read_taints(node["spec"])
@@ -114,6 +117,8 @@ class Probe:
             admitted = self._client.try_out(api.PODS, self._namespace, pod)
         except Refused as error:
             fix = "follow that, or choose another namespace with -n"
+            if f"no PriorityClass with name {PRIORITY_CLASS}" in str(error):
+                fix = self._site.reapply()
             return Verdict("unknown", f"its pod was refused: {error}", fix)
         return trial_pod.missed(admitted, self._site)
 

@@ -30,10 +30,7 @@ def kind_of(node: NodeStatus, body: Json, has_agent: bool) -> Kind:
 def choose(
     nodes: Iterable[NodeStatus], kinds: Mapping[str, Kind], share: int
 ) -> tuple[list[str], list[Verdict]]:
-    """The roomiest node of each kind, and a verdict for each kind that has no room.
-
-    A probe is never sent where it does not fit, since it might then evict a pod of lower priority.
-    """
+    """The roomiest node of each kind, and a verdict for each kind that has no room."""
     by_kind: dict[Kind, list[NodeStatus]] = {}
     for node in nodes:
         by_kind.setdefault(kinds[node.name], []).append(node)
