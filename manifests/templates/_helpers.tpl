@@ -47,6 +47,12 @@
 {{- $_ := set $wired . "the chart fixes this port" }}
 {{- end }}
 {{- $settings := include "hami.settings" (list "operator.settings" .Values.operator.settings $wired) | fromYaml }}
+{{- if eq (toString $settings.scheduler_name) "default-scheduler" }}
+{{- fail "operator.settings.scheduler_name cannot be default-scheduler: ours would compete with the cluster's own for every pod" }}
+{{- end }}
+{{- if has (int $settings.webhook_port) (list 9395 9396 9397) }}
+{{- fail (printf "operator.settings.webhook_port cannot be %v: ports 9395 to 9397 are taken" $settings.webhook_port) }}
+{{- end }}
 {{- with .Values.runtimeClass }}
 {{- $_ := set $settings "runtime_class" . }}
 {{- end }}

@@ -75,8 +75,9 @@ spec:
             - {name: config, mountPath: /etc/hami-operator, readOnly: true}
             - {name: tmp, mountPath: /tmp}
         - name: kube-scheduler
-          {{- /* A managed cluster adds its own suffix, as in v1.33.5-eks-113cf36. */}}
-          {{- $version := regexFind "^v[0-9]+[.][0-9]+[.][0-9]+" .Capabilities.KubeVersion.Version }}
+          {{- /* A managed cluster adds a suffix, as in v1.33.5-eks-113cf36, and people type 1.33. */}}
+          {{- $cluster := regexFind "[0-9]+([.][0-9]+)+" .Capabilities.KubeVersion.Version }}
+          {{- $version := print "v" (semver $cluster).String }}
           {{- include "hami.image" (list . .Values.kubeScheduler.image $version) }}
           command:
             - kube-scheduler

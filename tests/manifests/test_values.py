@@ -51,6 +51,8 @@ async def test_nothing_is_left_in_the_default_namespace(namespace):
         ("v1.33.5-eks-113cf36", "v1.33.5"),
         ("v1.30.0-gke.1167000", "v1.30.0"),
         ("v1.34.1+k3s1", "v1.34.1"),
+        ("1.31", "v1.31.0"),
+        ("1.32+", "v1.32.0"),
     ],
 )
 async def test_kube_scheduler_has_the_clusters_version(cluster, tag):
@@ -230,8 +232,16 @@ async def test_pods_restart_only_for_settings_that_they_read_at_the_start():
         ("agent: {settings: {hook-dir: /opt}}", "use agent.hostPaths.hook"),
         ("operator: {settings: {namespace: gpus}}", "use helm's --namespace"),
         ("operator: {settings: {runtime_class: nvidia}}", "use runtimeClass"),
+        ("operator: {settings: {scheduler_name: default-scheduler}}", "the cluster's own"),
+        ("operator: {settings: {webhook_port: 9395}}", "webhook_port cannot be 9395"),
+        ("image: {repository: /hami-operator}", "/image/repository"),
+        ("enabled: false", "/enabled"),
     ],
 )
 async def test_a_mistake_in_the_values_is_refused_and_named(values, cause):
     with pytest.raises(HelmError, match=re.escape(cause)):
         await render(yaml.safe_load(values))
+
+
+async def test_a_parent_chart_may_switch_ours_on_by_its_usual_condition():
+    assert await render({"enabled": True}) == await render()
