@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import click
-import yaml
 from pydantic import ValidationError
 
 from hami_operator.agent.settings import AgentSettings
@@ -16,6 +15,7 @@ from hami_operator.console.from_hami import deployment
 from hami_operator.console.from_hami.outcome import Outcome, Side
 from hami_operator.console.from_hami.values import carry_over
 from hami_operator.console.text import clean, counted
+from hami_operator.console.yaml_text import yaml_text
 from hami_operator.formats import FormatError, Json, shown
 from hami_operator.settings import OperatorSettings, Settings
 
@@ -76,7 +76,7 @@ def lines(outcome: Outcome, scheduler: Json) -> Iterator[str]:
             yield from ("#", f"# {heading}:")
             for note in notes:
                 yield from _comment(f"{note.subject}: {note.text}.", "- ", "  ")
-    yield yaml.dump(outcome.values, Dumper=yaml.CSafeDumper).rstrip("\n")
+    yield yaml_text(outcome.values, sort_keys=True).rstrip("\n")
 
 
 def _comment(text: str, first: str = "", rest: str = "") -> list[str]:

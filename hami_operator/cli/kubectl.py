@@ -10,12 +10,12 @@ from typing import Any
 
 import click
 import orjson
-import yaml
 
 from hami_operator import __version__
 from hami_operator.console import AccessError, installation, kubeconfig, surveying
 from hami_operator.console.client import NAMESPACES, Client, Forbidden, Resource
 from hami_operator.console.text import clean
+from hami_operator.console.yaml_text import yaml_text
 from hami_operator.formats import FormatError
 from hami_operator.formats.publication import Publication
 
@@ -66,7 +66,7 @@ class Session:
                 click.echo(orjson.dumps(report, option=orjson.OPT_INDENT_2))
             case "yaml":
                 plain = orjson.loads(orjson.dumps(report))
-                click.echo(yaml.dump(plain, Dumper=yaml.CSafeDumper, sort_keys=False), nl=False)
+                click.echo(yaml_text(plain), nl=False)
             case _:
                 click.echo("\n".join(lines()), color=False if os.environ.get("NO_COLOR") else None)
 

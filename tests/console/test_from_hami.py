@@ -79,17 +79,68 @@ def test_each_node_keeps_its_own_settings():
     ]
 
 
+def test_a_log_level_is_text_to_hami_and_costs_no_node_its_settings():
+    found = hami(nodeconfig=[{"name": "a", "libcudaloglevel": "4", "devicesplitcount": 3}])
+    node = agent_on("a", found)
+    assert (node.library_log_level, node.split_count, notes(found)) == (4, 3, [])
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        {"devicesplitcount": 2.5},
+        {"devicesplitcount": True},
+        {"libcudaloglevel": 4},
+        {"enablenumatopology": 1},
+        {"filterdevices": {"index": ["0"]}},
+        {"filterdevices": {"uuid": [0]}},
+    ],
+)
+def test_a_wrong_type_voids_every_node_s_entry_as_it_does_in_hami(slip):
+    found = hami(nodeconfig=[{"name": "a", "devicememoryscaling": 2}, {"name": "b"} | slip])
+    assert values(found) == values(hami())
+    (note,) = notes(found)
+    assert note.startswith("lost the plugin's config.json: HAMi cannot read it either")
+
+
+@pytest.mark.parametrize(("name", "has_its_own"), [("default-scheduler", True), ("batch", False)])
+def test_the_name_of_another_scheduler_is_not_taken(name, has_its_own):
+    found = hami(scheduler=[f"--scheduler-name={name}"])
+    if not has_its_own:
+        del pod_spec(found.scheduler)["containers"][0]
+    assert "scheduler_name" not in values(found)["operator"]["settings"]
+    assert any(note.startswith(f"lost schedulerName: {name}") for note in notes(found))
+
+
+async def test_helm_reads_text_that_looks_like_a_number_or_a_truth_as_text(tmp_path):
+    words = ("y", "N", "on", "08", "1e5", "0o17", "0X1F", "1_0e1", "1.10", "10.0.0.5")
+    selector = {word: word for word in words}
+    found = hami(selector=selector)
+    text = "\n".join(lines(carry_over(found, OurPrograms()), found.scheduler))
+    (tmp_path / "hami.yaml").write_text(text)
+    objects = await helm.render({"agent": {"enabled": True}}, f"--values={tmp_path}/hami.yaml")
+    assert helm.pod_spec(objects, "DaemonSet")["nodeSelector"] == selector
+
+
 def test_how_cards_are_handed_over_and_judged_is_kept():
     env = {
         "DEVICE_LIST_STRATEGY": "volume-mounts",
-        "NVIDIA_DRIVER_ROOT": "/run/nvidia/driver",
+        "NVIDIA_DRIVER_ROOT": "/opt/driver",
         "DP_DISABLE_HEALTHCHECKS": "62",
         "PASS_DEVICE_SPECS": "true",
     }
     agent, usual = agent_on("any", hami(env=env)), agent_on("any", hami())
-    assert (agent.delivery, str(agent.driver_root)) == ("mounts", "/run/nvidia/driver")
+    assert (agent.delivery, str(agent.driver_root)) == ("mounts", "/opt/driver")
     assert set(agent.ignored_xids) == {*usual.ignored_xids, 62}
     assert notes(hami(env=env)) == []
+
+
+def test_the_agent_is_left_to_find_the_host_s_driver_and_a_cdi_spec():
+    found = hami(env={"DEVICE_LIST_STRATEGY": "cdi-cri", "NVIDIA_DRIVER_ROOT": "/"})
+    assert values(found) == values(hami())
+    (note,) = notes(found)
+    assert note.startswith("do deviceListStrategy: cdi-cri")
+    assert "nvidia-ctk cdi generate" in note
 
 
 def elaborate():

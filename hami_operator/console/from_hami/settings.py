@@ -1,6 +1,7 @@
 """HAMi's flags, `device-config.yaml` and `nodeconfig`, as our two programs' settings."""
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import orjson
 
@@ -8,7 +9,7 @@ from hami_operator import device_config
 from hami_operator.console.from_hami.outcome import Outcome, Side
 from hami_operator.console.from_hami.programs import Program, is_true
 from hami_operator.device_config import AGENT_KEYS, NODE_KEYS, OPERATOR_KEYS, RESOURCE_KEYS
-from hami_operator.formats import FormatError, Json, shown
+from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.choices import comma_list
 from hami_operator.vendors.nvidia import NVIDIA
 
@@ -34,13 +35,15 @@ _PLUGIN_FLAGS = {
 }
 _MIG_TABLES = ("knownMigGeometries", "migProfileAllowlist")
 """They matter only on a node in MIG mode, and such a node is named by itself."""
+_CLUSTERS_OWN = "default-scheduler"
 _EXAMPLE_NODES = ("your-node-name", "m5-cloudinfra-online02")
 _ENTRY_TYPES = {
-    **dict.fromkeys(NODE_KEYS, int | float),
-    **dict.fromkeys(("name", "operatingmode", "migstrategy"), str),
-    "filterdevices": {"uuid": list, "index": list},
+    **dict.fromkeys(("devicesplitcount", "preconfigureddevicememory"), (int,)),
+    **dict.fromkeys(("devicememoryscaling", "devicecorescaling"), (int, float)),
+    **dict.fromkeys(("enablenumatopology", "enablegetpreferredallocation"), (bool,)),
+    **dict.fromkeys(("name", "operatingmode", "migstrategy", "libcudaloglevel"), (str,)),
+    "filterdevices": {"uuid": [(str,)], "index": [(int,)]},
 }
-_DELIVERIES = {"volume-mounts": "mounts", "cdi-annotations": "cdi", "cdi-cri": "cdi"}
 _EXTRAS = {"gds": "NVIDIA_GDS", "mofed": "NVIDIA_MOFED", "gdrcopy": "NVIDIA_GDRCOPY"}
 NO_MIG = f"cards in MIG mode take no new pods here; only {NVIDIA.shared_mode} mode is served"
 
@@ -59,7 +62,6 @@ def from_scheduler(out: Outcome, scheduler: Program) -> Json:
     if out.values.get("operator", {}).get("settings", {}).get("hide_unrequested_gpus"):
         text = "it covers only pods that ask for a GPU; see docs/agent.md for hiding cards from all"
         out.lost("overwriteEnv for other pods", text)
-    out.set("operator", "scheduler_name", scheduler.take("--scheduler-name") or None, "its name")
     for side, default in (("node", "binpack"), ("gpu", "spread")):
         flag = f"--{side}-scheduler-policy"
         out.set("operator", f"{side}_policy", scheduler.take(flag) or default, flag)
@@ -71,16 +73,22 @@ def from_scheduler(out: Outcome, scheduler: Program) -> Json:
     return document
 
 
+def scheduler_name(out: Outcome, scheduler: Program, has_kube_scheduler: bool) -> None:
+    """Two kube-schedulers of one name would both bind its pods."""
+    name = scheduler.take("--scheduler-name") or names.SCHEDULER
+    if name == _CLUSTERS_OWN or (name != names.SCHEDULER and not has_kube_scheduler):
+        text = f"another scheduler has that name; GPU pods go to {names.SCHEDULER}"
+        out.lost(f"schedulerName: {name}", text)
+    else:
+        out.set("operator", "scheduler_name", name, "its name")
+
+
 def from_plugin(out: Outcome, plugin: Program, nodes: Collection[str]) -> None:
     document = _document(out, plugin, _PLUGIN_FLAGS, "--config-file", "CONFIG_FILE")
     _carry(out, "agent", document.get(device_config.SECTION) or {}, AGENT_KEYS)
     # HAMi offers all of a card's memory, and pods that ask for just that much must still fit.
     out.set("agent", "offer_reserved_memory", True, "the driver's own memory")
-    ways = comma_list(plugin.take("--device-list-strategy", "DEVICE_LIST_STRATEGY") or "")
-    delivery = next((_DELIVERIES[way] for way in ways if way in _DELIVERIES), None)
-    out.set("agent", "delivery", delivery, "deviceListStrategy")
-    root = plugin.take("--nvidia-driver-root", "NVIDIA_DRIVER_ROOT")
-    out.set("agent", "driver_root", root or None, "nvidiaDriverRoot")
+    _delivery(out, plugin)
     _health(out, comma_list((plugin.take("DP_DISABLE_HEALTHCHECKS") or "").lower()))
     if (strategy := plugin.take("--mig-strategy", "MIG_STRATEGY")) not in (None, "", "none"):
         out.blocks(f"migStrategy: {strategy}", NO_MIG)
@@ -113,6 +121,23 @@ def _carry(out: Outcome, side: Side, section: Json, keys: dict[str, str]) -> Non
         out.set(side, name, device_config.setting_value(key, section.get(key)), key)
 
 
+def _delivery(out: Outcome, plugin: Program) -> None:
+    ways = comma_list(plugin.take("--device-list-strategy", "DEVICE_LIST_STRATEGY") or "")
+    if "volume-mounts" in ways:
+        out.set("agent", "delivery", "mounts", "deviceListStrategy")
+    elif ways and "envvar" not in ways:
+        out.do(
+            f"deviceListStrategy: {','.join(ways)}",
+            "the agent builds on the toolkit's CDI spec, not on HAMi's; on a node with neither the "
+            "GPU Operator nor NVIDIA's runtime, first run nvidia-ctk cdi generate "
+            "--output=/etc/cdi/nvidia.yaml",
+        )
+    root = plugin.take("--nvidia-driver-root", "NVIDIA_DRIVER_ROOT")
+    # The agent tries / anyway, and naming it would rule out the NVML that the runtime brings in.
+    if root not in (None, "", "/"):
+        out.set("agent", "driver_root", root, "nvidiaDriverRoot")
+
+
 def _health(out: Outcome, skipped: tuple[str, ...]) -> None:
     if "all" in skipped or "xids" in skipped:
         out.set("agent", "ignored_xids", "all", "DP_DISABLE_HEALTHCHECKS")
@@ -124,24 +149,26 @@ def _health(out: Outcome, skipped: tuple[str, ...]) -> None:
 
 def _nodeconfig(out: Outcome, text: str | None) -> list[Json]:
     try:
-        entries = _typed(orjson.loads(text or "{}"), {"nodeconfig": list}).get("nodeconfig") or []
-        return [_typed(entry, _ENTRY_TYPES) for entry in entries]
+        document = _typed("it", orjson.loads(text or "{}"), {"nodeconfig": [_ENTRY_TYPES]})
+        return list(document.get("nodeconfig", ()))
     except ValueError as error:
         out.lost("the plugin's config.json", f"HAMi cannot read it either, and goes on: {error}")
         return []
 
 
-def _typed(given: object, types: Json) -> Json:
-    """As Go reads JSON: keys in any letter case, and no file at all if one type is wrong."""
-    if not isinstance(given, dict):
-        raise FormatError(f"{shown(given)} is not an object")
-    found = {key.lower(): value for key, value in given.items() if value is not None}
-    for key in found.keys() & types.keys():
-        if isinstance(types[key], dict):
-            found[key] = _typed(found[key], types[key])
-        elif not isinstance(found[key], types[key]):
-            raise FormatError(f"{key} is {shown(found[key])}, which is of the wrong type")
-    return found
+def _typed(name: str, given: Any, shape: object) -> Any:
+    """As Go reads JSON: keys in any letter case, and no file at all if one type is wrong.
+
+    A shape is the shapes by key, a list of one shape, the types allowed, or None for any.
+    """
+    if isinstance(shape, dict) and isinstance(given, dict):
+        found = {key.lower(): value for key, value in given.items() if value is not None}
+        return {key: _typed(key, value, shape.get(key)) for key, value in found.items()}
+    if isinstance(shape, list) and isinstance(given, list):
+        return [_typed(f"an item of {name}", item, shape[0]) for item in given]
+    if shape is None or (isinstance(shape, tuple) and type(given) in shape):
+        return given
+    raise FormatError(f"{name} is {shown(given)}, which is of the wrong type")
 
 
 def _node_entry(out: Outcome, theirs: Json) -> Json:

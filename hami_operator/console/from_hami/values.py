@@ -41,6 +41,7 @@ def carry_over(hami: Hami, programs: Programs) -> Outcome:
     document = settings.from_scheduler(out, scheduler)
     deployment.scheduler_pods(out, hami)
     deployment.kube_scheduler(out, kube_scheduler := find(hami.scheduler, "kube-scheduler"))
+    settings.scheduler_name(out, scheduler, bool(kube_scheduler))
     deployment.webhook(out, hami)
 
     # Two plugins must never share a node, so the agent starts switched off.
