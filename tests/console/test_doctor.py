@@ -143,6 +143,18 @@ async def test_a_node_under_nvidia_s_plugin_is_not_ours(lab, hami):
     assert "1 card on 1 node; 1 node left to NVIDIA's own plugin" in about(report, "registrations")
 
 
+async def test_what_keeps_a_node_from_nvidia_s_plugin_is_named(lab, hami):
+    await install_here(lab, hami)
+    options = {"annotations": {NVIDIA.register: None, names.PAUSED: "1"}, "served": False}
+    marked, left = await lab.node("marked", [], **options), await lab.node("left", 2)
+    await lab.advertise(marked, 8)
+    await lab.advertise(left, 2)
+    text = about(await hami.json("doctor", status=1), "registrations")
+    assert f"warning: {marked}: no GPU pod is placed" in text
+    assert "-> kubectl label node NODE gpu-" in text
+    assert f"shared no more, run kubectl annotate node NODE {NVIDIA.register}-" in text
+
+
 async def test_a_node_s_problem_is_given_in_its_own_words(lab, hami):
     down = await lab.node("down")
     await lab.advertise(down, 0)

@@ -136,9 +136,10 @@ def registrations(site: Installation) -> Verdicts:
         counts += [len(node.cards)] if node.cards else []
         if node.problem:
             what, fix = _problem(body, node.problem)
-            if node.lock_free and node.name not in meant:
+            displaced = node.problem.reason is Reason.DISPLACED
+            if (node.lock_free or displaced) and node.name not in meant:
                 fix += (
-                    "; if the node has left the agent for good, run kubectl annotate node NODE "
+                    "; if the node is to be shared no more, run kubectl annotate node NODE "
                     f"{NVIDIA.register}- {NVIDIA.links}- {names.PAUSED}-"
                 )
             troubles.setdefault((what, fix), []).append(node.name)
@@ -148,10 +149,18 @@ def registrations(site: Installation) -> Verdicts:
                 troubles.setdefault(key, []).append(f"{node.name} card {card.index}")
     for (what, fix), places in troubles.items():
         yield Verdict("failed", f"{some(places)}: {what}", fix)
+    others = theirs(site)
+    if marked := sorted((node.name for node in others if not node.foreign), key=natural):
+        yield Verdict(
+            "warning",
+            f"{some(marked)}: no GPU pod is placed under NVIDIA's own plugin here, since the label "
+            "gpu=on or a former agent's annotation says that an agent is to come",
+            f"kubectl label node NODE gpu-; kubectl annotate node NODE {names.PAUSED}-",
+        )
     if counts:
         found = f"{counted(sum(counts), 'card')} on {counted(len(counts), 'node')}"
-        if others := len(theirs(site)):
-            found += f"; {counted(others, 'node')} left to NVIDIA's own plugin"
+        if others:
+            found += f"; {counted(len(others), 'node')} left to NVIDIA's own plugin"
         yield Verdict("ok", found)
     elif not troubles:
         yield Verdict("failed", "no node has registered a card", "run the agent on the GPU nodes")
