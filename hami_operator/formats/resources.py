@@ -1,13 +1,12 @@
 """The resources that kube-scheduler counts: all but the cards'."""
 
-import math
 import sys
 from collections.abc import Sequence
 
 from immutables import Map
 
 from hami_operator.formats import Json
-from hami_operator.formats.quantities import MIB, millis, quantity
+from hami_operator.formats.quantities import MIB, millis
 from hami_operator.model.requests import Container, peak
 from hami_operator.vendors import Vendor
 
@@ -25,12 +24,14 @@ def read_requested(
     if spec.get("nodeName"):
         _count_resizes(body.get("status") or {}, members, [given for _, given in each])
     whole_pod, overhead = _requests(spec, vendor), spec.get("overhead") or {}
-    totals = {
+    exact = {
         name: (whole_pod.get(name) or peak((role, given.get(name, 0)) for role, given in each))
-        + _amount(name, overhead.get(name, 0))
+        + millis(overhead.get(name, 0))
         for name in {*whole_pod, *overhead, *(name for _, given in each for name in given)}
         if name not in vendor.resources
     }
+    # Only the sum is rounded: 0.1Gi is no whole number of bytes.
+    totals = {name: _rounded(name, amount) for name, amount in exact.items()}
     others = sorted(item for item in totals.items() if item[1] and item[0] not in _OWN_FIELDS)
     return totals.get("cpu", 0), totals.get("memory", 0) / MIB, tuple(others)
 
@@ -41,23 +42,23 @@ def read_allocatable(allocatable: Json, vendor: Vendor) -> tuple[int, float, Map
         for name, text in allocatable.items()
         if name not in _OWN_FIELDS
         and name not in vendor.resources
-        and (amount := _amount(name, text))
+        and (amount := _rounded(name, millis(text)))
     }
-    ram = _amount("memory", allocatable.get("memory", 0)) / MIB
+    ram = _rounded("memory", millis(allocatable.get("memory", 0))) / MIB
     return millis(allocatable.get("cpu", 0)), ram, Map(others)
 
 
 def _requests(holder: Json, vendor: Vendor) -> dict[str, int]:
-    """A limit stands in for a missing request, as the API server fills it in."""
+    """In thousandths. A limit stands in for a missing request, as the API server fills it in."""
     section = holder.get("resources") or {}
     # A whole pod's limits do not: the sum of its containers' requests comes first.
     limits = {} if "containers" in holder else section.get("limits") or {}
     given = limits | (section.get("requests") or {})
-    return {n: _amount(n, text) for n, text in given.items() if n not in vendor.resources}
+    return {n: millis(text) for n, text in given.items() if n not in vendor.resources}
 
 
-def _amount(name: str, text: str | int) -> int:
-    return millis(text) if name == "cpu" else math.ceil(quantity(text))
+def _rounded(name: str, thousandths: int) -> int:
+    return thousandths if name == "cpu" else -(-thousandths // 1000)
 
 
 def _count_resizes(
@@ -77,5 +78,5 @@ def _count_resizes(
         if state := actual.get(member.name):
             sizes = (state["resources"].get("requests"), state.get("allocatedResources"))
             for name in ("cpu", "memory"):
-                had = max(_amount(name, (size or {}).get(name, 0)) for size in sizes)
+                had = max(millis((size or {}).get(name, 0)) for size in sizes)
                 given[name] = had if refused else max(had, given.get(name, 0))
