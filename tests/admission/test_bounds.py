@@ -8,7 +8,11 @@ from hami_operator.settings import OperatorSettings
 from tests.bodies import container, pod_body
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-LISTS = (names.USE_MODELS, names.BAN_MODELS, names.USE_UUIDS, names.BAN_UUIDS, names.USE_MODES)
+MODES = "nvidia.com/vgpu-mode"
+LISTS = (
+    *(f"nvidia.com/{v}-gpu{what}" for v in ("use", "nouse") for what in ("type", "uuid")),
+    MODES,
+)
 KIB = 1024
 
 
@@ -37,7 +41,7 @@ def gpu_containers(count):
 
 def listing(key):
     def build(count):
-        entries = ["hami-core" if key == names.USE_MODES else f"e{n}" for n in range(count)]
+        entries = ["hami-core" if key == MODES else f"e{n}" for n in range(count)]
         return pod_body(gpu=1, annotations={key: ", ".join(entries) + ","})
 
     return build
@@ -95,7 +99,7 @@ def limit(build, most, message, name=None):
 
 
 TOO_LONG = "193 KiB of annotations, and the limit is 192; shorten"
-TOO_MANY_TERMS = "1025 selector terms, tolerations and host ports, and the limit is 1024; merge"
+TOO_MANY_TERMS = "1025 selector requirements, tolerations and host ports, and the limit is 1024"
 LIMITS = [
     limit(annotation_bytes, 192 * KIB, TOO_LONG),
     limit(lambda count: annotation_bytes(count, "é"), 192 * KIB, TOO_LONG, "wide_letters"),
