@@ -123,6 +123,8 @@ def explain(known: Explanation, pod: Pod, books: Snapshot, planner: Planner) -> 
             return known
         return replace(known, reason=outcome.reason, message=words(outcome))
     own = next((seat for seat in outcome.seats if seat.pod.uid == pod.uid), None)
+    if recorded and pod.hosts.unmodelled and pod.uid not in books.seats:
+        return known  # Only kube-scheduler knows which nodes its volumes allow.
     known = replace(known, spot=own and spot(books, own.node, own.allocation))
     if evicts := holders((*outcome.victims, *outcome.awaited)):
         known = replace(known, evicts=evicts)
@@ -136,7 +138,6 @@ def explain(known: Explanation, pod: Pod, books: Snapshot, planner: Planner) -> 
         reason="RoomForIt",
         message=(
             f"it fits {'by evicting pods ' * bool(evicts)}now, and should be placed within "
-            "seconds. If it is not, that node is ruled out by its volumes or resource claims, or "
-            "the operator is down (kubectl hami doctor)"
+            "seconds. If it is not, run kubectl hami doctor"
         ),
     )

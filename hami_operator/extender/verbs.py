@@ -95,7 +95,9 @@ class Extender:
             }
             hash(pod)
         with suppress(ClusterError):
-            await (await self._leader.reconciler()).propose(pod, proposed)
+            if await (await self._leader.reconciler()).propose(pod, proposed):
+                # After any other answer kube-scheduler would clear the pod's nomination.
+                raise web.HTTPConflict(text="room is being made for this pod already")
         return reply({"NodeNameToMetaVictims": {}})
 
     async def bind(self, request: web.Request) -> web.Response:

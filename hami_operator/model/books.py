@@ -262,6 +262,11 @@ class Snapshot(NamedTuple):
         seat = self.seats.get(uid)
         return self.reservations[seat.party] if seat else None
 
+    def is_current(self, reservation: Reservation) -> bool:
+        """Whether it is still its party's, though perhaps with other details."""
+        latest = self.reservations.get(reservation.party)
+        return isinstance(latest, type(reservation)) and latest.members is reservation.members
+
     def with_reservation(
         self, reservation: Reservation, seats: Iterable[Charge] = ()
     ) -> "Snapshot":

@@ -59,6 +59,8 @@ class Reservation:
     """Pods have been evicted for this party."""
     stored: bool = False
     """Its pods may carry a claim, which has to be cleared if it fails."""
+    nominated: bool = False
+    """Its pods' status names their nodes, which keeps their CPU from kube-scheduler's other pods."""
     failed_binds: int = 0
 
     def become(self, kind: type[_Kind], **changes: Any) -> _Kind:

@@ -34,7 +34,8 @@ class Evictor:
         try:
             await _in_parallel(rehearse, plan.victims)
             if not refused:
-                await asyncio.gather(*(self._prompter.store(plan, each) for each in effect.claims))
+                writes = (self._prompter.store(plan, c, effect.nominate) for c in effect.claims)
+                await asyncio.gather(*writes)
                 stored = True
         except ClusterError as error:
             log.warning("Cannot preempt for pod %s: %s", effect.claims[0].seat.pod.key, error)
@@ -48,8 +49,7 @@ class Evictor:
         broken: set[Group] = set()
 
         async def evict(victim: Charge) -> None:
-            latest = self._cache.snapshot().reservations.get(plan.party)
-            wanted = latest and latest.members is plan.members and not (refused or untried)
+            wanted = self._cache.snapshot().is_current(plan) and not (refused or untried)
             # What is left of a group would only hold its cards idle.
             if not (wanted or victim.pod.group in broken):
                 untried.append(victim)
@@ -87,12 +87,15 @@ class Evictor:
         for attempt in range(1, ATTEMPTS + 1):
             try:
                 await self._term.api.post(f"{pod_path(victim)}/eviction", eviction)
-            except (NotFound, Conflict):  # It has gone, and perhaps another has its name.
+            except NotFound:
                 break
             except Throttled:
                 raise
             except ClusterError as error:
-                if isinstance(error, Rejected) or attempt == ATTEMPTS:
+                if isinstance(error, Conflict) and "UID" in str(error):
+                    break  # It has gone, and another pod has its name.
+                final = isinstance(error, Rejected) and not isinstance(error, Conflict)
+                if final or attempt == ATTEMPTS:
                     log.info("Pod %s cannot be evicted: %s", victim.key, error)
                     return False
                 await asyncio.sleep(0.5 * attempt)

@@ -51,6 +51,9 @@ class Leader:
         except ClusterError as error:
             log.warning("Cannot lead: %s", error)
             await asyncio.sleep(0.5)
+        except Exception:
+            log.exception("The reconciler failed, and starts afresh from the API server's state")
+            await asyncio.sleep(0.5)
         finally:
             self._reconciler = None
             await term.end()

@@ -63,12 +63,12 @@ class Prompter:
             else:
                 return
 
-    async def store(self, plan: Preemption, claim: Claim) -> None:
+    async def store(self, plan: Preemption, claim: Claim, nominate: bool) -> None:
         pod = claim.seat.pod
         async with self.turn(pod):
-            latest = self._cache.snapshot().reservation_of(pod.uid)
-            if latest and latest.members is plan.members:
-                await self._term.annotate(pod, {names.CLAIM: claims.encode(claim)})
+            if self._cache.snapshot().is_current(plan):
+                node = claim.seat.node if nominate else ""
+                await self._term.annotate(pod, {names.CLAIM: claims.encode(claim)}, node)
 
     async def clear(self, pod: Pod) -> None:
         """`status` and `fit` believe a claim, so this goes on until it is gone or needed again."""

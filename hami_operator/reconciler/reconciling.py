@@ -95,9 +95,9 @@ class Reconciler:
                 raise NotNow(f"pod {pod.key} is no longer waiting")
             return scheduler.filter(pod, offered, self.term.now())
 
-    async def propose(self, pod: Pod, victims: Mapping[str, list[str]]) -> None:
+    async def propose(self, pod: Pod, victims: Mapping[str, list[str]]) -> bool:
         async with self.driver.deciding() as scheduler:
-            scheduler.propose(pod, victims, self.term.now())
+            return scheduler.propose(pod, victims, self.term.now())
 
     async def _count_finished(self, group: Group) -> None:
         """A Job's last pod can be replaced after the rest have succeeded, and left the books."""

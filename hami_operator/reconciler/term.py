@@ -104,15 +104,13 @@ class Term:
         self, pod: Pod, nominate: str = "", version: int = 0, seconds: float = TIMEOUT
     ) -> None:
         """Raise the pod's version. That wakes it, and voids any Binding made for an older one."""
-        patch = _annotating(pod, {names.WAKE: str(int(self.now() * 1e9))})
-        if nominate:
-            patch["status"] = {"nominatedNodeName": nominate}
+        patch = _annotating(pod, {names.WAKE: str(int(self.now() * 1e9))}, nominate)
         if version:
             patch["metadata"]["resourceVersion"] = str(version)
         await self._patch(pod, patch, seconds)
 
-    async def annotate(self, pod: Pod, annotations: Json) -> None:
-        await self._patch(pod, _annotating(pod, annotations))
+    async def annotate(self, pod: Pod, annotations: Json, nominate: str = "") -> None:
+        await self._patch(pod, _annotating(pod, annotations, nominate))
 
     async def _patch(self, pod: Pod, patch: Json, seconds: float = TIMEOUT) -> None:
         """Through the status, which other people's webhooks for pod updates do not stand before."""
@@ -120,8 +118,9 @@ class Term:
         await self.api.call("PATCH", where, patch, content_type=kind, seconds=seconds)
 
 
-def _annotating(pod: Pod, annotations: Json) -> Json:
-    return {"metadata": {"uid": pod.uid, "annotations": annotations}}
+def _annotating(pod: Pod, annotations: Json, nominate: str) -> Json:
+    status = {"status": {"nominatedNodeName": nominate}} if nominate else {}
+    return {"metadata": {"uid": pod.uid, "annotations": annotations}, **status}
 
 
 def pod_path(pod: Pod) -> str:

@@ -16,7 +16,9 @@ from hami_operator.scheduling.planner import Planner
 SETTLE_SECONDS = 5
 """How long the watch may take to show a pod that we have bound, before we ask for it."""
 SWEEP_SECONDS = 30
-WARMED_PER_TICK = 250
+WARMED_PER_TICK, AGED_PER_TICK = 250, 500
+EVICTION_SECONDS, SECONDS_PER_VICTIM = 90, 0.1
+"""By then the watch must have shown that a victim is terminating."""
 
 
 class Ageing:
@@ -29,7 +31,7 @@ class Ageing:
 
     def tick(self) -> None:
         ledger, now = self._ledger, self._keeper.now
-        ledger.age(now)
+        ledger.age(now, AGED_PER_TICK)
         self._age_holds(now)
         for uid, until in ledger.books.shielded.items():
             if now >= until:
@@ -40,7 +42,7 @@ class Ageing:
         self._lines.ring(now)
         if now >= self._swept + SWEEP_SECONDS:
             self._swept = now
-            self._lines.sweep()
+            self._lines.sweep(now)
         self._warm()
 
     def _age_holds(self, now: float) -> None:
@@ -65,13 +67,20 @@ class Ageing:
             if any(seat.pod.uid in books.holds for seat in seats):
                 return
             if isinstance(reservation, Draft) or reservation.failed_binds:
-                keeper.drop(reservation)
+                keeper.lose(reservation, excused=not reservation.failed_binds)
             else:
                 keeper.spurn(reservation, seats, late=True)
 
     def _age_preemption(self, preemption: Preemption, now: float) -> None:
         books, leavers = self._ledger.books, (*preemption.victims, *preemption.awaited)
-        if preemption.step is Step.CLEARED or not any(
+        due = preemption.since + EVICTION_SECONDS + SECONDS_PER_VICTIM * len(preemption.victims)
+        charged = (
+            each for each in preemption.victims if now > due and each.pod.uid in books.charges
+        )
+        if staying := [each for each in charged if each.pod.uid not in books.terminating]:
+            self._keeper.spare(staying, shield=True)
+            self._keeper.lose(preemption, excused=True)
+        elif preemption.step is Step.CLEARED or not any(
             books.departure(each) is not None for each in leavers
         ):
             self._ledger.changes.parties.add(preemption.party)

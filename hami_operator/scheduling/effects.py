@@ -25,6 +25,8 @@ class Prepare(NamedTuple):
 
     plan: Preemption
     claims: tuple[Claim, ...]
+    nominate: bool
+    """Also nominate each seat's node, so that kube-scheduler and autoscalers know of the plan."""
 
 
 class Evict(NamedTuple):

@@ -80,6 +80,10 @@ class Evidence:
     def key(self) -> object:
         return self._accepted, self._barred, (*self._spurned.items(), *self.given.items())
 
+    @property
+    def is_blank(self) -> bool:
+        return not (self._accepted or self._spurned)
+
     def allows(self, pod: Pod, name: str, now: float) -> bool:
         """Keeping free room costs little. So where the model covers the pod, it is worth a try."""
         barred = pod.hosts.unmodelled and self.numbering.has(self._barred, name)

@@ -69,7 +69,10 @@ class Usher:
             present=gathering.present.set(uid, now),
             last_call=gathering.last_call if gathering.present else now + LONGEST_IN_BIND,
         )
-        if complete := len(gathering.present) == len(gathering.members):
+        complete = len(gathering.present) == len(gathering.members) and all(
+            uid in self._ledger.books.holds for uid in gathering.members
+        )
+        if complete:
             self._ledger.effects.append(effects.Resume(gathering.members))
         self._keeper.update(replace(gathering, complete=complete))
         return complete

@@ -7,15 +7,21 @@ mix. All other pods with the label are one run, whatever their controllers.
 import math
 from collections.abc import Iterable
 from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
 
-from hami_operator.model.books import Snapshot
+from immutables import Map
+
+from hami_operator.model.books import FOR_GOOD, Snapshot
+from hami_operator.model.maps import counted
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.rosters import Roster, takes_part
 
 SETTLE_SECONDS = 3
 """A Job creates its pods in batches. After this long without a new one, it has them all."""
+
+_Counts = Map[tuple[Group, bool], int]
 
 
 class Run(NamedTuple):
@@ -65,8 +71,40 @@ def settles_at(roster: Roster) -> float:
 
 
 def runs(books: Snapshot, roster: Roster, now: float = math.inf) -> list[Run]:
+    return list(dict.fromkeys(_by_group(books, roster, now).values()))
+
+
+def run_of(books: Snapshot, pod: Pod, now: float = math.inf) -> Run:
+    """The pod counts as given, though the books may have an older version of it, or none."""
+    assert pod.group is not None
+    roster = books.groups.get(pod.group.key, Roster())
+    if not (known := roster.members.get(pod.uid)):
+        roster = roster.plus(pod)
+    elif (known.group, known.node, takes_part(known)) != (pod.group, pod.node, takes_part(pod)):
+        roster = roster.minus(known).plus(pod)
+    found = _by_group(books, roster, now).get(pod.group)
+    return found or Run(pod.uid, frozenset([pod.group]), 0, 0, 0)
+
+
+def _by_group(books: Snapshot, roster: Roster, now: float) -> dict[Group, Run]:
+    counts = roster.counts
+    # A member that is being evicted runs no more, or its replacements would start without the rest.
+    for pod in roster.members.values() if books.departing and _has_bound(counts) else ():
+        here = books.departing.get(pod.node)
+        if here and here.get(pod.uid) == FOR_GOOD and pod.group and takes_part(pod):
+            counts = counted(counts, (pod.group, True), -1)
+    return _sorted_out(counts, books.finished, now < settles_at(roster))
+
+
+@lru_cache(maxsize=64)
+def _has_bound(counts: _Counts) -> bool:
+    return any(bound for _, bound in counts)
+
+
+@lru_cache(maxsize=64)
+def _sorted_out(counts: _Counts, finished: Map[Group, int], growing: bool) -> dict[Group, Run]:
     by_owner: dict[str, set[Group]] = {}
-    for group, _ in roster.counts:
+    for group, _ in counts:
         by_owner.setdefault(group.owner, set()).add(group)
 
     def run(groups: Iterable[Group], owner: str = "") -> Run:
@@ -74,33 +112,23 @@ def runs(books: Snapshot, roster: Roster, now: float = math.inf) -> list[Run]:
         return Run(
             f"{next(iter(groups)).key}/{owner}",
             groups,
-            sum(roster.counts.get((group, True), 0) for group in groups),
-            sum(roster.counts.get((group, False), 0) for group in groups),
-            sum(books.finished.get(group, 0) for group in groups),
+            sum(counts.get((group, True), 0) for group in groups),
+            sum(counts.get((group, False), 0) for group in groups),
+            sum(finished.get(group, 0) for group in groups),
         )
 
-    growing = len(by_owner) > 1 and now < settles_at(roster)
-    jobs = (run(groups, owner) for owner, groups in sorted(by_owner.items()) if min(groups).job)
-    apart = [job for job in jobs if not job.missing or (growing and not job.running)]
-    taken = {group for job in apart for group in job.groups}
-    if not (others := {group for group, _ in roster.counts} - taken):
-        return apart
-    rest = run(others)
-    whole = next((job for job in apart if not job.missing), None)
-    if whole and rest.missing and not rest.running:
+    jobs = [run(groups, owner) for owner, groups in sorted(by_owner.items()) if min(groups).job]
+    growing = growing and len(by_owner) > 1
+    found = [job for job in jobs if not job.missing or (growing and not job.running)]
+    others = {group for group, _ in counts}.difference(*(job.groups for job in found))
+    fresh = {group for job in jobs if not job.running for group in job.groups} & others
+    whole = next((job for job in found if not job.missing), None)
+    if fresh and others > fresh and run(others - fresh).needed <= 0 and not run(fresh).missing:
+        # One run is complete, and the Jobs that have not started are enough for another.
+        found += [run(others - fresh), run(fresh, min(fresh).owner)]
+    elif others and whole and run(others).missing and not run(others).running:
         # Too few to be a run, so they go with one, as a launcher goes with its workers.
-        return [
-            *(job for job in apart if job != whole),
-            run(whole.groups | others, whole.group.owner),
-        ]
-    return [*apart, rest]
-
-
-def run_of(books: Snapshot, pod: Pod, now: float = math.inf) -> Run:
-    """The pod counts as given, though the books may have an older version of it, or none."""
-    assert pod.group is not None
-    roster = books.groups.get(pod.group.key, Roster())
-    if known := roster.members.get(pod.uid):
-        roster = roster.minus(known)
-    found = (run for run in runs(books, roster.plus(pod), now) if pod.group in run.groups)
-    return next(found, Run(pod.uid, frozenset([pod.group]), 0, 0, 0))
+        found.append(run(whole.groups | others, whole.group.owner))
+    elif others:
+        found.append(run(others))
+    return {group: each for each in found for group in each.groups}

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from hami_operator.model.books import FOR_GOOD, Snapshot
 from hami_operator.model.charges import Charge, Stage
-from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.reservations import (
     Claim,
@@ -22,7 +21,7 @@ from hami_operator.scheduling import effects
 from hami_operator.scheduling.evidence import SAMPLED_FROM
 from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.ledger import Ledger
-from hami_operator.scheduling.lines import Line, Lines
+from hami_operator.scheduling.lines import MEMORY_SECONDS, Line, Lines
 from hami_operator.scheduling.plans import Plan
 
 OFFER_SECONDS = 6
@@ -34,6 +33,8 @@ VICTIM_SECONDS = 15
 DRAFT_SECONDS = 120
 SHIELD_SECONDS = 30
 LONGEST_PAUSE, LONGEST_GROUP_PAUSE, LONGEST_CALM = 300, 60, 3600
+LOST, SPURNED = 6, 8
+"""How often such a failure doubles the time for which a line evicts nobody."""
 MOST_LISTED = 1000
 """A claim names no more victims than this, which keeps its annotation small."""
 
@@ -53,9 +54,7 @@ class Keeper:
         self._ledger.books = self._ledger.books.with_reservation(reservation, seats)
 
     def is_current(self, reservation: Reservation) -> bool:
-        """Whether it is still the party's, though perhaps with other details."""
-        latest = self._ledger.books.reservations.get(reservation.party)
-        return isinstance(latest, type(reservation)) and latest.members is reservation.members
+        return self._ledger.books.is_current(reservation)
 
     def draft(self, party: str, plan: Plan) -> Draft:
         """Keep a plan's room from others while it is checked. It replaces what the party had."""
@@ -70,6 +69,7 @@ class Keeper:
             victims=plan.victims,
             paid=bool(before and before.paid),
             stored=bool(before and before.stored),
+            nominated=bool(before and before.nominated),
         )
         self.update(draft, plan.seats)
         staying = (each for each in plan.victims if ledger.books.departure(each) != FOR_GOOD)
@@ -98,12 +98,13 @@ class Keeper:
         self.wake(plan.seats)
 
     def wake(self, seats: Iterable[Charge]) -> None:
+        books = self._ledger.books
         # On a large cluster kube-scheduler looks at a sample, and at a nominated node first.
-        large = len(self._ledger.books.nodes) >= SAMPLED_FROM
-        self._ledger.effects += (
-            effects.Wake(seat.pod, seat.node if large and seat.pod.sampled else "")
-            for seat in seats
-        )
+        large = len(books.nodes) >= SAMPLED_FROM
+        for seat in seats:
+            reservation = books.reservation_of(seat.pod.uid)
+            nominate = (large and seat.pod.sampled) or bool(reservation and reservation.nominated)
+            self._ledger.effects.append(effects.Wake(seat.pod, seat.node if nominate else ""))
 
     def _preempt(self, draft: Draft, plan: Plan) -> None:
         ledger = self._ledger
@@ -114,6 +115,8 @@ class Keeper:
             until=self.now + VICTIM_SECONDS,
             step=step,
             stored=True,
+            # kube-scheduler counts the pods nominated to one node alone, which upsets spreading.
+            nominated=not any(seat.pod.hosts.order_matters for seat in plan.seats),
             victims=plan.victims,
             awaited=plan.awaited,
         )
@@ -122,7 +125,7 @@ class Keeper:
         for each in (*plan.victims, *plan.awaited):
             leaving.get(each.node, leaving[plan.seats[0].node]).append(each.pod.uid)
         claims = (Claim(s, tuple(leaving[s.node][:MOST_LISTED])) for s in plan.seats)
-        ledger.effects.append(effects.Prepare(preemption, tuple(claims)))
+        ledger.effects.append(effects.Prepare(preemption, tuple(claims), preemption.nominated))
         for seat in plan.seats:
             self.reword(seat.pod.uid, Refusal(Reason.PREEMPTING, seat.node))
 
@@ -167,12 +170,13 @@ class Keeper:
                     )
                 ledger.books, ledger.changes.loosened = books, True
                 ledger.changes.stirred.add(victim.node)
+                ledger.changes.groups.update([pod.group.key] if pod.group else [])
 
     def take(self, seat: Charge) -> None:
         """Give the pod a hold. Its seat stays until it is bound, in case the bind fails."""
         ledger, uid = self._ledger, seat.pod.uid
         if (line := self._lines.of(uid)) and not line.group:
-            line.setbacks, line.in_vain = 0, 0
+            line.setbacks = 0
         ledger.hold(seat, self.now + self.timing.hold)
         if not (reservation := ledger.books.reservation_of(uid)):
             return
@@ -187,13 +191,18 @@ class Keeper:
             offer = reservation.become(Offer, victims=(), until=self.now + OFFER_SECONDS)
             self.update(offer, [seat])
 
-    def _vacate(self, party: str, keeping: Iterable[Charge] = ()) -> Reservation | None:
+    def _vacate(self, party: str, keeping: Sequence[Charge] = ()) -> Reservation | None:
         ledger = self._ledger
         if reservation := ledger.books.reservations.get(party):
-            kept = {(seat.node, seat.allocation) for seat in keeping}
+            places = {(seat.node, seat.allocation) for seat in keeping}
+            uids = {seat.pod.uid for seat in keeping}
             for seat in ledger.books.seats_of(reservation):
-                if seat.pod.uid not in ledger.books.charges and seat[1:3] not in kept:
+                if seat.pod.uid in ledger.books.charges:
+                    continue
+                if (seat.node, seat.allocation) not in places:
                     ledger.open(seat)
+                if reservation.stored and seat.pod.uid not in uids:
+                    ledger.effects.append(effects.ClearClaim(seat.pod))
             self._spare_all_but(reservation, ())
             ledger.books = ledger.books.without_reservation(party)
         return reservation
@@ -202,38 +211,53 @@ class Keeper:
         """Its pods wait again, and are tried everywhere. Returns their lines."""
         ledger = self._ledger
         pods = [seat.pod for seat in ledger.books.seats_of(reservation)]
+        refusal = Refusal(Reason.NO_HOST)
         if isinstance(reservation, Gathering) and not reservation.complete:
-            self._turn_back(reservation, pods)
+            refusal = Refusal(Reason.GROUP_PAUSED, reservation.party.split("/")[1])
+            ledger.effects.append(effects.Resume(tuple(reservation.present), refusal))
+            for pod in pods:
+                ledger.release_hold(pod.uid)
+                if (line := self._lines.line_for(pod, self.now)).group:
+                    line.refusals[reservation.party] = refusal
+                self._lines.enlist(line, pod, refusal)
         self._vacate(reservation.party)
-        unplaced = [pod for pod in pods if pod.uid not in ledger.books.charges]
-        if reservation.stored:
-            ledger.effects += map(effects.ClearClaim, unplaced)
-        lines = set(filter(None, (self._lines.of(pod.uid) for pod in unplaced)))
+        for pod in pods if reservation.paid else ():
+            # A pod whose bind has failed is in no line, and its evictions must be remembered.
+            if pod.uid not in ledger.books.charges and pod.uid not in ledger.books.waiting:
+                self._lines.enlist(self._lines.line_for(pod, self.now), pod, refusal)
+        lines = set(filter(None, (self._lines.of(pod.uid) for pod in pods)))
         for line in lines:
             line.reopen()
             self._lines.stirred = True
         return lines
 
-    def _turn_back(self, gathering: Gathering, pods: Sequence[Pod]) -> None:
-        ledger = self._ledger
-        if pods:
-            assert pods[0].group is not None
-            refusal = Refusal(Reason.GROUP_PAUSED, pods[0].group.name)
-            ledger.effects.append(effects.Resume(tuple(gathering.present), refusal))
-            line = self._lines.line_for(pods[0], self.now)
-            line.refusals[gathering.party] = refusal
-            for pod in pods:
-                ledger.release_hold(pod.uid)
-                self._lines.enlist(line, pod, refusal)
-
-    def lose(self, reservation: Reservation) -> None:
-        """Its room has gone to another. If that keeps happening, it evicts less and less often."""
+    def lose(self, reservation: Reservation, excused: bool = False) -> None:
+        """Its room has gone. Without an excuse the same may happen after its next evictions."""
+        excused = excused or not reservation.paid or self._is_overtaken(reservation)
         for line in self.drop(reservation):
-            self._calm(line, 1 if reservation.paid else 0.25)
+            self._calm(line, 0 if excused else LOST)
+
+    def _is_overtaken(self, reservation: Reservation) -> bool:
+        """By a pod of ours that outranks it, or by a victim that has overstayed."""
+        books = self._ledger.books
+        awaited = reservation.awaited if isinstance(reservation, Preemption) else ()
+        if any(
+            each.pod.uid in books.terminating and books.departure(each) is None
+            for each in (*reservation.victims, *awaited)
+        ):
+            return True
+        seats = {seat.node: seat.pod for seat in books.seats_of(reservation)}
+        return any(
+            other.pod.ours and self._lines.entitlement.outranks(other.pod, pod)
+            for node, pod in seats.items()
+            for other in (*books.book(node).charges.values(), *books.kept[node].values())
+            if other.stage is not Stage.BOUND or not other.pod.started
+        )
 
     def spurn(self, reservation: Reservation, absent: Sequence[Charge], late: bool) -> None:
         """kube-scheduler did not put these pods on their seats, for a cause that we cannot see."""
         heard = not isinstance(reservation, Offer) or reservation.heard
+        in_turn = not any(seat.pod.hosts.order_matters for seat in absent)
         for line in self.drop(reservation):
             line.setbacks += 1
             pause = min(2.0 ** min(line.setbacks + 1, 10), LONGEST_PAUSE)
@@ -249,14 +273,17 @@ class Keeper:
             for seat in absent if heard else ():
                 self._lines.evidence(line, seat.pod).spurn(seat.node, self.now + pause)
             self._lines.set_alarm(line, self.now + pause)
-            modelled = any(seat.pod.hosts.order_matters for seat in absent)
-            self._calm(line, reservation.paid and (1 if modelled or not heard else 8))
+            if reservation.paid:
+                self._calm(line, SPURNED if heard and in_turn else LOST)
 
-    def _calm(self, line: Line, blame: float) -> None:
-        if blame:
-            line.in_vain += blame
-            line.calm_until = self.now + min(2.0 ** min(line.in_vain, 12) - 2, LONGEST_CALM)
-            self._lines.set_alarm(line, line.calm_until)
+    def _calm(self, line: Line, blame: int) -> None:
+        """Even a blameless line waits a moment, so that two plans cannot undo each other at speed."""
+        if self.now > line.calm_until + MEMORY_SECONDS:
+            line.in_vain = 0
+        line.in_vain += blame
+        pause = min(2.0 ** min(line.in_vain, 12), LONGEST_CALM) if blame else 1
+        line.calm_until = max(line.calm_until, self.now + pause)
+        self._lines.set_alarm(line, line.calm_until)
 
 
 def with_claims(books: Snapshot, claims: Iterable[Claim], now: float) -> Snapshot:

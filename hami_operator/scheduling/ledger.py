@@ -1,5 +1,6 @@
 """The rules for changing the books. Events may come twice, late or out of order."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -165,12 +166,12 @@ class Ledger:
             self.books = self.books._replace(finished=finished)
             self.changes.groups.add(key)
 
-    def age(self, now: float) -> None:
-        """Apply what follows from a terminating pod's being late."""
+    def age(self, now: float, most: float = math.inf) -> None:
+        """Apply what follows from a terminating pod's being late, to so many pods at most."""
         for uid, pod in self.books.terminating.items():
             if now <= pod.deadline:
                 continue
-            charge = self.books.charges[uid]
+            before, charge = self.books, self.books.charges[uid]
             if now > pod.deadline + OVERDUE_SECONDS and self.books.departure(charge) is not None:
                 self.books = self.books.with_departures([charge], None)
                 self._stir(charge.node)
@@ -178,6 +179,8 @@ class Ledger:
             if charge.billed and now > pod.deadline + pod.grace:
                 self.books = self.books.with_charge(charge._replace(billed=False))
                 self.open(charge)
+            if (most := most - (self.books is not before)) <= 0:
+                break
 
     def hold(self, seat: Charge, until: float) -> None:
         old = self.books.charges.get(seat.pod.uid)

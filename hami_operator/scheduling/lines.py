@@ -23,6 +23,8 @@ from hami_operator.scheduling.kinds import likeness
 from hami_operator.scheduling.ledger import Changes, Ledger
 
 MOST_NAMED = 256
+MEMORY_SECONDS = 600
+"""How long after its pause a line remembers that it has evicted in vain."""
 
 Place = tuple[tuple[Any, ...], int, str]
 """A pod's turn, its ticket and its UID."""
@@ -52,7 +54,7 @@ class Scope:
 class Line:
     number: int
     pod: Pod
-    """Any that is or was in it."""
+    """One of the highest rank that is or was in it."""
     group: str
     """The group's key, in a line of pods that start together."""
     places: list[Place] = field(default_factory=list)
@@ -65,6 +67,9 @@ class Line:
     """Where it failed over a quota or a rule between pods, which a change elsewhere can cure."""
     ruled: bool = False
     """Rules between pods bear on it."""
+    eased: bool = False
+    moved: bool = False
+    """Whether its quota, and any pod, has changed since its last search began."""
     evidence: dict[Hashable, Evidence] = field(default_factory=dict)
     undigested: set[Evidence] = field(default_factory=set)
     refusals: dict[str, Refusal] = field(default_factory=dict)
@@ -74,7 +79,7 @@ class Line:
     """Pods that did not come for their room, and until when the others go first."""
     setbacks: int = 0
     paused_until: float = -math.inf
-    in_vain: float = 0
+    in_vain: int = 0
     """Grows when a preemption has not let it start."""
     calm_until: float = -math.inf
     """It evicts nobody until then."""
@@ -82,6 +87,12 @@ class Line:
 
     def reopen(self) -> None:
         self.rooms, self.prey, self.near = Scope(True), Scope(True), Scope()
+
+    def retry_near(self) -> None:
+        if self.eased or (self.ruled and self.moved):
+            self.rooms.add(self.near)
+            self.prey.add(self.near)
+            self.near = Scope()
 
     @property
     def is_due(self) -> bool:
@@ -91,7 +102,7 @@ class Line:
 class Lines:
     def __init__(self, ledger: Ledger, entitlement: Entitlement, asks: bool = True) -> None:
         """Without `asks` there is no kube-scheduler, and our model stands in for it."""
-        self._ledger, self._entitlement = ledger, entitlement
+        self._ledger, self.entitlement = ledger, entitlement
         self._numbering = Numbering() if asks else None
         self._lines: dict[Hashable, Line] = {}
         self._by_number: dict[int, Line] = {}
@@ -114,7 +125,7 @@ class Lines:
         """Whether some other waiting pod may be ahead of this one."""
         waiting = self._ledger.books.waiting
         return len(waiting) > (pod.uid in waiting) and not all(
-            self._entitlement.outranks(pod, other) for other in self._ranks.values()
+            self.entitlement.outranks(pod, other) for other in self._ranks.values()
         )
 
     def expect(self, line: Line, evidence: Evidence) -> None:
@@ -141,12 +152,14 @@ class Lines:
                 line.reopen()
                 line.recount = True
             ticket = known.ticket if known else next(self._serial)
-            place = self._entitlement.turn(pod), ticket, pod.uid
+            place = self.entitlement.turn(pod), ticket, pod.uid
             at = bisect_right(line.places, place)
             if not (at and line.places[at - 1] == place):
                 line.places.insert(at, place)
-            self._ranks[self._entitlement.rank(pod)] = pod
+            self._ranks[self.entitlement.rank(pod)] = pod
             self.namespaces.add(pod.namespace)
+            if self.entitlement.outranks(pod, line.pod) or pod.may_preempt > line.pod.may_preempt:
+                line.pod = pod
             self.stirred = True
         else:
             ticket = known.ticket
@@ -180,13 +193,11 @@ class Lines:
             line.recount |= pod.group.key in changes.shrunk
             line.paused_until = -math.inf
         line.rooms.add(changes.opened)
-        if line.group or self._entitlement.may_preempt(books, pod):
+        if line.group or self.entitlement.may_preempt(books, pod):
             line.prey.add(Scope(True) if changes.loosened else changes.stirred)
-        moved = changes.stirred or changes.loosened
-        if pod.namespace in changes.eased or (line.ruled and moved):
-            line.rooms.add(line.near)
-            line.prey.add(line.near)
-            line.near = Scope()
+        line.eased |= pod.namespace in changes.eased
+        line.moved |= bool(changes.stirred or changes.loosened)
+        line.retry_near()
 
     def set_alarm(self, line: Line, when: float) -> None:
         """Then it is tried on every node again."""
@@ -198,7 +209,7 @@ class Lines:
                 line.reopen()
                 self.stirred = True
 
-    def sweep(self) -> None:
+    def sweep(self, now: float) -> None:
         """Forget the pods that have left, and the lines that are empty."""
         books = self._ledger.books
         for key, line in list(self._lines.items()):
@@ -206,8 +217,9 @@ class Lines:
             line.skipped = {uid: at for uid, at in line.skipped.items() if uid in books.waiting}
             roster = books.groups.get(line.group)
             # A group's setbacks must outlast a gathering, during which nobody waits.
-            if not (line.places or (roster and not all(bound for _, bound in roster.counts))):
+            unbound = roster and not all(bound for _, bound in roster.counts)
+            if not (line.places or unbound or now < line.calm_until + MEMORY_SECONDS):
                 del self._lines[key], self._by_number[line.number]
         pods = [waiter.pod for waiter in books.waiting.values()]
         self.namespaces = {pod.namespace for pod in pods}
-        self._ranks = {self._entitlement.rank(pod): pod for pod in pods}
+        self._ranks = {self.entitlement.rank(pod): pod for pod in pods}

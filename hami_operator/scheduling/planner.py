@@ -93,9 +93,15 @@ class Planner:
         view = finish(self.views.now(books, pod, offered, polite))
         nodes = [n for n in offered if n not in books.kept or has_host_room(view.book(n), pod)]
         closed: dict[str, set[str | None]] = {}
+        known: dict[object, set[str]] = {}
+        telling = set(pod.hosts.label_keys())
         for name in books.kept if books.repelled else ():
             for seat in self.views.seats(books, pod, name, polite):
-                for key in repulsions(pod, seat.pod, books):
+                other = seat.pod
+                kind = id(other.hosts), other.namespace, *map(other.labels.get, telling)
+                if kind not in known:
+                    known[kind] = set(repulsions(pod, other, books))
+                for key in known[kind]:
                     closed.setdefault(key, set()).add(books.book(name).node.labels.get(key))
         for key, domains in closed.items():
             domains.discard(None)

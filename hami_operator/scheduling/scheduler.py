@@ -204,6 +204,7 @@ class Scheduler:
             return
         if gathering and gathering.complete:
             self.ledger.unseat(pod.uid)
+            self.ledger.effects += [ClearClaim(pod)] * gathering.stored
         elif seat.node in offered:
             self._keeper.lose(reservation)
         elif pod.woken < int(reservation.since * 1e9) or (
@@ -244,17 +245,27 @@ class Scheduler:
             self._lines.stirred = True
         return line
 
-    def propose(self, pod: Pod, victims: Mapping[str, Collection[str]], now: float) -> None:
-        """kube-scheduler would preempt on these nodes. We evict instead, for the cards too."""
+    def propose(self, pod: Pod, victims: Mapping[str, Collection[str]], now: float) -> bool:
+        """kube-scheduler would preempt on these nodes. We evict instead, for the cards too.
+
+        Returns whether the pod has a nomination that must stay.
+        """
         self._keeper.now = now
         if pod.uid in self.ledger.books.charges or self.ledger.is_gone(pod.uid):
-            return
+            return False
         line = self._enlist(pod, self._hindrance(pod) or self._known_refusal(pod), victims)
         if pod.hosts.unmodelled:
             (evidence := self._lines.evidence(line, pod)).proposal = Proposal(
                 self.ledger.books, pod, victims
             )
             self._lines.expect(line, evidence)
+        if not (
+            (reservation := self.ledger.books.reservation_of(pod.uid)) and reservation.nominated
+        ):
+            return False
+        if pod.nominated != (seat := self.ledger.books.seats[pod.uid].charge).node:
+            self._keeper.wake([seat])  # An attempt that began before our write has cleared it.
+        return True
 
     def secure(self, pod: Pod, node: str, now: float) -> Charge | Refusal:
         """The pod's hold on this node: the one that it has if that is still good, or a new one."""
@@ -294,7 +305,7 @@ class Scheduler:
         if reservation.failed_binds >= MOST_FAILED_BINDS * len(reservation.members) or not (
             reservation.paid or isinstance(reservation, Gathering)
         ):
-            keeper.drop(reservation)
+            keeper.lose(reservation) if reservation.paid else keeper.drop(reservation)
             return
         if isinstance(reservation, Gathering) and uid in reservation.present:
             reservation = replace(reservation, present=reservation.present.delete(uid))
@@ -334,4 +345,6 @@ class Scheduler:
         keeper.spare(untried)
         if keeper.is_current(plan):
             paid = len(refused) + len(untried) < len(plan.victims)
-            keeper.lose(replace(self.ledger.books.reservations[plan.party], paid=paid))
+            keeper.lose(
+                replace(self.ledger.books.reservations[plan.party], paid=paid), excused=True
+            )

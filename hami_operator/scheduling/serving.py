@@ -4,8 +4,10 @@ A job searches in one snapshot, while the books move on. So what it finds is fir
 keeps others out, and then checked against the books as they are.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge
@@ -44,11 +46,11 @@ class Server:
         if not waiter or pod.problem:
             line.rooms, line.prey = (Scope(), Scope()) if waiter else (line.rooms, line.prey)
             return False
-        if pod.group and (other := self._lines.line_for(pod, now)) is not line:
+        if (other := self._lines.line_for(pod, now)) is not line:
             self._lines.enlist(other, pod, waiter.refusal)
             return False
         books, evidence = latest.without_reservation(pod.uid), self._lines.evidence(line, pod)
-        found = Found()
+        found, line.eased, line.moved = Found(), False, False
         if line.rooms:
             scope, line.rooms = line.rooms, Scope()
             found = yield from planner.room(books, pod, scope.nodes(books), evidence, now)
@@ -70,29 +72,32 @@ class Server:
         yield from self.digest(line)
         books, now = self._ledger.books, self._keeper.now
         roomier, line.rooms, line.prey = bool(line.rooms), Scope(), Scope()
-        line.near = Scope(True)
+        line.near, line.eased, line.moved = Scope(True), False, False
         if not (roster := books.groups.get(line.group)):
             return False
         if now < (settled := settles_at(roster)) and len({g.owner for g, _ in roster.counts}) > 1:
             self._lines.set_alarm(line, settled)
         found = runs(books, roster, now)
         line.refusals = {r.party: line.refusals[r.party] for r in found if r.party in line.refusals}
-        done = False
-        for run in sorted(
-            (run for run in found if run.unbound), key=lambda run: self._turn(run, found)
-        ):
+        done, waiting = False, [run for run in found if run.unbound]
+        if len(waiting) > 1:
+            turns: dict[object, tuple[object, ...]] = {}
+            yield from mapped(partial(self._note_turn, books, turns), roster.members.values())
+            waiting.sort(key=lambda run: min(turns[g] for g in run.groups if g in turns))
+        for run in waiting:
             done |= yield from self._serve_run(line, run, roomier)
+            yield
+        line.retry_near()
         return done
 
-    def _turn(self, run: Run, all_runs: Sequence[Run]) -> tuple[object, ...]:
-        if len(all_runs) == 1:
-            return ()
-        books = self._ledger.books
-        tickets = ((pod, books.waiting.get(pod.uid)) for pod in run.members(books) if not pod.node)
-        turn = self._planner.entitlement.turn
-        return min(
-            (turn(pod), not waiter, waiter.ticket if waiter else 0) for pod, waiter in tickets
-        )
+    def _note_turn(
+        self, books: Snapshot, turns: dict[object, tuple[object, ...]], pod: Pod
+    ) -> None:
+        """Each group's turn is that of its first unbound member."""
+        if not pod.node:
+            waiter = books.waiting.get(pod.uid)
+            turn = self._planner.entitlement.turn(pod), waiter.ticket if waiter else math.inf
+            turns[pod.group] = min(turn, turns.get(pod.group, turn))
 
     def _serve_run(self, line: Line, run: Run, roomier: bool) -> Search[bool]:
         ledger, now = self._ledger, self._keeper.now
@@ -149,9 +154,18 @@ class Server:
         return outcome
 
     def _search(self, line: Line, books: Snapshot, pods: list[Pod], needed: int) -> GroupSearch:
-        def evidence_of(pod: Pod) -> Evidence:
-            return self._lines.evidence(line, pod)
+        known: dict[object, Evidence] = {}
 
+        def evidence_of(pod: Pod) -> Evidence:
+            """kube-scheduler offers nothing to a member until the pod that it seeks is placed."""
+            own, volumes = self._lines.evidence(line, pod), pod.hosts.unmodelled
+            if own.is_blank and pod.hosts.near:
+                return known.get(volumes, own)
+            return own
+
+        for pod in pods if any(pod.hosts.near for pod in pods) else ():
+            if pod.hosts.unmodelled and not (evidence := self._lines.evidence(line, pod)).is_blank:
+                known[pod.hosts.unmodelled] = evidence
         pods = sorted(pods, key=lambda pod: (pod.created, pod.name))
         return GroupSearch(self._planner, books, pods, needed, evidence_of)
 
@@ -303,6 +317,7 @@ def _remember(line: Line, rest: Scope, tried: Scope, found: Found) -> None:
     else:
         line.near.add(found.near)
         line.ruled |= found.ruled
+        line.retry_near()
     if found.plan or found.near:
         line.worded_until = 0
 

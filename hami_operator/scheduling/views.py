@@ -10,10 +10,9 @@ from immutables import Map
 
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge, Stage
-from hami_operator.model.maps import filed
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
-from hami_operator.model.quotas import Amount
+from hami_operator.model.quotas import Amount, Traits
 from hami_operator.scheduling.budgets import charged_budgets, spend
 from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.slices import Search, mapped
@@ -39,13 +38,11 @@ class Views:
         seen = yield from self._paged(books, pod, _among(books.kept, nodes), False, polite)
         if pod.namespace not in books.quotas:
             return seen
-        present = yield from self._spending(books, pod, False, polite)
-        future = yield from self._spending(books, pod, True, polite)
-        spent = present.spent
-        for traits, amount in (future.spent.get(pod.namespace) or {}).items():
-            before = spent.get(pod.namespace, Map()).get(traits, Amount())
-            spent = filed(spent, pod.namespace, traits, Amount(*map(max, before, amount)))
-        return seen._replace(spent=spent)
+        present = yield from self._spent(books, pod, False, polite)
+        future = yield from self._spent(books, pod, True, polite)
+        for traits, amount in future.items():
+            present[traits] = Amount(*map(max, present.get(traits, Amount()), amount))
+        return seen._replace(spent=books.spent.set(pod.namespace, Map(present)))
 
     def later(
         self, books: Snapshot, pod: Pod, nodes: Collection[str] | None = None
@@ -54,7 +51,8 @@ class Views:
         changing = {*_among(books.kept, nodes), *_among(books.departing, nodes)}
         seen = yield from self._paged(books, pod, changing, True, False)
         if pod.namespace in books.quotas:
-            seen = seen._replace(spent=(yield from self._spending(books, pod, True, False)).spent)
+            spent = yield from self._spent(books, pod, True, False)
+            seen = seen._replace(spent=books.spent.set(pod.namespace, Map(spent)))
         if books.budgets:
             # Evictions that are planned, or just made, do not show in the budgets yet.
             pods = (books.pods[uid] for here in books.departing.values() for uid in here)
@@ -88,20 +86,23 @@ class Views:
         pages = yield from mapped(page, names)
         return books._replace(nodes=books.nodes.update(pages)) if pages else books
 
-    def _spending(self, books: Snapshot, pod: Pod, later: bool, polite: bool) -> Search[Snapshot]:
-        seen = books
+    def _spent(
+        self, books: Snapshot, pod: Pod, later: bool, polite: bool
+    ) -> Search[dict[Traits, Amount]]:
+        """In the pod's namespace."""
+        spent = dict(books.spent.get(pod.namespace, Map()))
 
         def count(charge: Charge, sign: int) -> None:
-            nonlocal seen
-            if charge.pod.namespace == pod.namespace:
-                seen = seen._replace(spent=seen.spending(charge, sign))
+            if charge.pod.namespace == pod.namespace and charge.billed:
+                traits = charge.pod.traits
+                spent[traits] = spent.get(traits, Amount()).plus(charge.amount, sign)
 
         seats = (seat for name in books.kept for seat in self.seats(books, pod, name, polite))
         yield from mapped(lambda s: count(s, 1) if later or s.stage is Stage.KEPT else None, seats)
         if later:
             leaving = (books.charges[uid] for here in books.departing.values() for uid in here)
             yield from mapped(lambda charge: count(charge, -1), leaving)
-        return seen
+        return spent
 
 
 def _among(names: Collection[str], wanted: Collection[str] | None) -> list[str]:

@@ -1,11 +1,14 @@
 """A group that has a placement gets it, and starts whole."""
 
+from dataclasses import replace
+
 import pytest
 
+from hami_operator.model.hosts import Hosts
 from hami_operator.model.pods import Group
 from hami_operator.model.quotas import Quota
 from hami_operator.model.refusals import Reason
-from tests.scheduling.world import only
+from tests.scheduling.world import near, only
 from tests.values import card
 
 
@@ -105,3 +108,85 @@ def test_the_rest_of_a_partly_bound_group_is_seated_before_a_new_leader_serves(w
     world.fail_over()
     world.settle(0)
     assert len(world.running("g")) == 3
+
+
+def gathering(world, inside):
+    """A group of three, of which some are inside bind and the others are on their way."""
+    world.node("n1", 3)
+    members = world.create("g", 3, minimum=3)
+    while len(world.arriving) < 3:
+        world.step(), world.attempt(), world.carry_out()
+    for _ in range(inside):
+        world.arrive()
+    return members
+
+
+def test_a_member_deleted_inside_bind_does_not_count_towards_the_minimum(world):
+    gathering(world, 2)
+    world.remove(min(world.in_bind))
+    world.arrive()
+    world.settle(0)
+    assert not (world.bound or world.in_bind)
+
+
+def test_the_binds_of_a_deleted_group_end(world):
+    for member in gathering(world, 2):
+        world.remove(member.uid)
+    world.settle(0)
+    assert not (world.in_bind or world.books.reservations)
+
+
+def test_a_member_that_leaves_its_group_while_it_gathers_does_no_harm(world):
+    members = gathering(world, 0)
+    world.arriving.clear(), world.assumed.clear()
+    for member in members:
+        world.scheduler.filter(world.put(replace(member, group=None)), ["n1"], world.now)
+    world.settle(30)
+    assert len(world.bound) == 3
+
+
+def test_a_high_run_preempts_although_a_low_one_has_its_label(world):
+    world.node("n1", 2)
+    world.run("web", 2)
+    world.budget("web", 0)
+    job(world, "low", 2, 2), world.settle()
+    job(world, "high", 2, 2, priority=9), world.settle()
+    world.budget("web", 2)
+    world.settle()
+    assert len(world.running("high")) == 2
+
+
+def test_the_second_run_of_a_group_with_two_jobs_waits_whole(world):
+    world.node("n1", 6)
+    for run in "12":
+        job(world, f"launcher{run}", 1, 4), job(world, f"workers{run}", 3, 4)
+        world.settle(10)
+    assert len(world.bound) == 4
+
+
+def test_an_evicted_group_does_not_start_again_in_part(world):
+    world.node("n1", 4)
+    members = world.run("g", 3, minimum=3)
+    world.create("high", cards=2, priority=9)
+    while not any(world.books.departing.get("n1", {}).get(each.uid) == "" for each in members):
+        world.attempt(), world.carry_out(), world.step()
+    world.due.clear()
+    for member in members[:2]:
+        world.remove(member.uid)
+    world.create("g", 2, group=members[0].group)
+    world.settle(0)
+    assert [pod.uid for pod in world.running("g")] == [members[2].uid]
+
+
+def test_workers_preempt_where_their_launcher_can_use_the_volume_that_they_share(world):
+    world.node("n1", 2, "x"), world.node("n2", 2, "y")
+    world.run("low", 4)
+    world.unusable = lambda pod, node: pod.hosts.unmodelled and node != "n2"
+    volume = ("claim data",)
+    seeking = near("launcher")._replace(unmodelled=volume)
+    workers = world.create("worker", 2, hosts=seeking, minimum=3, priority=9)
+    world.create(
+        "launcher", cards=0, hosts=Hosts(unmodelled=volume), group=workers[0].group, priority=9
+    )
+    world.settle()
+    assert [pod.node for pod in world.running("worker")] == ["n2", "n2"]

@@ -17,14 +17,14 @@ from hami_operator.model.quotas import Quota
 from hami_operator.model.reservations import Step
 from hami_operator.model.selectors import Taint
 from hami_operator.placement.neighbours import HostTest
-from hami_operator.scheduling import effects, victims
+from hami_operator.scheduling import effects, rounds, victims
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.plans import Proof
 from tests.scheduling import oracle
 from tests.scheduling.world import HOST, ZONE, World, apart, near, only, spread
 from tests.values import card
 
-SEEDS, ROUNDS, MOVES = 20, 40, 30
+SEEDS, ROUNDS, MOVES = 24, 50, 30
 UNDECIDED = (Step.PLANNED, Step.CLEARED)
 FABRIC = "example.com/fabric"
 
@@ -121,6 +121,15 @@ class Run(World):
             keep(1, within or self.requoted, f"{pod} is over its quota")
             self.seen["groups placed" if pod.group else "placed"] += 1
         return super().put(pod)
+
+    def _bind(self, uid):
+        group = self.pods[uid].group if uid in self.pods else None
+        if group and self.quiet and not any(pod.group == group for pod in self.placed):
+            holds = [
+                each for each in self.books.holds if self.books.charges[each].pod.group == group
+            ]
+            keep(3, len(holds) >= group.minimum, f"{group} starts short of its minimum")
+        super()._bind(uid)
 
     def collect(self):
         known = len(self.due)
@@ -222,8 +231,11 @@ class Run(World):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_the_promises_hold(seed):
-    seen = Run(seed).play()
+def test_the_promises_hold(seed, monkeypatch):
+    if seed % 2:  # Searches are then set aside, as on a large cluster.
+        monkeypatch.setattr(rounds, "HEAD_START", 3)
+    seen = (run := Run(seed)).play()
+    assert run.steps >= 20_000 / SEEDS
     assert seen["placed"] > 10
     assert seen["waited"] > 10
     assert seen["evictions"] + seen["group evictions"] > 0

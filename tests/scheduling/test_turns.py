@@ -6,14 +6,18 @@ import pytest
 
 from hami_operator.model.quotas import Quota
 from hami_operator.model.refusals import Reason
-from hami_operator.scheduling import effects
+from hami_operator.scheduling import effects, rounds
+from tests.scheduling.world import apart
 
 
 def until_due(world, kind):
     """Stop just before such an effect is carried out."""
-    while not any(isinstance(effect, kind) for effect in world.due):
+    for _ in range(1000):
+        if any(isinstance(effect, kind) for effect in world.due):
+            return
         world.attempt()
         world.step()
+    pytest.fail(f"no {kind.__name__} came due")
 
 
 @pytest.mark.parametrize("hasty", [False, True])
@@ -180,3 +184,62 @@ def test_a_new_leader_keeps_a_preemptors_room_and_evicts_no_more(world, minimum)
     world.queue.reverse()
     world.settle()
     assert (len(world.evicted), len(world.running("high"))) == (2, 2)
+
+
+def test_a_preemptor_that_cannot_be_bound_evicts_less_and_less_often(world):
+    world.node("n1")
+    world.run("low")
+    world.replaces = lambda pod: True
+    (high,) = world.create("high", priority=9)
+    world.unbindable.add(high.uid)
+    world.settle(900)
+    assert len(world.evicted) == 2
+
+
+def test_a_preemptor_whose_cpu_another_scheduler_takes_does_not_evict_again_at_once(world):
+    world.node("n1", cpu=4000)
+    world.run("low", 2, cards=0, cpu=2000)
+    world.create("high", cpu=4000, priority=9)
+    world.settle(0)
+    world.remove((first := world.evicted[0]).uid)
+    world.put(replace(first, uid="replacement", ours=False))
+    world.settle(50)
+    assert len(world.evicted) == 2
+
+
+def test_an_eviction_that_never_shows_is_given_up(world):
+    world.node("n1"), world.node("n2")
+    world.run("low", 2)
+    world.create("high", priority=9)
+    until_due(world, effects.Prepare)
+    world.carry_out()
+    until_due(world, effects.Evict)
+    world.due.clear()
+    world.settle(100)
+    assert (len(world.running("high")), len(world.books.departing)) == (1, 0)
+
+
+def test_a_quota_that_is_raised_during_a_long_search_is_not_missed(world, monkeypatch):
+    monkeypatch.setattr(rounds, "HEAD_START", 1)
+    for number in range(6):
+        world.node(f"n{number}")
+    world.run("low", 6)
+    world.quota(Quota("team", "q", 0))
+    world.create("high", priority=9, namespace="team")
+    world.attempt()
+    for _ in range(6):
+        world.step()
+    world.quota(Quota("team", "q", 16000))
+    world.settle()
+    assert world.running("high")
+
+
+def test_a_new_rule_parts_the_pods_of_one_line(world):
+    world.node("n1")
+    (holder,) = world.run("holder")
+    world.create("a"), world.create("b")
+    world.settle()
+    world.run("picky", cards=0, hosts=apart("a"))
+    world.remove(holder.uid)
+    world.settle(0)
+    assert world.running("b")

@@ -56,6 +56,7 @@ class World:
         self.due, self.claims, self.refusals = deque(), {}, {}
         self.evicted, self.placed, self.wakes = [], [], Counter()
         self.stuck, self.unevictable, self.unwakeable = set(), set(), set()
+        self.unbindable, self.backing_off = set(), []
         self.unusable = lambda pod, node: False
         """What only kube-scheduler knows, such as the zone of a volume."""
         self.replaces = lambda pod: False
@@ -178,7 +179,7 @@ class World:
         """One bind call begins."""
         if not self.arriving or (uid := self.arriving.popleft()) not in self.assumed:
             return
-        if not self._secure(uid):
+        if not self._secure(uid) or uid in self.unbindable:
             self.fail_bind(uid)
         elif self.scheduler.arrive(uid, self.now):
             self._bind(uid)
@@ -205,7 +206,7 @@ class World:
         del self.assumed[uid]
         self.in_bind.discard(uid)
         self.scheduler.bind_failed(uid, self.now)
-        self.queue.append(uid)
+        (self.backing_off if uid in self.unbindable else self.queue).append(uid)
         self._requeue()
 
     def step(self):
@@ -229,12 +230,9 @@ class World:
             case effects.ClearClaim(pod):
                 self.claims.pop(pod.uid, None)
                 self.queue.append(pod.uid)
-            case effects.Prepare(plan, claims):
+            case effects.Prepare(plan, claims, _):
                 refused = [each for each in plan.victims if not self._may_go(each.pod.uid)]
-                latest = self.books.reservations.get(plan.party)
-                for claim in (
-                    claims if latest and latest.members is plan.members and not refused else ()
-                ):
+                for claim in claims if self.books.is_current(plan) and not refused else ():
                     self.claims[claim.seat.pod.uid] = claim
                     self.queue.append(claim.seat.pod.uid)
                 self.scheduler.prepared(plan, refused, not refused, self.now)
@@ -253,6 +251,9 @@ class World:
         return free and uid not in self.unevictable
 
     def _evict(self, plan):
+        if not self.books.is_current(plan):
+            self.scheduler.spared(plan, [], plan.victims, self.now)
+            return
         for at, victim in enumerate(plan.victims):
             if not self._may_go(victim.pod.uid):
                 self.scheduler.spared(plan, [victim], plan.victims[at + 1 :], self.now)
@@ -267,6 +268,8 @@ class World:
 
     def tick(self, seconds=0.5):
         self.now += seconds
+        self.queue += self.backing_off
+        self.backing_off = []
         for pod in self.bound:
             if pod.terminating and self.now >= pod.deadline and pod.uid not in self.stuck:
                 self.remove(pod.uid)
