@@ -20,6 +20,7 @@ from hami_operator.formats.pods import read_group, read_pod, read_request
 from hami_operator.formats.quantities import BYTES_FROM
 from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import WHOLE
+from hami_operator.placement.foreign import is_meant_for_them
 from hami_operator.placement.quota import all_cards, least_amount
 from hami_operator.settings import OperatorSettings
 from hami_operator.vendors.nvidia import CORE_POLICY_ENV, NVIDIA, PRIORITY_ENV, VISIBLE_DEVICES_ENV
@@ -61,6 +62,10 @@ def admit(original: Json, settings: OperatorSettings, books: Snapshot = _NO_BOOK
         return Admitted(pod, [])
     if not spec.get("containers"):
         raise FormatError("spec.containers is empty; add a container")
+    if books.foreign_nodes and scheduler == _DEFAULT_SCHEDULER and not asked:
+        check_demands(pod)
+        if is_meant_for_them(books, read_pod(pod, settings.defaults)):
+            return Admitted(pod, [])
     chosen = targets(annotations, spec) if asked else ()
     warnings: list[str] = []
     for container, body in containers(spec):

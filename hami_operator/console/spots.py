@@ -32,6 +32,8 @@ class Holder:
     memory_mib: int
     cores: int
     leaving: bool
+    cards: int = 0
+    """How many it asks for. Only this is known of a pod without an allocation."""
 
 
 def spot(books: Snapshot, node: str, allocation: Allocation) -> Spot:
@@ -43,7 +45,15 @@ def spot(books: Snapshot, node: str, allocation: Allocation) -> Spot:
 def holders(charges: Iterable[Charge]) -> list[Holder]:
     """The largest first."""
     return [
-        Holder(pod.namespace, pod.name, each.node, pod.priority, *each.amount, pod.terminating)
+        Holder(
+            pod.namespace,
+            pod.name,
+            each.node,
+            pod.priority,
+            *each.amount,
+            pod.terminating,
+            pod.request.devices,
+        )
         for each in sorted(charges, key=lambda each: (-each.amount.memory, each.pod.key))
         for pod in [each.pod]
     ]

@@ -83,6 +83,8 @@ def from_record(pod: Pod, body: Json, defaults: Defaults, books: Snapshot) -> Ex
     known = Explanation(pod.namespace, pod.name, describe(pod), scheduler_message=said)
     if pod.node:
         reason, message = _after_binding(pod, body.get("status") or {})
+        if message == pod.problem and books.book(pod.node).node.foreign:
+            message = "its node is under NVIDIA's own plugin, which picks its GPUs"
         where = spot(books, pod.node, pod.allocation)
         return replace(known, waiting=False, reason=reason, message=message, spot=where)
     if pod.terminating:

@@ -98,7 +98,8 @@ def _amount(memory: int, cores: int) -> str:
 
 
 def _holder(pod: Holder) -> str:
-    amount = _amount(pod.memory_mib, pod.cores) if pod.memory_mib or pod.cores else "no GPU"
+    amount = _amount(pod.memory_mib, pod.cores) if pod.memory_mib or pod.cores else ""
+    amount = amount or (counted(pod.cards, "card") if pod.cards else "no GPU")
     priority = f", priority {pod.priority}" if pod.priority else ""
     return (
         f"{pod.namespace}/{pod.name} on {pod.node} ({amount}{priority}{', leaving' * pod.leaving})"

@@ -40,9 +40,10 @@ def read_node(body: Json, vendor: Vendor = DEFAULT) -> Node:
     except FormatError as error:
         return replace(node, problem=Refusal(Reason.BAD_REGISTRATION, str(error)))
     if not cards:
-        # A plugin that registers may be a moment away on a node that is marked for one.
-        marked = node.labels.get("gpu") == "on" or names.PAUSED in annotations
-        foreign = node.devices > 0 and not marked
+        # Capacity outlasts a plugin's restart. Our agent marks a node before it offers anything.
+        capacity = (body.get("status") or {}).get("capacity") or {}
+        offers = node.devices > 0 or quantity(capacity.get(vendor.count, 0)) > 0
+        foreign = offers and names.PAUSED not in annotations
         return replace(node, problem=Refusal(Reason.UNREGISTERED), foreign=foreign)
     if cordoned := comma_list(annotations.get(names.CORDON, "")):
         cards = tuple(card._replace(cordoned=card.uuid in cordoned) for card in cards)
@@ -52,12 +53,10 @@ def read_node(body: Json, vendor: Vendor = DEFAULT) -> Node:
         with suppress(FormatError):
             links = registrations.decode_links(annotations[vendor.links], vendor)
     node = replace(node, cards=cards, links=links, lock_free=bool(agent))
-    capacity = (body.get("status") or {}).get("capacity") or {}
-    listed = int(quantity(capacity.get(vendor.count, node.devices)))
-    return replace(node, problem=_plugin_problem(node, listed, annotations.get(names.PAUSED)))
+    return replace(node, problem=_plugin_problem(node, annotations.get(names.PAUSED)))
 
 
-def _plugin_problem(node: Node, listed: int, paused: str | None) -> Refusal | None:
+def _plugin_problem(node: Node, paused: str | None) -> Refusal | None:
     # Our agent says so sooner than the kubelet, which rejects every GPU pod in the meantime.
     if node.lock_free and paused is not None:
         return Refusal(Reason.PLUGIN_DOWN, paused[:400] if " " in paused else "")
@@ -65,8 +64,10 @@ def _plugin_problem(node: Node, listed: int, paused: str | None) -> Refusal | No
     # With every card unhealthy the count is 0 too, and that is the better thing to report.
     if node.devices <= 0 and any(card.healthy for card in node.cards):
         return Refusal(Reason.PLUGIN_DOWN)
-    # The vendor's own plugin lists each card once, and would give a pod all of it, with no limit.
-    return Refusal(Reason.DISPLACED) if listed == len(node.cards) < slots else None
+    # The vendor's own plugin would give a pod a whole card, with no limit. Our agent notices it
+    # whatever it lists, so there only one device for each card is taken as the sign.
+    fewer = node.devices < slots and (not node.lock_free or node.devices <= len(node.cards))
+    return Refusal(Reason.DISPLACED) if fewer else None
 
 
 def read_slice(body: Json, vendor: Vendor = DEFAULT) -> str | None:

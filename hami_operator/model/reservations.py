@@ -60,7 +60,7 @@ class Reservation:
     stored: bool = False
     """Its pods may carry a claim, which has to be cleared if it fails."""
     nominated: bool = False
-    """Its pods' status names their nodes, which keeps their CPU from kube-scheduler's other pods."""
+    """Its pods' status names their nodes, so kube-scheduler keeps their CPU from others."""
     failed_binds: int = 0
 
     def become(self, kind: type[_Kind], **changes: Any) -> _Kind:

@@ -31,6 +31,17 @@ def fitting(books: Snapshot, request: Request, nodes: Iterable[str]) -> list[str
     return [name for _, name in sorted(roomy)]
 
 
+def is_meant_for_them(books: Snapshot, pod: Pod) -> bool:
+    """Whether a new pod can run on foreign nodes alone, and so needs nothing of us."""
+    if not pod.request.plain or pod.group:
+        return False
+    if pod.node:
+        return pod.node in books.foreign_nodes
+    theirs = (books.nodes[name].node for name in books.foreign_nodes)
+    ours = (book.node for book in books.nodes.values() if book.node.cards)
+    return any(admits(node, pod) for node in theirs) and not any(admits(n, pod) for n in ours)
+
+
 def misrouted(books: Snapshot) -> list[Pod]:
     """Unbound GPU pods that name another scheduler, but for those that need nothing of us."""
     theirs = [books.nodes[name].node for name in books.foreign_nodes]

@@ -30,3 +30,15 @@ def is_sound(book: NodeBook, charge: Charge) -> bool:
             ):
                 return False
     return True
+
+
+def in_card_order(book: NodeBook, charge: Charge) -> Charge:
+    """A container's limits are matched to its cards by position, which matters if they differ."""
+    if all(len({share.memory for share in grant.shares}) < 2 for grant in charge.allocation):
+        return charge
+    order = {card.uuid: card.index for card in book.node.cards}
+    grants = (
+        grant._replace(shares=tuple(sorted(grant.shares, key=lambda share: order[share.card])))
+        for grant in charge.allocation
+    )
+    return Charge.of(charge.pod, charge.node, tuple(grants), charge.stage)

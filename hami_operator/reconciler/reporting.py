@@ -37,7 +37,7 @@ class Reporter:
             for charge, card in book.lost_cards():
                 message = f"Node {name} no longer has card {card}; delete the pod to move it"
                 yield charge.pod, "CardLost", message
-            for uid in () if book.node.foreign else book.unaccounted:
+            for uid in book.unaccounted if book.node.cards else ():
                 pod = book.charges[uid].pod
                 message = f"Node {name} takes no GPU pods until this one ends: {pod.problem}"
                 yield pod, "AllocationUnreadable", message

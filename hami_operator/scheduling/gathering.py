@@ -10,6 +10,7 @@ from itertools import takewhile
 from hami_operator.model.charges import Charge
 from hami_operator.model.pods import Pod
 from hami_operator.model.reservations import Gathering
+from hami_operator.placement.neighbours import is_among
 from hami_operator.scheduling import effects
 from hami_operator.scheduling.keeping import Keeper
 from hami_operator.scheduling.kinds import likeness
@@ -88,5 +89,19 @@ class Usher:
             gathering.ordered
             and keeper.now > gathering.until - keeper.timing.gather + PROMPT_SECONDS
         ):
-            seats = map(books.seats.get, gathering.members[gathering.seated :][:1])
-            keeper.wake(seat.charge for seat in seats if seat)
+            self._prompt(gathering)
+
+    def _prompt(self, gathering: Gathering) -> None:
+        """The member whose turn it is has not come."""
+        books, keeper = self._ledger.books, self._keeper
+        for seat in filter(None, map(books.seats.get, gathering.members[gathering.seated :][:1])):
+            pod = seat.charge.pod
+            follows = not all(is_among(pod, peers, books) for peers in pod.hosts.near)
+            if follows and 0 < gathering.seated == len(gathering.present):
+                # kube-scheduler tries a pod that lacks its peers again only when one is bound.
+                # So those go ahead, and the seats of the rest stay kept.
+                self._ledger.effects.append(effects.Resume(tuple(gathering.present)))
+                until = keeper.now + keeper.timing.gather
+                keeper.update(replace(gathering, complete=True, until=until))
+            else:
+                keeper.wake([seat.charge])

@@ -17,6 +17,7 @@ from hami_operator.model.reservations import (
     Reservation,
     Step,
 )
+from hami_operator.placement.soundness import in_card_order
 from hami_operator.scheduling import effects
 from hami_operator.scheduling.evidence import SAMPLED_FROM
 from hami_operator.scheduling.groups import run_of
@@ -175,6 +176,7 @@ class Keeper:
     def take(self, seat: Charge) -> None:
         """Give the pod a hold. Its seat stays until it is bound, in case the bind fails."""
         ledger, uid = self._ledger, seat.pod.uid
+        seat = in_card_order(ledger.books.book(seat.node), seat)
         if (line := self._lines.of(uid)) and not line.group:
             line.setbacks = 0
         ledger.hold(seat, self.now + self.timing.hold)
@@ -277,7 +279,7 @@ class Keeper:
                 self._calm(line, SPURNED if heard and in_turn else LOST)
 
     def _calm(self, line: Line, blame: int) -> None:
-        """Even a blameless line waits a moment, so that two plans cannot undo each other at speed."""
+        """Even a blameless line waits a moment, so that no two plans undo each other at speed."""
         if self.now > line.calm_until + MEMORY_SECONDS:
             line.in_vain = 0
         line.in_vain += blame

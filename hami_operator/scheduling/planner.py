@@ -77,7 +77,9 @@ class Planner:
         found = self.placer.refusals(view, pod, nodes, allowance)
         for name in books.foreign_nodes if pod.request.plain else ():
             if found.pop(name, None) and not foreign.copies(view.book(name), pod.request):
-                found[name] = Refusal(Reason.TAKEN)
+                small = pod.request.devices > view.book(name).node.devices > 0
+                too_few = Refusal(Reason.TOO_FEW_CARDS, str(pod.request.devices))
+                found[name] = too_few if small else Refusal(Reason.TAKEN)
         if allowance is UNLIMITED:
             return found
         # Room would be of no use to a pod that is over its quota.

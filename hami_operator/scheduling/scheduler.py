@@ -263,7 +263,8 @@ class Scheduler:
             (reservation := self.ledger.books.reservation_of(pod.uid)) and reservation.nominated
         ):
             return False
-        if pod.nominated != (seat := self.ledger.books.seats[pod.uid].charge).node:
+        seat = self.ledger.books.seats[pod.uid].charge
+        if pod.nominated != seat.node and pod.woken < (now - 1) * 1e9:
             self._keeper.wake([seat])  # An attempt that began before our write has cleared it.
         return True
 

@@ -61,7 +61,7 @@ async def test_a_node_is_out_while_its_plugin_is_dead_and_returns_unaided(lab, h
 
 
 async def test_the_kubelets_device_count_is_respected(lab):
-    node = await lab.node()
+    node = await lab.node(lock_free=True)
     await lab.advertise(node, 2)
     await lab.run("a", mem=1000), await lab.run("also", mem=1000)
     await lab.create("b", mem=1000)

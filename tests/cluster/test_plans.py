@@ -147,3 +147,38 @@ async def test_a_group_over_its_quota_is_told_of_the_quota(lab):
         assert "ResourceQuota team" in message
     await lab.quota("team", 3 * 16000)
     await lab.count("train", running=3)
+
+
+async def test_workers_that_seek_their_launcher_start_on_a_quiet_cluster(lab):
+    await lab.node(cards=2)
+    group = {"scheduling.x-k8s.io/pod-group": "mpi"}
+    minimum = {"hami.io/pod-group-min": "3"}
+    launcher = {
+        "labelSelector": {"matchLabels": {"role": "launcher"}},
+        "topologyKey": "kubernetes.io/hostname",
+    }
+    seeking = {
+        "affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [launcher]}}
+    }
+    for name in ("a", "b"):
+        await lab.create(
+            name, gpu=1, labels=group | {"app": "mpi"}, annotations=minimum, spec=seeking
+        )
+        await lab.waits(name, "didn't match pod affinity rules")
+    await lab.create(
+        "launcher", cpu=1, labels=group | {"app": "mpi", "role": "launcher"}, annotations=minimum
+    )
+    await lab.count("mpi", running=3)
+
+
+async def test_a_preemptors_node_stays_nominated_while_its_cpu_victims_leave(lab):
+    node = await lab.node(cpu="4")
+    for name in ("a", "b"):
+        await lab.run(name, cpu=2, annotations={"sandbox.hami.io/stop-seconds": "600"})
+    await lab.create("high", gpu=1, cpu=4, spec=await ranked(lab, 100))
+    await lab.until("a", lambda pod: "deletionTimestamp" in pod["metadata"], "evicted")
+    await lab.delete("a")
+    await lab.until("b", lambda pod: "deletionTimestamp" in pod["metadata"], "evicted")
+    await lab.until("high", lambda pod: pod["status"].get("nominatedNodeName") == node, "nominated")
+    await lab.delete("b")
+    await lab.running("high")

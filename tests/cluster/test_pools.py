@@ -31,7 +31,7 @@ async def test_whole_gpu_pods_run_under_nvidias_plugin_and_nothing_objects(lab):
     assert "annotations" not in (await lab.api.get(path("nodes", name=node)))["metadata"]
     await lab.create("share", mem=1000, spec=THEIRS)
     await lab.waits("share", "NodeUnregistered")
-    await lab.create("second", gpu=2, spec=THEIRS)
+    await lab.create("second", gpu=2)
     await lab.waits("second", "NodeGpusTaken")
     for series in ("hami_operator_node_problem", "hami_operator_unaccounted_pod"):
         assert await lab.metric(series, node=node) == 0
@@ -66,9 +66,24 @@ async def test_groups_and_priorities_hold_under_nvidias_plugin(lab):
     await lab.bound("a"), await lab.bound("b")
 
 
-async def test_a_node_whose_plugin_is_displaced_takes_no_pods_and_says_why(lab):
-    node = await lab.node(cards=2)
-    await lab.advertise(node, 2)
+async def test_a_pod_that_can_run_only_under_nvidias_plugin_is_left_as_it_is(lab):
+    await lab.node()
+    node = await foreign(lab, 4)
+    await lab.create("seen", gpu=1, spec=THEIRS | {"schedulerName": names.SCHEDULER})
+    await lab.bound("seen")
+    await lab.quota("none", 0)
+    for name, spec in (("selects", THEIRS), ("names", {"nodeName": node})):
+        body = lab.body(name, gpu=1, spec=spec)
+        body["spec"]["containers"][0]["securityContext"] = {"privileged": True}
+        created = await lab.api.post(path("pods", lab.namespace), body)
+        assert created["spec"]["schedulerName"] == "default-scheduler"
+        assert (await lab.bound(name))["spec"]["nodeName"] == node
+
+
+@pytest.mark.parametrize(("devices", "lock_free"), [(2, True), (8, False)])
+async def test_a_node_whose_plugin_is_displaced_takes_no_pods_and_says_why(lab, devices, lock_free):
+    node = await lab.node(cards=2, lock_free=lock_free)
+    await lab.advertise(node, devices)
     await lab.shows("hami_operator_node_problem", 1, node=node)
     await lab.create("a", mem=1000)
     await lab.waits("a", "NodeDevicePluginDisplaced")

@@ -10,6 +10,7 @@ from hami_operator.model.quotas import Quota
 from hami_operator.model.refusals import Reason
 from hami_operator.model.selectors import Taint, Toleration
 from tests.scheduling.world import apart, near, only, spread
+from tests.values import card
 
 FABRIC = "example.com/fabric"
 VOLUME = Hosts(unmodelled=("claim data",))
@@ -197,3 +198,9 @@ def test_never_means_never(world):
     world.put(replace(first, may_preempt=False))
     world.settle()
     assert not world.evicted
+
+
+def test_limits_that_differ_are_listed_in_the_order_of_their_cards(world):
+    world.node("n1", [card(0, memory=16000), card(1, memory=8000), card(2, memory=24000)])
+    (placed,) = world.run("a", cards=3)
+    assert [share.memory for share in placed.allocation[0].shares] == [16000, 8000, 24000]

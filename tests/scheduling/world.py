@@ -57,6 +57,8 @@ class World:
         self.evicted, self.placed, self.wakes = [], [], Counter()
         self.stuck, self.unevictable, self.unwakeable = set(), set(), set()
         self.unbindable, self.backing_off = set(), []
+        self.lonely = set()
+        """Pods that lacked their peers everywhere. No wake-up reaches those."""
         self.unusable = lambda pod, node: False
         """What only kube-scheduler knows, such as the zone of a volume."""
         self.replaces = lambda pod: False
@@ -138,6 +140,7 @@ class World:
     def _requeue(self):
         self.queue += sorted(self.unschedulable)
         self.unschedulable.clear()
+        self.lonely.clear()
 
     def attempt(self):
         """One cycle of kube-scheduler."""
@@ -158,6 +161,8 @@ class World:
             self.assumed[uid] = replace(pod, node=answer.nodes[-1])
             self.arriving.append(uid)
             return
+        if not offered and not all(oracle.is_peer(each, pod) for each in pod.hosts.near):
+            self.lonely.add(uid)
         if answer:
             self.refusals[uid] = answer.refusal
         if len(offered) < len(self.nodes):
@@ -226,7 +231,8 @@ class World:
             case effects.Wake(pod) if pod.uid in self.pods and not self.pods[pod.uid].node:
                 self.wakes[pod.uid] += 1
                 self.put(replace(self.pods[pod.uid], woken=int(self.now * 1e9)))
-                self.queue.append(pod.uid)
+                if pod.uid not in self.lonely:
+                    self.queue.append(pod.uid)
             case effects.ClearClaim(pod):
                 self.claims.pop(pod.uid, None)
                 self.queue.append(pod.uid)
