@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from hami_operator.cache.device_cache import DeviceCache
 from hami_operator.cache.freshness import Freshness
-from hami_operator.cluster.api import TIMEOUT, Api, ClusterError, path
+from hami_operator.cluster.api import TIMEOUT, Api, ClusterError, NotFound, path
 from hami_operator.cluster.leadership import Leadership
 from hami_operator.formats import Json, names
 from hami_operator.instruments import Instruments
@@ -110,12 +110,14 @@ class Term:
         await self._patch(pod, patch, seconds)
 
     async def annotate(self, pod: Pod, annotations: Json, nominate: str = "") -> None:
-        await self._patch(pod, _annotating(pod, annotations, nominate))
+        body = await self._patch(pod, _annotating(pod, annotations, nominate))
+        if "deletionTimestamp" in body["metadata"]:  # Such a write succeeds, and is not stored.
+            raise NotFound(404, f"pod {pod.key} is being deleted")
 
-    async def _patch(self, pod: Pod, patch: Json, seconds: float = TIMEOUT) -> None:
+    async def _patch(self, pod: Pod, patch: Json, seconds: float = TIMEOUT) -> Json:
         """Through the status, which other people's webhooks for pod updates do not stand before."""
         where, kind = f"{pod_path(pod)}/status", "application/merge-patch+json"
-        await self.api.call("PATCH", where, patch, content_type=kind, seconds=seconds)
+        return await self.api.call("PATCH", where, patch, content_type=kind, seconds=seconds)
 
 
 def _annotating(pod: Pod, annotations: Json, nominate: str) -> Json:

@@ -53,6 +53,10 @@ class GroupSearch:
         return (yield from self.with_victims()) or found
 
     def in_free_room(self, now: float = math.inf) -> Search[Plan | Refusal]:
+        if self._planner.outranks_a_seat(self._books, self._pods[0]):
+            polite = yield from self._prepare(later=False, now=now, polite=True)
+            if seats := (yield from self._seat(polite.trial)):
+                return Plan(tuple(seats))
         proof = yield from self._prepare(later=False, now=now)
         trial, group = proof.trial, self._pods[0].group
         if refusal := (yield from self._over_quota(trial.books)):
@@ -81,10 +85,10 @@ class GroupSearch:
         leaving = awaited(proof.trial, seats)
         return Plan(staged(seats, Stage.PROMISED), tuple(victims), leaving)
 
-    def _prepare(self, later: bool, now: float = math.inf) -> Search[Proof]:
+    def _prepare(self, later: bool, now: float = math.inf, polite: bool = False) -> Search[Proof]:
         books = self._books
         self._kinds, proof = yield from self._planner.proof(
-            books, self._pods, self._evidence_of, later
+            books, self._pods, self._evidence_of, later, polite=polite
         )
         known: dict[object, list[str]] = {}
         self._nodes = []

@@ -36,8 +36,8 @@ SHIELD_SECONDS = 30
 LONGEST_PAUSE, LONGEST_GROUP_PAUSE, LONGEST_CALM = 300, 60, 3600
 LOST, SPURNED = 6, 8
 """How often such a failure doubles the time for which a line evicts nobody."""
-MOST_LISTED = 1000
-"""A claim names no more victims than this, which keeps its annotation small."""
+MOST_LISTED = 100
+"""Past this many victims, each claim names only those on its own node, to stay small."""
 
 
 class Timing(NamedTuple):
@@ -122,10 +122,14 @@ class Keeper:
             awaited=plan.awaited,
         )
         self.update(preemption)
-        leaving: dict[str, list[str]] = {seat.node: [] for seat in plan.seats}
-        for each in (*plan.victims, *plan.awaited):
-            leaving.get(each.node, leaving[plan.seats[0].node]).append(each.pod.uid)
-        claims = (Claim(s, tuple(leaving[s.node][:MOST_LISTED])) for s in plan.seats)
+        everyone = [each.pod.uid for each in (*plan.victims, *plan.awaited)]
+        by_node: dict[str, list[str]] = {}
+        for each in (*plan.victims, *plan.awaited) if len(everyone) > MOST_LISTED else ():
+            by_node.setdefault(each.node, []).append(each.pod.uid)
+        claims = (
+            Claim(seat, tuple(by_node.get(seat.node, ()) if by_node else everyone))
+            for seat in plan.seats
+        )
         ledger.effects.append(effects.Prepare(preemption, tuple(claims), preemption.nominated))
         for seat in plan.seats:
             self.reword(seat.pod.uid, Refusal(Reason.PREEMPTING, seat.node))

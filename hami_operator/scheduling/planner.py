@@ -47,10 +47,12 @@ class Planner:
             return self.chooser.seat(books, pod, offered)
         # Taking the seat of a pod that it outranks may waste evictions, so that comes last.
         seat = self.chooser.seat(*self._open(books, pod, offered, polite=True))
-        outranks = self.entitlement.outranks
-        if seat or not any(outranks(pod, each.charge.pod) for each in books.seats.values()):
+        if seat or not self.outranks_a_seat(books, pod):
             return seat
         return self.chooser.seat(*self._open(books, pod, offered))
+
+    def outranks_a_seat(self, books: Snapshot, pod: Pod) -> bool:
+        return any(self.entitlement.outranks(pod, each.charge.pod) for each in books.seats.values())
 
     def may_take(self, books: Snapshot, seat: Charge) -> bool:
         """Whether a pod's own seat is still there. Only a pod that outranks it can have come."""
@@ -125,7 +127,7 @@ class Planner:
             return Found()
         (kind,), proof = yield from self.proof(books, [pod], nodes=roomy)
         hosts = yield from passing(proof.trial.test(pod, kind.rules).passes, roomy)
-        if books.seats and self.entitlement.may_preempt(books, pod):
+        if self.outranks_a_seat(books, pod):
             polite = yield from self.views.now(books, pod, hosts, polite=True)
             spare = [name for name in hosts if has_host_room(polite.book(name), pod)]
             if seat := (yield from self.chooser.best(polite, pod, spare)):
@@ -163,6 +165,7 @@ class Planner:
         evidence_of: EvidenceOf = lambda _: NO_EVIDENCE,
         later: bool = False,
         nodes: Collection[str] | None = None,
+        polite: bool = False,
     ) -> Search[tuple[list[Kind], Proof]]:
         """The party's kinds, and the trial in which it is planned. It must have no seats."""
         kinds = yield from kinds_of(books, pods, evidence_of)
@@ -171,7 +174,10 @@ class Planner:
             books = self._without_lower_plans(books, last)
         if any(kind.rules.tallies for kind in kinds):
             nodes = None
-        view = yield from (self.views.later if later else self.views.now)(books, last, nodes)
+        views = self.views
+        view = yield from (
+            views.later(books, last, nodes) if later else views.now(books, last, nodes, polite)
+        )
         trial = yield from self.census.trial(view, [kind.rules for kind in kinds], later)
         return kinds, Proof(trial, kinds, self.entitlement)
 

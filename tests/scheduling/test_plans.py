@@ -181,14 +181,19 @@ def test_the_cpu_of_a_preemptor_is_kept_while_its_victims_leave(world):
     assert world.running("high")
 
 
-def test_a_pod_that_outranks_a_preemptor_leaves_its_room_if_there_is_other(world):
+@pytest.mark.parametrize("minimum", [0, 2])
+def test_pods_that_outrank_a_preemptor_leave_its_room_if_there_is_other(world, minimum):
     world.node("n1"), world.node("n2")
     world.run("low", memory=4000, on="n1")
     world.create("high", priority=5, hosts=only("n1"))
     world.settle(0)
-    world.create("higher", memory=4000, priority=9)
+    world.create("higher", 2, memory=4000, priority=9, minimum=minimum)
     world.settle()
-    assert (world.running("higher")[0].node, len(world.running("high"))) == ("n2", 1)
+    assert [pod.node for pod in (*world.running("higher"), *world.running("high"))] == [
+        "n2",
+        "n2",
+        "n1",
+    ]
 
 
 def test_never_means_never(world):
