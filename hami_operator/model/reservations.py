@@ -60,7 +60,7 @@ class Reservation:
     stored: bool = False
     """Its pods may carry a claim, which has to be cleared if it fails."""
     nominated: bool = False
-    """Its pods' status names their nodes, so kube-scheduler keeps their CPU from others."""
+    """Its pods' status names their nodes, which tells autoscalers that room is being made."""
     failed_binds: int = 0
 
     def become(self, kind: type[_Kind], **changes: Any) -> _Kind:

@@ -14,9 +14,12 @@ NAMESPACE = "hami-system"
 
 async def install(plane: ControlPlane, webhook_address: str) -> None:
     objects: list[Json] = list(yaml.safe_load_all(await plane.kubectl("kustomize", MANIFESTS)))
+    version = yaml.safe_load(await plane.kubectl("get", "--raw=/version"))["gitVersion"]
     for each in objects:
         if each["kind"] == "Deployment":
             each["spec"]["replicas"] = 0
+            scheduler = each["spec"]["template"]["spec"]["containers"][-1]
+            scheduler["image"] = f"{scheduler['image'].rpartition(':')[0]}:{version}"
         elif each["kind"] == "MutatingWebhookConfiguration":
             url = f"https://{webhook_address}/webhook"
             each["webhooks"][0]["clientConfig"] = {"url": url}

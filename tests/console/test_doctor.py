@@ -151,7 +151,7 @@ async def test_what_keeps_a_node_from_nvidia_s_plugin_is_named(lab, hami):
     await lab.advertise(left, 2)
     text = about(await hami.json("doctor", status=1), "registrations")
     assert f"warning: {marked}: no GPU pod is placed" in text
-    assert "-> kubectl label node NODE gpu-" in text
+    assert f"-> kubectl annotate node NODE {names.PAUSED}-" in text
     assert f"shared no more, run kubectl annotate node NODE {NVIDIA.register}-" in text
 
 

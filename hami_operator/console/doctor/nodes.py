@@ -153,9 +153,9 @@ def registrations(site: Installation) -> Verdicts:
     if marked := sorted((node.name for node in others if not node.foreign), key=natural):
         yield Verdict(
             "warning",
-            f"{some(marked)}: no GPU pod is placed under NVIDIA's own plugin here, since the label "
-            "gpu=on or a former agent's annotation says that an agent is to come",
-            f"kubectl label node NODE gpu-; kubectl annotate node NODE {names.PAUSED}-",
+            f"{some(marked)}: no GPU pod is placed under NVIDIA's own plugin here, since a "
+            "former agent's annotation says that an agent is to come",
+            f"kubectl annotate node NODE {names.PAUSED}-",
         )
     if counts:
         found = f"{counted(sum(counts), 'card')} on {counted(len(counts), 'node')}"
