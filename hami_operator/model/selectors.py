@@ -1,10 +1,12 @@
 """Kubernetes' selectors, taints and tolerations."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 NODE_NAME = "metadata.name"
 """Stands among a node's labels for its name, which affinity can select by."""
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
 class Requirement(NamedTuple):
@@ -21,10 +23,11 @@ class Requirement(NamedTuple):
             case "DoesNotExist":
                 return value is None
             case "Gt" | "Lt":
-                try:
-                    difference = int(value or "") - int(self.values[0])
-                except (ValueError, IndexError):
+                # Python would read 550_54 as a number, and Kubernetes does not.
+                numbers = (value or "", *self.values)
+                if len(numbers) != 2 or not all(map(_INTEGER.fullmatch, numbers)):
                     return False
+                difference = int(numbers[0]) - int(numbers[1])
                 return difference > 0 if self.operator == "Gt" else difference < 0
             case _:
                 return value is not None

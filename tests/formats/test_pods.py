@@ -41,6 +41,7 @@ TAINT = {"taints": [{"key": "gpu", "value": "yes", "effect": "NoSchedule"}]}
         ({}, {}, True),
         ({"nodeSelector": {"zone": "b"}}, {}, False),
         (affinity(term("zone", "In", "b"), term("size", "Gt", "7")), {}, True),
+        (affinity(term("driver", "Gt", "7")), {}, False),
         (affinity(term("zone", "NotIn", "a")), {}, False),
         (affinity(term("metadata.name", "In", "n1", kind="matchFields")), {}, True),
         ({}, TAINT, False),
@@ -52,7 +53,7 @@ TAINT = {"taints": [{"key": "gpu", "value": "yes", "effect": "NoSchedule"}]}
     ],
 )
 def test_the_forecast_of_kube_schedulers_filters(pod_spec, node_spec, admitted):
-    metadata = {"name": "n1", "labels": {"zone": "a", "size": "8"}}
+    metadata = {"name": "n1", "labels": {"zone": "a", "size": "8", "driver": "550_54"}}
     node = read_node({"metadata": metadata, "spec": node_spec})
     assert admits(node, read_pod(pod_body(spec=pod_spec), Defaults())) is admitted
 
