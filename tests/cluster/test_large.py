@@ -3,13 +3,14 @@
 import asyncio
 import base64
 import ssl
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
 
 from benchmarks.rig import create_all
 from hami_operator.certificates import self_signed
-from hami_operator.cluster.api import connect, path
+from hami_operator.cluster.api import Rejected, connect, path
 from hami_operator.formats import names
 from hami_operator.sandbox.cluster import Options, Sandbox
 from hami_operator.sandbox.nodes import node_body
@@ -114,6 +115,12 @@ async def test_a_slow_node_and_thousands_of_waiting_pods_hold_up_no_one(large, t
         return loaded(f"running-{number}", 4000, share, nodeName=node)
 
     pods = path("pods", lab.namespace)
+
+    async def unguarded():
+        with suppress(Rejected):
+            return await api.call("POST", pods, running(0), params={"dryRun": "All"})
+
+    await eventually(unguarded, "the API server to drop the policy")
     await create_all(api, pods, map(running, range(5000)))
     await create_all(api, pods, (loaded(f"waiting-{n}", 99000) for n in range(3000)))
 
