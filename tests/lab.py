@@ -14,10 +14,13 @@ from hami_operator.cluster.api import NotFound, connect, path
 from hami_operator.formats import names, registrations
 from hami_operator.formats.nodes import read_node
 from hami_operator.model.cards import Card
+from hami_operator.sandbox import binaries
 from hami_operator.sandbox.nodes import node_body
 from hami_operator.vendors.nvidia import NVIDIA
 from tests.bodies import amounts, pod_body
 
+MINOR = int(binaries.kubernetes()[0].split(".")[1])
+"""Of the Kubernetes under test."""
 OPERATOR = "system:serviceaccount:hami-system:hami-operator"
 
 

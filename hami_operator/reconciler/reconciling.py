@@ -16,6 +16,7 @@ from hami_operator.reconciler.driving import Driver
 from hami_operator.reconciler.evicting import Evictor
 from hami_operator.reconciler.handover import HandOver
 from hami_operator.reconciler.prompting import Prompter
+from hami_operator.reconciler.reminding import Reminder
 from hami_operator.reconciler.reporting import Reporter
 from hami_operator.reconciler.takeover import Takeover
 from hami_operator.reconciler.term import NotNow, Term
@@ -38,6 +39,7 @@ class Reconciler:
         self.binder = Binder(term, self.driver, self._handover)
 
     async def take_over(self) -> None:
+        await Reminder(self.term, self._carry_out).start()
         await Takeover(self.term, self.driver, self._prompter).run()
 
     async def run(self) -> None:

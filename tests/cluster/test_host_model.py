@@ -40,10 +40,10 @@ from tests.cluster.random_hosts import (
     RUNTIME_CLASS,
     Dice,
 )
+from tests.lab import MINOR
 
 SEEDS = range(int(os.environ.get("HOST_MODEL_SEEDS", "7")))
 RESIDENTS, NEWCOMERS = 20, 120
-MINOR = int(binaries.kubernetes()[0].split(".")[1])
 CONFIG = Path(__file__).parents[2] / "manifests" / "kube-scheduler.yaml"
 DEFAULTS = Defaults()
 

@@ -5,6 +5,7 @@ import pytest
 from tests.bodies import apart, together
 from tests.cluster.full import evicting, fill, group, pinned, settled
 from tests.cluster.priorities import ranked, staying
+from tests.lab import MINOR
 
 ZONE = "topology.kubernetes.io/zone"
 TAINT = {"taints": [{"key": "example.com/reserved", "effect": "NoSchedule"}]}
@@ -85,6 +86,7 @@ async def test_room_is_not_kept_for_replicas_that_may_not_use_it(lab):
         await lab.running("low")
 
 
+@pytest.mark.skipif(MINOR < 33, reason="Kubernetes resizes pods from 1.33 on")
 async def test_a_resize_that_the_kubelet_finds_infeasible_takes_no_room_from_a_group(lab):
     await lab.node(cards=3, cpu="4", lock_free=True)
     pod = await lab.run("resized", cpu=1)

@@ -239,6 +239,21 @@ async def test_a_restarted_operator_rebuilds_its_books_and_its_waiting_list(lab)
     await lab.running("b")
 
 
+@pytest.mark.parametrize("change", ["joins", "is uncordoned"])
+async def test_a_pod_that_no_node_admitted_starts_when_one_does(lab, change):
+    """kube-scheduler refuses it without asking us, and before 1.32 overlooks the node for it."""
+    await lab.node("other", labels={"pool": "a"})
+    if change == "is uncordoned":
+        node = await lab.node(labels={"pool": "b"}, spec={"unschedulable": True})
+    await lab.create("a", mem=1000, spec={"nodeSelector": {"pool": "b"}})
+    await lab.waits("a", "nodes are available")
+    if change == "joins":
+        await lab.node(labels={"pool": "b"})
+    else:
+        await lab.api.patch(path("nodes", name=node), {"spec": {"unschedulable": False}})
+    await lab.running("a")
+
+
 async def test_a_few_gpu_nodes_among_many_plain_ones_are_all_considered(lab):
     for number in range(300):
         await lab.node(f"plain{number}", cards=0, served=False)
