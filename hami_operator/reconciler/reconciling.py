@@ -37,14 +37,15 @@ class Reconciler:
         self._handover, self._prompter = HandOver(term), Prompter(term, self.driver)
         self._evictor = Evictor(term, self.driver, self._prompter)
         self.binder = Binder(term, self.driver, self._handover)
+        self._reminder = Reminder(term, self._prompter.wake)
 
     async def take_over(self) -> None:
-        await Reminder(self.term, self._carry_out).start()
         await Takeover(self.term, self.driver, self._prompter).run()
 
     async def run(self) -> None:
         """Keep house until the term ends."""
         self.term.spawn(self.driver.run())
+        self.term.spawn(self._reminder.run())
         reporter = Reporter(self.term)
         while self.term.current:
             async with self.driver.deciding() as scheduler:

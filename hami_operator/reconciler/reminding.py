@@ -6,8 +6,10 @@ so it would wait for five minutes.
 """
 
 import asyncio
-from collections.abc import Callable
+import logging
+from collections.abc import Awaitable, Callable
 
+from hami_operator.cluster.api import ClusterError
 from hami_operator.cluster.watch import Pace
 from hami_operator.model.books import Snapshot
 from hami_operator.model.nodes import Node
@@ -17,46 +19,87 @@ from hami_operator.placement.hosts import admits
 from hami_operator.reconciler.term import Term
 from hami_operator.scheduling.effects import Wake
 
+log = logging.getLogger(__name__)
+
 LAST_MINOR = 32
 """Of the API server, which may be one ahead of kube-scheduler."""
 PAUSE_SECONDS = 1
-"""Lets kube-scheduler see the node first, and makes one wake-up of a burst of changes."""
+"""Lets kube-scheduler see the node first."""
 
 
 class Reminder:
-    def __init__(self, term: Term, wake: Callable[[Wake], None]) -> None:
+    def __init__(self, term: Term, wake: Callable[[Wake], Awaitable[None]]) -> None:
         self._term, self._wake, self._pace = term, wake, Pace()
         self._seen = term.parts.cache.snapshot()
+        self._due: dict[str, dict[str, Pod]] = {}
+        """By namespace and UID, so that a pod is due once however many nodes change."""
 
-    async def start(self) -> None:
-        version = await self._term.api.get("/version")
-        if int(version["gitVersion"].split(".")[1]) <= LAST_MINOR:
-            self._term.spawn(self._run())
-
-    async def _run(self) -> None:
+    async def run(self) -> None:
+        if not await self._is_needed():
+            return
         while True:
-            nodes = await self._changed_nodes()
+            nodes = await self.changed_nodes()
             await asyncio.sleep(PAUSE_SECONDS)
-            books = self._term.parts.cache.snapshot()
-            for pod in books.pods.values() if nodes else ():
-                if _depends_on_retries(books, pod) and any(admits(node, pod) for node in nodes):
-                    self._wake(Wake(pod))
-                await self._pace.step()
+            if nodes:
+                await self.remind(nodes)
 
-    async def _changed_nodes(self) -> list[Node]:
+    async def _is_needed(self) -> bool:
+        try:
+            version = await self._term.api.get("/version")
+        except ClusterError as error:
+            log.warning("Cannot read the version of Kubernetes, and assume an old one: %s", error)
+            return True
+        return int(version["gitVersion"].split(".")[1]) <= LAST_MINOR
+
+    async def changed_nodes(self) -> list[Node]:
+        """Those with GPUs, since the last call."""
         before, self._seen = self._seen, self._term.parts.cache.snapshot()
         changed = []
         for name, book in self._seen.nodes.items() if self._seen.nodes is not before.nodes else ():
-            if _facts(book.node) != _facts(before.book(name).node):
+            if _has_gpus(book.node) and _facts(book.node) != _facts(before.book(name).node):
                 changed.append(book.node)
             await self._pace.step()
         return changed
 
+    async def remind(self, nodes: list[Node]) -> None:
+        books = self._term.parts.cache.snapshot()
+        admitted: dict[object, bool] = {}
+        for pod in books.pods.values():
+            await self._pace.step()
+            if not _depends_on_retries(books, pod):
+                continue
+            if (rules := (pod.hosts.alternatives, pod.hosts.tolerations)) not in admitted:
+                admitted[rules] = await self._any_admits(nodes, pod)
+            if admitted[rules]:
+                if pod.namespace not in self._due:
+                    self._term.spawn(self._wake_in_turn(pod.namespace))
+                self._due.setdefault(pod.namespace, {})[pod.uid] = pod
+
+    async def _any_admits(self, nodes: list[Node], pod: Pod) -> bool:
+        for node in nodes:
+            if admits(node, pod):
+                return True
+            await self._pace.step()
+        return False
+
+    async def _wake_in_turn(self, namespace: str) -> None:
+        """One at a time, so that the pods for which room is kept do not queue behind these."""
+        due = self._due[namespace]
+        try:
+            while due:
+                await self._wake(Wake(due.pop(next(iter(due)))))
+        finally:
+            del self._due[namespace]
+
+
+def _has_gpus(node: Node) -> bool:
+    return bool(node.cards) or node.foreign
+
 
 def _facts(node: Node) -> object:
-    """What kube-scheduler's own filters read."""
-    room = node.devices, node.cpu, node.ram, node.pods, node.others
-    return node.uid, node.labels, node.taints, room
+    """Whether it has GPUs, and what kube-scheduler's own filters read."""
+    room = node.cpu, node.ram, node.pods, node.others
+    return _has_gpus(node), node.uid, node.labels, node.taints, room
 
 
 def _depends_on_retries(books: Snapshot, pod: Pod) -> bool:
