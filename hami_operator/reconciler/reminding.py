@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 
 from hami_operator.cluster.api import ClusterError
 from hami_operator.cluster.watch import Pace
+from hami_operator.formats.versions import minor_version
 from hami_operator.model.books import Snapshot
 from hami_operator.model.nodes import Node
 from hami_operator.model.pods import Pod
@@ -49,7 +50,7 @@ class Reminder:
         except ClusterError as error:
             log.warning("Cannot read the version of Kubernetes, and assume an old one: %s", error)
             return True
-        return int(version["gitVersion"].split(".")[1]) <= LAST_MINOR
+        return minor_version(version["gitVersion"]) <= LAST_MINOR
 
     async def changed_nodes(self) -> list[Node]:
         """Those with GPUs, since the last call."""

@@ -1,7 +1,5 @@
 """Our parts against each other, and against Kubernetes."""
 
-import re
-
 from hami_operator import __version__
 from hami_operator.console.doctor.nodes import annotation, name_of, ours
 from hami_operator.console.findings import Verdict, Verdicts
@@ -9,6 +7,7 @@ from hami_operator.console.installation import AGENT, Installation, pod_spec
 from hami_operator.console.text import some
 from hami_operator.formats import registrations
 from hami_operator.formats.nodes import read_node
+from hami_operator.formats.versions import minor_version
 from hami_operator.vendors.nvidia import NVIDIA
 
 _FIRST_SOUND_KUBELET = 31
@@ -39,9 +38,9 @@ def _our_parts(site: Installation) -> Verdicts:
 
 
 def _kube_scheduler(site: Installation) -> Verdicts:
-    server = _minor(site.client.call("/version", "get /version")["gitVersion"])
+    server = minor_version(site.client.call("/version", "get /version")["gitVersion"])
     for container in pod_spec(site.operator).get("containers", ()):
-        own = _minor(container["image"].rpartition("/")[2])
+        own = minor_version(container["image"].rpartition("/")[2])
         if container["name"] == "kube-scheduler" and own and not 0 <= server - own <= 1:
             fix = f"set kube-scheduler's newTag to v1.{server}.0 in kustomization.yaml"
             if site.release:  # Without a tag, the chart takes the cluster's version.
@@ -54,7 +53,7 @@ def _kubelets(site: Installation) -> Verdicts:
     old = [
         name_of(body)
         for body in ours(site)
-        if 0 < _minor(body["status"]["nodeInfo"]["kubeletVersion"]) < _FIRST_SOUND_KUBELET
+        if 0 < minor_version(body["status"]["nodeInfo"]["kubeletVersion"]) < _FIRST_SOUND_KUBELET
     ]
     if old:
         yield Verdict(
@@ -64,8 +63,3 @@ def _kubelets(site: Installation) -> Verdicts:
             f"upgrade these nodes to 1.{_FIRST_SOUND_KUBELET} or later, or give shares only to "
             "app containers",
         )
-
-
-def _minor(version: str) -> int:
-    found = re.search(r"\bv?1\.(\d+)\.", version)
-    return int(found[1]) if found else 0
