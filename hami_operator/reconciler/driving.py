@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 SLICE_SECONDS = 0.005
 REST = 3
 """While kube-scheduler is calling, a slice is followed by a rest this many times as long."""
+LONGEST_REST = 0.1
 QUIET_SECONDS = 0.05
 
 
@@ -44,9 +45,12 @@ class Driver:
         while True:
             await self._cache.stirred.wait()
             self._cache.stirred.clear()
-            spent = await self.work(SLICE_SECONDS) if self._term.parts.fresh else 1.0
-            hurried = time.monotonic() < self.called + QUIET_SECONDS
-            await asyncio.sleep(min(spent * REST, 0.1) if hurried or spent == 1 else 0)
+            if self._term.parts.fresh:
+                spent = await self.work(SLICE_SECONDS)
+                hurried = time.monotonic() < self.called + QUIET_SECONDS
+                await asyncio.sleep(min(spent * REST, LONGEST_REST) if hurried else 0)
+            else:
+                await asyncio.sleep(LONGEST_REST)
             if self.scheduler.is_busy:
                 self._cache.stirred.set()
 
