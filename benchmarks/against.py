@@ -2,42 +2,71 @@
 
 git worktree add ../before COMMIT && make -C ../before .venv/.ready
 python benchmarks/against.py ../before
+
+A shared machine's speed drifts by more than the differences that we look for. So both run in
+the same minute: each has the whole machine for a slice of time while the other is suspended.
+That halves both rates, and only their ratio means anything.
 """
 
 import json
 import statistics
 import subprocess
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import click
+import psutil
 
 HERE = Path(__file__).parents[1]
+SLICE_SECONDS = 0.25
 ROUND = (
     "import asyncio, json, throughput as t; print(json.dumps(asyncio.run(t.ours({0}, 3 * {0}))))"
 )
 
 
-def one_round(checkout, nodes):
+def start(checkout, nodes):
     command = [checkout / ".venv/bin/python", "-c", ROUND.format(nodes)]
-    printed = subprocess.check_output(command, cwd=checkout / "benchmarks", text=True)
-    return json.loads(printed.splitlines()[-1])
+    return psutil.Popen(command, cwd=checkout / "benchmarks", stdout=subprocess.PIPE)
+
+
+def whole_family(process, act):
+    """The parent comes first, so that it starts no child that we miss."""
+    with suppress(psutil.NoSuchProcess):
+        act(process)
+        for child in process.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                act(child)
+
+
+def one_round(checkouts, nodes):
+    runs = [start(checkout, nodes) for checkout in checkouts]
+    try:
+        while any(run.poll() is None for run in runs):
+            # The one that ends last still gets half the time, as the other did.
+            for resting, working in (runs, runs[::-1]):
+                whole_family(resting, psutil.Process.suspend)
+                whole_family(working, psutil.Process.resume)
+                time.sleep(SLICE_SECONDS)
+    finally:
+        for run in runs:
+            whole_family(run, psutil.Process.resume)
+    return [json.loads(run.stdout.read().splitlines()[-1]) for run in runs]
 
 
 @click.command()
 @click.argument("other", type=click.Path(exists=True, resolve_path=True, path_type=Path))
 @click.option("--nodes", default=1000, type=click.IntRange(200), show_default=True)
-@click.option("--rounds", default=3, type=click.IntRange(1), show_default=True)
+@click.option("--rounds", default=5, type=click.IntRange(1), show_default=True)
 def main(other, nodes, rounds):
-    rates = {other: [], HERE: []}
-    for turn in range(rounds):
-        for checkout in list(rates)[:: 1 if turn % 2 else -1]:
-            result = one_round(checkout, nodes)
-            rates[checkout].append(result["pods/s"])
-            print(
-                checkout.name, {key: round(value, 2) for key, value in result.items()}, flush=True
-            )
-    ours, theirs = statistics.median(rates[HERE]), statistics.median(rates[other])
-    print(f"Median pods/s: {ours:.0f} here, {theirs:.0f} there, a ratio of {ours / theirs:.2f}")
+    ratios = []
+    for _ in range(rounds):
+        here, there = one_round((HERE, other), nodes)
+        ratios.append(here["pods/s"] / there["pods/s"])
+        for key in sorted(here.keys() & there.keys()):
+            print(f"{key}: {here[key]:.2f} here, {there[key]:.2f} there")
+        print(f"A ratio of {ratios[-1]:.3f}\n", flush=True)
+    print(f"The median ratio of pods/s is {statistics.median(ratios):.3f}")
 
 
 if __name__ == "__main__":
