@@ -9,10 +9,10 @@ import click
 from hami_operator.cli.kubectl import Failure, PluginCommand, Session
 from hami_operator.console import workloads
 from hami_operator.console.client import PRIORITY_CLASSES
+from hami_operator.console.fit_text import render_fit
 from hami_operator.console.surveying import survey
 from hami_operator.console.text import some
 from hami_operator.console.whatif import MOST_PODS, WhatIf
-from hami_operator.console.why_text import render_fit
 from hami_operator.console.workloads import KINDS, Workload
 from hami_operator.formats import Json, shown
 from hami_operator.settings import OperatorSettings

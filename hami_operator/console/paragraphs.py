@@ -1,0 +1,80 @@
+"""What `why` and `fit` both print: a headline, then one labelled paragraph for each finding."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from hami_operator.console import text
+from hami_operator.console.obstacles import Exclusion, Obstacles, Smaller
+from hami_operator.console.spots import Holder, Spot
+from hami_operator.console.text import counted, size
+from hami_operator.console.why import GroupStatus
+from hami_operator.formats import names
+
+MOST_LINES = 8
+_LABEL = 12
+
+
+def field(label: str, paragraphs: Iterable[str], wide: bool = True) -> Iterator[str]:
+    paragraphs = list(filter(None, paragraphs))
+    if not wide and len(paragraphs) > MOST_LINES + 1:
+        paragraphs[MOST_LINES:] = [f"... and {len(paragraphs) - MOST_LINES:,} more (-o wide)"]
+    for number, paragraph in enumerate(paragraphs):
+        first = ("" if number else f"{label}:").ljust(_LABEL)
+        yield from text.wrapped(paragraph, first, " " * (_LABEL + 2 * (len(paragraphs) > 1)))
+
+
+def headline(subject: str, verdict: str, colour: str) -> str:
+    return f"{text.paint(subject, bold=True)} {text.paint(verdict, colour)}"
+
+
+def spot_words(spot: Spot) -> str:
+    shares: dict[tuple[int, int], list[str]] = {}
+    for card in spot.cards:
+        name = card.uuid if card.index is None else str(card.index)
+        shares.setdefault((card.memory_mib, card.cores), []).append(name)
+    parts = (
+        f"card{'s' * (len(cards) > 1)} {', '.join(cards)} ({_amount(*amount)})"
+        for amount, cards in shares.items()
+    )
+    return f"{spot.node} {', '.join(parts)}".strip()
+
+
+def _amount(memory: int, cores: int) -> str:
+    return f"{size(memory)}, {cores}%" if cores else size(memory)
+
+
+def holder_words(pod: Holder) -> str:
+    amount = _amount(pod.memory_mib, pod.cores) if pod.memory_mib or pod.cores else ""
+    amount = amount or (counted(pod.cards, "card") if pod.cards else "no GPU")
+    priority = f", priority {pod.priority}" if pod.priority else ""
+    return (
+        f"{pod.namespace}/{pod.name} on {pod.node} ({amount}{priority}{', leaving' * pod.leaving})"
+    )
+
+
+def group_field(group: GroupStatus | None) -> Iterator[str]:
+    if group:
+        counts = f"{group.running} placed, {group.waiting} waiting, {group.missing} missing"
+        yield from field("Group", [f"{group.name} needs {group.minimum} pods: {counts}"])
+
+
+def obstacle_fields(found: Obstacles, message: str, wide: bool) -> Iterator[str]:
+    def lines(exclusions: Sequence[Exclusion]) -> Iterator[str]:
+        for each in exclusions:
+            yield f"{text.some(each.places, len(each.places) if wide else 2)}: {each.cause}"
+
+    if wide or len(found.nodes) != 1 or not message.startswith(found.nodes[0].cause):
+        yield from field("Nodes", lines(found.nodes), wide)
+    yield from field("Cards", lines(found.cards), wide)
+    yield from field("Quota", found.quotas)
+    yield from field("In the way", map(holder_words, found.in_the_way), wide)
+    options = (f"{'or ' * bool(n)}{_smaller(each)}" for n, each in enumerate(found.smaller))
+    yield from field("Would fit", options)
+
+
+def _smaller(change: Smaller) -> str:
+    memory = change.memory_mib and size(change.memory_mib)
+    values = (names.ASK_COUNT, change.cards), (names.ASK_MEMORY, memory)
+    given = [f'{key}: "{value}"' for key, value in values if value]
+    if change.cores is not None:
+        given.append(f'{names.ASK_CORES}: "{change.cores}%"')
+    return " with ".join(given)
