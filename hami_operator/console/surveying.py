@@ -32,18 +32,36 @@ def published(client: Client, namespace: str) -> publication.Publication:
 
 def survey(client: Client, defaults: Defaults, planning: bool = False) -> Survey:
     """Raises `Forbidden` with every missing right: part of the pods would give wrong totals."""
+    return _survey(client, defaults, "", planning)
+
+
+def survey_namespace(client: Client, defaults: Defaults, namespace: str) -> Survey:
+    """What a member of the namespace may see, with its budgets and the nodes if they may too."""
+    return _survey(client, defaults, namespace, planning=True)
+
+
+def _survey(client: Client, defaults: Defaults, namespace: str, planning: bool) -> Survey:
     unbound: dict[str, Json] = {}
+    hidden: set[Resource] = set()
 
     def pod(body: Json) -> Any:
         if not body["spec"].get("nodeName"):
             unbound[body["metadata"]["uid"]] = body
         return read_pod(body, defaults)
 
+    def extra(resource: Resource, scope: str = "") -> Iterator[Json]:
+        try:
+            yield from client.items(resource, scope)
+        except Forbidden:
+            if not namespace:
+                raise
+            hidden.add(resource)
+
     *lists, slices = _together(
-        (read_node, client.items(api.NODES)),
-        (pod, client.items(api.PODS, fieldSelector=LIVE)),
-        (lambda body: read_quota(body, defaults), client.items(api.QUOTAS)),
-        (read_budget, client.items(api.BUDGETS) if planning else ()),
+        (read_node, extra(api.NODES)),
+        (pod, client.items(api.PODS, namespace, fieldSelector=LIVE)),
+        (lambda body: read_quota(body, defaults), client.items(api.QUOTAS, namespace)),
+        (read_budget, extra(api.BUDGETS, namespace) if planning else ()),
         (lambda body: (body["metadata"]["name"], read_slice(body)), _slices(client)),
     )
     books = Snapshot.of(*lists)
@@ -59,7 +77,8 @@ def survey(client: Client, defaults: Defaults, planning: bool = False) -> Survey
     stored = (claims.read_claim(body, books.pods[uid]) for uid, body in unbound.items())
     live = (claim for claim in stored if claim and takes_part(claim.seat.pod))
     books = with_claims(ledger.books, live, now)
-    return Survey(books, {uid: complaint(body) for uid, body in unbound.items()}, client.now)
+    complaints = {uid: complaint(body) for uid, body in unbound.items()}
+    return Survey(books, complaints, client.now, namespace, api.NODES not in hidden)
 
 
 def _slices(client: Client) -> Iterator[Json]:

@@ -17,6 +17,11 @@ class Survey(NamedTuple):
     complaints: Mapping[str, str]
     """By UID."""
     now: datetime
+    namespace: str = ""
+    """Set if the books have only this namespace's pods. Its quotas' use is then exact, and the
+    use of cards and nodes is unknown: they look emptier than they are."""
+    has_nodes: bool = True
+    """False if the user may not list the nodes. The books then know no card."""
 
 
 def complaint(body: Json) -> str:
