@@ -96,7 +96,7 @@ class Lab:
 
     async def quota(self, name, memory=None, cores=None, **spec):
         """Returns once the operator knows it."""
-        limits = {NVIDIA.quota_memory: memory, NVIDIA.quota_cores: cores}
+        limits = {"limits.nvidia.com/gpumem": memory, "limits.nvidia.com/gpucores": cores}
         hard = {key: str(value) for key, value in limits.items() if value is not None}
         await self.apply("ResourceQuota", "resourcequotas", name, {"hard": hard, **spec})
 

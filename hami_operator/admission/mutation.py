@@ -26,6 +26,7 @@ from hami_operator.settings import OperatorSettings
 from hami_operator.vendors.nvidia import CORE_POLICY_ENV, NVIDIA, PRIORITY_ENV, VISIBLE_DEVICES_ENV
 
 _DEFAULT_SCHEDULER = "default-scheduler"
+_UNITS = ("MiB of GPU memory", "GPU cores", "cards")
 _NO_BOOKS = Snapshot()
 _FIELDS = (
     (NVIDIA.count, names.ASK_COUNT),
@@ -186,12 +187,9 @@ def check_quotas(body: Json, books: Snapshot, settings: OperatorSettings) -> Non
         return
     least = least_amount(pod.request, all_cards(books))
     for quota in sorted(covering):
-        for key, limit, needed in (
-            (NVIDIA.quota_memory, quota.memory, least.memory),
-            (NVIDIA.quota_cores, quota.cores, least.cores),
-        ):
+        for what, limit, needed in zip(_UNITS, quota.limits, least, strict=True):
             if limit is not None and needed > limit:
                 raise FormatError(
-                    f"the pod needs at least {needed} of {key}, and ResourceQuota {quota.name} "
+                    f"the pod needs at least {needed} {what}, and ResourceQuota {quota.name} "
                     f"allows {limit} in all; ask for less or raise the quota"
                 )

@@ -1,13 +1,30 @@
 """A ResourceQuota object."""
 
-from hami_operator.formats import Json
+from collections.abc import Callable
+
+from hami_operator.formats import Json, names
 from hami_operator.formats.limits import Defaults, read_memory
 from hami_operator.formats.quantities import quantity
 from hami_operator.model.quotas import Quota
 from hami_operator.model.selectors import Requirement
+from hami_operator.vendors import Vendor
 
-_BYTES_FROM = 2**30
-"""A namespace can have millions of MiB, so in a quota only 1Gi and up is taken for bytes."""
+
+def _keys(*resources: str) -> tuple[str, ...]:
+    return tuple(side + each for each in resources for side in ("limits.", "requests.", ""))
+
+
+def _sides(vendor: Vendor) -> tuple[tuple[str, ...], ...]:
+    """The keys for memory, cores and cards. Kubernetes stores any of them without a word."""
+    return (
+        _keys(vendor.memory, names.ASK_MEMORY),
+        _keys(vendor.cores, names.ASK_CORES),
+        _keys(vendor.count, names.ASK_COUNT),
+    )
+
+
+def counted_keys(vendor: Vendor) -> tuple[str, ...]:
+    return tuple(key for side in _sides(vendor) for key in side)
 
 
 def read_quota(body: Json, defaults: Defaults) -> Quota:
@@ -18,19 +35,30 @@ def read_quota(body: Json, defaults: Defaults) -> Quota:
         Requirement(each["scopeName"], each["operator"], tuple(each.get("values") or ()))
         for each in expressions
     ]
-    vendor = defaults.vendor
-    memory, cores = hard.get(vendor.quota_memory), hard.get(vendor.quota_cores)
+
+    def tightest(keys: tuple[str, ...], read: Callable[[str], int]) -> int | None:
+        return min((read(str(hard[key])) for key in keys if key in hard), default=None)
+
+    memory, cores, cards = _sides(defaults.vendor)
     return Quota(
         namespace=body["metadata"]["namespace"],
         name=body["metadata"]["name"],
-        memory=None if memory is None else _memory(str(memory), defaults.memory_factor),
-        cores=None if cores is None else int(quantity(cores)),
+        memory=tightest(memory, lambda text: _memory(text, defaults.memory_factor)),
+        cores=tightest(cores, _whole),
+        cards=tightest(cards, _whole),
         scopes=tuple(scopes),
     )
 
 
+def _whole(text: str) -> int:
+    return int(quantity(text))
+
+
 def _memory(text: str, memory_factor: int) -> int:
-    value = int(quantity(text))
-    if value >= _BYTES_FROM or text.endswith("Mi"):
-        return read_memory(value, memory_factor)
-    return value * memory_factor
+    """As in a pod, but that a namespace can have millions of MiB, and a pod cannot.
+
+    The API server rewrites 2000000 as 2M and 163840000 as 163840k, and keeps 500M and 500Mi.
+    """
+    value = _whole(text)
+    is_size = text.endswith(("i", "m")) or value >= (10**8 if text.endswith("M") else 10**9)
+    return read_memory(value, memory_factor) if is_size else value * memory_factor

@@ -75,6 +75,7 @@ def _quotas(books: Snapshot) -> Iterator[GaugeMetricFamily]:
         for resource, amount, limit, unit in (
             ("memory_bytes", total.memory, quota.memory, MIB),
             ("cores", total.cores, quota.cores, 1),
+            ("cards", total.cards, quota.cards, 1),
         ):
             if limit is not None:
                 labels = {"namespace": quota.namespace, "quota": quota.name, "resource": resource}

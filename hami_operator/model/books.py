@@ -231,7 +231,7 @@ class Snapshot(NamedTuple):
 
     def spending(self, charge: Charge, sign: int) -> Map[str, Map[Traits, Amount]]:
         """`spent`, with the charge added or taken off."""
-        if not (charge.footprint and charge.billed):
+        if not ((charge.footprint or charge.pod.request.asks) and charge.billed):
             return self.spent
         namespace, traits = charge.pod.namespace, charge.pod.traits
         before = self.spent.get(namespace, Map()).get(traits, Amount())
@@ -239,7 +239,7 @@ class Snapshot(NamedTuple):
         return filed(self.spent, namespace, traits, total if any(total) else None)
 
     def with_quota(self, quota: Quota) -> "Snapshot":
-        if quota.memory is None and quota.cores is None:
+        if all(limit is None for limit in quota.limits):
             return self.without_quota(quota.namespace, quota.name)
         return self._replace(quotas=filed(self.quotas, quota.namespace, quota.name, quota))
 

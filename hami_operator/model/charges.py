@@ -47,4 +47,4 @@ class Charge(NamedTuple):
         memory = cores = 0
         for _, usage in self.footprint:
             memory, cores = memory + usage.memory, cores + usage.cores
-        return Amount(memory, cores)
+        return Amount(memory, cores, self.pod.request.devices or len(self.footprint))

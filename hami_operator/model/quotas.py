@@ -1,4 +1,4 @@
-"""Namespace limits on GPU memory and cores."""
+"""Namespace limits on GPU memory, cores and cards."""
 
 from typing import NamedTuple
 
@@ -6,13 +6,18 @@ from hami_operator.model.selectors import Requirement
 
 
 class Amount(NamedTuple):
-    """GPU memory and cores, summed over cards."""
+    """GPU memory and cores summed over cards, and the cards as a pod's limits count them."""
 
     memory: int = 0
     cores: int = 0
+    cards: int = 0
 
     def plus(self, other: "Amount", times: int = 1) -> "Amount":
-        return Amount(self.memory + times * other.memory, self.cores + times * other.cores)
+        return Amount(
+            self.memory + times * other.memory,
+            self.cores + times * other.cores,
+            self.cards + times * other.cards,
+        )
 
 
 class Traits(NamedTuple):
@@ -30,7 +35,13 @@ class Quota(NamedTuple):
     memory: int | None = None
     """None is unlimited; 0 forbids."""
     cores: int | None = None
+    cards: int | None = None
     scopes: tuple[Requirement, ...] = ()
+
+    @property
+    def limits(self) -> tuple[int | None, ...]:
+        """In the order of an `Amount`."""
+        return self.memory, self.cores, self.cards
 
     def covers(self, traits: Traits) -> bool:
         return all(_in_scope(scope, traits) for scope in self.scopes)

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from hami_operator.model.allocations import Allocation, Grant, Share, footprint
+from hami_operator.model.allocations import Allocation, Grant, Share
 from hami_operator.model.cards import WHOLE, Card, Usage
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.quotas import Amount
@@ -125,7 +125,8 @@ def is_ample(allowance: Allowance, request: Request, cards: Sequence[Card]) -> b
         return True
     largest = max(cards, key=lambda card: card.memory)
     memory = sum(ask.cards * ask.memory_on(largest) for ask in request.asks)
-    return not allowance.refuses(Amount(memory, sum(ask.cards * ask.cores for ask in request.asks)))
+    cores = sum(ask.cards * ask.cores for ask in request.asks)
+    return not allowance.refuses(Amount(memory, cores, request.devices))
 
 
 def _least_wasteful(
@@ -141,8 +142,10 @@ def _least_wasteful(
             return ()
         shares.append(Share(cards[index].uuid, ask.memory_on(cards[index]), ask.cores))
     allocation = (Grant(ask.container, tuple(shares)),)
-    if allowance is not UNLIMITED and allowance.refuses_footprint(footprint(allocation)):
-        return ()
+    if allowance is not UNLIMITED:
+        memory = sum(share.memory for share in shares)
+        if allowance.refuses(Amount(memory, ask.cards * ask.cores, ask.cards)):
+            return ()
     return allocation if book.devices + ask.cards <= book.node.devices else ()
 
 
@@ -325,7 +328,7 @@ class _Search:
             pairs = list(zip(peak, self.book.used, strict=True))
             memory = sum([after.memory - before.memory for after, before in pairs])
             cores = sum([after.cores - before.cores for after, before in pairs])
-            if refusal := self.allowance.refuses(Amount(memory, cores)):
+            if refusal := self.allowance.refuses(Amount(memory, cores, self.request.devices)):
                 self.refusal = self.refusal or refusal
                 return None
         for index in chosen:

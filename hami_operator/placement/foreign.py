@@ -1,7 +1,7 @@
 """Foreign nodes, which are under the vendor's own plugin. We only count their devices.
 
 Our kube-scheduler leaves that count to us, so a pod that asks for whole cards depends on this to
-run there. It gets no allocation, and counts against no quota of ours.
+run there. It gets no allocation, so a quota counts its cards and not their memory or cores.
 """
 
 from collections.abc import Iterable
@@ -9,8 +9,11 @@ from collections.abc import Iterable
 from hami_operator.model.books import Snapshot
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
+from hami_operator.model.quotas import Amount
+from hami_operator.model.refusals import Refusal
 from hami_operator.model.requests import Request
 from hami_operator.placement.hosts import admits
+from hami_operator.placement.quota import UNLIMITED, Allowance, allowance
 
 
 def takes_whole(book: NodeBook, request: Request) -> bool:
@@ -22,9 +25,15 @@ def copies(book: NodeBook, request: Request) -> int:
     return max(0, free // request.devices) if takes_whole(book, request) else 0
 
 
-def fitting(books: Snapshot, request: Request, nodes: Iterable[str]) -> list[str]:
+def over_quota(request: Request, left: Allowance) -> Refusal | None:
+    return left.refuses(Amount(cards=request.devices))
+
+
+def fitting(
+    books: Snapshot, request: Request, nodes: Iterable[str], left: Allowance = UNLIMITED
+) -> list[str]:
     """The fullest first, which keeps whole nodes free for large pods."""
-    if not (request.plain and books.foreign_nodes):
+    if not (request.plain and books.foreign_nodes) or over_quota(request, left):
         return []
     found = (books.book(name) for name in nodes if name in books.foreign_nodes)
     roomy = [(b.node.devices - b.devices, b.node.name) for b in found if copies(b, request)]
@@ -37,6 +46,8 @@ def is_meant_for_them(books: Snapshot, pod: Pod) -> bool:
         return False
     if pod.node:
         return pod.node in books.foreign_nodes
+    if allowance(books, pod).cards_quota:
+        return False  # The default scheduler would not wait for that quota.
     theirs = (books.nodes[name].node for name in books.foreign_nodes)
     ours = (book.node for book in books.nodes.values() if book.node.cards)
     return any(admits(node, pod) for node in theirs) and not any(admits(n, pod) for n in ours)

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from hami_operator.model.allocations import Footprint
 from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import Card
 from hami_operator.model.pods import Pod
@@ -18,19 +17,19 @@ class Allowance(NamedTuple):
 
     memory: float = math.inf
     cores: float = math.inf
+    cards: float = math.inf
     memory_quota: str = ""
     cores_quota: str = ""
+    cards_quota: str = ""
 
     def refuses(self, amount: Amount) -> Refusal | None:
+        if amount.cards > self.cards:
+            return Refusal(Reason.QUOTA, f"GPU count in ResourceQuota {self.cards_quota}")
         if amount.memory > self.memory:
             return Refusal(Reason.QUOTA, f"GPU memory in ResourceQuota {self.memory_quota}")
         if amount.cores > self.cores:
             return Refusal(Reason.QUOTA, f"GPU cores in ResourceQuota {self.cores_quota}")
         return None
-
-    def refuses_footprint(self, footprint: Footprint) -> Refusal | None:
-        memory = sum(usage.memory for _, usage in footprint)
-        return self.refuses(Amount(memory, sum(usage.cores for _, usage in footprint)))
 
 
 UNLIMITED = Allowance()
@@ -49,12 +48,13 @@ def allowance(books: Snapshot, pod: Pod) -> Allowance:
     for _, quota in sorted((books.quotas.get(pod.namespace) or {}).items()):
         if not quota.covers(pod.traits):
             continue
-        used = spent(books, quota)
-        # Floored at 0: a quota lowered below its use still admits a pod that takes none of it.
-        if quota.memory is not None and (memory := quota.memory - used.memory) < left.memory:
-            left = left._replace(memory=max(0, memory), memory_quota=quota.name)
-        if quota.cores is not None and (cores := quota.cores - used.cores) < left.cores:
-            left = left._replace(cores=max(0, cores), cores_quota=quota.name)
+        for what, limit, used in zip(
+            Amount._fields, quota.limits, spent(books, quota), strict=True
+        ):
+            # Floored at 0: a quota lowered below its use still admits a pod that takes none of it.
+            if limit is not None and limit - used < getattr(left, what):
+                tighter: dict[str, Any] = {what: max(0, limit - used), f"{what}_quota": quota.name}
+                left = left._replace(**tighter)
     return left
 
 
@@ -69,7 +69,8 @@ def least_amount(request: Request, cards: Iterable[Card]) -> Amount:
         (ask.container.role, ask.cards * (ask.memory_on(smallest) if smallest else ask.memory or 1))
         for ask in request.asks
     )
-    return Amount(memory, peak((ask.container.role, ask.cards * ask.cores) for ask in request.asks))
+    cores = peak((ask.container.role, ask.cards * ask.cores) for ask in request.asks)
+    return Amount(memory, cores, request.devices)
 
 
 def all_cards(books: Snapshot) -> Iterator[Card]:

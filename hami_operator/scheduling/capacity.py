@@ -65,7 +65,7 @@ def is_enough(
 
     supply = yield from mapped(free, nodes)
     demand = [
-        (kind.pod.request.cpu, *least_amount(kind.pod.request, sizes.values()))
+        (kind.pod.request.cpu, *least_amount(kind.pod.request, sizes.values())[:2])
         for kind in kinds
         for _ in kind.pods
     ]

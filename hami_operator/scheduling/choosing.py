@@ -34,7 +34,7 @@ class Chooser:
             if self.placer.gave_up:
                 self.gave_up = True
                 break
-            if others := foreign.fitting(view, pod.request, tier):
+            if others := foreign.fitting(view, pod.request, tier, allowance):
                 return Charge.of(pod, others[0], (), Stage.KEPT)
         return None
 
@@ -51,7 +51,8 @@ class Chooser:
         found = yield from self._in_steps(
             lambda some: self.placer.fitting(view, pod, some, allowance), names
         )
-        return [*(n for some in found for n in some), *foreign.fitting(view, pod.request, names)]
+        theirs = foreign.fitting(view, pod.request, names, allowance)
+        return [*(name for some in found for name in some), *theirs]
 
     def ranked(self, view: Snapshot, pod: Pod, nodes: list[str]) -> Search[list[str]]:
         """Fitting nodes, the best first."""

@@ -54,7 +54,7 @@ class Priorities:
             if not each.covers(pod.traits):
                 continue
             used = quota.spent(books, each)
-            for side, limit in enumerate((each.memory, each.cores)):
+            for side, limit in enumerate(each.limits):
                 if limit is not None and amount[side] and used[side] + amount[side] > limit:
                     excess = used[side] + amount[side] - limit
                     yield Shortfall("quota", excess, _billed(each, side), local=False)

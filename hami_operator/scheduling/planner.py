@@ -68,9 +68,10 @@ class Planner:
     def costs(self, books: Snapshot, pod: Pod, offered: Collection[str]) -> dict[str, float]:
         """The offered nodes that fit. Lower is better."""
         view, _, nodes = self._open(books, pod, offered, polite=True)
-        costs = self.placer.costs(view, pod, nodes, self.chooser.allowance(view, pod))
+        allowance = self.chooser.allowance(view, pod)
+        costs = self.placer.costs(view, pod, nodes, allowance)
         last = max(costs.values(), default=0) + 1
-        return costs | dict.fromkeys(foreign.fitting(view, pod.request, nodes), last)
+        return costs | dict.fromkeys(foreign.fitting(view, pod.request, nodes, allowance), last)
 
     def refusals(self, books: Snapshot, pod: Pod, nodes: Collection[str]) -> dict[str, Refusal]:
         """The nodes whose cards do not fit."""
@@ -78,7 +79,11 @@ class Planner:
         allowance = self.chooser.allowance(view, pod)
         found = self.placer.refusals(view, pod, nodes, allowance)
         for name in books.foreign_nodes if pod.request.plain else ():
-            if found.pop(name, None) and not foreign.copies(view.book(name), pod.request):
+            if not found.pop(name, None):
+                continue
+            if over := foreign.over_quota(pod.request, allowance):
+                found[name] = over
+            elif not foreign.copies(view.book(name), pod.request):
                 small = pod.request.devices > view.book(name).node.devices > 0
                 too_few = Refusal(Reason.TOO_FEW_CARDS, str(pod.request.devices))
                 found[name] = too_few if small else Refusal(Reason.TAKEN)

@@ -42,11 +42,3 @@ class Vendor:
     @cached_property
     def resources(self) -> tuple[str, ...]:
         return self.count, self.memory, self.percent, self.cores, self.priority
-
-    @property
-    def quota_memory(self) -> str:
-        return f"limits.{self.memory}"
-
-    @property
-    def quota_cores(self) -> str:
-        return f"limits.{self.cores}"

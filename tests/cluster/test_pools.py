@@ -110,3 +110,16 @@ async def test_a_node_that_also_publishes_its_gpus_through_dra_takes_no_pods(lab
     await lab.waits("b", "NodeGpusAlsoInDra")
     await lab.api.delete(f"{slices}/{node}")
     await lab.running("b")
+
+
+async def test_a_quota_on_cards_counts_those_under_nvidias_plugin(lab):
+    await foreign(lab, 3)
+    quota = {"metadata": {"name": "q"}, "spec": {"hard": {"limits.nvidia.com/gpu": "1"}}}
+    await lab.api.post(path("resourcequotas", lab.namespace), quota)
+    await lab.shows("hami_operator_quota_limit", 1, namespace=lab.namespace)
+    await lab.create("first", gpu=1, spec=THEIRS)
+    await lab.bound("first")
+    await lab.create("second", gpu=1, spec=THEIRS)
+    await lab.waits("second", "GPU count in ResourceQuota q")
+    await lab.delete("first")
+    await lab.bound("second")

@@ -12,7 +12,10 @@ from tests.lab import allocated, eventually
 
 
 async def quota(lab, memory):
-    body = {"metadata": {"name": "team"}, "spec": {"hard": {NVIDIA.quota_memory: str(memory)}}}
+    body = {
+        "metadata": {"name": "team"},
+        "spec": {"hard": {"limits.nvidia.com/gpumem": str(memory)}},
+    }
     await lab.api.post(path("resourcequotas", lab.namespace), body)
     await lab.shows("hami_operator_quota_limit", memory * 2**20, namespace=lab.namespace)
 

@@ -10,7 +10,6 @@ from hami_operator.cluster.api import path
 from hami_operator.console.probe.running import LABEL
 from hami_operator.formats import allocations
 from hami_operator.sandbox.nodes import cards
-from hami_operator.vendors.nvidia import NVIDIA
 from tests.lab import allocated, eventually
 
 
@@ -172,7 +171,7 @@ async def test_nothing_is_created_where_the_pod_would_be_refused_or_missed(lab, 
     async with probing(hami) as process:
         (found,) = await findings(process, 2)
     assert found.startswith("unknown its pod was refused:")
-    assert NVIDIA.quota_memory in found
+    assert "GPU memory" in found
     await nothing_is_left(lab)
 
     hami.flags = (hami.flags[0], "-n", "hami-system")

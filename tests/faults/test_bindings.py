@@ -6,7 +6,6 @@ import pytest
 
 from hami_operator.cluster.api import path
 from hami_operator.formats import locks, names
-from hami_operator.vendors.nvidia import NVIDIA
 from tests.chaos.proxy import BINDINGS, Parking, delay, lose_reply, lose_request, refuse
 from tests.faults.waiting import until
 
@@ -16,7 +15,7 @@ READS = "GET .*/pods/a$"
 async def held(lab):
     """A node, and a pod that holds its whole card and its namespace's whole quota."""
     node = await lab.node()
-    quota = {"metadata": {"name": "gpus"}, "spec": {"hard": {NVIDIA.quota_memory: "16000"}}}
+    quota = {"metadata": {"name": "gpus"}, "spec": {"hard": {"limits.nvidia.com/gpumem": "16000"}}}
     await lab.api.post(path("resourcequotas", lab.namespace), quota)
     await lab.shows("hami_resource_quota_limit", 16000, namespace=lab.namespace)
     pod = await lab.unattended("a", gpu=1, mem=16000)

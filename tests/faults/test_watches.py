@@ -9,7 +9,6 @@ from hami_operator.cluster.api import path
 from hami_operator.formats import names
 from hami_operator.sandbox import installation
 from hami_operator.sandbox.probes import answers
-from hami_operator.vendors.nvidia import NVIDIA
 from tests.chaos.proxy import refuse
 from tests.faults.waiting import until
 from tests.lab import eventually
@@ -21,7 +20,7 @@ FRESH = "hami_operator_cache_fresh"
 
 async def test_a_deletion_lost_in_a_gap_is_made_good(lab, rig, proxy):
     node = await lab.node(cards=8)
-    quota = {"metadata": {"name": "gpus"}, "spec": {"hard": {NVIDIA.quota_memory: "128000"}}}
+    quota = {"metadata": {"name": "gpus"}, "spec": {"hard": {"limits.nvidia.com/gpumem": "128000"}}}
     await lab.api.post(path("resourcequotas", lab.namespace), quota)
     await lab.run("a", gpu=8, mem=16000)
     await lab.shows("hami_operator_holds", 0)

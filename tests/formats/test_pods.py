@@ -6,7 +6,6 @@ from hami_operator.formats.pods import read_pod
 from hami_operator.formats.quotas import read_quota
 from hami_operator.model.quotas import Traits
 from hami_operator.placement.hosts import admits
-from hami_operator.vendors.nvidia import NVIDIA
 from tests.bodies import container, pod_body
 
 
@@ -61,7 +60,7 @@ def test_the_forecast_of_kube_schedulers_filters(pod_spec, node_spec, admitted):
 def quota(memory="1", factor=1, **spec):
     body = {
         "metadata": {"namespace": "a", "name": "q"},
-        "spec": {"hard": {NVIDIA.quota_memory: memory}, **spec},
+        "spec": {"hard": {"limits.nvidia.com/gpumem": memory}, **spec},
     }
     return read_quota(body, Defaults(memory_factor=factor))
 
@@ -71,6 +70,12 @@ def quota(memory="1", factor=1, **spec):
     [
         ("5k", 1, 5000),
         ("2M", 1, 2_000_000),
+        ("163840k", 1, 163_840_000),
+        ("1G", 1, 954),
+        ("1G", 1024, 954),
+        ("500M", 1, 477),
+        ("107374182400m", 1, 103),
+        ("40Ki", 1, 40960),
         ("80Gi", 1, 81920),
         ("500Mi", 1, 500),
         ("4", 1024, 4096),
@@ -79,6 +84,27 @@ def quota(memory="1", factor=1, **spec):
 )
 def test_a_quotas_memory(text, factor, mebibytes):
     assert quota(text, factor).memory == mebibytes
+
+
+@pytest.mark.parametrize("side", ["limits.", "requests.", ""])
+@pytest.mark.parametrize(
+    ("resource", "limits"),
+    [
+        ("nvidia.com/gpumem", (2, None, None)),
+        ("hami.io/gpu-memory", (2, None, None)),
+        ("nvidia.com/gpucores", (None, 2, None)),
+        ("hami.io/gpu-cores", (None, 2, None)),
+        ("nvidia.com/gpu", (None, None, 2)),
+        ("hami.io/gpu", (None, None, 2)),
+    ],
+)
+def test_a_quota_counts_under_any_of_its_spellings(side, resource, limits):
+    assert quota(hard={side + resource: "2"}).limits == limits
+
+
+def test_of_two_spellings_in_a_quota_the_tighter_holds():
+    hard = {"limits.nvidia.com/gpumem": "1Gi", "requests.nvidia.com/gpumem": "2000"}
+    assert quota(hard=hard).memory == 1024
 
 
 def test_a_quotas_scopes_must_all_match():

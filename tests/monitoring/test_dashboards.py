@@ -121,7 +121,7 @@ async def prometheus(lab, tmp_path_factory):
 
 
 async def put_to_work(lab, agent):
-    quota = {"metadata": {"name": "team"}, "spec": {"hard": {NVIDIA.quota_memory: "64000"}}}
+    quota = {"metadata": {"name": "team"}, "spec": {"hard": {"limits.nvidia.com/gpumem": "64000"}}}
     await lab.sandbox.plane.kubectl(
         "create",
         "-n",

@@ -229,7 +229,7 @@ async def test_applying_over_the_last_release_keeps_every_pod_limit_and_total(si
     site.machine.import_image(LAST_ARCHIVE.read_bytes())
     last = export_last_release(directory / "last") / "manifests"
     await site.apply(last, "old", images=[{"name": "hami-operator", "newTag": LAST_RELEASE}])
-    await site.kubectl("create", "quota", "team", f"--hard={NVIDIA.quota_memory}=40000")
+    await site.kubectl("create", "quota", "team", f"--hard=limits.{NVIDIA.memory}=40000")
     await site.create("whole", {"gpu": 1})
     await site.create("annotated", annotations={names.ASK_MEMORY: "8Gi"})
     await site.create("limited", {"gpu": 1, "mem": 4000, "cores": 30})

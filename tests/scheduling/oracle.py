@@ -84,8 +84,13 @@ def overdrawn_cards(nodes, bound):
 def is_within_quota(quotas, bound, pod):
     own = [each for each in (*bound, pod) if each.namespace == pod.namespace]
     memory = sum(share.memory for share in shares(own))
-    limits = (quota.memory for quota in quotas if quota.namespace == pod.namespace)
-    return not pod.allocation or all(memory <= limit for limit in limits)
+    cards = sum(each.request.devices for each in own)
+    return not pod.allocation or all(
+        limit is None or used <= limit
+        for quota in quotas
+        if quota.namespace == pod.namespace
+        for used, limit in ((memory, quota.memory), (cards, quota.cards))
+    )
 
 
 def placements(nodes, bound, quotas, pod):

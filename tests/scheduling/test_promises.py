@@ -100,7 +100,8 @@ class Run(World):
         rng = self.rng
         if (chance := rng.random()) < 0.3:
             self.requoted = True
-            self.quota(Quota("team", "q", rng.choice([0, 12000, 20000, 40000])))
+            memory, cards = rng.choice([(0, None), (12000, 4), (20000, None), (40000, 3)])
+            self.quota(Quota("team", "q", memory, cards=cards))
         elif chance < 0.8 and self.bound:
             self.budget(rng.choice(self.bound).labels["app"], rng.choice([0, 1, 1, 5]))
         else:

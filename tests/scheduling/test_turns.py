@@ -243,3 +243,15 @@ def test_a_new_rule_parts_the_pods_of_one_line(world):
     world.remove(holder.uid)
     world.settle(0)
     assert world.running("b")
+
+
+def test_a_quota_on_cards_holds_pods_back_until_one_ends(world):
+    world.node("n1", 8)
+    world.quota(Quota("team", "q", cards=2))
+    world.create("job", 8, namespace="team")
+    world.settle(25)
+    first, _ = world.running("job")
+    world.terminate(first.uid, grace=0)
+    world.settle(25)
+    assert len(world.running("job")) == 2
+    assert first.uid not in {pod.uid for pod in world.running("job")}
