@@ -15,7 +15,7 @@ from hami_operator.console.from_hami import deployment
 from hami_operator.console.from_hami.outcome import Outcome, Side
 from hami_operator.console.from_hami.values import carry_over
 from hami_operator.console.text import clean, counted
-from hami_operator.console.yaml_text import yaml_text
+from hami_operator.documents import yaml_text
 from hami_operator.formats import FormatError, Json, shown
 from hami_operator.settings import OperatorSettings, Settings
 

@@ -15,7 +15,7 @@ from hami_operator import __version__
 from hami_operator.console import AccessError, installation, kubeconfig, surveying
 from hami_operator.console.client import NAMESPACES, Client, Forbidden, Resource
 from hami_operator.console.text import clean
-from hami_operator.console.yaml_text import yaml_text
+from hami_operator.documents import yaml_text
 from hami_operator.formats import FormatError
 from hami_operator.formats.publication import Publication
 
