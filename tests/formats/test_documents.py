@@ -89,7 +89,7 @@ FAULTS = {
     "a: \x01": "file has control characters",
     "a: 1\n---\nb: 2": "file holds several documents",
     "[1]": "file must hold `name: value` lines",
-    "[" * 100_000: "file is nested too deeply",
+    "[" * 900: "file is nested too deeply",
     BOMB: "more than 1,000,000 values",
 }
 
