@@ -1,10 +1,13 @@
 """Calling the API server as the user."""
 
+import threading
+import time
 from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import httpx2
@@ -16,6 +19,8 @@ from hami_operator.console.kubeconfig import Target, credentials
 from hami_operator.formats import Json
 
 PAGE = 1000
+RENEW_SECONDS = 10
+"""Credentials that are refused are fetched again, unless they are newer than this."""
 
 
 class Resource(NamedTuple):
@@ -58,11 +63,16 @@ class Client:
         self.server = str(cluster.get("server", ""))
         self.now = datetime.now(UTC)
         """By the API server's clock, once it has answered."""
-        tls, headers = credentials(cluster, target.user)
         name = cluster.get("tls-server-name")
         self._extensions = {"sni_hostname": name} if name else {}
+        self._target, self._seconds, self._renewing = target, seconds, threading.Lock()
+        self._http, self._connected = self._connect(), time.monotonic()
+
+    def _connect(self) -> httpx2.Client:
+        cluster, seconds = self._target.cluster, self._seconds
+        tls, headers = credentials(cluster, self._target.user)
         try:
-            self._http = httpx2.Client(
+            return httpx2.Client(
                 base_url=self.server,
                 verify=tls,
                 headers=[("User-Agent", f"kubectl-hami/{__version__}"), *headers],
@@ -84,14 +94,30 @@ class Client:
             raise
 
     def items(self, resource: Resource, namespace: str = "", **params: str) -> Iterator[Json]:
-        """One consistent list, a page at a time."""
+        for page in self.pages(resource, namespace, **params):
+            yield from page["items"] or ()
+
+    def pages(self, resource: Resource, namespace: str = "", **params: str) -> Iterator[Json]:
+        """One consistent list."""
         right, params["limit"] = _right("list", resource, namespace), str(PAGE)
         while True:
-            page = self.call(resource.path(namespace), right, **params)
-            yield from page["items"] or ()
+            yield (page := self.call(resource.path(namespace), right, **params))
             if not (token := page["metadata"].get("continue")):
                 return
             params["continue"] = token
+
+    @contextmanager
+    def watch(
+        self, resource: Resource, namespace: str, since: str, seconds: int, **params: str
+    ) -> Iterator[Iterator[Json]]:
+        """The events after a version, until the time is up or the call is cut or falls silent."""
+        params |= {"watch": "true", "resourceVersion": since, "timeoutSeconds": str(seconds)}
+        right, path = _right("watch", resource, namespace), resource.path(namespace)
+        timeout = httpx2.Timeout(10, read=seconds * 1.25)
+        with closing(self._send("GET", path, stream=True, params=params, timeout=timeout)) as reply:
+            if not reply.is_success:
+                self._answer(reply, right)
+            yield _events(reply)
 
     def create(self, resource: Resource, namespace: str, body: Json, **params: str) -> Json:
         right = _right("create", resource, namespace)
@@ -109,16 +135,27 @@ class Client:
     def call(
         self, path: str, right: str, method: str = "GET", body: Json | None = None, /, **params: str
     ) -> Json:
+        return self._answer(self._send(method, path, params=params, json=body), right)
+
+    def _send(self, method: str, path: str, stream: bool = False, **parts: Any) -> httpx2.Response:
+        """A long command outlives its token, so a refused one is renewed."""
+        http = self._http
         try:
-            response = self._http.request(
-                method,
-                path,
-                params=params,
-                json=body,
-                extensions=self._extensions,
-            )
+            request = http.build_request(method, path, extensions=self._extensions, **parts)
+            response = http.send(request, stream=stream)
+            if not response.is_success:
+                response.read()
         except httpx2.HTTPError as error:
             raise AccessError(f"no answer from the API server at {self.server}: {error}") from None
+        if response.status_code == HTTPStatus.UNAUTHORIZED:
+            with self._renewing:
+                if time.monotonic() >= self._connected + RENEW_SECONDS:
+                    self._http, self._connected = self._connect(), time.monotonic()
+            if self._http is not http:
+                return self._send(method, path, stream, **parts)
+        return response
+
+    def _answer(self, response: httpx2.Response, right: str) -> Json:
         status = response.status_code
         if status == HTTPStatus.UNAUTHORIZED:
             raise AccessError(f"{self.server} does not accept your credentials; log in again")
@@ -135,6 +172,18 @@ class Client:
         if status == HTTPStatus.FORBIDDEN and f'cannot {right.split()[0]} resource "' in message:
             raise Forbidden(right)
         raise Refused(status, message)
+
+
+def _events(response: httpx2.Response) -> Iterator[Json]:
+    rest = b""
+    with suppress(httpx2.HTTPError):
+        # httpx's own lines also end at characters that JSON may hold, such as U+0085.
+        for chunk in response.iter_bytes():
+            *lines, rest = (rest + chunk).split(b"\n")
+            for event in map(orjson.loads, filter(None, lines)):
+                if event["type"] == "ERROR":
+                    raise Refused(event["object"]["code"], event["object"].get("message", ""))
+                yield event
 
 
 def _right(verb: str, resource: Resource, namespace: str) -> str:
