@@ -34,7 +34,8 @@ class Session:
         self._flags = flags
         self.namespace: str = flags.get("namespace") or ""
         """As given with -n."""
-        self.wide = flags.get("output") == "wide"
+        self.output: str = flags.get("output") or ""
+        self.wide = self.output == "wide"
 
     @cached_property
     def client(self) -> Client:
@@ -61,7 +62,7 @@ class Session:
         return found
 
     def show(self, report: object, lines: Callable[[], Iterable[str]]) -> None:
-        match self._flags["output"]:
+        match self.output:
             case "json":
                 click.echo(orjson.dumps(report, option=orjson.OPT_INDENT_2))
             case "yaml":

@@ -180,7 +180,13 @@ def _events(response: httpx2.Response) -> Iterator[Json]:
         # httpx's own lines also end at characters that JSON may hold, such as U+0085.
         for chunk in response.iter_bytes():
             *lines, rest = (rest + chunk).split(b"\n")
-            for event in map(orjson.loads, filter(None, lines)):
+            try:
+                events = [dict(orjson.loads(line)) for line in lines if line]
+            except (ValueError, TypeError):
+                raise AccessError(
+                    f"{response.url.host} answered a watch, and not in JSON"
+                ) from None
+            for event in events:
                 if event["type"] == "ERROR":
                     raise Refused(event["object"]["code"], event["object"].get("message", ""))
                 yield event

@@ -1,25 +1,28 @@
 """What is free, who holds the rest, and who waits."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
 
+from hami_operator.console import holdings
+from hami_operator.console.holdings import NamespaceTotals, PodShares, QuotaStatus, Scope
 from hami_operator.console.surveys import Survey, recorded_reason
 from hami_operator.console.text import natural
 from hami_operator.formats.refusals import explain
-from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import WHOLE, Card, Usage
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.placement.accepting import has_room, hindrance
-from hami_operator.placement.quota import spent
+from hami_operator.placement.foreign import misrouted
 from hami_operator.scheduling.entitlement import Priorities
 from hami_operator.scheduling.slices import finish
 from hami_operator.scheduling.views import Views
 
 _OWN_TAINTS = "node.kubernetes.io/"
+_PRODUCT = "nvidia.com/gpu.product"
+"""The label by which NVIDIA's feature discovery gives the model, where that runs."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,19 @@ class NodeStatus:
 
 
 @dataclass(frozen=True)
+class ForeignNode:
+    """Its plugin tells us only how many devices it has, which may be time slices of its cards."""
+
+    name: str
+    model: str
+    problem: str
+    devices: int
+    devices_allocated: int
+    devices_free: int
+    pods: list[PodShares]
+
+
+@dataclass(frozen=True)
 class Totals:
     nodes: int
     cards: int
@@ -89,16 +105,6 @@ class Largest:
 
 
 @dataclass(frozen=True)
-class QuotaStatus:
-    namespace: str
-    name: str
-    memory_mib: int | None
-    memory_allocated_mib: int
-    cores: int | None
-    cores_allocated: int
-
-
-@dataclass(frozen=True)
 class Waiting:
     namespace: str
     name: str
@@ -113,18 +119,21 @@ class Status:
     totals: Totals
     largest: list[Largest]
     nodes: list[NodeStatus]
+    foreign_nodes: list[ForeignNode]
+    namespaces: list[NamespaceTotals]
     quotas: list[QuotaStatus]
     queue: list[Waiting]
 
 
-class Scope(NamedTuple):
-    """The namespace narrows what is listed. What a card has left counts every namespace."""
+@dataclass(frozen=True)
+class MemberStatus:
+    """All that can be said from one namespace's objects. It has no figure for what is free."""
 
-    namespace: str = ""
-    includes: Callable[[str], bool] = lambda _: True
-
-    def shows(self, namespace: str) -> bool:
-        return self.namespace in ("", namespace)
+    pods: list[PodShares]
+    namespaces: list[NamespaceTotals]
+    quotas: list[QuotaStatus]
+    queue: list[Waiting]
+    missing_permissions: list[str]
 
 
 def status(survey: Survey, scope: Scope) -> Status:
@@ -146,7 +155,24 @@ def status(survey: Survey, scope: Scope) -> Status:
         sum(card.cores for card in cards),
         sum(card.cores_allocated for card in cards),
     )
-    return Status(totals, _largest(nodes), nodes, _quotas(books, scope), _queue(survey, scope))
+    foreign = [
+        _foreign_node(books.nodes[name], open_books.nodes[name], scope)
+        for name in sorted(filter(scope.includes, books.foreign_nodes), key=natural)
+    ]
+    return Status(totals, _largest(nodes), nodes, foreign, *_tenancy(survey, scope))
+
+
+def member_status(survey: Survey, scope: Scope, missing: Sequence[str]) -> MemberStatus:
+    pods = holdings.pods(survey.books.charges.values(), scope)
+    return MemberStatus(pods, *_tenancy(survey, scope), [*missing])
+
+
+def _tenancy(
+    survey: Survey, scope: Scope
+) -> tuple[list[NamespaceTotals], list[QuotaStatus], list[Waiting]]:
+    books, queue = survey.books, _queue(survey, scope)
+    queued = Counter(each.namespace for each in queue)
+    return holdings.namespaces(books, scope, queued), holdings.quotas(books, scope), queue
 
 
 def has_gpus(book: NodeBook) -> bool:
@@ -162,6 +188,10 @@ def closure(book: NodeBook) -> str:
     """What keeps all new GPU pods off the node. Other taints are there to be tolerated."""
     if refusal := book.node.problem or hindrance(book):
         return explain(refusal)
+    return _own_taint(book)
+
+
+def _own_taint(book: NodeBook) -> str:
     keys = (taint.key for taint in book.node.taints if taint.key.startswith(_OWN_TAINTS))
     return next((f"the node is tainted {key}" for key in keys), "")
 
@@ -182,6 +212,15 @@ def _node(book: NodeBook, open_book: NodeBook, scope: Scope) -> NodeStatus:
         for card, used, kept in zip(book.node.cards, book.used, open_book.used, strict=True)
     ]
     return NodeStatus(book.node.name, problem, cards, devices)
+
+
+def _foreign_node(book: NodeBook, open_book: NodeBook, scope: Scope) -> ForeignNode:
+    node = book.node
+    problem = _own_taint(book) if node.devices else "NVIDIA's plugin offers no healthy GPU"
+    free = 0 if problem else max(0, node.devices - open_book.devices)
+    pods = holdings.pods(book.charges.values(), scope)
+    model = node.labels.get(_PRODUCT, "")
+    return ForeignNode(node.name, model, problem, node.devices, book.devices, free, pods)
 
 
 def _card(card: Card, used: Usage, kept: Usage | None, pods: list[Tenant]) -> CardStatus:
@@ -217,15 +256,6 @@ def _largest(nodes: Sequence[NodeStatus]) -> list[Largest]:
     return largest
 
 
-def _quotas(books: Snapshot, scope: Scope) -> list[QuotaStatus]:
-    return [
-        QuotaStatus(namespace, name, quota.memory, used.memory, quota.cores, used.cores)
-        for namespace in sorted(filter(scope.shows, books.quotas))
-        for name, quota in sorted(books.quotas[namespace].items())
-        for used in [spent(books, quota)]
-    ]
-
-
 def is_queued(pod: Pod) -> bool:
     return not pod.node and not pod.terminating and (pod.ours or bool(pod.request.asks))
 
@@ -235,13 +265,18 @@ def queue_order(pod: Pod) -> tuple[int, str, str]:
 
 
 def _queue(survey: Survey, scope: Scope) -> list[Waiting]:
+    # Another scheduler is right for a pod that can run under the vendor's own plugin. Without the
+    # nodes, any plain request may be one.
+    astray = {
+        pod.uid for pod in misrouted(survey.books) if not (survey.namespace and pod.request.plain)
+    }
     return [
         Waiting(
             pod.namespace,
             pod.name,
             pod.priority,
             max(0, int((survey.now - datetime.fromisoformat(pod.created)).total_seconds())),
-            waiting_reason(pod, survey.complaints[pod.uid]),
+            "WrongScheduler" if pod.uid in astray else _reason(pod, survey.complaints[pod.uid]),
             survey.complaints[pod.uid],
         )
         for pod in sorted(filter(is_queued, survey.books.pods.values()), key=queue_order)
@@ -252,6 +287,10 @@ def _queue(survey: Survey, scope: Scope) -> list[Waiting]:
 def waiting_reason(pod: Pod, complaint: str) -> str:
     if pod.request.asks and not pod.ours:
         return "WrongScheduler"
+    return _reason(pod, complaint)
+
+
+def _reason(pod: Pod, complaint: str) -> str:
     if pod.gated:
         return "SchedulingGated"
     return str(recorded_reason(complaint) or ("Unschedulable" if complaint else "NotYetTried"))

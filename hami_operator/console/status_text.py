@@ -4,31 +4,57 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from hami_operator.console import text
-from hami_operator.console.status import CardStatus, NodeStatus, QuotaStatus, Status, Waiting
+from hami_operator.console.holdings import NamespaceTotals, PodShares, QuotaStatus
+from hami_operator.console.status import (
+    CardStatus,
+    ForeignNode,
+    MemberStatus,
+    NodeStatus,
+    Status,
+    Waiting,
+)
 from hami_operator.console.text import bar, counted, percent, sections, size, sizes, table
 
 MOST_CARDS = 32
 MOST_ROWS = 10
 
 
-def render(status: Status, wide: bool, in_full: bool) -> Iterator[str]:
-    """`in_full` lists every card, and `wide` also every quota and waiting pod."""
+def render(
+    status: Status | MemberStatus, wide: bool, in_full: bool, brief: bool = False
+) -> Iterator[str]:
+    """`in_full` lists every card, and `wide` also every other row. `brief` is for a low screen."""
     most = None if wide else MOST_ROWS
-    detailed = wide or in_full or status.totals.cards <= MOST_CARDS
+    if isinstance(status, MemberStatus):
+        return _member(status, wide, MOST_ROWS if brief and not wide else None)
+    few = status.totals.cards + sum(n.devices for n in status.foreign_nodes) <= MOST_CARDS
+    detailed = wide or in_full or (few and not brief)
     return sections(
         _totals(status),
         _largest(status),
         _cards(status.nodes, wide) if detailed else _roomiest(status.nodes),
-        _troubles(status.nodes, most),
+        _foreign(status.foreign_nodes, detailed),
+        _troubles(status, most),
+        _namespaces(status.namespaces, most),
         _quotas(status.quotas, most),
         _queue(status.queue, most),
+    )
+
+
+def _member(status: MemberStatus, wide: bool, most: int | None) -> Iterator[str]:
+    return sections(
+        _namespaces(status.namespaces, None),
+        _pods(status.pods, wide, most),
+        _quotas(status.quotas, None),
+        _queue(status.queue, None if wide else MOST_ROWS),
+        ["Not shown: what is free, which takes the right to list nodes and all pods."],
     )
 
 
 def _totals(status: Status) -> list[str]:
     totals = status.totals
     if not totals.nodes:
-        return ["No node has registered GPUs. `kubectl hami doctor` says why."]
+        none = "No node has registered GPUs. `kubectl hami doctor` says why."
+        return [] if status.foreign_nodes else [none]
     memory = totals.memory_allocated_mib, totals.memory_mib
     cores = totals.cores_allocated, totals.cores
     return [
@@ -95,6 +121,9 @@ def _cards(nodes: Sequence[NodeStatus], wide: bool) -> Iterator[str]:
 
 
 def _roomiest(nodes: Sequence[NodeStatus]) -> Iterator[str]:
+    if not nodes:
+        return
+
     def room(node: NodeStatus) -> tuple[int, int]:
         return -node.whole_free, -sum(card.offer_memory_mib for card in node.cards)
 
@@ -106,12 +135,31 @@ def _roomiest(nodes: Sequence[NodeStatus]) -> Iterator[str]:
     yield "For cards and their pods, name a node or add -o wide."
 
 
-def _troubles(nodes: Sequence[NodeStatus], most: int | None) -> Iterator[str]:
+def _foreign(nodes: Sequence[ForeignNode], detailed: bool) -> Iterator[str]:
+    if not nodes:
+        return
+    yield (
+        f"Under NVIDIA's own plugin: {counted(sum(n.devices for n in nodes), 'GPU')} on "
+        f"{counted(len(nodes), 'node')}, {sum(n.devices_free for n in nodes):,} free"
+    )
+    shown = nodes if detailed else sorted(nodes, key=lambda n: -n.devices_free)[:MOST_ROWS]
+    rows = ((n.name, f"{n.devices_free}/{n.devices}", short_model(n.model)) for n in shown)
+    lines = iter(table(("NODE", "FREE", "MODEL"), rows))
+    yield next(lines)
+    for node, line in zip(shown, lines, strict=True):
+        yield line
+        for pod in node.pods if detailed else ():
+            yield f"     {counted(pod.cards, 'GPU'):>8}  {pod.namespace}/{pod.name}"
+    yield from _left_out(len(nodes), len(shown))
+
+
+def _troubles(status: Status, most: int | None) -> Iterator[str]:
     troubles: dict[str, list[str]] = {}
+    nodes: list[NodeStatus | ForeignNode] = [*status.nodes, *status.foreign_nodes]
     for node in nodes:
         if node.problem:
             troubles.setdefault(node.problem, []).append(node.name)
-        for card in node.cards:
+        for card in node.cards if isinstance(node, NodeStatus) else ():
             if card.state != "ready":
                 troubles.setdefault(card.state, []).append(f"{node.name} card {card.index}")
     if troubles:
@@ -127,25 +175,59 @@ def _left_out(count: int, most: int | None) -> list[str]:
     return [f"... and {count - most:,} more (-o wide)"] if most and count > most else []
 
 
-def _quotas(quotas: Sequence[QuotaStatus], most: int | None) -> list[str]:
-    def fullness(quota: QuotaStatus) -> float:
-        pairs = (quota.memory_allocated_mib, quota.memory_mib), (quota.cores_allocated, quota.cores)
-        return max(used / limit if limit else float(limit == 0) for used, limit in pairs)
+def _namespaces(totals: Sequence[NamespaceTotals], most: int | None) -> list[str]:
+    def weight(each: NamespaceTotals) -> tuple[int, int, int]:
+        return -each.memory_allocated_mib, -each.cards_allocated, -each.pods_waiting
 
     rows = [
         (
-            f"{quota.namespace}/{quota.name}",
-            "no limit"
-            if quota.memory_mib is None
-            else bar(memory, quota.memory_mib, sizes(memory, quota.memory_mib)),
-            "no limit"
-            if quota.cores is None
-            else bar(cores, quota.cores, f"{cores}/{quota.cores}"),
+            each.namespace,
+            f"{each.pods:,}",
+            f"{each.cards_allocated:,}",
+            text.rounded(each.memory_allocated_mib),
+            f"{each.cores_allocated:,}",
+            f"{each.pods_waiting:,}",
         )
-        for quota in sorted(quotas, key=fullness, reverse=True)[:most]
-        for memory, cores in [(quota.memory_allocated_mib, quota.cores_allocated)]
+        for each in sorted(totals, key=weight)[:most]
     ]
-    return table(("QUOTA", "MEMORY", "CORES"), rows) + _left_out(len(quotas), most) if rows else []
+    header = ("NAMESPACE", "PODS", "CARDS", "MEMORY", "CORES", "WAITING")
+    return table(header, rows) + _left_out(len(totals), most) if rows else []
+
+
+def _pods(pods: Sequence[PodShares], wide: bool, most: int | None) -> list[str]:
+    rows: list[tuple[object, ...]] = []
+    for pod in pods[:most]:
+        # One row for the shares that are alike, so that a pod's eight cards take one line.
+        alike = Counter((s.memory_mib, s.cores, s.uuid if wide else "") for s in pod.shares)
+        for (memory, cores, uuid), count in alike.items():
+            rows.append((pod.name, pod.node, count, size(memory), f"{cores}%", uuid))
+        if not alike:
+            rows.append((pod.name, pod.node, pod.cards, "-", "-", ""))
+    header = ("POD", "NODE", "CARDS", "MEMORY EACH", "CORES EACH", "UUID" if wide else "")
+    return table(header, rows) + _left_out(len(pods), most) if rows else []
+
+
+def _quotas(quotas: Sequence[QuotaStatus], most: int | None) -> list[str]:
+    def sides(quota: QuotaStatus) -> tuple[tuple[int, int | None], ...]:
+        return (
+            (quota.memory_allocated_mib, quota.memory_mib),
+            (quota.cores_allocated, quota.cores),
+            (quota.cards_allocated, quota.cards),
+        )
+
+    def fullness(quota: QuotaStatus) -> float:
+        return max(used / limit if limit else float(limit == 0) for used, limit in sides(quota))
+
+    def row(quota: QuotaStatus) -> list[str]:
+        labels = (sizes, "{}/{}".format, "{}/{}".format)
+        return [f"{quota.namespace}/{quota.name}"] + [
+            "no limit" if limit is None else bar(used, limit, label(used, limit), 5)
+            for (used, limit), label in zip(sides(quota), labels, strict=True)
+        ]
+
+    rows = [row(quota) for quota in sorted(quotas, key=fullness, reverse=True)[:most]]
+    header = ("QUOTA", "MEMORY", "CORES", "CARDS")
+    return table(header, rows) + _left_out(len(quotas), most) if rows else []
 
 
 def _queue(queue: Sequence[Waiting], most: int | None) -> Iterator[str]:

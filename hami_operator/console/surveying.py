@@ -1,9 +1,11 @@
 """The operator's books, rebuilt from the API server."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from datetime import datetime
+from functools import partial
+from typing import Any, NamedTuple
 
 from hami_operator.console import client as api
 from hami_operator.console.client import Client, Forbidden, Refused, Resource
@@ -15,11 +17,43 @@ from hami_operator.formats.pods import LIVE, count_groups, read_pod
 from hami_operator.formats.quotas import read_quota
 from hami_operator.formats.selectors import read_budget, read_labels
 from hami_operator.model.books import Snapshot
-from hami_operator.model.pods import Group
+from hami_operator.model.pods import Group, Pod
+from hami_operator.model.reservations import Claim
 from hami_operator.model.rosters import takes_part
 from hami_operator.scheduling.keeping import with_claims
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.vendors.nvidia import NVIDIA
+
+_SLICES = "resourceslices"
+
+
+class Source(NamedTuple):
+    """One kind of object that the books are made from."""
+
+    resource: Resource
+    read: Callable[[Json], Any]
+    namespace: str = ""
+    fields: str = ""
+    labels: str = ""
+    optional: bool = False
+    """The books do without it if the user may not list it."""
+
+    @property
+    def selectors(self) -> dict[str, str]:
+        return {"fieldSelector": self.fields, "labelSelector": self.labels}
+
+
+class Listing(NamedTuple):
+    source: Source
+    values: dict[str, Any]
+    """What the source has read of each object, by UID."""
+    version: str
+
+
+class _Sighting(NamedTuple):
+    pod: Pod
+    complaint: str = ""
+    claim: Claim | None = None
 
 
 def published(client: Client, namespace: str) -> publication.Publication:
@@ -32,70 +66,118 @@ def published(client: Client, namespace: str) -> publication.Publication:
 
 def survey(client: Client, defaults: Defaults, planning: bool = False) -> Survey:
     """Raises `Forbidden` with every missing right: part of the pods would give wrong totals."""
-    return _survey(client, defaults, "", planning)
+    sources = [nodes(), *tenants(defaults), *slices(client)]
+    if not planning:
+        return as_of(assemble(list_all(client, sources), client.now), client.now)
+    return _for_planning(client, [*sources, Source(api.BUDGETS, read_budget)])
 
 
 def survey_namespace(client: Client, defaults: Defaults, namespace: str) -> Survey:
     """What a member of the namespace may see, with its budgets and the nodes if they may too."""
-    return _survey(client, defaults, namespace, planning=True)
+    extras = nodes(), Source(api.BUDGETS, read_budget, namespace), *slices(client)
+    optional = (each._replace(optional=True) for each in extras)
+    return _for_planning(client, [*tenants(defaults, namespace), *optional])
 
 
-def _survey(client: Client, defaults: Defaults, namespace: str, planning: bool) -> Survey:
-    unbound: dict[str, Json] = {}
-    hidden: set[Resource] = set()
-
-    def pod(body: Json) -> Any:
-        if not body["spec"].get("nodeName"):
-            unbound[body["metadata"]["uid"]] = body
-        return read_pod(body, defaults)
-
-    def extra(resource: Resource, scope: str = "") -> Iterator[Json]:
-        try:
-            yield from client.items(resource, scope)
-        except Forbidden:
-            if not namespace:
-                raise
-            hidden.add(resource)
-
-    *lists, slices = _together(
-        (read_node, extra(api.NODES)),
-        (pod, client.items(api.PODS, namespace, fieldSelector=LIVE)),
-        (lambda body: read_quota(body, defaults), client.items(api.QUOTAS, namespace)),
-        (read_budget, extra(api.BUDGETS, namespace) if planning else ()),
-        (lambda body: (body["metadata"]["name"], read_slice(body)), _slices(client)),
-    )
-    books = Snapshot.of(*lists)
-    for name, node in slices:
-        books = books.with_slice(name, node)
-    ledger, now = Ledger(books), client.now.timestamp()
-    ledger.age(now)
-    rules = (peers for pod in books.pods.values() for peers in (*pod.hosts.apart, *pod.hosts.near))
-    if planning and any(peers.namespace_selector for peers in rules):
+def _for_planning(client: Client, sources: Sequence[Source]) -> Survey:
+    found = assemble(list_all(client, sources), client.now)
+    ledger, pods = Ledger(found.books), found.books.pods.values()
+    rules = (peers for pod in pods for peers in (*pod.hosts.apart, *pod.hosts.near))
+    if any(peers.namespace_selector for peers in rules):
         with suppress(Forbidden):  # A namespace is then known by its name alone.
             for body in client.items(api.NAMESPACES):
                 ledger.see_namespace(body["metadata"]["name"], read_labels(body["metadata"]))
-    stored = (claims.read_claim(body, books.pods[uid]) for uid, body in unbound.items())
-    live = (claim for claim in stored if claim and takes_part(claim.seat.pod))
-    books = with_claims(ledger.books, live, now)
-    complaints = {uid: complaint(body) for uid, body in unbound.items()}
-    return Survey(books, complaints, client.now, namespace, api.NODES not in hidden)
+    return as_of(found._replace(books=ledger.books), client.now)
 
 
-def _slices(client: Client) -> Iterator[Json]:
-    """None on a cluster without DRA, or for a user who may not see it."""
-    with suppress(Forbidden, Refused):
+def nodes(labels: str = "") -> Source:
+    return Source(api.NODES, read_node, labels=labels)
+
+
+def tenants(defaults: Defaults, namespace: str = "") -> list[Source]:
+    """The pods and quotas, which are all that a quota's use depends on."""
+    return [
+        Source(api.PODS, partial(_sight, defaults), namespace, fields=LIVE),
+        Source(api.QUOTAS, lambda body: read_quota(body, defaults), namespace),
+    ]
+
+
+def slices(client: Client) -> list[Source]:
+    """None on a cluster without DRA."""
+    try:
         served = client.call("/apis/resource.k8s.io", "get resource.k8s.io")
-        slices = Resource("resourceslices", served["name"], served["preferredVersion"]["version"])
-        yield from client.items(slices, fieldSelector=f"spec.driver={NVIDIA.dra_driver}")
+    except (Forbidden, Refused):
+        return []
+    resource = Resource(_SLICES, served["name"], served["preferredVersion"]["version"])
+    return [Source(resource, _slice, fields=f"spec.driver={NVIDIA.dra_driver}", optional=True)]
 
 
-def _together(*lists: tuple[Callable[[Json], Any], Iterable[Json]]) -> list[list[Any]]:
-    with ThreadPoolExecutor(len(lists)) as pool:
-        reads = [pool.submit(lambda each: list(map(*each)), each) for each in lists]
-    errors = (read.exception() for read in reads)
-    if missing := [error.permissions[0] for error in errors if isinstance(error, Forbidden)]:
+def _slice(body: Json) -> tuple[str, str | None]:
+    return body["metadata"]["name"], read_slice(body)
+
+
+def _sight(defaults: Defaults, body: Json) -> _Sighting:
+    pod = read_pod(body, defaults)
+    if pod.node:
+        return _Sighting(pod)
+    return _Sighting(pod, complaint(body), claims.read_claim(body, pod))
+
+
+def listing(client: Client, source: Source) -> Listing:
+    values: dict[str, Any] = {}
+    for page in client.pages(source.resource, source.namespace, **source.selectors):
+        values |= {body["metadata"]["uid"]: source.read(body) for body in page["items"] or ()}
+    return Listing(source, values, page["metadata"]["resourceVersion"])
+
+
+def list_all(client: Client, sources: Sequence[Source]) -> list[Listing]:
+    """Raises `Forbidden` with every missing right."""
+    with ThreadPoolExecutor(len(sources)) as pool:
+        reads = [pool.submit(listing, client, source) for source in sources]
+    found, missing = [], list[str]()
+    for source, read in zip(sources, reads, strict=True):
+        try:
+            found.append(read.result())
+        except Forbidden as error:
+            missing += () if source.optional else error.permissions
+        except Refused:
+            if source.resource.plural != _SLICES:  # Its group can be served without it.
+                raise
+    if missing:
         raise Forbidden(*missing)
-    return [read.result() for read in reads]
+    return found
+
+
+def assemble(listings: Iterable[Listing], now: datetime) -> Survey:
+    by_kind: Mapping[str, Listing] = {each.source.resource.plural: each for each in listings}
+
+    def values(plural: str) -> Iterable[Any]:
+        return by_kind[plural].values.values() if plural in by_kind else ()
+
+    seen: Iterable[_Sighting] = values(api.PODS.plural)
+    books = Snapshot.of(
+        values(api.NODES.plural),
+        (each.pod for each in seen),
+        values(api.QUOTAS.plural),
+        values(api.BUDGETS.plural),
+    )
+    for name, node in values(_SLICES):
+        books = books.with_slice(name, node)
+    live = (each.claim for each in seen if each.claim and takes_part(each.pod))
+    return Survey(
+        with_claims(books, live, now.timestamp()),
+        {each.pod.uid: each.complaint for each in seen if not each.pod.node},
+        now,
+        by_kind[api.PODS.plural].source.namespace,
+        api.NODES.plural in by_kind,
+    )
+
+
+def as_of(found: Survey, now: datetime) -> Survey:
+    """With what follows from the time alone: a pod that is late to leave counts differently."""
+    ledger = Ledger(found.books)
+    ledger.age(now.timestamp())
+    return found._replace(books=ledger.books, now=now)
 
 
 def with_members(client: Client, defaults: Defaults, books: Snapshot, group: Group) -> Snapshot:

@@ -78,6 +78,11 @@ def sizes(used: int, total: int) -> str:
     return "/".join(f"{each / unit:.1f}".removesuffix(".0") for each in (used, total)) + name
 
 
+def rounded(mebibytes: int) -> str:
+    """For a sum, which nobody copies into a request."""
+    return size(mebibytes) if mebibytes < GIB else sizes(mebibytes, mebibytes).partition("/")[2]
+
+
 def percent(used: float, total: float) -> str:
     """100% only if nothing is left."""
     return f"{math.floor(100 * used / total)}%" if total else "-"

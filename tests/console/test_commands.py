@@ -259,7 +259,7 @@ async def test_rights_to_one_namespace(lab, hami):
     assert "you need permission to list nodes, list pods in all namespaces" in text
     assert "Warning" not in text, "everyone may read the published settings"
     pod = json.dumps(lab.body("pod", mem=1000))
-    for words in (["status"], ["fit", "-f-"]):
+    for words in (["status", "-A"], ["fit", "-f-"]):
         result = await hami(*words, f"--as={tenant}", stdin=pod, status=2)
         assert "list pods in all namespaces" in result.stderr
         assert not result.stdout

@@ -12,9 +12,10 @@ from hami_operator.console import client as api
 from hami_operator.console.client import Refused, Resource
 from hami_operator.console.doctor.nodes import name_of, set_runtime_class
 from hami_operator.console.findings import Verdict, Verdicts
+from hami_operator.console.holdings import Scope
 from hami_operator.console.installation import Installation, pod_spec
 from hami_operator.console.probe import script, targets, verdicts
-from hami_operator.console.status import Scope, status
+from hami_operator.console.status import status
 from hami_operator.console.text import natural
 from hami_operator.formats import Json, shown
 from hami_operator.formats.nodes import read_node
