@@ -10,6 +10,7 @@ import click
 from hami_operator.cli.kubectl import Failure, PluginCommand, Session, all_namespaces, names_of
 from hami_operator.console import surveying, why
 from hami_operator.console.client import NODES, PODS, Forbidden
+from hami_operator.console.forms import Form
 from hami_operator.console.status import is_queued, queue_order
 from hami_operator.console.text import sections
 from hami_operator.console.why_text import render_why
@@ -18,6 +19,7 @@ from hami_operator.formats.nodes import read_node
 from hami_operator.formats.pods import read_pod
 from hami_operator.model.books import Snapshot
 from hami_operator.scheduling.planner import Planner
+from hami_operator.settings import OperatorSettings
 
 MOST_PODS = 20
 _PENDING = "status.phase=Pending"
@@ -75,6 +77,7 @@ class _Inquiry:
     def __init__(self, session: Session) -> None:
         self._client, self._defaults = session.client, session.published.defaults
         self._planner = Planner()
+        self._settings = OperatorSettings.model_construct(**session.published.settings)
 
     @cached_property
     def _books(self) -> Snapshot | Forbidden:
@@ -105,4 +108,8 @@ class _Inquiry:
         known = why.from_record(pod, body, self._defaults, books)
         if isinstance(cluster, Forbidden):
             return replace(known, missing_permissions=list(cluster.permissions))
-        return known if cluster is None else why.explain(known, pod, books, self._planner)
+        return (
+            known
+            if cluster is None
+            else why.explain(known, pod, books, self._planner, Form(body, self._settings))
+        )

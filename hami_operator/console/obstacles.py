@@ -1,32 +1,38 @@
 """What stands between a refused pod and a card, and the least change that would get it one."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 from immutables import Map
 
+from hami_operator.console.forms import Form, Rewrite
+from hami_operator.console.rehearsal import party
+from hami_operator.console.remedies import Remedy, easing, quota_figures
+from hami_operator.console.shrinking import Smaller, shrunk, smaller
 from hami_operator.console.spots import Holder, holders
 from hami_operator.console.status import card_state, has_gpus
 from hami_operator.console.text import natural, size
 from hami_operator.formats.refusals import cause
 from hami_operator.model.books import Snapshot
-from hami_operator.model.cards import WHOLE, Card
+from hami_operator.model.cards import Card
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason
-from hami_operator.model.requests import Ask, Selector
+from hami_operator.model.requests import Selector
 from hami_operator.model.selectors import Requirement, selects
 from hami_operator.placement import neighbours
 from hami_operator.placement.hosts import admits, is_selected, untolerated
 from hami_operator.placement.neighbours import HostTest
-from hami_operator.placement.quota import spent
 from hami_operator.scheduling.foresight import host_model
+from hami_operator.scheduling.grouping import GroupSearch
 from hami_operator.scheduling.planner import Planner
+from hami_operator.scheduling.plans import Plan
 from hami_operator.scheduling.slices import finish
 from hami_operator.vendors.nvidia import NVIDIA
 
+MOST_MEMBERS = 64
+"""For a larger group no smaller request is sought, as each try is a search of its own."""
 _ABOVE_ALL = 2**31
 """Higher than any PriorityClass."""
 
@@ -38,15 +44,6 @@ class Exclusion:
 
 
 @dataclass(frozen=True)
-class Smaller:
-    """A request that fits now. None leaves that amount as it is."""
-
-    cards: int | None = None
-    memory_mib: int | None = None
-    cores: int | None = None
-
-
-@dataclass(frozen=True)
 class Obstacles:
     nodes: list[Exclusion] = field(default_factory=list)
     cards: list[Exclusion] = field(default_factory=list)
@@ -54,10 +51,21 @@ class Obstacles:
     quotas: list[str] = field(default_factory=list)
     in_the_way: list[Holder] = field(default_factory=list)
     """The pod would fit once these have ended."""
+    only_its_own: bool = False
+    """Those are of its own workload, and will not end by themselves."""
     smaller: list[Smaller] = field(default_factory=list)
+    """Requests that fit now."""
+    rewrites: list[Rewrite] = field(default_factory=list)
+    """How to write each of those."""
+    budgets: list[str] = field(default_factory=list)
+    """The disruption budgets that keep it from preempting."""
+    remedies: list[Remedy] = field(default_factory=list)
 
 
-def obstacles(books: Snapshot, pod: Pod, planner: Planner) -> Obstacles:
+def obstacles(
+    books: Snapshot, pod: Pod, planner: Planner, form: Form | None = None, kin: Collection[str] = ()
+) -> Obstacles:
+    """`kin` has the UIDs of its workload's pods, if that runs until it is stopped."""
     seen = finish(planner.views.now(books, pod))
     model = host_model(seen, pod, planner)
     relevant = sorted(
@@ -80,13 +88,22 @@ def obstacles(books: Snapshot, pod: Pod, planner: Planner) -> Obstacles:
             if words := _card_cause(card, pod.request.selector):
                 cards.setdefault(words, []).append(f"{name} card {card.index}")
     limited = any(refusal.reason is Reason.QUOTA for refusal in refusals.values())
-    return Obstacles(
+    others = _in_the_way(books, pod, planner, kin)
+    own = _in_the_way(books, pod, planner) if kin and not others else []
+    budgets, remedies = easing(books, pod, planner)
+    found = Obstacles(
         _ranked(nodes),
         _ranked(cards),
-        list(_quotas(seen, pod)) if limited else [],
-        _in_the_way(books, pod, planner),
-        _smaller(seen, pod, planner, list(filter(model.passes, seen.nodes))),
+        list(quota_figures(seen, pod)) if limited else [],
+        others or own,
+        only_its_own=bool(own),
+        budgets=budgets,
+        remedies=remedies,
     )
+    offered = list(filter(model.passes, seen.nodes))
+    sizes = (card.memory for name in offered for card in seen.nodes[name].node.cards)
+    fits = _fitting(books, seen, pod, planner, offered)
+    return with_smaller(found, pod, form, max(sizes, default=0), fits)
 
 
 def _ranked(places: dict[str, list[str]]) -> list[Exclusion]:
@@ -133,64 +150,48 @@ def _card_cause(card: Card, selector: Selector) -> str:
     return "" if card.usable else card_state(card)
 
 
-def _quotas(books: Snapshot, pod: Pod) -> Iterator[str]:
-    for name, quota in sorted((books.quotas.get(pod.namespace) or {}).items()):
-        if quota.covers(pod.traits):
-            used = spent(books, quota)
-            if quota.memory is not None:
-                left = size(max(0, quota.memory - used.memory))
-                yield f"{name} has {left} of {size(quota.memory)} of GPU memory left"
-            if quota.cores is not None:
-                yield f"{name} has {max(0, quota.cores - used.cores)} of {quota.cores} cores left"
-
-
-def _in_the_way(books: Snapshot, pod: Pod, planner: Planner) -> list[Holder]:
+def _in_the_way(
+    books: Snapshot, pod: Pod, planner: Planner, spared: Collection[str] = ()
+) -> list[Holder]:
     """Whom it would evict if it outranked everyone, and nothing protected them."""
-    mighty = replace(pod, priority=_ABOVE_ALL, may_preempt=True, group=None)
-    bare = books._replace(budgets=Map(), groups=Map())
-    plan = finish(planner.victims(bare, mighty, books.nodes)).plan
+    pods, needed = party(books, pod)
+    mighty = [replace(each, priority=_ABOVE_ALL, may_preempt=True) for each in pods]
+    shielded = books.shielded.update(dict.fromkeys(spared, math.inf))
+    bare = books._replace(budgets=Map(), groups=Map(), shielded=shielded)
+    if needed > 1:
+        plan = finish(GroupSearch(planner, bare, mighty, needed).with_victims())
+    else:
+        plan = finish(planner.victims(bare, replace(mighty[0], group=None), books.nodes)).plan
     return holders((*plan.victims, *plan.awaited)) if plan else []
 
 
-def _smaller(books: Snapshot, pod: Pod, planner: Planner, offered: list[str]) -> list[Smaller]:
-    """The most of each amount that fits with the others unchanged; or else less of several."""
-    asks = pod.request.asks
+def _fitting(
+    books: Snapshot, seen: Snapshot, pod: Pod, planner: Planner, offered: list[str]
+) -> Callable[[Pod], bool]:
+    """A test of the pod with another request. Its group's members that ask alike change too."""
+    pods, needed = party(books, pod)
 
-    def fits(change: Smaller) -> bool:
-        request = pod.request._replace(asks=tuple(_capped(ask, change) for ask in asks))
-        return bool(finish(planner.chooser.best(books, replace(pod, request=request), offered)))
+    def alone(changed: Pod) -> bool:
+        return bool(finish(planner.chooser.best(seen, changed, offered)))
 
-    if not asks or fits(Smaller()):
-        return []
-    sizes = (card.memory for name in offered for card in books.nodes[name].node.cards)
-    cards, cores = max(ask.cards for ask in asks), max(ask.cores for ask in asks)
-    memories = range(1, max(sizes, default=0) + 1)
-    options = [
-        _most(memories, lambda value: Smaller(memory_mib=value), fits),
-        _most(range(cores), lambda value: Smaller(cores=value), fits),
-        _most(range(1, cards), lambda value: Smaller(cards=value), fits),
-    ]
-    if any(options):
-        return list(filter(None, options))
-    if not (least := _most(range(1, cards + 1), lambda value: Smaller(value, 1, 0), fits)):
-        return []
-    wanted = memories[: max(ask.memory or len(memories) for ask in asks)]
-    roomy = _most(wanted, lambda value: replace(least, memory_mib=value), fits) or least
-    best = _most(range(cores + 1), lambda value: replace(roomy, cores=value), fits) or roomy
-    return [replace(best, cards=None) if best.cards == cards else best]
+    def together(changed: Pod) -> bool:
+        members = [
+            replace(each, request=changed.request) if each.request == pod.request else each
+            for each in pods
+        ]
+        search = GroupSearch(planner, books, members, needed)
+        return needed <= MOST_MEMBERS and isinstance(finish(search.in_free_room()), Plan)
+
+    return together if needed > 1 else alone
 
 
-def _most(
-    values: range, change: Callable[[int], Smaller], fits: Callable[[Smaller], bool]
-) -> Smaller | None:
-    passing = bisect_left(values, True, key=lambda value: not fits(change(value)))
-    return change(values[passing - 1]) if passing else None
-
-
-def _capped(ask: Ask, change: Smaller) -> Ask:
-    if change.cards is not None:
-        ask = ask._replace(cards=min(ask.cards, change.cards))
-    if change.memory_mib is not None:
-        memory = min(ask.memory or change.memory_mib, change.memory_mib)
-        ask = ask._replace(memory=memory, percent=WHOLE)
-    return ask if change.cores is None else ask._replace(cores=min(ask.cores, change.cores))
+def with_smaller(
+    found: Obstacles, pod: Pod, form: Form | None, largest: int, fits: Callable[[Pod], bool]
+) -> Obstacles:
+    form = form or Form.by_annotation(pod)
+    options = {
+        change: rewrite
+        for change in smaller(pod, largest, form.step, fits)
+        if (rewrite := form.rewrite(pod.request.asks, shrunk(pod, change, largest).request.asks))
+    }
+    return replace(found, smaller=list(options), rewrites=list(options.values()))

@@ -1,13 +1,14 @@
 """What `why` and `fit` both print: a headline, then one labelled paragraph for each finding."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from hami_operator.console import text
-from hami_operator.console.obstacles import Exclusion, Obstacles, Smaller
+from hami_operator.console.forms import Rewrite
+from hami_operator.console.obstacles import Exclusion, Obstacles
+from hami_operator.console.remedies import Remedy
 from hami_operator.console.spots import Holder, Spot
 from hami_operator.console.text import counted, size
 from hami_operator.console.why import GroupStatus
-from hami_operator.formats import names
 
 MOST_LINES = 8
 _LABEL = 12
@@ -67,14 +68,30 @@ def obstacle_fields(found: Obstacles, message: str, wide: bool) -> Iterator[str]
     yield from field("Cards", lines(found.cards), wide)
     yield from field("Quota", found.quotas)
     yield from field("In the way", map(holder_words, found.in_the_way), wide)
-    options = (f"{'or ' * bool(n)}{_smaller(each)}" for n, each in enumerate(found.smaller))
+    for number, remedy in enumerate(found.remedies):
+        yield from remedy_field(remedy, "Or" if number else "Remedy")
+    options = (f"{'or ' * bool(n)}{_rewrite(each)}" for n, each in enumerate(found.rewrites))
     yield from field("Would fit", options)
 
 
-def _smaller(change: Smaller) -> str:
-    memory = change.memory_mib and size(change.memory_mib)
-    values = (names.ASK_COUNT, change.cards), (names.ASK_MEMORY, memory)
-    given = [f'{key}: "{value}"' for key, value in values if value]
-    if change.cores is not None:
-        given.append(f'{names.ASK_CORES}: "{change.cores}%"')
-    return " with ".join(given)
+def remedy_field(remedy: Remedy, label: str = "Remedy") -> Iterator[str]:
+    yield from field(label, [remedy.advice + ":" * bool(remedy.commands)])
+    for command in remedy.commands:
+        # The backslashes keep it one command for the shell.
+        lines = [""]
+        for word in text.clean(command).split(" "):
+            if lines[-1] and _LABEL + len(lines[-1]) + len(word) + 2 > text.width():
+                lines[-1:] = [lines[-1] + "\\", "  "]
+            lines[-1] += f"{word} "
+        yield from (" " * _LABEL + line.rstrip() for line in lines)
+
+
+def _rewrite(rewrite: Rewrite) -> str:
+    def entries(values: Mapping[str, str | None]) -> str:
+        return " with ".join(f'{k}: "{v}"' if v else f"no {k}" for k, v in values.items())
+
+    parts = [f"{entries(rewrite.annotations)} in the annotations"] * bool(rewrite.annotations)
+    for name, limits in rewrite.limits.items():
+        also = " (and its requests, if written)" * (name in rewrite.requests)
+        parts.append(f"{entries(limits)} in the limits of container {name}{also}")
+    return ", and ".join(parts)

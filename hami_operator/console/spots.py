@@ -50,7 +50,8 @@ def holders(charges: Iterable[Charge]) -> list[Holder]:
             pod.name,
             each.node,
             pod.priority,
-            *each.amount,
+            each.amount.memory,
+            each.amount.cores,
             pod.terminating,
             pod.request.devices,
         )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from hami_operator.console.forms import Form
 from hami_operator.console.obstacles import Obstacles, obstacles
 from hami_operator.console.spots import Holder, Spot, holders, spot
 from hami_operator.console.status import waiting_reason
@@ -113,14 +114,16 @@ def _after_binding(pod: Pod, status: Json) -> tuple[str, str]:
     return phase, pod.problem
 
 
-def explain(known: Explanation, pod: Pod, books: Snapshot, planner: Planner) -> Explanation:
+def explain(
+    known: Explanation, pod: Pod, books: Snapshot, planner: Planner, form: Form
+) -> Explanation:
     """Add what the placement code finds now."""
     said = known.scheduler_message
     recorded = recorded_reason(said)
     outcome = foresee(books, pod, planner, hosts(books, pod, planner))
     if isinstance(outcome, Refusal):
         if outcome.reason not in _NO_NODE_AT_FAULT:
-            known = replace(known, obstacles=obstacles(books, pod, planner))
+            known = replace(known, obstacles=obstacles(books, pod, planner, form))
         if said and not recorded:  # kube-scheduler gave up before it came to the cards.
             return known
         return replace(known, reason=outcome.reason, message=words(outcome))

@@ -114,9 +114,9 @@ async def test_why_names_what_would_fit_and_who_is_in_the_way(lab, hami):
     assert f"{lab.node_name('t4')} card 0: nvidia.com/use-gputype rules out Tesla T4" in text
     assert f"{lab.node_name('ill')} card 0: unhealthy" in text
     assert f"{lab.node_name('kept')}: the pod does not tolerate the taint team" in text
-    assert 'Would fit: hami.io/gpu-memory: "5000Mi"' in text
+    assert 'Would fit: nvidia.com/gpumem: "5000" in the limits of container main' in text
 
-    await lab.run("advised", annotations=a10 | {names.ASK_MEMORY: "5000Mi"})
+    await lab.run("advised", mem=5000, annotations=a10)
     await lab.delete("large")
     await lab.running("late")
     assert f"Placed on: {lab.node_name()} card 0 (8000Mi)" in await hami.text("why", "late")
@@ -132,6 +132,7 @@ async def test_why_gives_the_quota_s_figures(lab, hami):
     text = await hami.text("why", "second")
     assert "Quota: team has 3392Mi of 8Gi of GPU memory left" in text
     assert 'hami.io/gpu-memory: "3392Mi"' in text
+    assert "nvidia.com/" not in text, "admission wrote its limits"
 
 
 async def test_why_passes_on_a_cause_that_is_not_gpus(lab, hami):

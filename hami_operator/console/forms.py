@@ -1,0 +1,151 @@
+"""A changed request, written the way that the pod's author wrote the old one."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import orjson
+
+from hami_operator.admission.mutation import admit
+from hami_operator.console.text import size
+from hami_operator.formats import FormatError, Json, names
+from hami_operator.formats.choices import comma_list
+from hami_operator.formats.limits import containers
+from hami_operator.model.pods import Pod
+from hami_operator.model.requests import Ask, Role
+from hami_operator.settings import OperatorSettings
+from hami_operator.vendors.nvidia import NVIDIA
+
+_FIELDS = {
+    "cards": (names.ASK_COUNT, NVIDIA.count),
+    "memory": (names.ASK_MEMORY, NVIDIA.memory),
+    "cores": (names.ASK_CORES, NVIDIA.cores),
+}
+"""The annotation and the limit for each amount of an `Ask`."""
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """What to change in the manifest. None removes a limit."""
+
+    annotations: dict[str, str] = field(default_factory=dict)
+    limits: dict[str, dict[str, str | None]] = field(default_factory=dict)
+    """By container."""
+    requests: list[str] = field(default_factory=list)
+    """The containers whose requests may repeat those limits, and must then stay equal to them."""
+
+
+class Form:
+    """How one pod asks. The body may be the manifest's, or the one that admission made of it."""
+
+    def __init__(self, body: Json, settings: OperatorSettings) -> None:
+        self._body, self._settings = body, settings
+        self._annotations = body["metadata"].get("annotations") or {}
+        self.step = settings.memory_factor
+        """Memory is granted in multiples of this."""
+
+    @classmethod
+    def by_annotation(cls, pod: Pod) -> "Form":
+        """For a pod whose manifest is not at hand."""
+        members = [{"name": ""} for _ in range(pod.containers)]
+        for ask in pod.request.asks:
+            members[ask.container.position]["name"] = ask.container.name
+        annotations = {names.ASK_CONTAINER: ",".join(a.container.name for a in pod.request.asks)}
+        body = {"metadata": {"annotations": annotations}, "spec": {"containers": members}}
+        return cls(body, OperatorSettings.model_construct())
+
+    def rewrite(self, old: Sequence[Ask], new: Sequence[Ask]) -> Rewrite | None:
+        """None if admission would refuse the pod with these amounts."""
+        if not self._is_admitted(new):
+            return None
+        found, annotated = Rewrite(), self._annotated(new)
+        for amount, (key, resource) in _FIELDS.items():
+            changed = [b for a, b in zip(old, new, strict=True) if self._needs(amount, a, b)]
+            by_annotation = any(ask in annotated for ask in changed) and (
+                key in self._annotations
+                or (
+                    len({getattr(ask, amount) for ask in annotated}) == 1
+                    and not any(self._has(ask, amount) for ask in annotated)
+                )
+            )
+            for ask in changed:
+                if covered := by_annotation and ask in annotated:
+                    found.annotations[key] = _annotation(ask, amount)
+                limits: dict[str, str | None] = {}
+                if not covered or resource in self._written(ask, "limits"):
+                    limits[resource] = self._limit(ask, amount)
+                if amount == "memory" and NVIDIA.percent in self._written(ask, "limits"):
+                    limits[NVIDIA.percent] = None
+                if limits:
+                    found.limits.setdefault(ask.container.name, {}).update(limits)
+        for ask in new:
+            if self._written(ask, "requests") & set(found.limits.get(ask.container.name, ())):
+                found.requests.append(ask.container.name)
+        return found
+
+    def _needs(self, amount: str, old: Ask, new: Ask) -> bool:
+        """Whether the amount has to be written."""
+        if getattr(old, amount) != getattr(new, amount):
+            return True
+        # A whole card has all the cores by default, and loses them once its memory has a size.
+        return (
+            amount == "cores"
+            and new.memory != old.memory
+            and new.cores != self._settings.default_cores
+            and not self._has(new, amount)
+            and not (names.ASK_CORES in self._annotations and self._is_annotated(new))
+        )
+
+    def _limit(self, ask: Ask, amount: str) -> str:
+        return str(ask.memory // self.step if amount == "memory" else getattr(ask, amount))
+
+    def _has(self, ask: Ask, amount: str) -> bool:
+        resources = {_FIELDS[amount][1], *[NVIDIA.percent] * (amount == "memory")}
+        return bool(resources & self._written(ask, "limits"))
+
+    def _written(self, ask: Ask, side: str) -> set[str]:
+        """The API server records who set each field before admission adds its own."""
+        container, body = list(containers(self._body["spec"]))[ask.container.position]
+        if not (entries := self._body["metadata"].get("managedFields")):
+            return set((body.get("resources") or {}).get(side) or ())
+        kind = "f:containers" if container.role is Role.APP else "f:initContainers"
+        path = "f:spec", kind, f"k:{orjson.dumps({'name': container.name}).decode()}"
+        found: set[str] = set()
+        for entry in entries:
+            fields = entry.get("fieldsV1") or {}
+            for step in (*path, "f:resources", f"f:{side}"):
+                fields = fields.get(step, {})
+            found.update(name.removeprefix("f:") for name in fields)
+        return found
+
+    def _annotated(self, asks: Sequence[Ask]) -> list[Ask]:
+        return list(filter(self._is_annotated, asks))
+
+    def _is_annotated(self, ask: Ask) -> bool:
+        if self._annotations.keys().isdisjoint(names.ASK_KEYS):
+            return False
+        spec = self._body["spec"]
+        present = [container.name for container, _ in containers(spec)]
+        default = self._annotations.get("kubectl.kubernetes.io/default-container")
+        named = comma_list(self._annotations.get(names.ASK_CONTAINER, ""))
+        first = default if default in present else spec["containers"][0]["name"]
+        return ask.container.name in (named or (first,))
+
+    def _is_admitted(self, asks: Sequence[Ask]) -> bool:
+        """Some things are allowed only to a container that has its cards to itself."""
+        spec = copy.deepcopy(self._body["spec"])
+        members = [body for _, body in containers(spec)]
+        for ask in asks:
+            limits = {_FIELDS[amount][1]: self._limit(ask, amount) for amount in _FIELDS}
+            members[ask.container.position]["resources"] = {"limits": limits}
+        kept = {k: v for k, v in self._annotations.items() if k not in names.ASK_KEYS}
+        metadata = {"annotations": kept, "labels": self._body["metadata"].get("labels")}
+        try:
+            admit({"metadata": metadata, "spec": spec}, self._settings)
+        except FormatError:
+            return False
+        return True
+
+
+def _annotation(ask: Ask, amount: str) -> str:
+    return {"cards": str(ask.cards), "memory": size(ask.memory), "cores": f"{ask.cores}%"}[amount]

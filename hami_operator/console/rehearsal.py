@@ -1,0 +1,79 @@
+"""What would become of a waiting pod in other books. A remedy is tried here before it is given."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+
+from hami_operator.console.status import queue_order
+from hami_operator.model.books import Snapshot
+from hami_operator.model.pods import Pod
+from hami_operator.model.rosters import takes_part
+from hami_operator.scheduling.budgets import charged_budgets, spend
+from hami_operator.scheduling.foresight import foresee, hosts
+from hami_operator.scheduling.groups import run_of
+from hami_operator.scheduling.kinds import likeness
+from hami_operator.scheduling.planner import Planner
+from hami_operator.scheduling.plans import Plan
+
+MOST_RIVALS = 50
+"""Trials for the pods that wait ahead. Pods of a kind that has failed cost none."""
+
+
+def party(books: Snapshot, pod: Pod) -> tuple[list[Pod], int]:
+    """The pods that start with it, itself first, and how many of them must."""
+    if not pod.group or not (run := run_of(books, pod)).forming or run.refusal:
+        return [pod], 1
+    others = (each for each in run.members(books) if not each.node and each.uid != pod.uid)
+    return [pod, *others], run.needed
+
+
+def rivals(books: Snapshot, pod: Pod) -> list[Pod]:
+    """The other waiting pods, in their turn."""
+    own = {each.uid for each in party(books, pod)[0]}
+    waiting = (each for each in books.pods.values() if not each.node and takes_part(each))
+    return sorted(
+        (each for each in waiting if each.uid not in own and each.uid not in books.seats),
+        key=queue_order,
+    )
+
+
+def is_ahead(other: Pod, pod: Pod) -> bool:
+    """Of two pods made in the same second, either may be first."""
+    return queue_order(other)[:2] <= queue_order(pod)[:2]
+
+
+def rehearse(books: Snapshot, pod: Pod, first: Sequence[Pod], planner: Planner) -> list[Plan]:
+    """The plans of those that go first and get room, then the pod's. Empty if it gets none."""
+    plans: list[Plan] = []
+    hopeless: set[Hashable] = set()
+    for other in first:
+        kind = likeness(books, other, volumes=False), other.group
+        if kind in hopeless or books.pods[other.uid].node:
+            continue
+        if len(plans) + len(hopeless) == MOST_RIVALS:
+            break
+        if plan := _plan(books, other, planner):
+            plans.append(plan)
+            books = carried_out(books, plan)
+        else:
+            hopeless.add(kind)
+    return [*plans, plan] if (plan := _plan(books, pod, planner)) else []
+
+
+def _plan(books: Snapshot, pod: Pod, planner: Planner) -> Plan | None:
+    outcome = foresee(books, pod, planner, hosts(books, pod, planner))
+    return outcome if isinstance(outcome, Plan) else None
+
+
+def carried_out(books: Snapshot, plan: Plan) -> Snapshot:
+    charged = Counter(each for v in plan.victims for each in charged_budgets(books, v.pod))
+    books = without(spend(books, charged), (e.pod.uid for e in (*plan.victims, *plan.awaited)))
+    for pod, node, allocation, *_ in plan.seats:
+        books = books.with_pod(replace(pod, node=node, allocation=allocation))
+    return books
+
+
+def without(books: Snapshot, uids: Iterable[str]) -> Snapshot:
+    for uid in uids:
+        books = books.without_pod(uid)
+    return books
