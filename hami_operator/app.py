@@ -48,6 +48,7 @@ class Operator:
             kinds.Pods(defaults, planner.placer.learn),
             kinds.Nodes(defaults),
             kinds.Quotas(defaults),
+            kinds.LimitRanges(defaults),
             kinds.Budgets(defaults),
             kinds.Namespaces(defaults),
             kinds.Slices(defaults),

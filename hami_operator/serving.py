@@ -1,5 +1,6 @@
 """What our HTTP servers share."""
 
+import logging
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
@@ -9,6 +10,8 @@ import orjson
 from aiohttp import web
 
 from hami_operator.formats import Json
+
+log = logging.getLogger(__name__)
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -56,6 +59,8 @@ def expecting(form: str) -> Iterator[None]:
     try:
         yield
     except (KeyError, TypeError, AttributeError, ValueError, IndexError) as error:
+        # Our callers are programs that send the right shape, so the fault may well be ours.
+        log.warning("Could not read a body as %s: %r", form, error)
         raise web.HTTPBadRequest(text=f"the body is not {form}: {error!r}") from None
 
 

@@ -1,6 +1,6 @@
 """Requests made by annotation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.choices import comma_list, suggestion
@@ -43,8 +43,8 @@ def _whole(annotations: Mapping[str, str], key: str, most: int, unit: str = "") 
     return value
 
 
-def targets(annotations: Mapping[str, str], spec: Json) -> tuple[str, ...]:
-    """The names of the containers that the annotations are for."""
+def targets(annotations: dict[str, str], spec: Json, own: Sequence[str]) -> tuple[str, ...]:
+    """The names of the containers that the annotations are for. `own` has no injected one."""
     present = [container.name for container, _ in containers(spec)]
     named = comma_list(annotations.get(names.ASK_CONTAINER, ""))
     for name in named:
@@ -53,5 +53,11 @@ def targets(annotations: Mapping[str, str], spec: Json) -> tuple[str, ...]:
                 f"{names.ASK_CONTAINER}: there is no container {shown(name)}; "
                 f"{suggestion(name, present)}"
             )
-    default = annotations.get(_DEFAULT_CONTAINER)
-    return named or (default if default in present else spec["containers"][0]["name"],)
+    if named:
+        return named
+    default = annotations.get(_DEFAULT_CONTAINER, "")
+    chosen = default if default in present else own[0]
+    if chosen not in (default, spec["containers"][0]["name"]):
+        # In a copy of the pod, nothing else would tell the injected container from this one.
+        annotations[names.ASK_CONTAINER] = chosen
+    return (chosen,)

@@ -14,14 +14,15 @@ from urllib.parse import urlsplit
 
 from hami_operator.certificates import KeyPair, self_signed, time_left
 from hami_operator.cluster.api import Api, ClusterError, Conflict, path
-from hami_operator.formats import Json
+from hami_operator.formats import Json, names
 from hami_operator.settings import OperatorSettings
 
 log = logging.getLogger(__name__)
 
 SECRET = "hami-operator-webhook"
-CONFIGURATION = path(
-    "mutatingwebhookconfigurations", name="hami-operator", group="admissionregistration.k8s.io/v1"
+CONFIGURATIONS = tuple(
+    path("mutatingwebhookconfigurations", name=name, group="admissionregistration.k8s.io/v1")
+    for name in names.WEBHOOKS
 )
 _END = b"-----END CERTIFICATE-----\n"
 
@@ -44,16 +45,13 @@ class CertificateKeeper:
             await asyncio.sleep(min(5, self._life.total_seconds() / 30) if self.serving else 0.5)
 
     async def _maintain(self) -> None:
-        configuration = await self._api.get(CONFIGURATION)
-        client = configuration["webhooks"][0]["clientConfig"]
-        pair = await self._current(_host(client))
-        bundle = base64.b64decode(client.get("caBundle", ""))
-        if pair.certificate not in bundle:
-            # Other replicas still serve the one before.
-            previous = bundle.partition(_END)[0] + _END if _END in bundle else b""
-            bundle = pair.certificate + previous
-            client["caBundle"] = _encoded(bundle)
-            await self._api.put(CONFIGURATION, configuration)
+        first, *others = CONFIGURATIONS
+        configuration = await self._api.get(first)
+        pair = await self._current(_host(configuration["webhooks"][0]["clientConfig"]))
+        bundle = await self._trust(first, configuration, pair)
+        for where in others:
+            if other := await self._api.find(where):
+                await self._trust(where, other, pair, bundle)
         known, self._trusted = self._trusted == pair, pair
         # Keep to a good certificate for one more round, until the API servers know the new one.
         if pair != self.serving and (
@@ -63,6 +61,19 @@ class CertificateKeeper:
                 file.write(pair.certificate + pair.key)
                 self.tls.load_cert_chain(file.name)
             self.serving = pair
+
+    async def _trust(
+        self, where: str, configuration: Json, pair: KeyPair, wanted: bytes = b""
+    ) -> bytes:
+        client = configuration["webhooks"][0]["clientConfig"]
+        bundle = base64.b64decode(client.get("caBundle", ""))
+        if pair.certificate not in bundle:
+            # Other replicas still serve the one before.
+            previous = bundle.partition(_END)[0] + _END if _END in bundle else b""
+            bundle = wanted or pair.certificate + previous
+            client["caBundle"] = _encoded(bundle)
+            await self._api.put(where, configuration)
+        return bundle
 
     async def _current(self, host: str) -> KeyPair:
         secret = await self._api.get(self._secret)

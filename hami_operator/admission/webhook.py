@@ -27,24 +27,38 @@ class Webhook:
         body = await read_json(request)
         with expecting("an AdmissionReview of a pod"):
             asked = body["request"]
-            answer = {"uid": asked["uid"], **self._answer(asked["object"], asked["namespace"])}
+            uid, pod = asked["uid"], asked["object"]
+            metadata = (pod.get("metadata") or {}) | {"namespace": asked["namespace"]}
+            pod = pod | {"metadata": metadata, "spec": dict(pod["spec"])}
+        answer = {"uid": uid, **self._answer(pod)}
         self._instruments.admissions.labels("allowed" if answer["allowed"] else "refused").inc()
         return reply(
             {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": answer}
         )
 
-    def _answer(self, original: Json, namespace: str) -> Json:
+    def _answer(self, original: Json) -> Json:
+        books = self._cache.snapshot()
         try:
-            pod, warnings = admit(original, self._settings, self._cache.snapshot())
-            placed = pod | {"metadata": pod["metadata"] | {"namespace": namespace}}
-            check_quotas(placed, self._cache.snapshot(), self._settings)
+            pod, warnings = admit(original, self._settings, books)
+            check_quotas(pod, books, self._settings)
         except FormatError as error:
-            metadata = original.get("metadata") or {}
-            name = metadata.get("name") or f"{metadata.get('generateName', '')}*"
-            # The name is not validated yet, and the cause may quote more of the user's text.
-            line = f"Refused pod {namespace}/{str(name)[:253]} at admission: {error}"
-            log.info("%s", "".join(c if c.isprintable() else " " for c in line))
+            log.info("%s", _printable(f"Refused pod {_name(original)} at admission: {error}"))
             return {"allowed": False, "status": {"code": 400, "message": str(error)}}
+        except Exception as error:
+            log.exception("%s", _printable(f"Failed on pod {_name(original)} at admission"))
+            message = f"hami-operator failed on this pod, and has logged why: {error!r}"
+            return {"allowed": False, "status": {"code": 500, "message": message}}
         patch = orjson.dumps(jsonpatch.make_patch(original, pod).patch)
         encoded = base64.b64encode(patch).decode()
         return {"allowed": True, "warnings": warnings, "patchType": "JSONPatch", "patch": encoded}
+
+
+def _name(pod: Json) -> str:
+    metadata = pod["metadata"]
+    name = metadata.get("name") or f"{metadata.get('generateName', '')}*"
+    return f"{metadata['namespace']}/{str(name)[:253]}"
+
+
+def _printable(line: str) -> str:
+    """The name is not validated yet, and a cause may quote more of the user's text."""
+    return "".join(each if each.isprintable() else " " for each in line)

@@ -10,7 +10,7 @@ from hami_operator.cluster.api import ClusterError
 from hami_operator.extender.simulation import simulate
 from hami_operator.formats import Json
 from hami_operator.formats.pods import read_pod
-from hami_operator.formats.refusals import explain
+from hami_operator.formats.refusals import explain, unformatted
 from hami_operator.model.pods import Pod
 from hami_operator.reconciler.leading import Leader
 from hami_operator.reconciler.term import Parts
@@ -49,7 +49,7 @@ class Extender:
             started = time.perf_counter()
             answer = await reconciler.filter(pod, offered)
         except ClusterError as error:
-            return reply({"Error": str(error)})
+            return reply({"Error": unformatted(str(error))})
         body = {"NodeNames": answer.nodes} if answer.nodes else self._refusing(pod, offered, answer)
         timing = self._parts.instruments.decisions.labels("placed" if answer.nodes else "refused")
         timing.observe(time.perf_counter() - started)
@@ -109,7 +109,7 @@ class Extender:
             await (await self._leader.reconciler()).binder.bind(*map(str, fields))
             failure = ""
         except ClusterError as error:
-            failure = str(error)
+            failure = unformatted(str(error))
         timing = self._parts.instruments.binds.labels("failed" if failure else "bound")
         timing.observe(time.perf_counter() - started)
         return reply({"Error": failure})

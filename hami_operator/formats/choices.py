@@ -1,6 +1,7 @@
 """The annotations by which a pod selects cards and picks policies."""
 
 import difflib
+import re
 from collections.abc import Collection, Mapping
 from typing import TypeVar
 
@@ -10,11 +11,12 @@ from hami_operator.model.requests import CardPolicy, NodePolicy, Policy, Selecto
 from hami_operator.vendors import DEFAULT, Vendor
 
 _Word = TypeVar("_Word", bound=str)
+_NO_LIST = re.compile(r"""[][;|"']""")
 _TRUTH = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 
 
 def comma_list(text: str) -> tuple[str, ...]:
-    return tuple(entry for part in text.split(",") if (entry := part.strip()))
+    return tuple(entry for part in text.replace("\n", ",").split(",") if (entry := part.strip()))
 
 
 def one_of(field: str, text: str, valid: Collection[_Word]) -> _Word:
@@ -35,11 +37,17 @@ def suggestion(word: str, valid: Collection[str]) -> str:
 
 def read_selector(annotations: Mapping[str, str], vendor: Vendor = DEFAULT) -> Selector:
     def listed(key: str) -> tuple[str, ...]:
-        return comma_list(annotations.get(key, ""))
+        if _NO_LIST.search(text := annotations.get(key, "")):
+            raise FormatError(f"{key} is {shown(text)}; write only the names, with commas between")
+        return comma_list(text)
+
+    def models(key: str) -> tuple[str, ...]:
+        # HAMi once registered each model with this before its name, and people copied it.
+        return tuple(re.sub(rf"(?i)^(=?) *{vendor.word}-(?=.)", r"\1", e) for e in listed(key))
 
     return Selector(
-        listed(vendor.use_models),
-        listed(vendor.ban_models),
+        models(vendor.use_models),
+        models(vendor.ban_models),
         listed(vendor.use_uuids),
         listed(vendor.ban_uuids),
         tuple(one_of(vendor.use_modes, mode, vendor.modes) for mode in listed(vendor.use_modes)),

@@ -96,5 +96,8 @@ def to_ask(container: Container, limits: Limits, defaults: Defaults) -> Ask | No
         return None
     memory = limits.memory or (0 if limits.percent else defaults.memory)
     percent = WHOLE if memory else limits.percent or WHOLE
-    cores = defaults.cores if limits.cores is None else limits.cores
+    # Under HAMi, admission writes this rule's answer into the pod. Kueue would wait for that
+    # resource, and no autoscaler would find a node with it.
+    is_whole = limits.percent == WHOLE or (limits.memory is None and limits.percent is None)
+    cores = limits.cores if limits.cores is not None else WHOLE if is_whole else defaults.cores
     return Ask(container, limits.cards, memory, percent, cores)

@@ -3,6 +3,8 @@
 from hami_operator.vendors import Vendor
 
 SCHEDULER = "hami-scheduler"
+WEBHOOKS = ("hami-operator", "zzzzzzzz-hami-operator")
+"""The API server calls them in the order of their names, so the second follows other people's."""
 
 # Pod annotations that users write.
 ASK_COUNT = "hami.io/gpu"

@@ -44,7 +44,9 @@ def read_node(body: Json, vendor: Vendor = DEFAULT) -> Node:
         capacity = (body.get("status") or {}).get("capacity") or {}
         offers = node.devices > 0 or quantity(capacity.get(vendor.count, 0)) > 0
         foreign = offers and names.PAUSED not in annotations
-        return replace(node, problem=Refusal(Reason.UNREGISTERED), foreign=foreign)
+        signs = vendor.count in capacity or names.PAUSED in annotations or _has_hint(node, vendor)
+        problem = Refusal(Reason.UNREGISTERED)
+        return replace(node, problem=problem, foreign=foreign, gpuless=not signs)
     if cordoned := comma_list(annotations.get(names.CORDON, "")):
         cards = tuple(card._replace(cordoned=card.uuid in cordoned) for card in cards)
     links = node.links
@@ -54,6 +56,13 @@ def read_node(body: Json, vendor: Vendor = DEFAULT) -> Node:
             links = registrations.decode_links(annotations[vendor.links], vendor)
     node = replace(node, cards=cards, links=links, lock_free=bool(agent))
     return replace(node, problem=_plugin_problem(node, annotations.get(names.PAUSED)))
+
+
+def _has_hint(node: Node, vendor: Vendor) -> bool:
+    """Its owner, its cloud or Node Feature Discovery may say so before any plugin runs."""
+    keys = [key for key, value in node.labels.items() if value not in ("false", "off")]
+    text = " ".join((*keys, *(taint.key for taint in node.taints)))
+    return any(hint in text for hint in ("gpu", "accelerator", vendor.pci_id))
 
 
 def _plugin_problem(node: Node, paused: str | None) -> Refusal | None:

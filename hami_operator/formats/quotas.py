@@ -1,6 +1,8 @@
-"""A ResourceQuota object."""
+"""ResourceQuota and LimitRange objects."""
 
 from collections.abc import Callable
+
+from immutables import Map
 
 from hami_operator.formats import Json, names
 from hami_operator.formats.limits import Defaults, read_memory
@@ -47,6 +49,16 @@ def read_quota(body: Json, defaults: Defaults) -> Quota:
         cores=tightest(cores, _whole),
         cards=tightest(cards, _whole),
         scopes=tuple(scopes),
+    )
+
+
+def read_limit_range(body: Json, vendor: Vendor) -> Map[str, str]:
+    """Its default GPU limits. The API server has made each maximum a default too."""
+    return Map(
+        (resource, text)
+        for entry in (body.get("spec") or {}).get("limits") or ()
+        for resource, text in (entry.get("default") or {}).items()
+        if resource in vendor.resources
     )
 
 

@@ -34,7 +34,7 @@ def _templates(vendor: Vendor) -> dict[Reason, str]:
         Reason.MEMORY: f"too few cards have {{}} free; ask for less GPU memory {_WAIT}",
         Reason.CORES: f"too few cards have {{}} of their cores free; ask for fewer cores {_WAIT}",
         Reason.EXCLUSIVE: (
-            f"100% of the cores or the mutex policy needs a card to itself; ask for a share {_WAIT}"
+            f"all the cores, or the mutex policy, need an empty card; ask for a share {_WAIT}"
         ),
         Reason.NUMA: f"no NUMA node has enough cards with room; drop {vendor.numa_bind} {_WAIT}",
         Reason.TOO_FEW_CARDS: (
@@ -43,6 +43,7 @@ def _templates(vendor: Vendor) -> dict[Reason, str]:
         ),
         Reason.DEVICES: f"allocatable {vendor.count} is used up; raise the split count {_WAIT}",
         Reason.UNREGISTERED: "no GPUs are registered; if the node has any, run the agent on it",
+        Reason.NO_GPUS: "the node has no GPUs",
         Reason.BAD_REGISTRATION: "{}; restart the node's device plugin",
         Reason.PLUGIN_DOWN: (
             f"the device plugin is stopped or offers no {vendor.count}; check its pod"
@@ -105,4 +106,13 @@ def _template(refusal: Refusal, vendor: Vendor) -> str:
 
 
 def explain(refusal: Refusal, vendor: Vendor = DEFAULT) -> str:
-    return f"{refusal.reason}: {words(refusal, vendor)}"
+    """For kube-scheduler."""
+    return unformatted(f"{refusal.reason}: {words(refusal, vendor)}")
+
+
+def unformatted(text: str) -> str:
+    """kube-scheduler uses our text as the format of its Event, but as it is in the condition.
+
+    So no way of writing a percent sign comes out right in both.
+    """
+    return text.replace("%", " percent")

@@ -9,7 +9,7 @@ from hami_operator.cluster.api import Api, ClusterError, path
 from hami_operator.formats import Json, pods
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import SLICE_VERSIONS, read_node, read_slice
-from hami_operator.formats.quotas import read_quota
+from hami_operator.formats.quotas import read_limit_range, read_quota
 from hami_operator.formats.selectors import read_budget, read_labels
 from hami_operator.model.books import Snapshot
 from hami_operator.model.nodebooks import absent
@@ -148,6 +148,25 @@ class Quotas(Kind):
     def entry(self, books: Snapshot, key: str) -> object:
         namespace, name = key.split("/")
         return books.quotas.get(namespace, Map()).get(name)
+
+
+class LimitRanges(Kind):
+    plural = "limitranges"
+
+    def known(self, books: Snapshot) -> Iterable[str]:
+        return [f"{space}/{name}" for space, each in books.limit_ranges.items() for name in each]
+
+    def see(self, ledger: Ledger, body: Json, listed: bool) -> None:
+        namespace, name = self.key(body).split("/")
+        ledger.see_limit_range(namespace, name, read_limit_range(body, self.defaults.vendor))
+
+    def lose(self, ledger: Ledger, key: str) -> None:
+        namespace, name = key.split("/")
+        ledger.see_limit_range(namespace, name, None)
+
+    def entry(self, books: Snapshot, key: str) -> object:
+        namespace, name = key.split("/")
+        return books.limit_ranges.get(namespace, Map()).get(name)
 
 
 class Budgets(Kind):

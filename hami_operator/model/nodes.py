@@ -27,6 +27,8 @@ class Node:
     """Its device plugin can tell pods apart without the node lock."""
     foreign: bool = False
     """It is under the vendor's own plugin, which picks and hands out whole `devices`."""
+    gpuless: bool = False
+    """It has no cards, and nothing suggests that it should."""
     lock: str = ""
     uid: str = ""
     labels: Map[str, str] = Map()

@@ -25,6 +25,7 @@ class Reason(StrEnum):
     TOO_FEW_CARDS = "NodeInsufficientDevice"
     DEVICES = "NodeDeviceCountExhausted"
     UNREGISTERED = "NodeUnregistered"
+    NO_GPUS = "NodeHasNoGpus"
     BAD_REGISTRATION = "NodeRegistrationUnreadable"
     PLUGIN_DOWN = "NodeDevicePluginDown"
     DISPLACED = "NodeDevicePluginDisplaced"
@@ -58,6 +59,7 @@ NEAREST_FIRST = (
     *(Reason.DISPLACED, Reason.DRA),
     *(Reason.PARTITIONED, Reason.PLUGIN_DOWN, Reason.BAD_REGISTRATION, Reason.TOO_SMALL),
     *(Reason.TOO_FEW_CARDS, Reason.UUID, Reason.MODE, Reason.MODEL, Reason.UNREGISTERED),
+    Reason.NO_GPUS,
 )
 """The reasons that a node can give."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import Enum, StrEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from hami_operator.model.cards import WHOLE, Card
@@ -63,16 +64,35 @@ class Selector(NamedTuple):
 
 
 def _names(entry: str, model: str) -> bool:
-    """`A10` is any part of the name, so it matches an A100 too; `=A10` is whole words."""
-    name = model.lower()
-    if not entry.startswith("="):
-        return entry.lower() in name
+    """`A10` is any part of the name that splits no number, so an A10G and not an A100.
+
+    `=A10` is whole words. With a star, as in `A10*`, it is any part, and the star any text.
+    """
+    name, wanted = _spaced(model), _spaced(entry.removeprefix("="))
+    if "*" in wanted:
+        at = 0
+        for part in wanted.split("*"):
+            if (at := name.find(part, at)) < 0:
+                return False
+            at += len(part)
+        return True
     # No regular expression, as a long list of them would be compiled anew for each card.
-    words, at = entry[1:].strip().lower(), -1
-    while (at := name.find(words, at + 1)) >= 0:
-        if not (name[at - 1 : at].isalnum() or name[at + len(words) :][:1].isalnum()):
+    at = -1
+    while (at := name.find(wanted, at + 1)) >= 0:
+        edges = (name[at - 1 : at], wanted[:1]), (name[at + len(wanted) :][:1], wanted[-1:])
+        if entry.startswith("="):
+            splits = any(outer.isalnum() for outer, _ in edges)
+        else:
+            splits = any(outer.isdigit() and inner.isdigit() for outer, inner in edges)
+        if not splits:
             return True
     return False
+
+
+@lru_cache(maxsize=1024)
+def _spaced(text: str) -> str:
+    """A node's label has hyphens where the card's name has spaces."""
+    return " ".join(text.lower().replace("-", " ").replace("_", " ").split())
 
 
 class NodePolicy(StrEnum):

@@ -57,7 +57,7 @@ def _reason(books: Snapshot, pod: Pod, planner: Planner, offered: Collection[str
     refusal = books.waiting[pod.uid].refusal
     if refusal.reason is Reason.PREEMPTING:  # Its stored claim has turned out not to work.
         refusal = nearest_miss(planner.refusals(books, pod, offered).values())
-    if refusal.reason in (Reason.UNREGISTERED, Reason.NO_HOST) and pod.request.asks:
+    if refusal.reason in (Reason.UNREGISTERED, Reason.NO_GPUS, Reason.NO_HOST) and pod.request.asks:
         has_cards = any(book.node.cards for book in books.nodes.values())
         return Refusal(Reason.NO_HOST if has_cards else Reason.UNREGISTERED)
     return refusal

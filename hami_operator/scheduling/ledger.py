@@ -10,7 +10,7 @@ from immutables import Map
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.disruptions import Budget
-from hami_operator.model.maps import put
+from hami_operator.model.maps import filed, put
 from hami_operator.model.nodes import Node
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.quotas import Quota
@@ -151,6 +151,11 @@ class Ledger:
     def lose_budget(self, namespace: str, name: str) -> None:
         self.books = self.books.without_budget(namespace, name)
         self.changes.loosened = True
+
+    def see_limit_range(self, namespace: str, name: str, limits: Map[str, str] | None) -> None:
+        """Only admission reads them."""
+        ranges = filed(self.books.limit_ranges, namespace, name, limits or None)
+        self.books = self.books._replace(limit_ranges=ranges)
 
     def see_namespace(self, name: str, labels: Map[str, str] | None) -> None:
         """None for one that is gone."""

@@ -87,6 +87,10 @@ class Planner:
                 small = pod.request.devices > view.book(name).node.devices > 0
                 too_few = Refusal(Reason.TOO_FEW_CARDS, str(pod.request.devices))
                 found[name] = too_few if small else Refusal(Reason.TAKEN)
+        plain = [name for name in found if view.book(name).node.gpuless]
+        # Until some node has cards, the likelier cause is that the agent runs nowhere.
+        if plain and any(book.node.cards for book in books.nodes.values()):
+            found |= dict.fromkeys(plain, Refusal(Reason.NO_GPUS))
         if allowance is UNLIMITED:
             return found
         # Room would be of no use to a pod that is over its quota.

@@ -35,6 +35,7 @@ NVIDIA = Vendor(
     partitioned_mode="mig",
     modes=("hami-core", "mig", "mps"),
     dra_driver="gpu.nvidia.com",
+    pci_id="10de",
     count="nvidia.com/gpu",
     memory="nvidia.com/gpumem",
     percent="nvidia.com/gpumem-percentage",

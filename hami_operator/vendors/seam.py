@@ -19,6 +19,7 @@ class Vendor:
     partitioned_mode: str
     modes: tuple[str, ...]
     dra_driver: str
+    pci_id: str
 
     # A request: a container's resources, then the pod annotations that select cards.
     count: str

@@ -87,3 +87,17 @@
 {{- define "hami.agentNodes" }}
 {{- .Values.agent.nodeSelector | default (dict "gpu" "on") | toYaml }}
 {{- end }}
+
+{{/* The pods that admission looks at. */}}
+{{- define "hami.selectors" }}
+    {{- range $name := list "namespaceSelector" "objectSelector" }}
+    {{- $given := get $.Values.webhook $name | default dict }}
+    {{ $name }}:
+      {{- include "hami.field" (list "matchLabels" $given.matchLabels 6) }}
+      matchExpressions:
+        - {key: hami.io/webhook, operator: NotIn, values: [ignore]}
+        {{- range $given.matchExpressions }}
+        - {{ toJson . }}
+        {{- end }}
+    {{- end }}
+{{- end }}

@@ -4,12 +4,19 @@ kind: Secret
 metadata:
   name: hami-operator-webhook
   namespace: {{ .Release.Namespace | quote }}
+{{- $scheduler := (include "hami.operatorSettings" . | fromYaml).scheduler_name | default "hami-scheduler" }}
+{{- range $name := list "hami-operator" "zzzzzzzz-hami-operator" }}
+{{- $last := ne $name "hami-operator" }}
 ---
+{{- if $last }}
+# Webhooks are called in the order of their names, and one that has passed over a pod is not asked
+# again. This one is for the pods whose GPU request another webhook adds after that.
+{{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  name: hami-operator
-  {{- include "hami.field" (list "annotations" .Values.webhook.annotations 2) }}
+  name: {{ $name }}
+  {{- include "hami.field" (list "annotations" $.Values.webhook.annotations 2) }}
 webhooks:
   - name: pods.hami.io
     admissionReviewVersions: [v1]
@@ -19,30 +26,29 @@ webhooks:
     reinvocationPolicy: IfNeeded
     timeoutSeconds: 10
     clientConfig:
-      service: {namespace: {{ .Release.Namespace | quote }}, name: hami-operator, path: /webhook}
+      service: {namespace: {{ $.Release.Namespace | quote }}, name: hami-operator, path: /webhook}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-    {{- range $name := list "namespaceSelector" "objectSelector" }}
-    {{- $given := get $.Values.webhook $name | default dict }}
-    {{ $name }}:
-      {{- include "hami.field" (list "matchLabels" $given.matchLabels 6) }}
-      matchExpressions:
-        - {key: hami.io/webhook, operator: NotIn, values: [ignore]}
-        {{- range $given.matchExpressions }}
-        - {{ toJson . }}
-        {{- end }}
-    {{- end }}
+    {{- include "hami.selectors" $ }}
     matchConditions:
       - name: concerns-gpus
         expression: >-
-          (has(object.metadata.annotations) && object.metadata.annotations.exists(key,
+          {{- if $last }}
+          object.spec.schedulerName == 'default-scheduler' && (
+          {{- else }}
+          object.spec.schedulerName in [{{ toJson $scheduler }}, {{ printf "%s-all-nodes" $scheduler | toJson }}] || (
+          {{- end }}
+          object.metadata.?annotations.orValue({}).exists(key,
             key != 'hami.io/gpu-scheduler-policy'
-            && key.matches('(?i)^hami[.]io/(gpu|vgpu-|bind-|preemption$|pod-group-min$)')))
+            && key.matches('(?i)^(hami[.]io/(gpu|vgpu-|bind-|preemption$|pod-group-min$)|nvidia[.]com/v?gpu[-_.]?(mem|core))')
+            || key == 'nvidia.com/gpu' && object.metadata.annotations[key].matches('^[1-9]'))
+          || object.metadata.?labels.orValue({}).exists(key,
+            key.matches('^(hami[.]io/(gpu(-memory|-cores)?|pod-group-min)|nvidia[.]com/gpu(mem|cores))$'))
           || (object.spec.containers + object.spec.?initContainers.orValue([])).exists(each,
             each.?resources.?requests.orValue({}).exists(name,
-              name in ['nvidia.com/gpu', 'nvidia.com/gpumem', 'nvidia.com/gpumem-percentage',
-                       'nvidia.com/gpucores']
-              && (name != 'nvidia.com/gpu' || each.resources.requests[name] != '0')))
+              name.matches('(?i)^(nvidia[.]com/(gpu$|priority$|v?gpu[-_.]?(mem|core))|hami[.]io/gpu)')
+              && (each.resources.requests[name] != '0' || !('nvidia.com/gpu' in each.resources.requests)))))
+{{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -92,3 +98,73 @@ metadata:
 spec:
   policyName: hami-operator
   validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: hami-operator-edits
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
+    {{- include "hami.selectors" . }}
+  variables:
+    # The amounts became limits when the pod was created. The choices count until it has a node.
+    - name: changed
+      expression: >-
+        (['hami.io/gpu', 'hami.io/gpu-memory', 'hami.io/gpu-cores', 'hami.io/gpu-container']
+          + (has(oldObject.spec.nodeName) && 'hami.io/vgpu-node' in oldObject.metadata.?annotations.orValue({})
+            ? ['nvidia.com/use-gputype', 'nvidia.com/nouse-gputype', 'nvidia.com/use-gpuuuid',
+               'nvidia.com/nouse-gpuuuid', 'nvidia.com/vgpu-mode', 'nvidia.com/numa-bind',
+               'hami.io/gpu-scheduler-policy', 'hami.io/node-scheduler-policy']
+            : [])).filter(key,
+          object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])
+  validations:
+    - expression: variables.changed.size() == 0
+      messageExpression: >-
+        'changing ' + variables.changed.join(', ') + ' cannot change the GPUs of this pod any more;'
+        + ' change it in the pod template of its workload, or delete the pod and create it again'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: hami-operator-edits
+spec:
+  policyName: hami-operator-edits
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: hami-operator-templates
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [apps, batch]
+        apiVersions: [v1]
+        resources: [deployments, statefulsets, daemonsets, jobs, cronjobs]
+        operations: [CREATE, UPDATE]
+  variables:
+    - name: template
+      expression: "has(object.spec.jobTemplate) ? object.spec.jobTemplate.spec.template : object.spec.template"
+    - name: stray
+      expression: >-
+        object.metadata.?annotations.orValue({}).filter(key,
+          key.matches('^(hami[.]io/(gpu|pod-group-min$)|nvidia[.]com/(no)?use-gpu)')
+          && !variables.template.?metadata.?annotations[?key].hasValue())
+  validations:
+    - expression: variables.stray.size() == 0
+      messageExpression: >-
+        variables.stray.join(', ') + ' does nothing on a ' + request.kind.kind
+        + '; move it to the annotations of its pod template'
+---
+# Only a warning: some charts put one set of annotations on all of their workloads.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: hami-operator-templates
+spec:
+  policyName: hami-operator-templates
+  validationActions: [Warn]

@@ -20,7 +20,7 @@ rules:
     resources: [pods/binding, pods/eviction, events]
     verbs: [create]
   - apiGroups: [""]
-    resources: [namespaces, resourcequotas]
+    resources: [namespaces, resourcequotas, limitranges]
     verbs: [list, watch]
   # A node that also publishes its cards through DRA takes no shares.
   - apiGroups: [resource.k8s.io]
@@ -31,7 +31,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
-    resourceNames: [hami-operator]
+    resourceNames: [hami-operator, zzzzzzzz-hami-operator]
     verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -2,6 +2,7 @@ import pytest
 
 from hami_operator.admission.mutation import admit
 from hami_operator.formats import FormatError, names
+from hami_operator.formats.choices import read_selector
 from hami_operator.formats.pods import read_request
 from hami_operator.model.books import Snapshot
 from hami_operator.settings import OperatorSettings
@@ -105,6 +106,10 @@ def test_which_containers_the_annotations_are_for():
         (annotated(memory="8Gi", limits={"mem": 4000}), "gpumem: 4000 disagrees"),
         (annotated(memory="8Gi", limits={"pct": 50}), "percentage: 50 disagrees"),
         (annotated(memory="50%", limits={"mem": 10}), "gpumem: 10 disagrees"),
+        (
+            annotated(memory="1Gi", limits={"gpu": 0}),
+            "gpu: 0 disagrees with the annotation hami.io/gpu-memory",
+        ),
         (annotated(count="2", limits={"gpu": 1}), "disagrees with the annotation hami.io/gpu;"),
         (pod_body(mem="500m"), "write a whole number"),
         (pod_body(mem="9Ti"), "no card is that large"),
@@ -123,6 +128,134 @@ def test_a_refusal_names_the_fix(body, words):
     with pytest.raises(FormatError) as refusal:
         admit(body, OperatorSettings())
     assert words in str(refusal.value)
+
+
+@pytest.mark.parametrize("limits", [{"gpu": 1}, {"gpu": 8}, {"gpu": 2, "pct": 100}])
+def test_a_request_for_whole_cards_keeps_its_limits(limits):
+    body = pod_body(**limits)
+    assert admitted(body)["spec"]["containers"] == body["spec"]["containers"]
+
+
+@pytest.mark.parametrize(
+    "limits", [{"gpu": 0, "mem": 1000}, {"gpu": 0, "cores": 30, "priority": 1}, {"priority": 1}]
+)
+def test_amounts_without_a_card_do_not_hold_the_pod_up(limits):
+    pod, (warning,) = admit(pod_body(**limits), OperatorSettings())
+    assert set(pod["spec"]["containers"][0]["resources"]["limits"].values()) == {"0"}
+    assert "schedulerName" not in admitted(pod)["spec"]
+    assert "asks for no card" in warning
+
+
+def with_env(limits, annotations=None, **variables):
+    body = pod_body(annotations=annotations, **limits)
+    body["spec"]["containers"][0]["env"] = [{"name": n, "value": v} for n, v in variables.items()]
+    return body
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "stays"),
+    [
+        (VISIBLE_DEVICES_ENV, "all", False),
+        (VISIBLE_DEVICES_ENV, "none", False),
+        ("CUDA_DEVICE_MEMORY_LIMIT_0", "80g", False),
+        ("CUDA_DEVICE_SM_LIMIT", "100", False),
+        ("CUDA_DEVICE_SM_LIMIT_1", "0", False),
+        ("CUDA_DEVICE_MEMORY_SHARED_CACHE", "/tmp/mine", False),
+        ("CUDA_DEVICE_ORDER", "FASTEST_FIRST", False),
+        (CORE_POLICY_ENV, "disable", False),
+        ("CUDA_DEVICE_ORDER", "PCI_BUS_ID", True),
+        (CORE_POLICY_ENV, "force", True),
+        ("CUDA_VISIBLE_DEVICES", "0", True),
+        ("CUDA_DISABLE_CONTROL", "false", True),
+    ],
+)
+def test_a_variable_that_overrides_the_share_is_removed(name, value, stays):
+    body = with_env({"mem": 4096}, OTHER="x", **{name: value})
+    left = [each["name"] for each in admitted(body)["spec"]["containers"][0]["env"]]
+    assert left == ["OTHER", name][: 1 + stays]
+    assert [name in each for each in admit(body, OperatorSettings()).warnings] == [True][stays:]
+
+
+def test_only_a_container_with_its_cards_to_itself_may_run_unlimited():
+    unlimited = {"CUDA_DISABLE_CONTROL": "True"}
+    assert asks(with_env({"gpu": 2}, **unlimited))
+    assert asks(with_env({"mem": 4096}, {names.CARD_POLICY: "mutex"}, **unlimited))
+    with pytest.raises(FormatError, match="lifts its limits"):
+        admitted(with_env({"mem": 4096}, **unlimited))
+
+
+@pytest.mark.parametrize(
+    "where", ["/etc/ld.so.preload", "/usr/local/vgpu/", "/var/run/nvidia-container-devices/all"]
+)
+def test_a_mount_that_overrides_the_share_is_refused(where):
+    body = pod_body(mem=4096)
+    body["spec"]["containers"][0]["volumeMounts"] = [{"name": "v", "mountPath": where}]
+    with pytest.raises(FormatError, match="mount it elsewhere"):
+        admitted(body)
+
+
+@pytest.mark.parametrize(
+    ("place", "key", "value", "words"),
+    [
+        ("annotations", NVIDIA.memory, "3000", "write the annotation hami.io/gpu-memory"),
+        ("annotations", "nvidia.com/gpu-cores", "30", "write the annotation hami.io/gpu-cores"),
+        ("annotations", NVIDIA.count, "2", "write the annotation hami.io/gpu,"),
+        ("annotations", NVIDIA.priority, "1", "among the container's limits"),
+        ("annotations", "nvidia.com/nouse-gpu-type", "T4", f"did you mean {NVIDIA.ban_models}?"),
+        ("annotations", "hami.io/use-gputypes", "T4", f"did you mean {NVIDIA.use_models}?"),
+        ("annotations", NVIDIA.ban_models, '["T4"]', "with commas between"),
+        ("annotations", NVIDIA.ban_models, "T4; A10", "with commas between"),
+        ("annotations", "cdi.k8s.io/mine", "nvidia.com/gpu=all", "beside its share"),
+        ("labels", names.ASK_MEMORY, "8Gi", "write the annotation hami.io/gpu-memory"),
+        ("labels", NVIDIA.use_models, "T4", "does nothing as a label"),
+        ("limits", names.ASK_MEMORY, "8Gi", "write the limit nvidia.com/gpumem"),
+        ("limits", "nvidia.com/gpucore", "30", "write the limit nvidia.com/gpucores"),
+    ],
+)
+def test_a_name_in_the_wrong_place_is_refused_with_the_right_one(place, key, value, words):
+    body = pod_body(gpu=1)
+    (body["metadata"] | body["spec"]["containers"][0]["resources"])[place][key] = value
+    with pytest.raises(FormatError) as refusal:
+        admitted(body)
+    assert words in str(refusal.value)
+
+
+def test_other_peoples_names_and_a_repeated_limit_pass():
+    annotations = {NVIDIA.memory: "3000", NVIDIA.count: "true", "nvidia.com/gpu.product": "x"}
+    body = pod_body(mem=3000, annotations=annotations, labels={NVIDIA.count: "1"})
+    body["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/hostdev"] = "1"
+    assert asks(body) == [("main", 1, 3000, 0)]
+
+
+@pytest.mark.parametrize(
+    ("entry", "models"),
+    [
+        ("A10", ["NVIDIA A10", "NVIDIA A10G"]),
+        ("=a10", ["NVIDIA A10"]),
+        ("A10*", ["NVIDIA A10", "NVIDIA A10G", "NVIDIA A100-SXM4-80GB"]),
+        ("A100*80GB", ["NVIDIA A100-SXM4-80GB"]),
+        ("A40", ["NVIDIA A40"]),
+        ("40", ["NVIDIA A40"]),
+        ("NVIDIA-NVIDIA A40", ["NVIDIA A40"]),
+        ("NVIDIA-Tesla T4", ["Tesla T4"]),
+        ("NVIDIA-RTX-A4000", ["NVIDIA RTX A4000"]),
+        ("T4\nA40\n", ["NVIDIA A40", "Tesla T4"]),
+    ],
+)
+def test_which_models_an_entry_names(entry, models):
+    cards = ("A10", "A10G", "A100-SXM4-80GB", "A40", "RTX A4000")
+    cards = [*(f"NVIDIA {each}" for each in cards), "Tesla T4"]
+    wish, ban = (read_selector({key: entry}) for key in (NVIDIA.use_models, NVIDIA.ban_models))
+    assert [each for each in cards if wish.accepts_model(each)] == models
+    assert [each for each in cards if not ban.accepts_model(each)] == models
+
+
+def test_a_ban_that_matches_no_card_is_pointed_out():
+    books = Snapshot.of([node("n1")])
+    model = books.nodes["n1"].node.cards[0].model
+    body = pod_body(mem=1, annotations={NVIDIA.ban_models: f"{model}, V1OO"})
+    (warning,) = admit(body, OperatorSettings(), books).warnings
+    assert f"'V1OO' matches none of the cluster's cards, which are {model}" in warning
 
 
 def test_policy_names_take_any_case():

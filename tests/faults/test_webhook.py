@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from hami_operator.admission.certificate import CONFIGURATION, SECRET
+from hami_operator.admission.certificate import CONFIGURATIONS, SECRET
 from hami_operator.certificates import self_signed
 from hami_operator.cluster.api import ClusterError, path
 from hami_operator.formats import names
@@ -49,10 +49,9 @@ async def test_renewing_the_certificate_fails_no_creation(lab, rig):
         await asyncio.gather(*(rehearse(lab, lab.body("a", mem=1)) for _ in range(4)))
         stored = b64decode((await lab.api.get(secret))["data"]["tls.crt"])
         serving = {await served(replica) for replica in rig.replicas}
-        trusted = b64decode(
-            (await lab.api.get(CONFIGURATION))["webhooks"][0]["clientConfig"]["caBundle"]
-        )
-        assert all(each in trusted for each in serving)
+        for where in CONFIGURATIONS:
+            client = (await lab.api.get(where))["webhooks"][0]["clientConfig"]
+            assert all(each in b64decode(client["caBundle"]) for each in serving)
         return stored not in (before, ageing.certificate) and serving == {stored}
 
     await eventually(renewed, "both replicas to serve a new certificate")

@@ -153,12 +153,14 @@ async def test_selectors_narrow_the_webhook_and_opting_out_still_works():
         "objectSelector": {"matchLabels": {"shared": "true"}},
     }
     objects = await render({"webhook": selectors})
-    (webhook,) = one(objects, "MutatingWebhookConfiguration")["webhooks"]
-    assert webhook["namespaceSelector"] == {"matchExpressions": [OPTED_IN, theirs]}
-    assert webhook["objectSelector"] == {
-        "matchLabels": {"shared": "true"},
-        "matchExpressions": [OPTED_IN],
-    }
+    webhooks = [webhook for each in objects for webhook in each.get("webhooks", ())]
+    assert len(webhooks) == 2
+    for webhook in webhooks:
+        assert webhook["namespaceSelector"] == {"matchExpressions": [OPTED_IN, theirs]}
+        assert webhook["objectSelector"] == {
+            "matchLabels": {"shared": "true"},
+            "matchExpressions": [OPTED_IN],
+        }
 
 
 @pytest.mark.parametrize("preset", PRESETS, ids=lambda preset: preset.stem)

@@ -7,6 +7,7 @@ import pytest
 from hami_operator.formats.refusals import explain
 from hami_operator.model.allocations import Grant, Share, footprint
 from hami_operator.model.books import Snapshot
+from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import CardPolicy, NodePolicy, Policy, Role
@@ -50,7 +51,7 @@ def is_legal(book, wants, left, allocation):
     return (
         not (book.node.problem or book.unaccounted or book.stalled)
         and book.devices + wants.devices <= book.node.devices
-        and not left.refuses_footprint(footprint(allocation))
+        and not left.refuses(Charge.of(pod(wants=wants), "n0", allocation, Stage.HELD).amount)
     )
 
 

@@ -76,7 +76,11 @@ def random_books(chance: random.Random, nodes=1, most_cards=4):
     ]
     if chance.random() < 0.1:
         pods.append(pod(ask(), node="n0", problem="unreadable"))
-    limit = chance.choice([4000, 12000, 20000]), chance.choice([None, 40, 100])
+    limit = (
+        chance.choice([4000, 12000, 20000]),
+        chance.choice([None, 40, 100]),
+        chance.choice([None, 2, 4]),
+    )
     quotas = [Quota("default", "limit", *limit)] if chance.random() < 0.25 else []
     books = Snapshot.of(listed, pods, quotas)
     if chance.random() < 0.1:

@@ -1,0 +1,98 @@
+"""Our names in the wrong place, or nearly right. Kubernetes would store them without a word."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+
+from hami_operator.formats import FormatError, Json, names, shown
+from hami_operator.formats.limits import containers, resources
+from hami_operator.model.books import Snapshot
+from hami_operator.model.requests import Selector
+from hami_operator.placement.quota import all_cards
+from hami_operator.vendors.nvidia import NVIDIA
+
+_AS_ANNOTATION = {
+    NVIDIA.count: names.ASK_COUNT,
+    NVIDIA.memory: names.ASK_MEMORY,
+    NVIDIA.percent: names.ASK_MEMORY,
+    NVIDIA.cores: names.ASK_CORES,
+}
+_CHOICES = (
+    *(NVIDIA.use_models, NVIDIA.ban_models, NVIDIA.use_uuids, NVIDIA.ban_uuids),
+    *(NVIDIA.use_modes, NVIDIA.numa_bind, names.NODE_POLICY, names.CARD_POLICY),
+    *(names.WEIGHTS, names.GROUP_MINIMUM),
+)
+_ANNOTATIONS = (*names.ASK_KEYS, *_CHOICES)
+_DOMAINS = ("hami.io/", "nvidia.com/")
+_AMOUNT = re.compile(r"(?:hami\.io|nvidia\.com)/v?gpu[-_.]?(?:(mem)|(core))|hami\.io/gpu$", re.I)
+"""The webhook's match conditions have the like."""
+
+
+def check_spelling(pod: Json) -> None:
+    metadata = pod["metadata"]
+    members = [body for _, body in containers(pod["spec"])]
+    for key, value in _ours(metadata.get("annotations")):
+        # A chart may repeat a limit as an annotation, for people to read.
+        if key not in _ANNOTATIONS and all(resources(each).get(key) != value for each in members):
+            _check_annotation(key, value)
+    for key, _ in _ours(metadata.get("labels")):
+        if key in (*_ANNOTATIONS, *_AS_ANNOTATION) and key != NVIDIA.count:
+            right = _AS_ANNOTATION.get(key, key)
+            raise FormatError(f"{key} does nothing as a label; write the annotation {right}")
+    for body in members:
+        for key, _ in _ours(resources(body)):
+            if key not in NVIDIA.resources and (resource := _resource(key)):
+                raise FormatError(
+                    f"container {body['name']}: no node offers {shown(key)}; "
+                    f"write the limit {resource}"
+                )
+
+
+def _ours(entries: Json | None) -> Iterator[tuple[str, str]]:
+    return (each for each in (entries or {}).items() if each[0].lower().startswith(_DOMAINS))
+
+
+def _resource(key: str) -> str | None:
+    """The one that the key's writer means."""
+    if not (found := _AMOUNT.match(key)):
+        return None
+    memory = NVIDIA.percent if "percent" in key.lower() else NVIDIA.memory
+    return memory if found[1] else NVIDIA.cores if found[2] else NVIDIA.count
+
+
+def _check_annotation(key: str, value: str) -> None:
+    if key.lower().startswith(names.ASK_COUNT):
+        return  # All of these are ours, so `read_annotations` refuses any that it does not know.
+    counts = key == NVIDIA.count and value.strip().isdecimal()
+    if resource := NVIDIA.count if counts else _resource(key):
+        raise FormatError(
+            f"{shown(key)} does nothing as an annotation; write the annotation "
+            f"{_AS_ANNOTATION[resource]}, or {resource} among the container's limits"
+        )
+    if key == NVIDIA.priority:
+        raise FormatError(
+            f"{key} does nothing as an annotation; put it among the container's limits"
+        )
+    known = {_letters(each): each for each in _CHOICES}
+    if near := difflib.get_close_matches(_letters(key), known, n=1, cutoff=0.88):
+        raise FormatError(f"annotation {shown(key)} is unknown; did you mean {known[near[0]]}?")
+
+
+def _letters(key: str) -> str:
+    return re.sub("[^a-z]", "", key.lower().partition("/")[2][:63])
+
+
+def idle_bans(selector: Selector, books: Snapshot) -> Iterator[str]:
+    """A misspelt wish leaves the pod waiting, which shows. A misspelt ban would not."""
+    if not (selector.banned_models and books.nodes):
+        return
+    models = sorted({card.model for card in all_cards(books)})
+    if idle := [each for each in selector.banned_models if not _bans_any(each, models)]:
+        yield (
+            f"{NVIDIA.ban_models}: {shown(', '.join(idle))} matches none of the cluster's cards, "
+            f"which are {', '.join(models[:10]) or 'not registered yet'}"
+        )
+
+
+def _bans_any(entry: str, models: Iterable[str]) -> bool:
+    return any(map(Selector((entry,)).accepts_model, models))
