@@ -72,8 +72,8 @@ def _settle_limits(
     pod: Json, asked: Limits | None, settings: OperatorSettings, books: Snapshot
 ) -> list[str]:
     metadata, spec = pod["metadata"], pod["spec"]
-    ranges = books.limit_ranges.get(metadata.get("namespace", "")) or {}
-    authorship = Authorship(pod, list(ranges.values()))
+    ranges = books.limit_ranges.get(metadata.get("namespace", ""))
+    authorship = Authorship(pod, list(ranges.values()) if ranges else ())
     chosen = targets(metadata["annotations"], spec, authorship.own_containers()) if asked else ()
     warnings, by_default = [], False
     for container, body in containers(spec):

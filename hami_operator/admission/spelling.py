@@ -17,8 +17,10 @@ _AS_ANNOTATION = {
     NVIDIA.percent: names.ASK_MEMORY,
     NVIDIA.cores: names.ASK_CORES,
 }
+_LISTS = (NVIDIA.use_models, NVIDIA.ban_models, NVIDIA.use_uuids, NVIDIA.ban_uuids)
+_NO_LIST = re.compile(r"""[][;|"']""")
 _CHOICES = (
-    *(NVIDIA.use_models, NVIDIA.ban_models, NVIDIA.use_uuids, NVIDIA.ban_uuids),
+    *_LISTS,
     *(NVIDIA.use_modes, NVIDIA.numa_bind, names.NODE_POLICY, names.CARD_POLICY),
     *(names.WEIGHTS, names.GROUP_MINIMUM),
 )
@@ -35,6 +37,8 @@ def check_spelling(pod: Json) -> None:
         # A chart may repeat a limit as an annotation, for people to read.
         if key not in _ANNOTATIONS and all(resources(each).get(key) != value for each in members):
             _check_annotation(key, value)
+        if key in _LISTS and _NO_LIST.search(value):
+            raise FormatError(f"{key} is {shown(value)}; write only the names, with commas between")
     for key, _ in _ours(metadata.get("labels")):
         if key in (*_ANNOTATIONS, *_AS_ANNOTATION) and key != NVIDIA.count:
             right = _AS_ANNOTATION.get(key, key)

@@ -11,7 +11,6 @@ from hami_operator.model.requests import CardPolicy, NodePolicy, Policy, Selecto
 from hami_operator.vendors import DEFAULT, Vendor
 
 _Word = TypeVar("_Word", bound=str)
-_NO_LIST = re.compile(r"""[][;|"']""")
 _TRUTH = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 
 
@@ -37,9 +36,7 @@ def suggestion(word: str, valid: Collection[str]) -> str:
 
 def read_selector(annotations: Mapping[str, str], vendor: Vendor = DEFAULT) -> Selector:
     def listed(key: str) -> tuple[str, ...]:
-        if _NO_LIST.search(text := annotations.get(key, "")):
-            raise FormatError(f"{key} is {shown(text)}; write only the names, with commas between")
-        return comma_list(text)
+        return comma_list(annotations.get(key, ""))
 
     def models(key: str) -> tuple[str, ...]:
         # HAMi once registered each model with this before its name, and people copied it.

@@ -209,9 +209,9 @@ async def test_soft_spreading_beats_packing(lab):
 
 async def test_card_lists_match_by_part_or_whole_word_and_a_ban_wins(lab):
     await lab.node("big", lab.cards("big", model="NVIDIA A100-SXM4-40GB"))
-    await lab.create("exact", mem=1, annotations={NVIDIA.use_models: "=A10"})
+    await lab.create("exact", mem=1, annotations={NVIDIA.use_models: "A10"})
     await lab.waits("exact", "CardTypeMismatch")
-    await lab.run("part", mem=1, annotations={NVIDIA.use_models: "a10", NVIDIA.use_uuids: " "})
+    await lab.run("part", mem=1, annotations={NVIDIA.use_models: "a100", NVIDIA.use_uuids: " "})
     await lab.create(
         "both", mem=1, annotations={NVIDIA.use_uuids: "big-0", NVIDIA.ban_uuids: "big-0"}
     )

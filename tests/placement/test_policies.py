@@ -150,8 +150,8 @@ def test_an_empty_list_is_no_constraint_and_a_ban_beats_a_wish():
     )
 
 
-def test_a_type_matches_any_part_of_the_name_unless_it_is_exact():
+def test_a_type_matches_part_of_a_number_only_with_a_star():
     books = Snapshot.of([node(cards=[card(0, model="NVIDIA A100"), card(1, model="NVIDIA A10")])])
-    assert chosen(books, {NVIDIA.use_models: "A10"}, cards=2) == [0, 1]
+    assert chosen(books, {NVIDIA.use_models: "A10*"}, cards=2) == [0, 1]
     assert chosen(books, {NVIDIA.use_models: "=a10"}) == [1]
     assert chosen(books, {NVIDIA.use_models: "=A10"}, cards=2) is Reason.MODEL
