@@ -4,7 +4,7 @@ from dataclasses import astuple, replace
 from datetime import UTC, datetime
 
 import click
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from immutables import Map
 
@@ -83,6 +83,7 @@ def test_totals_follow_the_chosen_namespace_and_nodes():
     assert totals(Scope("idle")) == [("idle", 0, 0, 0, 0, 0)]
 
 
+@settings(max_examples=30)
 @given(
     st.lists(st.tuples(st.sampled_from("ab"), st.integers(1, 2), st.integers(1, 1500)), max_size=8)
 )

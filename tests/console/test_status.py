@@ -139,12 +139,15 @@ def documents(text):
 
 async def test_a_watch_prints_each_change_once_and_ends_cleanly(lab, hami):
     node, user = await lab.node(lock_free=True), await enrol(lab)
+    viewer = f"{lab.namespace}-viewer"
+    role = "--clusterrole=hami-viewer", f"--user={viewer}"
+    await lab.sandbox.plane.kubectl("create", "clusterrolebinding", viewer, *role)
     await lab.create("huge", mem=17000)
     await lab.waits("huge", "CardTooSmall")
     async with (
         watching(hami, "-ojson", f"--as={user}") as as_json,
         watching(hami, "-oyaml", "-l", f"lab={lab.namespace}") as as_yaml,
-        watching(hami, node) as as_text,
+        watching(hami, node, f"--as={viewer}") as as_text,
         watching(hami, node, rows=24) as screen,
     ):
         watchers = as_json, as_yaml, as_text, screen
