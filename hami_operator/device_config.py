@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection
 
 from hami_operator.formats import FormatError, Json, shown
+from hami_operator.setting_values import keyed
 from hami_operator.vendors.nvidia import NVIDIA
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,8 @@ AGENT_KEYS = {
 }
 NODE_KEYS = {key.lower(): name for key, name in AGENT_KEYS.items() if key != "disableCoreLimit"}
 """Those that an entry of the plugin's `nodeconfig` may have."""
+ZERO_COUNTS = ("enablenumatopology", "libcudaloglevel")
+"""Those of them in which HAMi does not take a zero for "not set"."""
 RESOURCE_KEYS = {
     "resourceCountName": NVIDIA.count,
     "resourceMemoryName": NVIDIA.memory,
@@ -51,14 +54,18 @@ RESOURCE_KEYS = {
     "resourceCoreName": NVIDIA.cores,
     "resourcePriorityName": NVIDIA.priority,
 }
+MIG_TABLES = ("knownMigGeometries", "migProfileAllowlist")
 _SETTINGS = OPERATOR_KEYS | AGENT_KEYS
 _AS_SHIPPED = {
     "deviceSplitCount": 10,
     "deviceMemoryScaling": 1,
     "deviceCoreScaling": 1,
     "libCudaLogLevel": 1,
+    "defaultGPUNum": 1,
+    "memoryFactor": 1,
+    "gpuCorePolicy": "default",
 }
-"""What HAMi's chart writes for the agent's keys, where that is not zero."""
+"""What HAMi's chart writes, where that is not zero."""
 
 
 def other_vendors(document: Json) -> list[str]:
@@ -80,29 +87,34 @@ def translate(document: Json, known: Collection[str]) -> Json:
     """Turn HAMi's keys into those of the `known` settings. Ours may stand beside them, and win."""
     unused = other_vendors(document)
     ours = {key: value for key, value in document.items() if key not in unused}
+    ours = keyed(ours, (*known, SECTION), "setting ", others=True)
     section = ours.pop(SECTION, None) or {}
     if not isinstance(section, dict):
         raise FormatError(f"setting {SECTION} is {shown(section)}; it must be a mapping")
-    theirs, the_agents = {}, []
-    for key, value in section.items():
+    theirs, elsewhere = {}, []
+    hamis = (*_SETTINGS, *RESOURCE_KEYS, *MIG_TABLES)
+    for key, value in keyed(section, hamis, f"setting {SECTION}: ").items():
         if key in RESOURCE_KEYS:
             if value != RESOURCE_KEYS[key]:
                 raise FormatError(
                     f"setting {SECTION}.{key} is {shown(value)}, and resources cannot be renamed; "
                     f"use {RESOURCE_KEYS[key]} here and in your pods"
                 )
-        elif key not in _SETTINGS:
+        elif key in MIG_TABLES:
             unused.append(f"{SECTION}.{key}")
         elif setting_value(key, value) is None:
             continue
-        elif _SETTINGS[key] in known:
-            theirs[_SETTINGS[key]] = value
-        elif key in AGENT_KEYS and value != _AS_SHIPPED.get(key, 0):
-            the_agents.append(f"{AGENT_KEYS[key]}: {value}")
+        elif ours.get(name := _SETTINGS[key], value) != value:
+            unused.append(f"{SECTION}.{key}, since {name} is set")
+        elif name in known:
+            theirs[name] = value
+        elif value != _AS_SHIPPED.get(key, 0):
+            elsewhere.append(f"{name}: {value}")
     if theirs.get("hide_unrequested_gpus"):
         unused.append(f"{SECTION}.overwriteEnv for pods without GPUs, which we never see")
     if unused:
         log.warning("These HAMi settings are not honoured: %s", ", ".join(unused))
-    if the_agents:
-        log.warning("These take effect only in the agent's settings: %s", ", ".join(the_agents))
+    if elsewhere:
+        whose = "operator" if "split_count" in known else "agent"
+        log.warning("These take effect only in the %s's settings: %s", whose, ", ".join(elsewhere))
     return theirs | ours

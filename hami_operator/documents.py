@@ -125,7 +125,7 @@ class _Reader:
 
     def _mapping(self) -> Json:
         mapping: Json = {}
-        written = set()
+        written: set[str] = set()
         for event in self._members():
             key, value = self._value(event), self._value(next(self._events))
             if isinstance(key, dict | list):

@@ -1,26 +1,33 @@
 """Settings. A flag beats the environment (`HAMI_*`), which beats the YAML file."""
 
-from collections.abc import Mapping
+import logging
+import os
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import yaml
 from pydantic import Field, ValidationError, field_validator
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from hami_operator.device_config import translate
-from hami_operator.formats import FormatError, names, shown
+from hami_operator.documents import read_mapping
+from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.choices import one_of, read_card_policies, suggestion
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.publication import read_defaults
 from hami_operator.model.requests import NodePolicy, Policy
+from hami_operator.setting_values import Values, keyed
 from hami_operator.vendors.nvidia import NVIDIA
 
+log = logging.getLogger(__name__)
 
-class Settings(BaseSettings):
+_PREFIX = "hami_"
+_SERVICE_LINK = re.compile(r"_service_(host|port)|_port_\d+_|=(tcp|udp|sctp)://")
+"""The kubelet sets such variables for each Service whose name starts with hami-."""
+
+
+class Settings(Values):
     """What the operator and the agent have in common."""
-
-    model_config = SettingsConfigDict(env_prefix="HAMI_", extra="forbid", frozen=True)
 
     kubeconfig: Path | None = Field(None, description="Kubeconfig file. Not needed in a pod.")
     log_level: Literal["debug", "info", "warning", "error"] = Field(
@@ -30,19 +37,24 @@ class Settings(BaseSettings):
     @classmethod
     def load(cls, file: Path | None, flags: Mapping[str, Any]) -> Self:
         """Raises `FormatError`, whose message is one line."""
-        stored = translate(read_yaml(file), cls.model_fields) if file else {}
         given = {key: value for key, value in flags.items() if value is not None}
+        return cls.of(read_yaml(file) if file else {}, _environment(cls.model_fields) | given)
+
+    @classmethod
+    def of(cls, document: Json, overrides: Mapping[str, Any]) -> Self:
+        """As `load`, from what a file holds, and without the environment."""
+        known = cls.model_fields
+        stored = keyed(translate(document, known), known, "setting ")
         try:
-            return cls(**(stored | EnvSettingsSource(cls)() | given))
+            return cls(**{**stored, **overrides})
         except ValidationError as error:
             fault = error.errors()[0]
-            key = ".".join(map(str, fault["loc"]))
-            if fault["type"] == "extra_forbidden":
-                advice = suggestion(key, cls.model_fields)
-                raise FormatError(f"setting {shown(key)} is unknown; {advice}") from None
-            if isinstance(cause := fault.get("ctx", {}).get("error"), FormatError):
+            cause = fault.get("ctx", {}).get("error") or fault["msg"]
+            if isinstance(cause, FormatError):
                 raise FormatError(f"setting {cause}") from None
-            raise FormatError(f"setting {key} is {shown(fault['input'])}: {fault['msg']}") from None
+            key = ".".join(map(str, fault["loc"]))
+            value = "empty" if fault["input"] in (None, "") else shown(fault["input"])
+            raise FormatError(f"setting {key} is {value}: {cause}") from None
 
     @field_validator("log_level", "core_policy", mode="before", check_fields=False)
     @classmethod
@@ -105,11 +117,22 @@ class OperatorSettings(Settings):
         return read_defaults(vars(self))
 
 
-def read_yaml(file: Path) -> dict[str, Any]:
+def read_yaml(file: Path) -> Json:
     try:
-        content = yaml.safe_load(file.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise FormatError(f"cannot read {file}: {' '.join(str(error).split())}") from None
-    if not isinstance(content, dict | None):
-        raise FormatError(f"{file} must hold settings as `name: value` lines")
-    return {str(key).replace("-", "_"): value for key, value in (content or {}).items()}
+        return read_mapping(file.read_bytes(), str(file), strict=True)
+    except OSError as error:
+        raise FormatError(f"cannot read {file}: {error.strerror}") from None
+
+
+def _environment(known: Collection[str]) -> Json:
+    """Other programs share the environment, so a variable that is not ours stops nothing."""
+    found = {}
+    for variable, value in os.environ.items():
+        name = variable.lower().removeprefix(_PREFIX)
+        if name in (variable.lower(), "config") or _SERVICE_LINK.search(f"_{name}={value}"):
+            continue
+        if name in known:
+            found[name] = value
+        else:
+            log.warning("The variable %s is no setting; %s", variable, suggestion(name, known))
+    return found

@@ -5,11 +5,10 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-import yaml
-
 from hami_operator.agent.drivers import CONTROL_NODES, Gpu
 from hami_operator.agent.host import Host
-from hami_operator.formats import Json
+from hami_operator.documents import read_mapping
+from hami_operator.formats import FormatError, Json
 from hami_operator.vendors.nvidia import VISIBLE_DEVICES_ENV
 
 OURS = "hami.io/gpu"
@@ -24,15 +23,15 @@ def specs(*folders: Path) -> Iterator[Json]:
     """Like a runtime, this passes over files that are not specs."""
     for folder in folders:
         for file in sorted((*folder.glob("*.yaml"), *folder.glob("*.json"))):
-            with suppress(OSError, yaml.YAMLError):
+            with suppress(OSError, FormatError):
                 spec = _parsed(file.read_bytes())
-                if isinstance(spec, dict) and spec.keys() >= {"cdiVersion", "kind", "devices"}:
+                if spec.keys() >= {"cdiVersion", "kind", "devices"}:
                     yield spec
 
 
 @lru_cache(maxsize=16)
-def _parsed(content: bytes) -> object:
-    return yaml.safe_load(content)
+def _parsed(content: bytes) -> Json:
+    return read_mapping(content, "a CDI spec")
 
 
 def missing_file(spec: Json, host: Host) -> str:

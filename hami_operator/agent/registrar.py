@@ -14,6 +14,7 @@ from hami_operator.agent.stock import Stock
 from hami_operator.agent.view import View
 from hami_operator.cluster.api import Api, ClusterError, path
 from hami_operator.formats import Json, names
+from hami_operator.setting_values import UNMATCHED_CARDS
 
 log = logging.getLogger(__name__)
 
@@ -108,4 +109,11 @@ class Registrar:
             cards = inventory.whole(stock.inventory, settings)
             held = matching.held(self._watched(), self._name, cards)
         cards = inventory.offered(stock.inventory, settings, held)
-        return inventory.annotation_changes(current, cards, stock.links, paused)
+        changes = inventory.annotation_changes(current, cards, stock.links, paused)
+        gpus = [each.gpu for each in stock.inventory.values()]
+        unmatched = ",".join(settings.unmatched_cards(gpus))
+        if unmatched != current.get(UNMATCHED_CARDS, ""):
+            changes[UNMATCHED_CARDS] = unmatched or None
+            if unmatched:
+                log.warning("excluded_cards names no card of this node: %s", unmatched)
+        return changes

@@ -3,36 +3,37 @@
 import logging
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
-from pydantic_settings import NoDecode
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from hami_operator.agent.drivers import Gpu
-from hami_operator.agent.selectors import read_selector
-from hami_operator.device_config import NODE_KEYS
+from hami_operator.agent.selectors import read_selector, written
+from hami_operator.device_config import NODE_KEYS, ZERO_COUNTS
+from hami_operator.documents import read_documents
 from hami_operator.formats import FormatError, Json, shown
-from hami_operator.formats.choices import suggestion
 from hami_operator.model.selectors import Requirement, selects
+from hami_operator.setting_values import Values, is_subdomain, keyed, plain_digits
 from hami_operator.settings import Settings
 from hami_operator.vendors.nvidia import NVIDIA
 
 log = logging.getLogger(__name__)
 
-_HAMI_KEYS = {"name": "name", **NODE_KEYS}
+_HAMI_MODES = {"operatingmode": NVIDIA.shared_mode, "migstrategy": "none"}
+"""With the one value of each that is served here."""
+_HAMI_KEYS = ("name", *NODE_KEYS, "filterdevices", *_HAMI_MODES, "enablegetpreferredallocation")
 
 
 def _words(given: object) -> tuple[str, ...]:
     parts = given if isinstance(given, list | tuple) else ["" if given is None else given]
-    return tuple(word for part in parts for word in re.findall(r"[^\s,\[\]\"']+", str(part)))
+    words = (word for part in parts for word in re.findall(r"[^\s,;\[\]\"']+", str(part)))
+    return tuple(map(plain_digits, words))
 
 
-class Sharing(BaseModel):
+class Sharing(Values):
     """How a node's cards are shared. These apply without a restart."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     split_count: int = Field(10, ge=1, le=1000, description="Containers that may share a card.")
     memory_scaling: float = Field(1, gt=0, le=100, description="Memory offered, times the real.")
@@ -43,15 +44,15 @@ class Sharing(BaseModel):
     offer_reserved_memory: bool = Field(
         False, description="Also offer the memory that the driver keeps, as HAMi does."
     )
-    excluded_cards: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_words)] = Field(
+    excluded_cards: Annotated[tuple[str, ...], BeforeValidator(_words)] = Field(
         "", validate_default=True, description="UUIDs or indexes of cards to leave out."
     )
-    ignored_xids: Annotated[tuple[int | Literal["all"], ...], NoDecode] = Field(
+    ignored_xids: tuple[int | Literal["all"], ...] = Field(
         "13,31,43,45,63,68,94,109",
         validate_default=True,
         description="Xid errors that say nothing of a card's health, or all.",
     )
-    reset_xids: Annotated[tuple[int, ...], NoDecode, BeforeValidator(_words)] = Field(
+    reset_xids: Annotated[tuple[int, ...], BeforeValidator(_words)] = Field(
         "46,62,64,95,110,119,120,136,140,143,155,156,158",
         validate_default=True,
         description="Xid errors after which a card is unhealthy until it has been reset.",
@@ -76,25 +77,48 @@ class Sharing(BaseModel):
     @classmethod
     def _cards(cls, words: tuple[str, ...]) -> tuple[str, ...]:
         for word in words:
-            if not word.isdecimal() and not word.lower().startswith("gpu-"):
+            if not re.fullmatch(r"\d+|gpu-[\w-]+", word, re.I | re.A):
                 raise FormatError(f"excluded_cards: {shown(word)} is not an index or GPU-<UUID>")
         return words
 
     def excludes(self, gpu: Gpu) -> bool:
-        return any(
-            word.lower() in (gpu.uuid.lower(), str(gpu.index)) for word in self.excluded_cards
-        )
+        return any(_names(word, gpu) for word in self.excluded_cards)
+
+    def unmatched_cards(self, gpus: Collection[Gpu]) -> list[str]:
+        """The excluded ones that are none of these cards."""
+        return [word for word in self.excluded_cards if not any(_names(word, gpu) for gpu in gpus)]
+
+
+def _names(word: str, gpu: Gpu) -> bool:
+    return word.lower() in (gpu.uuid.lower(), str(gpu.index))
 
 
 class NodeEntry(Sharing):
     name: str = ""
     selector: Annotated[tuple[Requirement, ...], BeforeValidator(read_selector)] = ()
 
+    @field_validator("name")
+    @classmethod
+    def _possible(cls, given: str) -> str:
+        if is_subdomain(name := given.strip()) or not given:
+            return name
+        if is_subdomain(name.lower()):
+            raise ValueError(f"a node's name is in lower case; write {name.lower()}")
+        raise ValueError("no node can have that name; give each node an entry, or use a selector")
+
+    @property
+    def title(self) -> str:
+        return ", ".join(filter(None, (self.name, written(self.selector))))
+
+    @property
+    def sets_excluded_cards(self) -> bool:
+        return "excluded_cards" in self.model_fields_set
+
     def applies(self, node: str, labels: Mapping[str, str]) -> bool:
         return self.name in ("", node) and selects(self.selector, labels)
 
 
-class AgentSettings(Settings, Sharing):  # type: ignore[misc]  # both define model_config
+class AgentSettings(Settings, Sharing):
     node_name: str = Field("", description="This node's name. NODE_NAME if empty.")
     listen_address: str = Field("", description="For metrics and health probes. All if empty.")
     metrics_port: int = Field(9394, ge=1, le=65535, description="Metrics and health probes.")
@@ -148,28 +172,26 @@ class AgentSettings(Settings, Sharing):  # type: ignore[misc]  # both define mod
     @classmethod
     def _ours(cls, given: Any) -> list[Json]:
         entries = [
-            {str(key).replace("-", "_"): value for key, value in entry.items()}
-            for entry in _entries("nodes", given)
+            keyed(entry, NodeEntry.model_fields, "nodes: ") for entry in _entries("nodes", given)
         ]
-        for entry in entries:
-            for key in entry.keys() - NodeEntry.model_fields.keys():
-                advice = suggestion(key, NodeEntry.model_fields)
-                raise FormatError(f"nodes: {shown(key)} is unknown; {advice}")
-            if not entry.get("name") and not entry.get("selector"):
-                raise FormatError("nodes: each entry needs a name or a selector")
+        if not all(entry.get("name") or entry.get("selector") for entry in entries):
+            raise FormatError("nodes: each entry needs a name or a selector")
         return entries
 
     @field_validator("nodeconfig", mode="before")
     @classmethod
     def _hamis(cls, given: Any) -> list[Json]:
-        return [_from_hami(entry) for entry in _entries("nodeconfig", given) if entry.get("name")]
+        return [_from_hami(entry) for entry in _entries("nodeconfig", given)]
+
+    @property
+    def entries(self) -> list[NodeEntry]:
+        """Later entries beat earlier ones, and an entry by name beats those by selector."""
+        return sorted((*self.nodeconfig, *self.nodes), key=lambda entry: bool(entry.name))
 
     def on_node(self, labels: Mapping[str, str]) -> Self:
-        """Later entries beat earlier ones, and an entry by name beats those by selector."""
-        entries = sorted((*self.nodeconfig, *self.nodes), key=lambda entry: bool(entry.name))
         changes = {
             key: getattr(entry, key)
-            for entry in entries
+            for entry in self.entries
             if entry.applies(self.node_name, labels)
             for key in entry.model_fields_set & Sharing.model_fields.keys()
         }
@@ -178,23 +200,29 @@ class AgentSettings(Settings, Sharing):  # type: ignore[misc]  # both define mod
 
 def _entries(setting: str, given: Any) -> list[Json]:
     entries = given or []
+    if isinstance(entries, str):  # From the environment.
+        documents = read_documents(os.fsencode(entries), setting, strict=True)
+        entries = documents[0] if len(documents) == 1 else given
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise FormatError(f"{setting} is {shown(given)}; it must be a list of mappings")
     return entries
 
 
 def _from_hami(given: Json) -> Json:
-    # Go matches JSON keys in any letter case, and HAMi takes a zero value for "not set".
-    theirs = {str(key).lower(): value for key, value in given.items()}
-    entry = {
-        ours: theirs[key]
-        for key, ours in _HAMI_KEYS.items()
-        if theirs.get(key) or theirs.get(key) is False
-    }
-    if filtered := theirs.get("filterdevices"):
-        if not isinstance(filtered, dict):
-            raise FormatError(f"nodeconfig: filterdevices is {shown(filtered)}, not a mapping")
-        entry["excluded_cards"] = _words(filtered.get("uuid")) + _words(filtered.get("index"))
-    if (mode := theirs.get("operatingmode")) not in (None, "", NVIDIA.shared_mode):
-        log.warning("nodeconfig: operatingmode %s of %s is not honoured", mode, entry["name"])
+    theirs = keyed(given, _HAMI_KEYS, "nodeconfig: ")
+    if not (name := theirs.get("name")):
+        raise FormatError("nodeconfig: each entry needs a name")
+    entry = {"name": name}
+    for key, ours in NODE_KEYS.items():
+        value = theirs.get(key)
+        if value or (value == 0 and key in ZERO_COUNTS):
+            entry[ours] = value
+    if not isinstance(filters := theirs.get("filterdevices") or {}, dict):
+        raise FormatError(f"nodeconfig: filterdevices is {shown(filters)}, not a mapping")
+    filters = keyed(filters, ("uuid", "index"), "nodeconfig: filterdevices: ")
+    if cards := [card for each in filters.values() for card in _words(each)]:
+        entry["excluded_cards"] = cards
+    for key, served in _HAMI_MODES.items():
+        if theirs.get(key) not in (None, "", served):
+            log.warning("nodeconfig: %s %s of %s is not honoured", key, shown(theirs[key]), name)
     return entry

@@ -3,13 +3,16 @@
 import signal
 import sys
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import zip_longest
 
 import click
 
+from hami_operator.agent.settings import AgentSettings
 from hami_operator.cli.kubectl import AdministratorCommand, Session, names_of
 from hami_operator.console.client import NODES
 from hami_operator.console.doctor import CHECKS, examine
+from hami_operator.console.doctor.settings import agent_settings
 from hami_operator.console.findings import Finding
 from hami_operator.console.installation import Installation
 from hami_operator.console.probe.running import Probe
@@ -36,7 +39,8 @@ def command(session: Session, node: str, probe: bool, image: str, timeout: int) 
     Without --probe it changes nothing. The exit status is 1 if a check failed, and 2 if one could
     not be made.
     """
-    checks = dict(CHECKS)
+    read = partial(AgentSettings.of, overrides={"node_name": "any"})
+    checks = CHECKS | {"settings": partial(agent_settings, read)}
     if probe:
         checks["probe"] = lambda site: Probe(site, image, timeout).run(node.removeprefix("node/"))
         _stop_as_on_ctrl_c()

@@ -16,11 +16,11 @@ from urllib.parse import quote
 
 import aiohttp
 import orjson
-import yaml
 from kubernetes_asyncio import config as kube_config
 from kubernetes_asyncio.client import Configuration
 
 from hami_operator import __version__
+from hami_operator.documents import ParseError
 from hami_operator.formats import Json
 
 TIMEOUT = 10.0
@@ -29,7 +29,7 @@ GRACE = 5
 PAGE = 150
 """A page is parsed in one piece, while the event loop waits."""
 _SHORTEST_TRY = 1.0
-_BAD_CONFIG = (kube_config.ConfigException, OSError, yaml.YAMLError)
+_BAD_CONFIG = (kube_config.ConfigException, OSError, ParseError)
 
 
 class ClusterError(Exception):

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import orjson
-import yaml
 
 from hami_operator.console import AccessError
-from hami_operator.formats import Json, shown
+from hami_operator.documents import read_documents
+from hami_operator.formats import FormatError, Json, shown
 from hami_operator.formats.choices import suggestion
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -35,14 +35,16 @@ def merged(file: Path | None) -> Json:
     config: Json = {"cluster": {}, "user": {}, "context": {}, "current": ""}
     for each in files:
         try:
-            content = yaml.load(each.read_bytes(), yaml.CSafeLoader) or {}
+            content = (read_documents(each.read_bytes(), str(each), secret=True) or [{}])[0]
             config["current"] = config["current"] or content.get("current-context")
             for section in ("cluster", "user", "context"):
                 for entry in content.get(f"{section}s") or ():
                     body = _anchored(entry.get(section) or {}, each.absolute().parent)
                     config[section].setdefault(str(entry["name"]), body)
-        except (OSError, yaml.YAMLError) as error:
-            raise AccessError(f"cannot read {each}: {' '.join(str(error).split())}") from None
+        except OSError as error:
+            raise AccessError(f"cannot read {each}: {error.strerror}") from None
+        except FormatError as error:
+            raise AccessError(f"cannot read {error}") from None
         except (AttributeError, KeyError, TypeError):
             raise AccessError(f"{each} is not a kubeconfig") from None
     return config

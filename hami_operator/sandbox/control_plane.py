@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 
-import yaml
-
 from hami_operator.certificates import self_signed
 from hami_operator.cluster.api import ClusterError, connect, path
+from hami_operator.documents import read_mapping, yaml_text
 from hami_operator.sandbox import SandboxError
 from hami_operator.sandbox.processes import (
     IPV4,
@@ -106,7 +105,8 @@ class ControlPlane:
 
     @property
     def server(self) -> str:
-        return str(yaml.safe_load(self.kubeconfig.read_text())["clusters"][0]["cluster"]["server"])
+        config = read_mapping(self.kubeconfig.read_bytes(), str(self.kubeconfig), secret=True)
+        return str(config["clusters"][0]["cluster"]["server"])
 
     def write_kubeconfig(self, file: Path, server: str, token: str) -> None:
         authority = base64.b64encode(self.certificate.read_bytes()).decode()
@@ -119,7 +119,7 @@ class ControlPlane:
             "users": [{"name": "sandbox", "user": {"token": token}}],
             "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
         }
-        _write_private(file, yaml.safe_dump(config))
+        _write_private(file, yaml_text(config))
 
     async def kubectl(self, *arguments: str | Path, stdin: str = "") -> str:
         process = await asyncio.create_subprocess_exec(

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-import yaml
+import orjson
 
-from hami_operator.formats import Json
+from hami_operator.documents import read_documents, read_mapping, yaml_text
 from hami_operator.sandbox.control_plane import ControlPlane
 
 _PACKAGED = Path(__file__).parent / "manifests"
@@ -13,8 +13,8 @@ NAMESPACE = "hami-system"
 
 
 async def install(plane: ControlPlane, webhook_address: str) -> None:
-    objects: list[Json] = list(yaml.safe_load_all(await plane.kubectl("kustomize", MANIFESTS)))
-    version = yaml.safe_load(await plane.kubectl("get", "--raw=/version"))["gitVersion"]
+    objects = read_documents((await plane.kubectl("kustomize", MANIFESTS)).encode(), "manifests")
+    version = orjson.loads(await plane.kubectl("get", "--raw=/version"))["gitVersion"]
     for each in objects:
         if each["kind"] == "Deployment":
             each["spec"]["replicas"] = 0
@@ -23,7 +23,7 @@ async def install(plane: ControlPlane, webhook_address: str) -> None:
         elif each["kind"] == "MutatingWebhookConfiguration":
             url = f"https://{webhook_address}/webhook"
             each["webhooks"][0]["clientConfig"] = {"url": url}
-    await plane.kubectl("apply", "--filename=-", stdin=yaml.safe_dump_all(objects))
+    await plane.kubectl("apply", "--filename=-", stdin="---\n".join(map(yaml_text, objects)))
 
 
 async def token(plane: ControlPlane, account: str, namespace: str = NAMESPACE) -> str:
@@ -32,10 +32,10 @@ async def token(plane: ControlPlane, account: str, namespace: str = NAMESPACE) -
 
 
 def scheduler_config(kubeconfig: Path, extender_port: int, lease_seconds: int | None) -> str:
-    config = yaml.safe_load((MANIFESTS / "kube-scheduler.yaml").read_text())
+    config = read_mapping((MANIFESTS / "kube-scheduler.yaml").read_bytes(), "manifests")
     config["clientConnection"]["kubeconfig"] = str(kubeconfig)
     config["extenders"][0]["urlPrefix"] = f"http://127.0.0.1:{extender_port}"
     if lease_seconds:
         timing = {"leaseDuration": f"{lease_seconds}s", "renewDeadline": f"{lease_seconds * 667}ms"}
         config["leaderElection"] |= timing
-    return yaml.safe_dump(config)
+    return yaml_text(config)

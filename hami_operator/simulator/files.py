@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from pathlib import Path
 
 from hami_operator.formats import FormatError, shown
@@ -18,8 +19,10 @@ _HEADER_WITHIN = 20
 _MOST_AMOUNT = 10**12
 _TOTALS = ("total", "totals", "grand total", "sum")
 
-# 12.000 and 12,000 are left out: each is twelve in one country and twelve thousand in another.
-_WHOLE_NUMBER = re.compile(r"\+?(\d{1,15}|\d{1,3}(?:[\s']\d{3}){1,4})(?:[.,]00?)?")
+_AMBIGUOUS = re.compile(r"\+?[1-9]\d{0,2}[.,]\d{3}")
+"""12.000 and 12,000 are each twelve in one country and twelve thousand in another."""
+_WHOLE_NUMBER = re.compile(r"\+?(\d{1,15}|\d{1,3}(?:[\s']\d{3}){1,4})(?:[.,]0+)?")
+_SCIENTIFIC = re.compile(r"\+?\d{1,15}([.,]\d{1,20})?e[-+]?\d{1,2}", re.I)
 
 
 def read_trace(nodes: Path, pods: Path) -> Trace:
@@ -44,14 +47,22 @@ class _Row:
         return self.cells[column]
 
     def number(self, column: str, least: int = 0, most: int = _MOST_AMOUNT) -> int:
-        found = _WHOLE_NUMBER.fullmatch(self.cells[column])
-        if found and least <= (value := int(re.sub(r"\D", "", found[1]))) <= most:
+        value = _whole(self.cells[column])
+        if value is not None and least <= value <= most:
             return value
         span = f"from {least} " + ("up" if most == _MOST_AMOUNT else f"to {most}")
         raise FormatError(
             f"{self.place}: {column} is {shown(self.cells[column])}; "
             f"write a whole number {span}, in digits alone"
         )
+
+
+def _whole(text: str) -> int | None:
+    if _SCIENTIFIC.fullmatch(text):
+        number = Decimal(text.replace(",", "."))
+        return int(number) if number == int(number) else None
+    found = _WHOLE_NUMBER.fullmatch(text)
+    return int(re.sub(r"\D", "", found[1])) if found and not _AMBIGUOUS.fullmatch(text) else None
 
 
 def _nodes(file: Path) -> Iterator[TraceNode]:

@@ -131,7 +131,7 @@ def test_values_may_be_typed_loosely(tmp_path):
         ("nodes: [{split_count: 2}]", "needs a name or a selector"),
         ("nodes: [{name: n1, splitcount: 2}]", "did you mean split_count"),
         ("nodes: [{selector: 'a b'}]", "is not like"),
-        ("nodes: [{selector: {gpu: on}}]", "put quotes"),
+        ("nodes: [{selector: {gpu: true}}]", "put quotes"),
         ("nodes: [{selector: 7}]", "not a label selector"),
         ("ignored_xids: 13 or 31", "'or' is not a number or all"),
         ("delivery: envvar", "'variable', 'mounts'"),

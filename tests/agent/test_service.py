@@ -11,11 +11,13 @@ from hami_operator.agent.kubelet import Kubelet
 from hami_operator.agent.matching import AmbiguousError
 from hami_operator.agent.settings import AgentSettings
 from hami_operator.cluster.api import Rejected, connect, path
+from hami_operator.setting_values import UNMATCHED_CARDS
 from hami_operator.vendors.nvidia import NVIDIA
 from tests.agent.process import AgentProcess, agent_kubeconfig, simulated_card
 from tests.agent.values import MIB, A, B, put_region, region_bytes, series, signals_in
 from tests.agent.waiting import node_is, pause_is, until
 from tests.bodies import container
+from tests.lab import eventually
 
 CARDS = [simulated_card(A), simulated_card(B, 1)]
 
@@ -63,6 +65,21 @@ async def test_the_offer_follows_settings_labels_and_health(lab, kubelet, agent)
     assert agent.get("/readyz") == "ok\n"
     assert len(set(kubelet.endpoints)) == len(kubelet.endpoints) > 1
     assert [each.name for each in kubelet.plugins.glob("hami-*")] == kubelet.endpoints[-1:]
+
+
+async def test_an_excluded_card_that_the_node_lacks_is_logged_and_published(lab, agent):
+    async def published(expected):
+        async def same():
+            body = await lab.api.get(path("nodes", name=lab.node_name()))
+            return body["metadata"]["annotations"].get(UNMATCHED_CARDS) == expected
+
+        await eventually(same, f"the annotation to be {expected}")
+
+    agent.configure(excluded_cards=[1, 2, A, "GPU-gone"])
+    await published("2,GPU-gone")
+    assert "excluded_cards names no card of this node: 2,GPU-gone" in agent.log.read_text()
+    agent.configure(excluded_cards=[1])
+    await published(None)
 
 
 async def test_an_agent_that_is_displaced_says_so_and_returns_when_it_can(lab, kubelet, agent):

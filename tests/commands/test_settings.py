@@ -69,7 +69,7 @@ def test_hamis_device_config_is_accepted_and_what_we_cannot_honour_is_named(load
         ("default_cores: 150", "default_cores is '150'"),
         ("nvidia: {resourceMemoryName: example.com/mem}", "nvidia.resourceMemoryName"),
         ("- a", "name: value"),
-        ("a: [", "cannot read"),
+        ("a: [", "settings.yaml, line 2: did not find"),
     ],
 )
 def test_a_bad_setting_is_one_line_that_names_it(load, text, words):

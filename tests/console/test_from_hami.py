@@ -79,6 +79,15 @@ def test_each_node_keeps_its_own_settings():
     ]
 
 
+@pytest.mark.parametrize("name", ["gpu-6, gpu-7", "gpu-*", "GPU-7"])
+def test_an_entry_that_can_match_no_node_is_named_and_left_out(name):
+    found = hami(nodeconfig=[{"name": name, "devicesplitcount": 3}])
+    assert values(found) == values(hami())
+    assert notes(found) == [
+        f"lost nodeconfig of {name}: no node can have that name, in HAMi either"
+    ]
+
+
 def test_a_log_level_is_text_to_hami_and_costs_no_node_its_settings():
     found = hami(nodeconfig=[{"name": "a", "libcudaloglevel": "4", "devicesplitcount": 3}])
     node = agent_on("a", found)

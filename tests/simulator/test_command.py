@@ -83,6 +83,8 @@ SAVED = {
     "quotes": lambda text: '"' + text.strip().replace(",", '","').replace("\n", '"\n"') + '"',
     "empty columns": lambda text: text.replace("\n", ",,\n"),
     "decimal zeros": lambda text: text.replace("000,", "000.0,"),
+    "scientific": lambda text: text.replace("64000", "6.4000E+04").replace("32000", "32e3"),
+    "scientific in German": lambda text: text.replace(",", ";").replace("64000", "6,40E+04"),
     "spaced thousands": lambda text: text.replace("000,", "\u202f000,"),
     "model case": lambda text: text.replace("T4|", "t4 | "),
 }
@@ -102,6 +104,7 @@ def test_a_csv_as_people_save_it_gives_the_same_result(simulate, tmp_path, saved
         ({"pods": PODS.splitlines()[0]}, "pods.csv lists no pods"),
         ({"pods": PODS.encode("utf-16")}, "pods.csv is not UTF-8"),
         ({"pods": PODS.replace("4000", "4.000")}, "pods.csv, line 2: cpu_milli is '4.000'"),
+        ({"pods": PODS.replace("4000", "4.0005E+03")}, "line 2: cpu_milli is '4.0005E+03'"),
         ({"pods": PODS.replace("4000", "-4000")}, "line 2: cpu_milli is '-4000'"),
         ({"pods": PODS.replace("1,50,", "1,0.05,")}, "line 7: gpu_milli is '0.05'"),
         ({"pods": PODS.replace("2,1000", "2,2000")}, "whole number from 1 to 1000"),

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
-import yaml
-
 from hami_operator.console.installation import pod_spec
+from hami_operator.documents import read_mapping
 from hami_operator.formats import FormatError, Json
 
 _FROM_ELSEWHERE = "$(...)"
@@ -61,12 +60,7 @@ class Program:
                 f"container {self.container['name']} reads {path}, which is in no ConfigMap; "
                 "bring that back with helm upgrade, or carry its settings over by hand"
             )
-        try:
-            return dict(yaml.load(text, yaml.CSafeLoader) or {})
-        except (yaml.YAMLError, ValueError, TypeError) as error:
-            raise FormatError(
-                f"cannot read HAMi's {path}: {' '.join(str(error).split())}"
-            ) from None
+        return read_mapping(text.encode(), f"HAMi's {path}")
 
 
 def is_indirect(value: str) -> bool:

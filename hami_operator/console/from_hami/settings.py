@@ -11,6 +11,7 @@ from hami_operator.console.from_hami.programs import Program, is_true
 from hami_operator.device_config import AGENT_KEYS, NODE_KEYS, OPERATOR_KEYS, RESOURCE_KEYS
 from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.choices import comma_list
+from hami_operator.setting_values import is_subdomain
 from hami_operator.vendors.nvidia import NVIDIA
 
 # HAMi 2.4.0 has flags for what later versions keep in device-config.yaml. Those still accept some
@@ -33,8 +34,6 @@ _PLUGIN_FLAGS = {
     "deviceCoreScaling": ("--device-cores-scaling", "DEVICE_CORES_SCALING"),
     "disableCoreLimit": ("--disable-core-limit", "DISABLE_CORE_LIMIT"),
 }
-_MIG_TABLES = ("knownMigGeometries", "migProfileAllowlist")
-"""They matter only on a node in MIG mode, and such a node is named by itself."""
 _CLUSTERS_OWN = "default-scheduler"
 _EXAMPLE_NODES = ("your-node-name", "m5-cloudinfra-online02")
 _ENTRY_TYPES = {
@@ -56,7 +55,7 @@ def from_scheduler(out: Outcome, scheduler: Program) -> Json:
         if key in RESOURCE_KEYS and value != RESOURCE_KEYS[key]:
             fix = f"resources cannot be renamed; write {RESOURCE_KEYS[key]} in pods and quotas"
             out.blocks(f"{key}: {value}", fix)
-        elif key not in (*RESOURCE_KEYS, *OPERATOR_KEYS, *AGENT_KEYS, *_MIG_TABLES):
+        elif key not in (*RESOURCE_KEYS, *OPERATOR_KEYS, *AGENT_KEYS, *device_config.MIG_TABLES):
             out.lost(f"device-config.yaml's {key}", "there is no such setting here")
     _carry(out, "operator", section, OPERATOR_KEYS)
     if out.values.get("operator", {}).get("settings", {}).get("hide_unrequested_gpus"):
@@ -173,6 +172,9 @@ def _typed(name: str, given: Any, shape: object) -> Any:
 
 def _node_entry(out: Outcome, theirs: Json) -> Json:
     entry = {"name": theirs["name"]}
+    if not is_subdomain(entry["name"]):
+        out.lost(f"nodeconfig of {entry['name']}", "no node can have that name, in HAMi either")
+        return entry
     for key, value in theirs.items():
         subject = f"nodeconfig of {entry['name']}: {key}"
         if key == "filterdevices":
@@ -182,8 +184,7 @@ def _node_entry(out: Outcome, theirs: Json) -> Json:
             for rest in filters:
                 out.lost(f"{subject}.{rest}", "HAMi does not know that key either")
         elif key in NODE_KEYS:
-            # HAMi takes a zero amount for "not set".
-            if value or key in ("enablenumatopology", "libcudaloglevel"):
+            if value or key in device_config.ZERO_COUNTS:
                 entry |= _accepted(out, NODE_KEYS[key], value, subject)
         elif key == "operatingmode":
             if value not in ("", NVIDIA.shared_mode):
