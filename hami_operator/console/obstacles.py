@@ -116,7 +116,8 @@ def _host_cause(book: NodeBook, pod: Pod, model: HostTest) -> str:
         alternatives = pod.hosts.alternatives
         unmet = (next(r for r in each if not selects([r], node.labels)) for each in alternatives)
         wanted = " or ".join(dict.fromkeys(map(_requirement, unmet)))
-        return f"the pod selects nodes with {wanted}" if wanted else "the pod selects no node"
+        who = "the pod and its volumes select" if pod.hosts.unmodelled else "the pod selects"
+        return f"{who} nodes with {wanted}" if wanted else f"{who} no node"
     if taints := untolerated(node.taints, pod.hosts):
         return f"the pod does not tolerate the taint {taints[0].key}"
     if not (lack := next(model.shortfalls(book), None)):

@@ -113,8 +113,9 @@ class Evictor:
             if victim.node == seat.node
             else f"another of its group to leave {seat.node}",
         )
+        cause = f"which has a higher priority ({preemptor.priority} against {pod.priority})"
         events: Sequence[tuple[Pod, str, str]] = (
-            (pod, "Preempted", f"Preempted by pod {preemptor.key}, which has a higher priority"),
+            (pod, "Preempted", f"Preempted by pod {preemptor.key}, {cause}, on {victim.node}"),
             (preemptor, "Preempting", f"Preempting pod {pod.key} to make room on node {seat.node}"),
         )
         for subject, reason, message in events:

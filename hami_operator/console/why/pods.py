@@ -1,76 +1,32 @@
 """Why one pod waits, and what to do about it."""
 
-from dataclasses import dataclass, field, replace
+import re
+from collections.abc import Collection
+from dataclasses import replace
 
 from hami_operator.console.forms import Form
-from hami_operator.console.obstacles import Obstacles, obstacles
-from hami_operator.console.spots import Holder, Spot, holders, spot
+from hami_operator.console.obstacles import obstacles
+from hami_operator.console.rehearsal import is_ahead, party, rehearse, rivals, without
+from hami_operator.console.spots import holders, spot
 from hami_operator.console.status import waiting_reason
-from hami_operator.console.surveys import complaint, recorded_reason
-from hami_operator.console.text import counted, size
+from hami_operator.console.surveys import Survey, complaint, recorded_reason
+from hami_operator.console.why import members
+from hami_operator.console.why.causes import with_cause
+from hami_operator.console.why.explanations import Explanation, describe, group_status
+from hami_operator.console.why.rollouts import Kin, unstick
 from hami_operator.formats import Json
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.refusals import words
 from hami_operator.model.books import Snapshot
-from hami_operator.model.cards import WHOLE
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
-from hami_operator.model.requests import Ask
 from hami_operator.scheduling.foresight import foresee, hosts
-from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.planner import Planner
 
 _ONLY_THE_LEADER_SEES = (Reason.GROUP_PAUSED, Reason.STALLED)
 _NO_NODE_AT_FAULT = (Reason.BAD_REQUEST, Reason.GROUP_INCOMPLETE, Reason.GROUP_DISAGREES)
-
-
-@dataclass(frozen=True)
-class GroupStatus:
-    name: str
-    minimum: int
-    running: int
-    waiting: int
-    missing: int
-    """How many members have yet to be created."""
-
-
-@dataclass(frozen=True)
-class Explanation:
-    namespace: str
-    name: str
-    request: list[str]
-    waiting: bool = True
-    reason: str = ""
-    message: str = ""
-    scheduler_message: str = ""
-    """What kube-scheduler last recorded on the pod."""
-    spot: Spot | None = None
-    """Where it is, or would go."""
-    evicts: list[Holder] = field(default_factory=list)
-    group: GroupStatus | None = None
-    obstacles: Obstacles = Obstacles()
-    missing_permissions: list[str] = field(default_factory=list)
-
-
-def describe(pod: Pod) -> list[str]:
-    asks = pod.request.asks
-    return [(f"{ask.container.name}: " if len(asks) > 1 else "") + _ask(ask) for ask in asks]
-
-
-def _ask(ask: Ask) -> str:
-    if not ask.memory and ask.percent == WHOLE == ask.cores:
-        return counted(ask.cards, "whole card")
-    memory = size(ask.memory) if ask.memory else f"{ask.percent}% of the memory"
-    cores = f" and {ask.cores}% of the cores" if ask.cores else ""
-    return f"{memory}{cores} on {'each of ' * (ask.cards > 1)}{counted(ask.cards, 'card')}"
-
-
-def group_status(books: Snapshot, pod: Pod) -> GroupStatus | None:
-    if not pod.group:
-        return None
-    run = run_of(books, pod)
-    counts = (run.running, run.unbound, run.missing)
-    return GroupStatus(pod.group.name, pod.group.minimum, *counts)
+_UNUSABLE_CLAIM = re.compile(r"persistentvolumeclaim|resourceclaim", re.IGNORECASE)
+"""In kube-scheduler's words for a claim that is missing, unbound, in use or being deleted."""
 
 
 def is_ours_to_place(pod: Pod) -> bool:
@@ -115,18 +71,20 @@ def _after_binding(pod: Pod, status: Json) -> tuple[str, str]:
 
 
 def explain(
-    known: Explanation, pod: Pod, books: Snapshot, planner: Planner, form: Form
+    known: Explanation, pod: Pod, survey: Survey, planner: Planner, form: Form, kin: Kin
 ) -> Explanation:
     """Add what the placement code finds now."""
-    said = known.scheduler_message
+    books, said = survey.books, known.scheduler_message
+    if _UNUSABLE_CLAIM.search(said):
+        return known  # No room would help.
+    if blocked := _blocked_group(pod, survey):
+        return replace(known, reason="GroupMemberBlocked", message=blocked)
+    if survey.namespace:
+        return members.explain(known, pod, books, form, kin)
     recorded = recorded_reason(said)
     outcome = foresee(books, pod, planner, hosts(books, pod, planner))
     if isinstance(outcome, Refusal):
-        if outcome.reason not in _NO_NODE_AT_FAULT:
-            known = replace(known, obstacles=obstacles(books, pod, planner, form))
-        if said and not recorded:  # kube-scheduler gave up before it came to the cards.
-            return known
-        return replace(known, reason=outcome.reason, message=words(outcome))
+        return _refused(known, outcome, pod, books, planner, form, kin)
     own = next((seat for seat in outcome.seats if seat.pod.uid == pod.uid), None)
     if recorded and pod.hosts.unmodelled and pod.uid not in books.seats:
         return known  # Only kube-scheduler knows which nodes its volumes allow.
@@ -146,3 +104,38 @@ def explain(
             "seconds. If it is not, run kubectl hami doctor"
         ),
     )
+
+
+def _blocked_group(pod: Pod, survey: Survey) -> str:
+    """The operator sees only that kube-scheduler offers such a member no node."""
+    pods, needed = party(survey.books, pod)
+    said = {each.name: survey.complaints.get(each.uid, "") for each in pods[1:]}
+    blocked = sorted(name for name, text in said.items() if _UNUSABLE_CLAIM.search(text))
+    if len(pods) - len(blocked) >= needed:
+        return ""
+    name = blocked[0]
+    return f"its group cannot start without pod {name}, of which kube-scheduler says: {said[name]}"
+
+
+def _refused(
+    known: Explanation,
+    refusal: Refusal,
+    pod: Pod,
+    books: Snapshot,
+    planner: Planner,
+    form: Form,
+    kin: Kin,
+) -> Explanation:
+    def fits_without(gone: Collection[str], queue: bool = True) -> bool:
+        left = without(books, [*gone, *books.terminating])
+        ahead = (each for each in rivals(left, pod) if queue and is_ahead(each, pod))
+        return bool(rehearse(left, pod, [e for e in ahead if e.uid not in kin.uids], planner))
+
+    said, stuck, outrun = known.scheduler_message, None, False
+    if refusal.reason not in _NO_NODE_AT_FAULT:
+        known = replace(known, obstacles=obstacles(books, pod, planner, form, kin.uids))
+        stuck = unstick(kin, books, fits_without)
+        outrun = not stuck and bool(unstick(kin, books, lambda gone: fits_without(gone, False)))
+    # Without a reason of ours, kube-scheduler gave up before it came to the cards.
+    ours = refusal if recorded_reason(said) or not said else None
+    return with_cause(known, ours, stuck, outrun)

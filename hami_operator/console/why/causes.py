@@ -1,0 +1,73 @@
+"""The Cause line. A refusal's stock advice is cut down to what the findings bear out."""
+
+from dataclasses import replace
+
+from hami_operator.console.obstacles import Obstacles
+from hami_operator.console.why.explanations import Explanation
+from hami_operator.console.why.rollouts import Stuck
+from hami_operator.formats import names
+from hami_operator.formats.refusals import cause, words
+from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.vendors.nvidia import NVIDIA
+
+_LACKING_ROOM = {
+    Reason.MEMORY: "",
+    Reason.CORES: "",
+    Reason.EXCLUSIVE: "",
+    Reason.TAKEN: "",
+    Reason.QUOTA: "",
+    Reason.TOO_SMALL: "add larger cards",
+    Reason.TOO_FEW_CARDS: "add a node with more",
+    Reason.SLOTS: "raise the split count",
+    Reason.DEVICES: "raise the split count",
+    Reason.NUMA: f"drop {NVIDIA.numa_bind}",
+    Reason.NO_HOST: "loosen those",
+    Reason.KEPT: "raise its priority",
+    Reason.GROUP_NO_ROOM: f"lower {names.GROUP_MINIMUM}",
+}
+"""Each with its advice on which the findings have no bearing."""
+
+
+def with_cause(
+    known: Explanation, refusal: Refusal | None, stuck: Stuck | None, outrun: bool = False
+) -> Explanation:
+    """Without a refusal the recorded words stand. `outrun`: others would get its old pods' room."""
+    found = known.obstacles
+    if refusal:
+        message = f"{cause(refusal)}{stuck.words}" if stuck else _message(refusal, found, outrun)
+        known = replace(known, reason=refusal.reason, message=message)
+    if stuck:
+        remedies = [stuck.remedy, *found.remedies]
+        found = replace(found, in_the_way=stuck.old, only_its_own=True, remedies=remedies)
+    return replace(known, obstacles=found)
+
+
+def _message(refusal: Refusal, found: Obstacles, outrun: bool) -> str:
+    wait = "wait for a pod to finish" * bool(found.in_the_way and not found.only_its_own)
+    if found.budgets:
+        budgets = " and ".join(found.budgets)
+        why = f", and PodDisruptionBudget {budgets} keeps it from evicting pods of lower priority"
+        options = ["relax the budget" * any(each.commands for each in found.remedies), wait]
+    elif outrun:
+        why = ", and pods that wait ahead of it would take the room of its Deployment's old pods"
+        options = ["raise its priority", _less(found), wait]
+    elif refusal.reason in _LACKING_ROOM:
+        why = ", as its own workload's pods hold the rest" * found.only_its_own
+        quota = "raise the quota" * bool(found.remedies)
+        options = [quota, _LACKING_ROOM[refusal.reason], _less(found), wait]
+    else:
+        return words(refusal)
+    *first, last = list(filter(None, options)) or [_last_resort(refusal)]
+    return f"{cause(refusal)}{why}; {', '.join(first)}{' or ' * bool(first)}{last}"
+
+
+def _less(found: Obstacles) -> str:
+    if len(found.smaller) == 1 and found.smaller[0].cards is found.smaller[0].cores is None:
+        return "ask for less GPU memory"
+    return "ask for less" * bool(found.smaller)
+
+
+def _last_resort(refusal: Refusal) -> str:
+    if refusal.reason is Reason.QUOTA:
+        return "it needs both a larger quota and more room"
+    return "it needs more cards that it can use"

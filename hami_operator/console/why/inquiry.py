@@ -1,0 +1,240 @@
+"""Reading what an explanation needs. Each thing is read at most once, and only if it is needed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, cached_property
+from itertools import islice
+
+from hami_operator.console import AccessError, surveying
+from hami_operator.console.client import NODES, PODS, Client, Forbidden, Resource
+from hami_operator.console.forms import Form
+from hami_operator.console.status import is_queued, queue_order
+from hami_operator.console.surveys import Survey, complaint
+from hami_operator.console.why import pods, workloads
+from hami_operator.console.why.evictions import evicted, evictions, with_evictions
+from hami_operator.console.why.explanations import Explanation
+from hami_operator.console.why.rollouts import read_kin
+from hami_operator.console.why.subjects import HOW, RESOURCES, Subject
+from hami_operator.console.why.volumes import claim_names, confined
+from hami_operator.console.why.workloads import FAILED_CREATE, Family, controller
+from hami_operator.formats import Json
+from hami_operator.formats.nodes import read_node
+from hami_operator.formats.pods import read_pod
+from hami_operator.formats.publication import Publication
+from hami_operator.model.books import Snapshot
+from hami_operator.model.pods import Pod
+from hami_operator.scheduling.planner import Planner
+from hami_operator.settings import OperatorSettings
+
+MOST = 20
+"""Of the pods, and of the workloads, that one command explains."""
+PENDING = "status.phase=Pending"
+EVENTS = Resource("events")
+CLAIMS, VOLUMES = Resource("persistentvolumeclaims"), Resource("persistentvolumes")
+_MAKERS = {"Deployment": "ReplicaSet", "CronJob": "Job"}
+
+
+class Inquiry:
+    def __init__(self, client: Client, published: Publication) -> None:
+        self._client, self._defaults, self._planner = client, published.defaults, Planner()
+        # Not validated, or this user's HAMI_* variables would stand in for the cluster's.
+        self._settings = OperatorSettings.model_construct(**published.settings)
+        self._find, self._own = cache(self._get), cache(self._survey_namespace)
+        self._family, self._events = cache(self._read_family), cache(self._read_events)
+        self.notes: list[str] = []
+        """What the answer leaves out."""
+
+    def everything(self, namespace: str) -> list[Explanation]:
+        """The waiting GPU pods, then the GPU workloads that cannot create theirs."""
+        bodies = self._client.items(PODS, namespace, fieldSelector=f"{PENDING},spec.nodeName=")
+        waiting = [body for pod, body in self._in_turn(list(bodies)) if is_queued(pod)]
+        if len(waiting) > MOST:
+            self.notes.append(f"These are the first {MOST} of {len(waiting):,} waiting pods.")
+        held: list[Explanation] = []
+        try:
+            held += islice(self._held_back(namespace), MOST + 1)
+        except Forbidden as error:
+            self.notes.append(f"To see pods that were never created, {error}.")
+        if len(held) > MOST:
+            self.notes.append(f"These are the first {MOST} workloads that lack pods.")
+        return [*map(self._pod, waiting[:MOST]), *held[:MOST]]
+
+    def named(self, meanings: Sequence[Subject], everywhere: bool) -> list[Explanation]:
+        """One pod; or a workload, and then its pods that have not started."""
+        refusals = []
+        for subject in meanings:
+            try:
+                if found := self._subject(subject, everywhere):
+                    return found
+            except Forbidden as error:
+                refusals.append(error if subject is meanings[0] else None)
+        raise next(filter(None, refusals), None) or self._absent(meanings[0], everywhere)
+
+    def _absent(self, subject: Subject, everywhere: bool) -> AccessError:
+        kind, name, namespace = subject
+        where = f"namespace {namespace or self._client.namespace}"
+        hint = f"; {HOW}" if namespace else ""
+        with suppress(Forbidden):
+            for other in ("Deployment", "StatefulSet", "Job"):
+                if self._find(other, name, namespace or self._client.namespace):
+                    flag = f" -n {namespace}" * bool(namespace)
+                    hint = f"; did you mean {other.lower()}/{name}{flag}?"
+        where = "any namespace" if everywhere and not namespace else where
+        return AccessError(f"there is no {kind.lower()} {name} in {where}{hint}")
+
+    def _subject(self, subject: Subject, everywhere: bool) -> list[Explanation]:
+        kind, name, namespace = subject
+        if everywhere and not namespace:
+            found = self._client.items(RESOURCES[kind], fieldSelector=f"metadata.name={name}")
+            if len(homes := [each["metadata"]["namespace"] for each in found]) > 1:
+                raise AccessError(
+                    f"{len(homes)} namespaces have a {kind.lower()} {name}; name one with -n"
+                )
+            namespace = "".join(homes)
+        else:
+            namespace = namespace or self._client.namespace
+        body = self._find(kind, name, namespace) if namespace else None
+        if kind != "Pod":
+            return self._workload(body) if body else []
+        about = f"involvedObject.kind=Pod,involvedObject.name={name}"
+        events, now = self._events_if_allowed(namespace, about), self._client.now
+        if body:
+            return [with_evictions(self._pod(body), body, events, now)]
+        last = evictions(events)[:1]
+        return [evicted(Explanation(e["metadata"]["namespace"], name), e, now) for e in last]
+
+    def _workload(self, body: Json) -> list[Explanation]:
+        family = self._family(*_key(body))
+        events = self._events_if_allowed(body["metadata"]["namespace"])
+        unstarted = [each for each in family.pods if each["status"].get("phase") == "Pending"]
+        # Replicas have one story, so the first of each tells it.
+        stories: dict[object, Json] = {}
+        for pod, each in self._in_turn(unstarted):
+            if not pod.terminating:
+                stories.setdefault((pod.request, pod.node, pod.gated, complaint(each)), each)
+        standing = workloads.standing(family, events, self._client.now)
+        return [standing, *map(self._pod, islice(stories.values(), MOST))]
+
+    def _held_back(self, namespace: str) -> Iterator[Explanation]:
+        events, seen = self._events(namespace, f"reason={FAILED_CREATE}"), set()
+
+        def suspects() -> Iterator[Json | None]:
+            for each in (event["involvedObject"] for event in events):
+                if each.get("kind") in RESOURCES.keys() - {"Pod"}:
+                    yield self._find(each["kind"], each["name"], each["namespace"])
+            jobs = self._client.items(RESOURCES["Job"], namespace)
+            yield from (job | {"kind": "Job"} for job in jobs if workloads.is_suspended(job))
+
+        for body in filter(workloads.concerns_gpus, filter(None, suspects())):
+            if (key := _key(self._top(body))) not in seen:
+                seen.add(key)
+                found = workloads.standing(self._family(*key), events, self._client.now)
+                if found.reason in (FAILED_CREATE, "Suspended"):
+                    yield found
+
+    def _pod(self, body: Json) -> Explanation:
+        pod = read_pod(body, self._defaults)
+        survey, missing = self._survey(pod)
+        books = survey.books if survey else Snapshot()
+        with suppress(Forbidden):
+            if pod.node and (node := self._client.find(NODES, pod.node)):
+                books = books.with_node(read_node(node))
+        if pod.group and not pod.node:
+            try:
+                books = surveying.with_members(self._client, self._defaults, books, pod.group)
+            except Forbidden:
+                pod = replace(pod, group=None)
+        known = pods.from_record(pod, body, self._defaults, books)
+        if survey:
+            top, family = body, None
+            try:
+                top = self._top(body)
+                family = None if top is body else self._family(*_key(top))
+                if pod.hosts.unmodelled and not survey.namespace:
+                    pod = confined(pod, self._volumes(body))
+                    books = books.with_pod(pod)
+            except Forbidden as error:
+                missing += error.permissions
+            known = replace(known, owner=_owner(top, body))
+            form, kin = Form(body, self._settings), read_kin(family, body)
+            known = pods.explain(known, pod, survey._replace(books=books), self._planner, form, kin)
+        return replace(known, missing_permissions=missing)
+
+    def _survey(self, pod: Pod) -> tuple[Survey | None, list[str]]:
+        """The most that the user may see, and the rights that they lack for more."""
+        if not pods.is_ours_to_place(pod):
+            return None, []
+        if isinstance(self._cluster, Forbidden):
+            return self._own(pod.namespace), list(self._cluster.permissions)
+        return self._cluster, []
+
+    def _volumes(self, body: Json) -> Iterator[Json]:
+        for name in claim_names(body):
+            claim = self._client.find(CLAIMS, name, body["metadata"]["namespace"])
+            bound = claim["spec"].get("volumeName") if claim else None
+            if bound and (volume := self._client.find(VOLUMES, bound)):
+                yield volume
+
+    def _in_turn(self, bodies: Sequence[Json]) -> list[tuple[Pod, Json]]:
+        pairs = ((read_pod(body, self._defaults), body) for body in bodies)
+        return sorted(pairs, key=lambda pair: queue_order(pair[0]))
+
+    def _top(self, body: Json) -> Json:
+        """Its controller's controller and so on, as far as we know their kinds."""
+        owner = controller(body)
+        resource = RESOURCES.get(owner["kind"])
+        if resource and owner["apiVersion"] == f"{resource.group}/{resource.version}":
+            found = self._find(owner["kind"], owner["name"], body["metadata"]["namespace"])
+            if found and found["metadata"]["uid"] == owner["uid"]:
+                return self._top(found) if found["kind"] in _MAKERS.values() else found
+        return body
+
+    def _read_family(self, kind: str, name: str, namespace: str) -> Family:
+        if not (body := self._find(kind, name, namespace)):
+            raise AccessError(f"{kind} {name} has just been deleted")
+        labels = body["spec"].get("selector", {}).get("matchLabels", {})
+        selector = ",".join(map("=".join, labels.items()))
+
+        def children(kind: str, parents: Sequence[Json]) -> list[Json]:
+            uids = {each["metadata"]["uid"] for each in parents}
+            found = self._client.items(RESOURCES[kind], namespace, labelSelector=selector)
+            return [each | {"kind": kind} for each in found if controller(each)["uid"] in uids]
+
+        makers = children(_MAKERS[kind], [body]) if kind in _MAKERS else [body]
+        return Family(body, makers, children("Pod", makers))
+
+    def _get(self, kind: str, name: str, namespace: str) -> Json | None:
+        return self._client.find(RESOURCES[kind], name, namespace)
+
+    def _read_events(self, namespace: str, fields: str) -> list[Json]:
+        return list(self._client.items(EVENTS, namespace, fieldSelector=fields))
+
+    def _events_if_allowed(self, namespace: str, fields: str = "") -> list[Json]:
+        try:
+            return self._events(namespace, fields)
+        except Forbidden as error:
+            self.notes.append(f"To see evictions and pods that were never created, {error}.")
+            return []
+
+    @cached_property
+    def _cluster(self) -> Survey | Forbidden:
+        try:
+            return surveying.survey(self._client, self._defaults, planning=True)
+        except Forbidden as error:
+            return error
+
+    def _survey_namespace(self, namespace: str) -> Survey | None:
+        with suppress(Forbidden):
+            return surveying.survey_namespace(self._client, self._defaults, namespace)
+        return None
+
+
+def _key(body: Json) -> tuple[str, str, str]:
+    return body["kind"], body["metadata"]["name"], body["metadata"]["namespace"]
+
+
+def _owner(top: Json, pod: Json) -> str:
+    if (owner := controller(top))["kind"]:
+        return f"{owner['kind']} {owner['name']}"
+    return "" if top is pod else f"{top['kind']} {top['metadata']['name']}"

@@ -1,0 +1,97 @@
+"""A rolling update whose new pod needs the room of an old one."""
+
+import math
+from collections.abc import Callable, Collection
+from itertools import combinations, islice
+from typing import NamedTuple
+
+from hami_operator.console.remedies import Remedy, kubectl, patch
+from hami_operator.console.spots import Holder, holders
+from hami_operator.console.text import counted
+from hami_operator.console.why.workloads import Family, controller
+from hami_operator.formats import Json
+from hami_operator.model.books import Snapshot
+
+MOST_TRIALS = 16
+"""The Deployment chooses which old pods go, so its choices are tried, up to this many."""
+_REVISION = "deployment.kubernetes.io/revision"
+_PLACEMENT = ("nodeSelector", "affinity", "tolerations", "volumes")
+
+
+class Kin(NamedTuple):
+    """The pods of a pod's workload, if that runs until it is stopped."""
+
+    uids: frozenset[str] = frozenset()
+    deployment: Json | None = None
+    old: frozenset[str] = frozenset()
+    """Those that the pod's rolling update replaces."""
+    has_moved: bool = False
+    """The update changes which nodes its pods can use."""
+
+
+class Stuck(NamedTuple):
+    old: list[Holder]
+    words: str
+    """They follow the refusal's cause."""
+    remedy: Remedy
+
+
+def read_kin(family: Family | None, pod: Json) -> Kin:
+    if not family or family.body["kind"].endswith("Job"):
+        return Kin()
+    uids = frozenset(each["metadata"]["uid"] for each in family.pods)
+    if "rollingUpdate" not in family.body["spec"].get("strategy", {}):
+        return Kin(uids)
+    newest = max(family.makers, key=_revision, default=None)
+    if not newest or (maker := controller(pod)["uid"]) != newest["metadata"]["uid"]:
+        return Kin(uids)
+    old = {each["metadata"]["uid"] for each in family.pods if controller(each)["uid"] != maker}
+    specs = [each["spec"]["template"]["spec"] for each in family.makers if each["spec"]["replicas"]]
+    moved = any(each.get(key) != specs[0].get(key) for each in specs for key in _PLACEMENT)
+    return Kin(uids, family.body, frozenset(old), moved)
+
+
+def _revision(body: Json) -> int:
+    text = (body["metadata"].get("annotations") or {}).get(_REVISION, "")
+    return int(text) if text.isdecimal() else 0
+
+
+def unstick(kin: Kin, books: Snapshot, fits: Callable[[Collection[str]], bool]) -> Stuck | None:
+    """`fits` says whether the new pod gets room once these have gone."""
+    live = [pod for uid in kin.uids if (pod := books.pods.get(uid)) and not pod.terminating]
+    old = [pod for pod in live if pod.uid in kin.old]
+    # Those that have no node go first, and free nothing.
+    unbound = [pod.uid for pod in old if not pod.node]
+    bound = sorted(pod.uid for pod in old if pod.node)
+    if not (kin.deployment and bound and fits([*unbound, *bound])) or fits(unbound):
+        return None
+
+    def suffices(count: int) -> bool:
+        choices = islice(combinations(bound, count), MOST_TRIALS)
+        known = count == 1 or math.comb(len(bound), count) <= MOST_TRIALS
+        return known and all(fits([*unbound, *each]) for each in choices)
+
+    count = next(filter(suffices, range(1, len(bound))), len(bound))
+    metadata, spec = kin.deployment["metadata"], kin.deployment["spec"]
+    staying = len(old) + sum(pod.ready for pod in live if pod.uid not in kin.old)
+    needed = max(1, min(spec["replicas"], spec["replicas"] - staying + len(unbound) + count))
+    where, name = metadata["namespace"], metadata["name"]
+    commands = [kubectl(where, "rollout", "resume", "deployment", name)] * bool(spec.get("paused"))
+    fix = "resume it"
+    if needed > _unavailable(spec):
+        change = {"strategy": {"rollingUpdate": {"maxUnavailable": needed}}}
+        commands.insert(0, patch(where, "deployment", name, change))
+        fix = f"set maxUnavailable: {needed}"
+    if not commands:
+        return None  # It is about to stop an old pod.
+    stops = counted(count, "old pod") if count < len(bound) else "all that it runs"
+    return Stuck(
+        holders(books.charges[uid] for uid in bound),
+        f", and the rolling update stops no old pod until a new one is ready; {fix}",
+        Remedy(f"{fix}, so that Deployment {name} first stops {stops}", commands),
+    )
+
+
+def _unavailable(spec: Json) -> int:
+    value = spec["strategy"]["rollingUpdate"]["maxUnavailable"]
+    return value if isinstance(value, int) else int(spec["replicas"] * int(value[:-1]) // 100)

@@ -1,0 +1,26 @@
+"""A bound volume confines its pod to some nodes, and room elsewhere is no remedy."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from hami_operator.formats import Json
+from hami_operator.formats.hosts import read_hosts
+from hami_operator.model.pods import Pod
+
+
+def claim_names(body: Json) -> Iterator[str]:
+    for each in body["spec"].get("volumes") or ():
+        if "ephemeral" in each:
+            yield f"{body['metadata']['name']}-{each['name']}"
+        elif claim := each.get("persistentVolumeClaim"):
+            yield claim["claimName"]
+
+
+def confined(pod: Pod, volumes: Iterable[Json]) -> Pod:
+    alternatives = pod.hosts.alternatives
+    for volume in volumes:
+        if terms := volume["spec"].get("nodeAffinity", {}).get("required"):
+            affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+            allowed = read_hosts({}, {"affinity": affinity}).alternatives
+            alternatives = tuple(dict.fromkeys(a + b for a in alternatives for b in allowed))
+    return replace(pod, hosts=pod.hosts._replace(alternatives=alternatives))
