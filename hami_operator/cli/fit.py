@@ -1,23 +1,24 @@
 """`kubectl hami fit`."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 from hami_operator.cli.kubectl import Failure, PluginCommand, Session
-from hami_operator.console import workloads
-from hami_operator.console.client import PRIORITY_CLASSES
-from hami_operator.console.fit_text import render_fit
-from hami_operator.console.surveying import survey
+from hami_operator.console.fit import objects
+from hami_operator.console.fit.answers import UNKNOWN
+from hami_operator.console.fit.manifest import Manifest
+from hami_operator.console.fit.text import render_fit
+from hami_operator.console.fit.whatif import MOST_PODS, WhatIf
+from hami_operator.console.fit.workloads import read_contents
 from hami_operator.console.text import some
-from hami_operator.console.whatif import MOST_PODS, WhatIf
-from hami_operator.console.workloads import KINDS, Workload
+from hami_operator.documents import MOST_BYTES
 from hami_operator.formats import Json, shown
 from hami_operator.settings import OperatorSettings
 
-NO, ONLY_BY_EVICTING = 1, 3
+NO, CANNOT_TELL, ONLY_BY_EVICTING = 1, 2, 3
 
 
 @click.command("fit", cls=PluginCommand)
@@ -37,28 +38,29 @@ NO, ONLY_BY_EVICTING = 1, 3
     help="So many pods of each workload, whatever it says.",
 )
 def command(session: Session, files: tuple[Path, ...], replicas: int | None) -> None:
-    """Tell whether a Pod, Deployment or Job would fit now, and on which cards.
+    """Tell whether a manifest's workloads would be admitted and fit now, and on which cards.
 
-    It changes nothing. The exit status is 0 if all of it fits, 1 if not, 2 on an error, and 3 if
-    it fits only by evicting pods of lower priority.
+    It changes nothing. The exit status is 0 if all of it fits, 1 if not, 2 on an error or if that
+    cannot be told, and 3 if it fits only by evicting pods of lower priority.
     """
-    objects = [each for file in files for each in _objects(file)]
-    asked = [workloads.read_workload(each) for each in objects if each["kind"] in KINDS]
-    if not asked:
-        kinds = some(sorted({shown(each["kind"]) for each in objects}))
-        found = f"found only {kinds}" if objects else "the manifest is empty"
-        raise Failure(f"{found}; give a {', '.join(KINDS[:-1])} or {KINDS[-1]}")
-    asked = [_settled(session, each, replicas) for each in asked]
-    published = session.published
-    books = survey(session.client, published.defaults, planning=True).books
+    bodies = [each for file in files for each in _objects(file)]
+    manifest = Manifest(bodies, session.client.namespace)
+    found = [(body, read_contents(body)) for body in manifest.bodies]
+    if not any(any(contents) for _, contents in found):
+        kinds = some(sorted({shown(each["kind"]) for each in bodies}))
+        what = f"found only {kinds}" if bodies else "the manifest is empty"
+        raise Failure(f"{what}; give a Pod, or a workload with a pod template")
+    for body, contents in found:
+        if any(contents) and session.namespace not in ("", manifest.namespace(body)):
+            where = objects.namespace(body)
+            raise Failure(f"{objects.title(body)} is in namespace {where}; leave out -n")
     # Not validated, since that would let this user's HAMI_* variables stand in for the cluster's.
-    settings = OperatorSettings.model_construct(**published.settings)
-    skipped = [workloads.title(o) for o in objects if o["kind"] not in (*KINDS, "PriorityClass")]
-    report = WhatIf(books, settings, _classes(session, objects)).answer(asked, skipped)
+    settings = OperatorSettings.model_construct(**session.published.settings)
+    report = WhatIf(session.client, manifest, settings).answer(found, replicas)
     session.show(report, lambda: render_fit(report, session.wide))
-    if not report.fits:
-        sys.exit(NO)
-    if any(each.evicts for each in report.workloads):
+    if reasons := {each.reason for each in report.workloads if not each.fits}:
+        sys.exit(CANNOT_TELL if reasons == {UNKNOWN} else NO)
+    if any(each.evictions for each in report.workloads):
         sys.exit(ONLY_BY_EVICTING)
 
 
@@ -70,27 +72,7 @@ def _objects(file: Path) -> Iterator[Json]:
         return
     try:
         with click.open_file(file, "rb") as stream:
-            content = stream.read(workloads.MOST_BYTES + 1)
+            content = stream.read(MOST_BYTES + 1)
     except OSError as error:
         raise Failure(f"cannot read {file}: {error.strerror}") from None
-    yield from workloads.read_objects(content, "standard input" if str(file) == "-" else str(file))
-
-
-def _settled(session: Session, workload: Workload, replicas: int | None) -> Workload:
-    if session.namespace and workload.namespace not in ("", session.namespace):
-        raise Failure(
-            f"{workload.kind} {workload.name} is in namespace {workload.namespace}; leave out -n"
-        )
-    namespace = workload.namespace or session.client.namespace
-    return workload._replace(namespace=namespace, replicas=replicas or workload.replicas)
-
-
-def _classes(session: Session, objects: Sequence[Json]) -> dict[str, Json]:
-    """The cluster's PriorityClasses, and those that the manifests bring along."""
-    brought = [
-        each
-        for each in objects
-        if each["kind"] == "PriorityClass" and isinstance(each.get("value"), int)
-    ]
-    existing = session.client.items(PRIORITY_CLASSES)
-    return {workloads.name(each): each for each in (*existing, *brought)}
+    yield from objects.read_objects(content, "standard input" if str(file) == "-" else str(file))

@@ -1,5 +1,6 @@
 """Calling the API server as the user."""
 
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -127,6 +128,22 @@ class Client:
         """The object as admission would store it. Nothing is stored."""
         return self.create(resource, namespace, body, dryRun="All")
 
+    def rehearse(
+        self, resource: Resource, namespace: str, body: Json, patch: str = "", strict: bool = False
+    ) -> tuple[Json, list[str]]:
+        """A dry run, and its warnings. With a patch's media type, it changes the named object."""
+        name = body["metadata"]["name"] if patch else ""
+        response = self._send(
+            "PATCH" if patch else "POST",
+            resource.path(namespace, name),
+            params={"dryRun": "All", "fieldValidation": "Strict" if strict else "Warn"},
+            headers={"Content-Type": patch or "application/json"},
+            json=body,
+        )
+        answer = self._answer(response, _right("patch" if patch else "create", resource, namespace))
+        quoted = (each.partition('"')[2][:-1] for each in response.headers.get_list("Warning"))
+        return answer, [re.sub(r"\\(.)", r"\1", each) for each in quoted]
+
     def delete_all(self, resource: Resource, namespace: str, labels: str) -> None:
         right = _right("deletecollection", resource, namespace)
         options = {"labelSelector": labels, "propagationPolicy": "Background"}
@@ -162,7 +179,10 @@ class Client:
         try:
             answer = dict(orjson.loads(response.content))
         except (ValueError, TypeError):
-            raise AccessError(f"{self.server} answered HTTP {status}, and not in JSON") from None
+            message = f"{self.server} answered HTTP {status}, and not in JSON"
+            # An API group that does not exist is not found in plain text.
+            plain = response.text.strip() == "404 page not found"
+            raise (Refused(status, message) if plain else AccessError(message)) from None
         if response.is_success:
             if date := response.headers.get("Date"):
                 self.now = parsedate_to_datetime(date)

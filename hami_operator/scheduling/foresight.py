@@ -13,7 +13,7 @@ from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.plans import Plan
 from hami_operator.scheduling.scheduler import Scheduler
-from hami_operator.scheduling.slices import finish
+from hami_operator.scheduling.slices import Search, finish
 
 _MUCH_LATER = 2.0**33
 """By then no Job is still creating its pods."""
@@ -32,6 +32,12 @@ def foresee(
     books: Snapshot, pod: Pod, planner: Planner, offered: Collection[str]
 ) -> Plan | Refusal:
     """Where the pod would go and after whose eviction; or where its group's minimum would."""
+    return finish(foreseeing(books, pod, planner, offered))
+
+
+def foreseeing(
+    books: Snapshot, pod: Pod, planner: Planner, offered: Collection[str]
+) -> Search[Plan | Refusal]:
     pod = replace(pod, sampled=False, nominated="", has_preferences=False)
     ledger = Ledger(books)
     scheduler = Scheduler(ledger, planner, asks=False)
@@ -40,6 +46,7 @@ def foresee(
     if seat := books.seats.get(pod.uid):
         ledger.changes.parties.add(seat.party)
     while scheduler.is_busy:
+        yield
         scheduler.step(_MUCH_LATER)
     after = ledger.books
     reservation = after.reservation_of(pod.uid) or next(

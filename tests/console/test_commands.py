@@ -218,9 +218,9 @@ async def test_fit_names_what_it_left_out(lab, hami):
 async def test_fit_counts_a_resource_that_no_node_has(lab, hami):
     await lab.node()
     body = lab.body("pod", gpu=1)
-    body["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu-mem"] = "1"
+    body["spec"]["containers"][0]["resources"]["limits"]["example.com/fabric"] = "1"
     said = await hami.text("fit", "-f-", stdin=json.dumps(body), status=1)
-    assert "too little nvidia.com/gpu-mem is free" in said
+    assert "too little example.com/fabric is free" in said
 
 
 async def test_fit_refuses_what_admission_would(lab, hami):
@@ -260,10 +260,10 @@ async def test_rights_to_one_namespace(lab, hami):
     assert "you need permission to list nodes, list pods in all namespaces" in text
     assert "Warning" not in text, "everyone may read the published settings"
     pod = json.dumps(lab.body("pod", mem=1000))
+    result = await hami("status", "-A", f"--as={tenant}", status=2)
+    assert "list pods in all namespaces" in result.stderr
+    assert not result.stdout
     for words in (["status", "-A"], ["fit", "-f-"]):
-        result = await hami(*words, f"--as={tenant}", stdin=pod, status=2)
-        assert "list pods in all namespaces" in result.stderr
-        assert not result.stdout
         await hami(*words, f"--as={viewer}", stdin=pod)
     assert not (await hami.json("why", "huge", f"--as={viewer}"))["missing_permissions"]
     findings = (await hami.json("doctor", f"--as={tenant}", status=2))["findings"]

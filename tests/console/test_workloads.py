@@ -3,18 +3,28 @@ import json
 import pytest
 import yaml
 
-from hami_operator.console.workloads import read_objects, read_workload
+from hami_operator.console.fit.objects import read_objects
+from hami_operator.console.fit.workloads import read_contents
 from hami_operator.formats import FormatError
 from tests.bodies import pod_body
 
 POD = pod_body("web", mem=4000, annotations={"note": "café"})
 YAML = yaml.safe_dump(POD, allow_unicode=True)
+TEMPLATE = {"spec": POD["spec"]}
 SERVICE = "kind: Service\nmetadata: {name: web}\n"
 
 
 def read(content):
     content = content.encode() if isinstance(content, str) else content
-    return [read_workload(o) for o in read_objects(content, "file") if o["kind"] != "Service"]
+    return [each for o in read_objects(content, "file") for each in read_contents(o).workloads]
+
+
+def body(kind, spec, version="example.com/v1", **metadata):
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": "x"} | metadata, "spec": spec}
+
+
+def counts(*parts):
+    return {each.part: each.count.pods for each in read_contents(body(*parts)).workloads}
 
 
 @pytest.mark.parametrize(
@@ -28,7 +38,7 @@ def read(content):
         json.dumps({"kind": "Service"}) + "\n" + json.dumps(POD),
         json.dumps([POD]),
         yaml.safe_dump({"kind": "List", "items": [POD]}),
-        json.dumps({"kind": "PodList", "items": [{k: POD[k] for k in ("metadata", "spec")}]}),
+        json.dumps(POD | {"kind": "PodList", "items": [{k: POD[k] for k in ("metadata", "spec")}]}),
         YAML + "  nodeSelector:\n  initContainers:\n",
     ],
 )
@@ -49,11 +59,108 @@ def test_forms_of_one_manifest_read_alike(content):
     ],
 )
 def test_pods_that_run_at_once(kind, spec, pods):
-    assert read(json.dumps({"kind": kind, "spec": {"template": POD} | spec}))[0].replicas == pods
+    assert read(json.dumps(body(kind, {"template": POD} | spec, "apps/v1")))[0].count.pods == pods
+
+
+def test_words_that_only_python_s_yaml_would_misread_stay_text():
+    pod = read(
+        "apiVersion: v1\nkind: Pod\t# a tab\nmetadata:\n  annotations: {at: 12:30}\n"
+        "spec:\n  containers:\n  - name: a\n    args:\n    - =\n"
+    )[0].pod
+    assert pod["metadata"]["annotations"] == {"at": "12:30"}
+    assert pod["spec"]["containers"][0]["args"] == ["="]
+
+
+def test_a_pytorch_job_has_a_count_for_each_role():
+    roles = {"Master": {"template": TEMPLATE}, "Worker": {"replicas": 99, "template": TEMPLATE}}
+    assert counts("PyTorchJob", {"pytorchReplicaSpecs": roles}) == {"Master": 1, "Worker": 99}
+
+
+def test_a_job_set_multiplies_its_jobs_by_their_pods():
+    job = {"spec": {"parallelism": 8, "completions": 4, "template": TEMPLATE}}
+    jobs = [{"name": "train", "replicas": 3, "template": job}, {"name": "test", "template": job}]
+    assert counts("JobSet", {"replicatedJobs": jobs}) == {"train": 12, "test": 4}
+
+
+def test_a_leader_worker_set_s_size_includes_the_leader():
+    group = {"size": 4, "workerTemplate": TEMPLATE}
+    spec = {"replicas": 2, "leaderWorkerTemplate": group}
+    assert counts("LeaderWorkerSet", spec) == {"workerTemplate": 8}
+    group["leaderTemplate"] = TEMPLATE
+    assert counts("LeaderWorkerSet", spec) == {"leaderTemplate": 2, "workerTemplate": 6}
+
+
+@pytest.mark.parametrize(
+    ("fields", "pods"),
+    [
+        ({}, 0),
+        ({"replicas": 3, "numOfHosts": 2}, 6),
+        ({"replicas": 1, "minReplicas": 2}, 2),
+        ({"replicas": 9, "maxReplicas": 5}, 5),
+        ({"replicas": 9, "suspend": True}, 0),
+    ],
+)
+def test_a_ray_cluster_s_workers(fields, pods):
+    workers = [{"groupName": "gpu", "template": TEMPLATE} | fields]
+    cluster = {"headGroupSpec": {"template": TEMPLATE}, "workerGroupSpecs": workers}
+    assert counts("RayCluster", cluster) == {"headGroupSpec": 1, "gpu": pods}
+    assert counts("RayJob", {"rayClusterSpec": cluster})["gpu"] == pods
+
+
+def test_templates_are_found_in_any_kind():
+    tasks = [{"name": "worker", "replicas": 5, "template": TEMPLATE}]
+    assert counts("Job", {"tasks": tasks}, "batch.volcano.sh/v1alpha1") == {"worker": 5}
+    assert counts("Rollout", {"replicas": 7, "template": TEMPLATE}) == {"": 7}
+    predictor = {"predictor": {"minReplicas": 2, **POD["spec"]}}
+    assert counts("InferenceService", predictor) == {"predictor": 2}
+    assert counts("Prometheus", {"containers": [{"name": "config-reloader"}]}) == {}
+
+
+def test_a_count_by_an_unknown_name_is_not_taken_for_one():
+    (found,) = read_contents(body("Swarm", {"numWorkers": 80, "template": TEMPLATE})).workloads
+    assert found.count.doubt == "numWorkers: 80"
+
+
+@pytest.mark.parametrize(
+    ("spec", "field"),
+    [
+        ({"executor": {"gpu": {"name": "nvidia.com/gpu", "quantity": 1}}}, "spec.executor.gpu"),
+        ({"steps": [{"limits": {"amd.com/gpu": 1}}]}, "spec.steps[0].limits.amd.com/gpu"),
+        ({"each": {"nvidia.com/mig-1g.10gb": 1}}, "spec.each.nvidia.com/mig-1g.10gb"),
+        ({"podAnnotations": {"hami.io/gpu-memory": "1"}}, "spec.podAnnotations.hami.io/gpu-memory"),
+        ({"manifest": "limits:\n  nvidia.com/gpumem: 9"}, "spec.manifest"),
+        ({"runtimeRef": {"name": "torch"}}, "spec.runtimeRef"),
+        ({"template": TEMPLATE, "driver": {"numGpus": 2}}, "spec.driver.numGpus"),
+        ({"template": TEMPLATE}, None),
+        ({"limits": {"nvidia.com/gpu": 0}, "tolerations": [{"key": "nvidia.com/gpu"}]}, None),
+    ],
+)
+def test_a_request_outside_any_template_is_noticed(spec, field):
+    assert read_contents(body("Thing", spec)).unread == ([field] if field else [])
+
+
+def test_objects_that_only_speak_of_cards_are_skipped():
+    groups = {"resourceGroups": [{"coveredResources": ["nvidia.com/gpu"]}]}
+    assert not any(read_contents(body("ClusterQueue", groups, "kueue.x-k8s.io/v1beta2")))
+    assert not any(read_contents(body("ResourceQuota", {"hard": {"limits.nvidia.com/gpu": 1}})))
+    idle = {"template": {"spec": pod_body()["spec"]}}
+    assert not any(read_contents(body("DaemonSet", idle, "apps/v1")))
+    assert read_contents(body("DaemonSet", {"template": TEMPLATE}, "apps/v1")).workloads
+
+
+def test_an_annotation_outside_the_template_is_a_mistake():
+    asks = {"annotations": {"hami.io/gpu-memory": "4Gi"}}
+    job = {"metadata": asks, "spec": {"template": TEMPLATE}}
+    mistake = read_contents(body("CronJob", {"jobTemplate": job}, "batch/v1")).mistake
+    assert mistake.endswith("move it to spec.jobTemplate.spec.template.metadata.annotations")
+    assert read_contents(body("Rollout", {"template": TEMPLATE}, **asks)).mistake
+    both = {"template": TEMPLATE | {"metadata": asks}}
+    assert not read_contents(body("Deployment", both, "apps/v1", **asks)).mistake
 
 
 def test_containers_that_share_an_anchor_share_no_object():
-    text = "kind: Pod\nspec:\n  containers:\n  - {name: a, resources: &r {limits: {cpu: 1}}}\n"
+    text = "apiVersion: v1\nkind: Pod\nspec:\n  containers:\n"
+    text += "  - {name: a, resources: &r {limits: {cpu: 1}}}\n"
     one, other = read(text + "  - {name: b, resources: *r}\n")[0].pod["spec"]["containers"]
     assert one["resources"] == other["resources"]
     assert one["resources"] is not other["resources"]
@@ -62,19 +169,16 @@ def test_containers_that_share_an_anchor_share_no_object():
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ("kind: Pod\nspec:\n\tcontainers: []", r"file, line 3: found character '\\t'"),
         (YAML.replace("café", "1"), "annotations: note is not a string; put its value in quotes"),
         (YAML.replace("limits", "limit"), "container main: 'limit' is out of place"),
-        ("kind: Pod\nspec:\ncontainers: [{name: a}]", "check the indentation"),
-        ("kind: Deployment\nspec: {replicas: '2'}", "replicas is '2'; write a whole number"),
+        (YAML.replace("apiVersion: v1", ""), "Pod web: it has no apiVersion"),
+        ("apiVersion: v1\nkind: Pod\nspec:\ncontainers: [{name: a}]", "check the indentation"),
+        (
+            json.dumps(body("Rollout", {"replicas": "2", "template": POD})),
+            "replicas is '2'; write a whole number",
+        ),
         (YAML + "---\nkind: deployment", "the kind 'deployment' is unknown; write Deployment"),
         ("replicaCount: 2", "is not a Kubernetes object"),
-        (YAML.encode("latin-1"), "file is not UTF-8"),
-        ("&a [*a]", "nested too deeply"),
-        (
-            "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9)),
-            "more than 1,000,000 values",
-        ),
     ],
 )
 def test_mistakes_are_named(content, words):

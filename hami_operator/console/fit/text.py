@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from hami_operator.console import text
+from hami_operator.console.fit.answers import UNKNOWN, Answer, Answers
 from hami_operator.console.paragraphs import (
+    MOST_LINES,
     field,
     group_field,
     headline,
@@ -13,31 +15,43 @@ from hami_operator.console.paragraphs import (
     spot_words,
 )
 from hami_operator.console.text import counted
-from hami_operator.console.whatif import Answer, Answers
 
 
 def render_fit(answers: Answers, wide: bool) -> Iterator[str]:
+    is_complete = all(each.placed is not None for each in answers.workloads)
     notes = [
-        *field("Skipped", [", ".join(answers.skipped)]),
-        *field("Unchecked", [", ".join(answers.not_considered)]),
+        *field(
+            "Skipped", [text.some(answers.skipped, len(answers.skipped) if wide else MOST_LINES)]
+        ),
+        *field("Unchecked", ["; ".join(answers.not_considered) or "nothing" * is_complete]),
     ]
     return text.sections(*(_answer(each, wide) for each in answers.workloads), notes)
 
 
 def _answer(each: Answer, wide: bool) -> Iterator[str]:
-    subject, placed = f"{each.kind} {each.namespace}/{each.name}", len(each.spots)
-    tally = f"{placed:,} of {counted(each.wanted, 'pod')}"
-    if not each.fits:
+    subject = f"{each.kind} {each.namespace}/{each.name}" + (each.part and f" ({each.part})")
+    tally = f"{each.placed or 0:,} of {counted(each.wanted, 'pod')}"
+    if each.reason == UNKNOWN:
+        yield headline(subject, "may or may not fit", "yellow")
+    elif each.placed is None:
+        yield headline(subject, "does not fit" if each.request else "would be refused", "red")
+    elif not each.fits and each.placed == each.wanted:
+        yield headline(subject, f"would not start, though there is room for {tally}", "red")
+    elif not each.fits:
         yield headline(subject, f"does not fit: {tally}", "red")
-    elif each.evicts:
+    elif each.evictions:
         yield headline(subject, f"fits only by evicting: {tally}", "yellow")
     else:
         yield headline(subject, f"fits: {tally}", "green")
     yield from field("Asks for", each.request)
     yield from field("Warning", each.warnings)
+    staying = each.running and f"{counted(each.running, 'pod')}, which would stay"
+    going = each.replaces and f"{counted(each.replaces, 'pod')}, which would make way"
+    yield from field("Runs now", [staying or "", going or ""])
     spots = Counter(map(spot_words, each.spots)).items()
     yield from field("Room on", (f"{at} x{n}" if n > 1 else at for at, n in spots), wide)
-    yield from field("Evicts", map(holder_words, each.evicts), wide)
+    unnamed = [f"{counted(each.evictions, 'pod')} of lower priority"] if each.evictions else []
+    yield from field("Evicts", list(map(holder_words, each.evicts)) or unnamed, wide)
     if each.spare is not None:
         more = f"{'at least ' * each.spare_is_floor}{counted(each.spare, 'more such pod')}"
         yield from field("Spare", [f"room for {more}" if each.spare else "no room for another"])

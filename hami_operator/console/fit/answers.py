@@ -1,0 +1,52 @@
+"""What `fit` reports."""
+
+from dataclasses import dataclass, field
+
+from hami_operator.console.obstacles import Obstacles
+from hami_operator.console.spots import Holder, Spot
+from hami_operator.console.why import GroupStatus
+
+REFUSED = "Refused"
+"""The reason when the API server, or anything that it asks but us, would refuse it."""
+UNKNOWN = "Unknown"
+"""The reason when nothing speaks against it, and we cannot tell whether it fits."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    kind: str
+    namespace: str
+    name: str
+    wanted: int
+    part: str = ""
+    """Which template, in a custom resource."""
+    fits: bool = False
+    placed: int | None = None
+    """How many of its pods have room. None if that was not worked out."""
+    running: int = 0
+    """How many of those run already, and stay."""
+    replaces: int = 0
+    """How many running pods make way for them."""
+    request: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    spots: list[Spot] = field(default_factory=list)
+    """One for each pod that fits, if the user may see the cards."""
+    evictions: int = 0
+    evicts: list[Holder] = field(default_factory=list)
+    spare: int | None = None
+    """How many more would fit without eviction, on top of all the workloads."""
+    spare_is_floor: bool = False
+    reason: str = ""
+    """Of the first pod that does not fit."""
+    message: str = ""
+    group: GroupStatus | None = None
+    obstacles: Obstacles = Obstacles()
+
+
+@dataclass(frozen=True)
+class Answers:
+    fits: bool
+    workloads: list[Answer]
+    skipped: list[str]
+    """Objects that ask for no cards and stand for no pods."""
+    not_considered: list[str]

@@ -1,0 +1,74 @@
+"""The quotas that Kubernetes itself enforces. A dry run meets them with only one pod."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from hami_operator.console.fit.objects import name, section
+from hami_operator.formats import Json
+from hami_operator.formats.limits import Defaults, containers
+from hami_operator.formats.pods import read_pod
+from hami_operator.formats.quantities import millis
+from hami_operator.formats.quotas import read_quota
+from hami_operator.model.requests import peak
+
+_LIMITED = ("cpu", "memory", "ephemeral-storage")
+
+
+def usage(pod: Json) -> Counter[str]:
+    """By a quota's keys, in thousandths."""
+    spec, used = pod["spec"], Counter({"pods": 1000, "count/pods": 1000})
+    members = [(each.role, _sides(body)) for each, body in containers(spec)]
+    whole_pod, overhead = _sides(spec), section(spec, "overhead")
+    for key in {key for _, given in members for key in given} | whole_pod.keys():
+        side, _, resource = key.partition(".")
+        if side == "requests" or resource in _LIMITED:
+            amount = whole_pod.get(key) or peak((role, own.get(key, 0)) for role, own in members)
+            used[key] = amount + millis(overhead.get(resource, 0))
+        if side == "requests" and "/" not in resource:
+            used[resource] = used[key]
+    return used
+
+
+def _sides(holder: Json) -> dict[str, int]:
+    limits, requests = (section(holder, "resources", side) for side in ("limits", "requests"))
+    sides = {
+        "limits": limits,
+        "requests": requests if "containers" in holder else limits | requests,
+    }
+    return {f"{side}.{k}": millis(v) for side, given in sides.items() for k, v in given.items()}
+
+
+class Quotas:
+    """One namespace's, and what its pods use of them."""
+
+    def __init__(self, quotas: Iterable[Json], pods: Iterable[Json], defaults: Defaults) -> None:
+        self._defaults = defaults
+        self._quotas = [
+            (read_quota(each, defaults), section(each, "spec", "hard")) for each in quotas
+        ]
+        self._used: dict[str, Counter[str]] = {quota.name: Counter() for quota, _ in self._quotas}
+        for pod in pods:
+            self.count(pod, 1)
+
+    def count(self, pod: Json, times: int) -> None:
+        traits, amounts = read_pod(pod, self._defaults).traits, usage(pod)
+        for quota, _ in self._quotas:
+            if quota.covers(traits):
+                self._used[quota.name].update({k: times * each for k, each in amounts.items()})
+
+    def most(self, pod: Json, wanted: int) -> tuple[int, str]:
+        """How many of so many more can be created, and what stops the rest."""
+        traits, amounts = read_pod(pod, self._defaults).traits, usage(pod)
+        limits = [
+            (max(0, millis(limit) - self._used[quota.name][key]) // amounts[key], quota.name, key)
+            for quota, hard in self._quotas
+            if quota.covers(traits)
+            for key, limit in hard.items()
+            if amounts[key]
+        ]
+        most, quota, key = min(limits, default=(wanted, "", ""))
+        return (most, f"{key} in ResourceQuota {quota}") if most < wanted else (wanted, "")
+
+
+def in_force(existing: Sequence[Json], brought: Sequence[Json]) -> list[Json]:
+    return list({name(each): each for each in (*existing, *brought)}.values())

@@ -1,0 +1,71 @@
+"""What can be checked without a dry run."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from hami_operator.admission.mutation import Admitted, admit, check_quotas
+from hami_operator.console.fit import objects
+from hami_operator.formats import FormatError, Json, shown
+from hami_operator.formats.choices import suggestion
+from hami_operator.formats.limits import containers
+from hami_operator.model.books import Snapshot
+from hami_operator.settings import OperatorSettings
+
+_KINDS = "x-kubernetes-group-version-kind"
+
+
+def admitted(pod: Json, settings: OperatorSettings, books: Snapshot) -> Admitted:
+    """By our own admission alone. Raises `FormatError` for a pod that it refuses."""
+    result = admit(pod, settings, books)
+    check_quotas(result.pod, books, settings)
+    return result
+
+
+def priority(spec: Json, classes: Mapping[str, Json]) -> Json:
+    """What the API server's own admission would fill in."""
+    if not (name := spec.get("priorityClassName")):
+        defaults = (each for each in classes.values() if each.get("globalDefault"))
+        chosen = min(defaults, key=lambda each: each.get("value", 0), default={})
+    elif not (chosen := classes.get(name, {})):
+        advice = suggestion(name, classes) if classes else "create it"
+        raise FormatError(f"there is no PriorityClass {shown(name)}; {advice}")
+    return {
+        "priority": chosen.get("value", 0),
+        "priorityClassName": chosen.get("metadata", {}).get("name", ""),
+        "preemptionPolicy": chosen.get("preemptionPolicy"),
+    }
+
+
+def requests_alone(template: Json) -> Iterator[str]:
+    """The API server refuses these in a template, which no webhook of ours can mend."""
+    for container, body in containers(template["spec"]):
+        limits = objects.section(body, "resources", "limits")
+        for key in objects.section(body, "resources", "requests"):
+            if "/" in key and key not in limits:
+                yield f"container {container.name}: {key} is in requests alone; move it to limits"
+
+
+def unknown_fields(body: Json, schemas: Json) -> Iterator[str]:
+    """By the OpenAPI schemas of the object's group and version."""
+
+    def walk(value: Any, schema: Json, path: str) -> Iterator[str]:
+        while target := schema.get("allOf", [schema])[0].get("$ref"):
+            schema = schemas[target.rpartition("/")[2]]
+        if isinstance(value, list):
+            for at, each in enumerate(value):
+                yield from walk(each, schema.get("items", {}), f"{path}[{at}]")
+        elif isinstance(value, dict) and (known := schema.get("properties")):
+            for key, each in value.items():
+                if key in known:
+                    yield from walk(each, known[key], f"{path}.{key}")
+                elif not schema.get("x-kubernetes-preserve-unknown-fields"):
+                    yield f"unknown field {shown(f'{path}.{key}'[1:], 200)}"
+        elif isinstance(value, dict) and isinstance(
+            rest := schema.get("additionalProperties"), dict
+        ):
+            for key, each in value.items():
+                yield from walk(each, rest, f"{path}.{key}")
+
+    for schema in schemas.values():
+        if any(each["kind"] == body["kind"] for each in schema.get(_KINDS, ())):
+            yield from walk(body, schema, "")

@@ -1,0 +1,118 @@
+"""What `fit` reads of the API server besides the books. Each thing is read once."""
+
+import threading
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote
+
+from hami_operator.console import client as api
+from hami_operator.console.client import Client, Forbidden, Refused, Resource
+from hami_operator.formats import Json
+from hami_operator.formats.pods import LIVE
+
+_Value = TypeVar("_Value")
+_REVISION = "deployment.kubernetes.io/revision"
+_MOST_OWNERS = 6
+
+
+class Owned(NamedTuple):
+    pod: Json
+    outdated: bool
+    """It is left from an earlier template of its Deployment."""
+
+
+class Server:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._known: dict[Hashable, Any] = {}
+        self._lock = threading.RLock()
+
+    def _once(self, key: Hashable, read: Callable[[], _Value]) -> _Value:
+        with self._lock:
+            if key not in self._known:
+                self._known[key] = read()
+            value: _Value = self._known[key]
+            return value
+
+    def resource(self, body: Json) -> Resource | None:
+        """None if the cluster has no such kind in that version."""
+        group, version, path = _address(body)
+        for each in self._document(path).get("resources") or ():
+            if each["kind"] == body["kind"] and "/" not in each["name"]:
+                return Resource(each["name"], group, version)
+        return None
+
+    def schemas(self, body: Json) -> Json:
+        """Those of its group and version, by name. Every user may read them."""
+        document = self._document(f"/openapi/v3{_address(body)[2]}")
+        return dict(document.get("components", {}).get("schemas", {}))
+
+    def _document(self, path: str) -> Json:
+        def read() -> Json:
+            try:
+                return self.client.call(path, f"get {path}")
+            except Refused as error:
+                if error.status == HTTPStatus.NOT_FOUND:
+                    return {}
+                raise
+
+        return self._once(path, read)
+
+    def items(self, resource: Resource, namespace: str = "") -> list[Json] | None:
+        """None without the right."""
+
+        def read() -> list[Json] | None:
+            live = {"fieldSelector": LIVE} if resource == api.PODS else {}
+            with suppress(Forbidden):
+                return list(self.client.items(resource, namespace, **live))
+            return None
+
+        return self._once((resource, namespace), read)
+
+    def owned(self, owner: Json) -> list[Owned]:
+        """The live pods that are the object's, through any chain of controllers."""
+        metadata = owner["metadata"]
+        namespace, revision = metadata.get("namespace", ""), _revision(owner)
+        found = self._once(("owned", namespace), lambda: self._by_owner(namespace))
+        return [
+            Owned(pod, made not in (None, revision) and owner["kind"] == "Deployment")
+            for pod, made in found.get(metadata["uid"], ())
+        ]
+
+    def _by_owner(self, namespace: str) -> dict[str, list[tuple[Json, str | None]]]:
+        found: dict[str, list[tuple[Json, str | None]]] = {}
+        for pod in self.items(api.PODS, namespace) or ():
+            uids, body, revision = [pod["metadata"]["uid"]], pod, None
+            while len(uids) < _MOST_OWNERS and (reference := _controller(body)):
+                uids.append(reference["uid"])
+                body = self._by_uid(reference, namespace).get(reference["uid"], {"metadata": {}})
+                revision = revision or _revision(body)
+            for uid in uids:
+                found.setdefault(uid, []).append((pod, revision))
+        return found
+
+    def _by_uid(self, reference: Json, namespace: str) -> dict[str, Json]:
+        def read() -> dict[str, Json]:
+            with suppress(Refused):  # A node, which owns its static pods, is in no namespace.
+                if resource := self.resource(reference):
+                    return {b["metadata"]["uid"]: b for b in self.items(resource, namespace) or ()}
+            return {}
+
+        return self._once((reference["apiVersion"], reference["kind"], namespace), read)
+
+
+def _address(body: Json) -> tuple[str, str, str]:
+    group, _, version = (quote(each, safe="") for each in str(body["apiVersion"]).rpartition("/"))
+    return group, version, f"/apis/{group}/{version}" if group else f"/api/{version}"
+
+
+def _controller(body: Json) -> Json | None:
+    references = body["metadata"].get("ownerReferences") or ()
+    return next((each for each in references if each.get("controller")), None)
+
+
+def _revision(body: Json) -> str | None:
+    revision: str | None = (body["metadata"].get("annotations") or {}).get(_REVISION)
+    return revision

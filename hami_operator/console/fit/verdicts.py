@@ -1,0 +1,145 @@
+"""One workload's answer, from all that was found."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from hami_operator.admission.trial import Room
+from hami_operator.console.fit import objects, updates
+from hami_operator.console.fit.answers import UNKNOWN, Answer
+from hami_operator.console.fit.questions import Case
+from hami_operator.console.fit.rooms import Found
+from hami_operator.console.fit.tried import Fault
+from hami_operator.console.spots import spot
+from hami_operator.console.text import counted
+from hami_operator.console.why import describe
+from hami_operator.formats import Json, names
+from hami_operator.formats.limits import Defaults, containers, resources
+from hami_operator.formats.pods import read_pod
+from hami_operator.formats.quantities import typed_whole
+from hami_operator.formats.refusals import words
+from hami_operator.model.books import Snapshot
+from hami_operator.model.pods import Group, Pod
+from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.scheduling.fitting import MOST_SPARE
+
+_UNSEEN = (
+    "the operator's webhook passes over this pod, so it would get no card; remove the label "
+    "hami.io/webhook from it and its namespace, or run kubectl hami doctor"
+)
+
+
+def verdict(case: Case, found: Found | None, books: Snapshot | None, defaults: Defaults) -> Answer:
+    """The books are given if they have the whole cluster."""
+    tried, part = case.tried, case.part
+    answer = Answer(
+        tried.body["kind"],
+        tried.namespace,
+        objects.name(tried.body),
+        case.wanted,
+        part.workload.part,
+        warnings=list(dict.fromkeys((*tried.warnings, *part.warnings))),
+    )
+    faults = [each for each in (tried.fault, part.fault) if each]
+    if part.pod and found:
+        pod = read_pod(part.pod, defaults)
+        answer = _with_room(answer, case, found, pod, books)
+        faults += _faults(case, found.room, pod, part.pod, books, defaults)
+    # A certain "no" comes before a doubt, and a lack of room before what is easily put right.
+    faults.sort(key=lambda fault: (fault.reason == UNKNOWN, not fault.final))
+    if not faults:
+        return replace(answer, fits=True)
+    also = [fault.message for fault in faults[1:] if not fault.final]
+    (reason, message, _), warnings = faults[0], answer.warnings + also
+    return replace(answer, reason=reason, message=message, warnings=warnings, spare=None)
+
+
+def _with_room(
+    answer: Answer, case: Case, found: Found, pod: Pod, books: Snapshot | None
+) -> Answer:
+    room, uids = found.room, (each["metadata"]["uid"] for each in case.kept)
+    kept = filter(None, map(books.charges.get, uids)) if books else ()
+    spare = None if room.spare is None else min(room.spare, case.spare)
+    return replace(
+        answer,
+        wanted=room.wanted if answer.kind == "DaemonSet" else case.wanted,
+        placed=None if room.placed is None else room.placed + len(case.kept),
+        running=len(case.kept),
+        replaces=sum(bool(each["spec"].get("nodeName")) for each in case.old),
+        request=[*describe(pod), *_other_devices(pod)] or ["no GPU"],
+        spots=[*(spot(books, c.node, c.allocation) for c in kept if books), *found.spots],
+        evictions=room.evictions,
+        evicts=list(found.evicts),
+        spare=spare,
+        spare_is_floor=spare == MOST_SPARE,
+        group=found.group,
+        obstacles=found.obstacles,
+    )
+
+
+def _other_devices(pod: Pod) -> Iterator[str]:
+    for name, amount in pod.request.others:
+        if "/" in name:
+            yield f"{amount} of {name}, which hami-operator does not hand out"
+
+
+def _faults(
+    case: Case, room: Room, pod: Pod, body: Json, books: Snapshot | None, defaults: Defaults
+) -> Iterator[Fault]:
+    if pod.problem:
+        yield Fault(Reason.BAD_REQUEST, pod.problem)
+    if _went_unseen(body, defaults):
+        yield Fault("WebhookSkipped", _UNSEEN)
+    if room.misrouted:
+        named = body["spec"].get("schedulerName")
+        message = f"only {defaults.scheduler} gives out cards; remove its schedulerName"
+        yield Fault("WrongScheduler", _UNSEEN if named == "default-scheduler" else message)
+    if case.over_quota:
+        yield Fault(Reason.QUOTA, words(Refusal(Reason.QUOTA, case.over_quota)))
+    if room.reason:
+        yield Fault(room.reason, _with_cure(case, room, pod, books))
+    if room.stuck_by or case.stuck_on_quota:
+        yield Fault("RolloutStuck", _stuck(case, room))
+    if (doubt := case.part.workload.count.doubt) and not case.is_counted:
+        yield Fault(UNKNOWN, f"{doubt} may be a number of pods; give the number with --replicas")
+    if body["spec"].get("resourceClaims") and not pod.request.asks:
+        yield Fault(UNKNOWN, "it asks by resource claims, and only kube-scheduler can answer those")
+
+
+def _went_unseen(body: Json, defaults: Defaults) -> bool:
+    """Admission would have made limits of its annotations."""
+    annotations = objects.section(body, "metadata", "annotations")
+    return (
+        not annotations.keys().isdisjoint(names.ASK_KEYS)
+        and typed_whole(annotations.get(names.ASK_COUNT, "1")) != 0
+        and not any(defaults.vendor.count in resources(c) for _, c in containers(body["spec"]))
+    )
+
+
+def _with_cure(case: Case, room: Room, pod: Pod, books: Snapshot | None) -> str:
+    if room.reason == Reason.GROUP_INCOMPLETE and pod.group and (cure := _cure(case, pod.group)):
+        needs = f"its group starts only when {pod.group.minimum} pods exist"
+        return f"{needs}, and {cure}, or lower {names.GROUP_MINIMUM}"
+    if books and room.reason == Reason.NO_HOST:
+        offered = {name for book in books.nodes.values() for name in book.node.others}
+        if absent := [name for name, _ in pod.request.others if name not in offered]:
+            return f"no node offers {absent[0]}; check its spelling and its device plugin"
+    return room.message
+
+
+def _cure(case: Case, group: Group) -> str:
+    """The change that would have the whole group exist at once."""
+    counts = [each.workload.count for each in case.tried.parts]
+    if sum(case.wanted if case.is_counted else each.pods for each in counts) >= group.minimum:
+        return next((each.cure for each in counts if each.at_first is not None), "")
+    own = case.part.workload.count
+    return own.cure if own.at_first is None and not case.is_counted else ""
+
+
+def _stuck(case: Case, room: Room) -> str:
+    lacking = f"{case.stuck_on_quota} leaves" if case.stuck_on_quota else "there is"
+    more = updates.most_unavailable(case.tried.body, case.wanted) + room.stuck_by
+    cure = "strategy.type: Recreate"
+    if not case.stuck_on_quota:
+        cure = f"strategy.rollingUpdate.maxUnavailable: {more}"
+    old = counted(len(case.old), "old pod")
+    return f"the update would never finish, as {lacking} no room beside its {old}; set {cure}"

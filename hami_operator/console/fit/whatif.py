@@ -1,0 +1,142 @@
+"""What would become of a manifest if it were applied now."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+from hami_operator.console import client as api
+from hami_operator.console.client import Client, Forbidden
+from hami_operator.console.fit import native, objects, rooms, updates
+from hami_operator.console.fit.admitting import Admitting
+from hami_operator.console.fit.answers import UNKNOWN, Answer, Answers
+from hami_operator.console.fit.manifest import Manifest
+from hami_operator.console.fit.questions import Case, cases, count_against
+from hami_operator.console.fit.server import Server
+from hami_operator.console.fit.tried import Tried
+from hami_operator.console.fit.verdicts import verdict
+from hami_operator.console.fit.workloads import Contents
+from hami_operator.console.surveying import survey, survey_namespace
+from hami_operator.console.text import some
+from hami_operator.formats import FormatError, Json
+from hami_operator.formats.quotas import read_quota
+from hami_operator.model.books import Snapshot
+from hami_operator.settings import OperatorSettings
+
+MOST_PODS = 10_000
+_CALLS_AT_ONCE = 8
+_KUEUE = "kueue.x-k8s.io/queue-name"
+
+
+class WhatIf:
+    def __init__(self, client: Client, manifest: Manifest, settings: OperatorSettings) -> None:
+        self._server, self._manifest, self._settings = Server(client), manifest, settings
+        self._defaults = settings.defaults
+        self._own_books = cache(self._survey_namespace)
+        self._cluster: Snapshot | None
+        try:
+            books = survey(client, self._defaults, planning=True).books
+            self._cluster = self._with_quotas(books)
+        except Forbidden:
+            self._cluster = None
+
+    def _survey_namespace(self, namespace: str) -> Snapshot:
+        return self._with_quotas(
+            survey_namespace(self._server.client, self._defaults, namespace).books
+        )
+
+    def _with_quotas(self, books: Snapshot) -> Snapshot:
+        for body in self._manifest.bodies:
+            if body["kind"] == "ResourceQuota":
+                books = books.with_quota(read_quota(self._settled(body), self._defaults))
+        return books
+
+    def _settled(self, body: Json) -> Json:
+        return updates.as_new(objects.without_nulls(body), self._manifest.namespace(body))
+
+    def _books(self, namespace: str) -> Snapshot:
+        return self._cluster or self._own_books(namespace)
+
+    def answer(self, found: Sequence[tuple[Json, Contents]], replicas: int | None) -> Answers:
+        asking = [(body, contents) for body, contents in found if any(contents)]
+        skipped = [objects.title(body) for body, contents in found if not any(contents)]
+        counts = (replicas or w.count.pods for _, contents in asking for w in contents.workloads)
+        if sum(counts) > MOST_PODS:
+            raise FormatError(f"that is more than {MOST_PODS:,} pods; ask about fewer")
+        namespaces = sorted({self._manifest.namespace(body) for body, _ in asking})
+        for namespace in namespaces:
+            self._books(namespace)  # Without the rights for this, there is nothing to say.
+        admitting = Admitting(self._server, self._manifest, self._settings, self._books)
+        with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
+            tried = list(
+                pool.map(lambda each: admitting.try_out(each[0], each[1], bool(replicas)), asking)
+            )
+        every = [
+            case
+            for each in tried
+            for case in cases(
+                each, replicas, self._manifest.least_replicas(each.body), self._defaults
+            )
+        ]
+        placed = [case for case in every if case.is_placed]
+        for namespace in namespaces:
+            self._count_quotas(namespace, [c for c in placed if c.tried.namespace == namespace])
+        room = dict(zip(map(id, placed), self._rooms(placed), strict=True))
+        answers = [verdict(c, room.get(id(c)), self._cluster, self._defaults) for c in every]
+        answers += (_unread(each) for each in tried if each.contents.unread)
+        unchecked = list(dict.fromkeys(self._unchecked(tried, placed)))
+        return Answers(all(each.fits for each in answers), answers, skipped, unchecked)
+
+    def _count_quotas(self, namespace: str, placed: list[Case]) -> None:
+        brought = list(map(self._settled, self._manifest.all("ResourceQuota", namespace)))
+        if quotas := native.in_force(self._server.items(api.QUOTAS, namespace) or [], brought):
+            pods = self._server.items(api.PODS, namespace) or ()
+            count_against(native.Quotas(quotas, pods, self._defaults), placed)
+
+    def _rooms(self, placed: list[Case]) -> list[rooms.Found]:
+        questions = [case.question() for case in placed]
+        if self._cluster or not placed:
+            batches = [each.batch(self._defaults) for each in questions]
+            forms = [case.form(self._settings) for case in placed]
+            return rooms.in_books(batches, forms, self._cluster or Snapshot())
+        if len(namespaces := sorted({case.tried.namespace for case in placed})) > 1:
+            raise FormatError(
+                f"the workloads are in {some(namespaces)}. Without the ClusterRole hami-viewer, "
+                "ask about one namespace at a time"
+            )
+        books = self._books(namespaces[0])
+        return rooms.for_member(questions, self._server.client, books, self._defaults)
+
+    def _unchecked(self, tried: Sequence[Tried], placed: Sequence[Case]) -> Iterator[str]:
+        specs = [case.part.pod["spec"] for case in placed if case.part.pod]
+        volumes = [volume for spec in specs for volume in spec.get("volumes") or ()]
+        labels = [objects.section(each.body, "metadata", "labels") for each in tried]
+        labels += (objects.section(c.part.pod or {}, "metadata", "labels") for c in placed)
+        gates = sorted({g["name"] for spec in specs for g in spec.get("schedulingGates") or ()})
+        queues = sorted({str(each[_KUEUE]) for each in labels if _KUEUE in each})
+        old = {pod["metadata"]["uid"] for case in placed for pod in case.old}
+        pods = self._cluster.pods.values() if self._cluster else ()
+        waits = any(pod.ours and not pod.node and pod.uid not in old for pod in pods)
+        present = {
+            "its volumes": any("persistentVolumeClaim" in v or "ephemeral" in v for v in volumes),
+            "its resource claims": any(spec.get("resourceClaims") for spec in specs),
+            f"when Kueue admits it from the queue {some(queues)}": bool(queues),
+            f"when the scheduling gate {some(gates)} is lifted": bool(gates),
+            "its nodeName": any(spec.get("nodeName") for spec in specs),
+            "pods that already wait": waits or not self._cluster,
+        }
+        yield from (what for what, holds in present.items() if holds)
+        for each in tried:
+            yield from each.unchecked
+            ranges = self._manifest.all("LimitRange", each.namespace)
+            yield from (f"the manifest's {objects.title(body)}" for body in ranges)
+
+
+def _unread(tried: Tried) -> Answer:
+    where = some(tried.contents.unread)
+    doubt = (
+        UNKNOWN,
+        f"{where} may ask for cards, outside any pod template; ask about its pods instead",
+    )
+    reason, message = tried.fault[:2] if tried.fault and not tried.parts else doubt
+    name = objects.name(tried.body)
+    return Answer(tried.body["kind"], tried.namespace, name, 0, reason=reason, message=message)

@@ -1,0 +1,209 @@
+"""Whether pods that do not exist yet would fit. They are placed together, the highest first."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+
+from immutables import Map
+
+from hami_operator.model.books import Snapshot
+from hami_operator.model.charges import Charge
+from hami_operator.model.pods import Pod
+from hami_operator.model.refusals import BUSY, Reason, Refusal
+from hami_operator.model.selectors import NODE_NAME, Requirement
+from hami_operator.placement import foreign
+from hami_operator.placement.hosts import admits, has_host_room
+from hami_operator.scheduling.budgets import charged_budgets, spend
+from hami_operator.scheduling.evidence import host_test
+from hami_operator.scheduling.foresight import foreseeing
+from hami_operator.scheduling.planner import Planner
+from hami_operator.scheduling.plans import Plan
+from hami_operator.scheduling.slices import Search, mapped, passing
+
+MOST_SPARE = 200
+
+_SHORT_OF_ROOM = (*BUSY, Reason.TAKEN, Reason.QUOTA, Reason.NO_HOST, Reason.KEPT)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Copies of one pod."""
+
+    pod: Pod
+    count: int
+    at_first: int | None = None
+    """If the others are created only once those before them run."""
+    old: Sequence[str] = ()
+    """The UIDs of the pods that these replace."""
+    staying: int = 0
+    """An old pod leaves only while more than so many run, old and new together."""
+    each_node: bool = False
+    """One on each node that it selects and tolerates, whatever the count."""
+
+
+@dataclass
+class Outcome:
+    wanted: int
+    seats: list[Charge] = field(default_factory=list)
+    leavers: list[Charge] = field(default_factory=list)
+    """Pods that are evicted for it, or that it has to wait for."""
+    refusal: Refusal | None = None
+    """Of the first pod that does not fit."""
+    refused: tuple[Snapshot, Pod] | None = None
+    """That pod, and the books as it found them."""
+    misrouted: bool = False
+    """It asks for our cards and names another scheduler."""
+    stuck_by: int = 0
+    """How many more old pods had to leave early than the batch allows."""
+    spare: int | None = None
+    """How many more would fit without eviction, on top of all the batches."""
+
+    @property
+    def fits(self) -> bool:
+        return len(self.seats) == self.wanted and not self.stuck_by
+
+
+def prepared(books: Snapshot) -> Search[Planner]:
+    """A planner that knows what the operator's own does."""
+    planner = Planner()
+    pods = yield from passing(lambda pod: pod.ours or pod.allocation, books.pods.values())
+    yield from mapped(planner.placer.learn, sorted(pods, key=attrgetter("created")))
+    yield from mapped(lambda name: planner.placer.warm(books, [name]), books.nodes)
+    return planner
+
+
+class Fitting:
+    """For one question."""
+
+    def __init__(self, books: Snapshot, planner: Planner) -> None:
+        self._books, self._planner = books, planner
+        self.seats: dict[str, Charge] = {}
+        """Of the new pods, by UID."""
+        self._spares: dict[Pod, int] = {}
+
+    def outcomes(self, batches: Sequence[Batch]) -> Search[list[Outcome]]:
+        outcomes = yield from self.placed(batches)
+        for batch, outcome in zip(batches, outcomes, strict=True):
+            if batch.pod.request.asks and outcome.fits and not batch.each_node:
+                outcome.spare = yield from self._spare(batch.pod)
+        return outcomes
+
+    def placed(self, batches: Sequence[Batch]) -> Search[list[Outcome]]:
+        """Without what is spare."""
+        copies = []
+        for at, batch in enumerate(batches):
+            copies.append((yield from self._copies(batch, at)))
+            # A group can span several batches, so their pods exist before any is placed.
+            yield from mapped(self._add, copies[-1][: batch.at_first])
+            waiting = (uid for uid in batch.old if uid not in self._books.charges)
+            yield from mapped(self._remove, list(waiting) if batch.staying else batch.old)
+        outcomes = [Outcome(len(pods)) for pods in copies]
+        turns = [(each.at_first == 0, -each.pod.priority, at) for at, each in enumerate(batches)]
+        for *_, at in sorted(turns):
+            yield from self._place(batches[at], copies[at], outcomes[at])
+        return outcomes
+
+    def _copies(self, batch: Batch, at: int) -> Search[list[Pod]]:
+        pod = batch.pod
+        if foreign.is_meant_for_them(self._books, pod):  # Any scheduler can count whole cards.
+            pod = replace(pod, ours=True)
+        pods = [pod] * batch.count
+        if batch.each_node:
+            nodes = (book.node for book in self._books.nodes.values())
+            chosen = yield from passing(lambda node: admits(node, pod), nodes)
+            pods = yield from mapped(lambda node: _pinned(pod, node.name), chosen)
+        return (
+            yield from mapped(
+                lambda n: replace(pods[n], uid=f"{at}/{n}", name=f"{pod.name}-{n}"),
+                range(len(pods)),
+            )
+        )
+
+    def _add(self, pod: Pod) -> None:
+        self._books = self._books.with_pod(pod)
+
+    def _remove(self, uid: str) -> None:
+        self._books = self._books.without_pod(uid)
+
+    def _place(self, batch: Batch, pods: Sequence[Pod], outcome: Outcome) -> Search[None]:
+        if any(pod.request.asks and not pod.ours for pod in pods[:1]):
+            outcome.misrouted = True
+            return
+        old = [uid for uid in batch.old if uid in self._books.charges]
+        offered: list[str] | None = None
+        for placed, pod in enumerate(pods):
+            if pod.uid not in self._books.pods:
+                self._add(pod)
+            while pod.uid not in self.seats and not outcome.refusal:
+                yield
+                if old and len(old) + placed > batch.staying - outcome.stuck_by:
+                    self._remove(old.pop())
+                    offered = None
+                    continue
+                if offered is None or batch.each_node:
+                    offered = yield from self._hosts(self._books, pod)
+                found = yield from foreseeing(self._books, pod, self._planner, offered)
+                if isinstance(found, Plan):
+                    yield from self._carry_out(found, outcome)
+                    offered = _still_offered(self._books, pod, found, offered)
+                elif old and found.reason in _SHORT_OF_ROOM:
+                    outcome.stuck_by = batch.staying - len(old) - placed + 1
+                else:
+                    outcome.refusal, outcome.refused = found, (self._books, pod)
+        yield from mapped(self._remove, old)
+        outcome.seats = [self.seats[pod.uid] for pod in pods if pod.uid in self.seats]
+
+    def _carry_out(self, plan: Plan, outcome: Outcome) -> Search[None]:
+        def take(seat: Charge) -> None:
+            self.seats[seat.pod.uid] = seat
+            self._planner.placer.learn(seat.pod)
+            self._books = _seated(self._books, seat)
+
+        leavers = (*plan.victims, *plan.awaited)
+        outcome.leavers += leavers
+        charged = yield from mapped(lambda v: charged_budgets(self._books, v.pod), plan.victims)
+        self._books = spend(self._books, Counter(budget for each in charged for budget in each))
+        yield from mapped(self._remove, (each.pod.uid for each in leavers))
+        yield from mapped(take, plan.seats)
+
+    def _hosts(self, books: Snapshot, pod: Pod) -> Search[list[str]]:
+        model = yield from host_test(books, pod, self._planner.census)
+        return (yield from passing(model.passes, books.nodes))
+
+    def _spare(self, pod: Pod) -> Search[int]:
+        books, spare = self._books, 0
+        # A chart has many workloads that differ only in what no rule looks at.
+        telling = {*books.label_keys, *pod.hosts.label_keys()}
+        labels = Map((k, v) for k, v in pod.labels.items() if k in telling)
+        pod = replace(pod, uid="", name="", created="", labels=labels, group=None)
+        if pod in self._spares:
+            return self._spares[pod]
+        offered = None
+        while spare < MOST_SPARE:
+            yield
+            if offered is None:
+                offered = yield from self._hosts(books, pod)
+            if not (seat := self._planner.place(books, replace(pod, uid=f"+{spare}"), offered)):
+                break
+            books, spare = _seated(books, seat), spare + 1
+            offered = _still_offered(books, pod, Plan((seat,)), offered)
+        self._spares[pod] = spare
+        return spare
+
+
+def _pinned(pod: Pod, node: str) -> Pod:
+    here = Requirement(NODE_NAME, "In", (node,))
+    return replace(pod, hosts=pod.hosts._replace(alternatives=((here,),)))
+
+
+def _seated(books: Snapshot, seat: Charge) -> Snapshot:
+    return books.with_pod(replace(seat.pod, node=seat.node, allocation=seat.allocation))
+
+
+def _still_offered(books: Snapshot, pod: Pod, plan: Plan, offered: list[str]) -> list[str] | None:
+    """Placing a pod without rules changes nothing but its own node. None: work it out anew."""
+    if plan.waits or pod.hosts.order_matters or books.repelled:
+        return None
+    full = {seat.node for seat in plan.seats if not has_host_room(books.book(seat.node), pod)}
+    return [name for name in offered if name not in full] if full else offered
