@@ -98,6 +98,7 @@ class Api:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=tls if config.verify_ssl else False),
             headers={"User-Agent": f"hami-operator/{__version__}"},
+            cookie_jar=aiohttp.DummyCookieJar(),
             middlewares=(self._authenticate,),
             proxy=config.proxy,
             read_bufsize=2**21,

@@ -9,7 +9,7 @@ from aiohttp import web
 from hami_operator.cluster.api import ClusterError
 from hami_operator.extender.simulation import simulate
 from hami_operator.formats import Json
-from hami_operator.formats.pods import read_pod
+from hami_operator.formats.pods import read_pod, version
 from hami_operator.formats.refusals import explain, unformatted
 from hami_operator.model.pods import Pod
 from hami_operator.reconciler.leading import Leader
@@ -31,12 +31,20 @@ class Extender:
         verbs = (self.filter, self.prioritize, self.preempt, self.bind)
         return {f"POST /{verb.__name__}": verb for verb in verbs}
 
+    def _pod(self, body: Json) -> Pod:
+        """Our watch has nearly always read this very version already."""
+        known = self._parts.cache.snapshot().pods.get(body["metadata"].get("uid", ""))
+        if known and known.version == version(body):
+            return known
+        pod = read_pod(body, self._defaults)
+        hash(pod)  # Refuses a list or an object in the place of a plain value.
+        return pod
+
     def _pod_and_nodes(self, body: Json) -> tuple[Pod, list[str]]:
         with expecting("a filter call with Pod and NodeNames"):
-            pod, nodes = read_pod(body["Pod"], self._defaults), body["NodeNames"]
+            pod, nodes = self._pod(body["Pod"]), body["NodeNames"]
             if not (pod.uid and isinstance(nodes, list) and set(map(type, nodes)) <= {str}):
                 raise ValueError("the pod needs a UID, and the names must be a list of strings")
-            hash(pod)  # Refuses a list or an object in the place of a plain value.
             return pod, nodes
 
     async def filter(self, request: web.Request) -> web.Response:
@@ -88,12 +96,11 @@ class Extender:
         """It may delete nobody. We evict by a plan of our own, which covers the cards too."""
         body = await read_json(request)
         with expecting("a preempt call with Pod and NodeNameToMetaVictims"):
-            pod = read_pod(body["Pod"], self._defaults)
+            pod = self._pod(body["Pod"])
             proposed = {
                 node: [str(victim["UID"]) for victim in victims["Pods"] or ()]
                 for node, victims in body["NodeNameToMetaVictims"].items()
             }
-            hash(pod)
         with suppress(ClusterError):
             if await (await self._leader.reconciler()).propose(pod, proposed):
                 # After any other answer kube-scheduler would clear the pod's nomination.

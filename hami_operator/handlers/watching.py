@@ -25,14 +25,12 @@ async def run_kopf(
     registry = kopf.OperatorRegistry()
     for feed in feeds:
         feed.register(registry)
-    by_plural = {feed.kind.plural: feed for feed in feeds}
+    by_plural, memories = {feed.kind.plural: feed for feed in feeds}, _NoMemories()
 
     async def watcher(
         *, resource: kopf.Resource, processor: Callable[..., Awaitable[object]], **_: Any
     ) -> None:
         def dispatch(event: Json) -> Awaitable[object]:
-            # Event handlers need no memory of an object, and a missed deletion would leak it.
-            memories = inventory.ResourceMemories()
             return processor(raw_event=event, memories=memories, no_throttling=True)
 
         feed = by_plural[resource.plural]
@@ -52,6 +50,17 @@ async def run_kopf(
         ready_flag=ready,
         stop_flag=stop,
     )
+
+
+class _NoMemories(inventory.ResourceMemories):
+    """Event handlers need no memory of an object, and a missed deletion would leak it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._blank = inventory.ResourceMemory()
+
+    async def recall(self, *_: Any, **__: Any) -> inventory.ResourceMemory:
+        return self._blank
 
 
 class _NoDiffs(kopf.DiffBaseStorage):

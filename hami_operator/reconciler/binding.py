@@ -63,15 +63,20 @@ class Binder:
             charge.pod if charge else books.pods.get(uid) or await self._read(uid, namespace, name)
         )
         try:
-            await self._gather(pod, node)
+            if uid in self._cache.snapshot().seats or self._needs_lock(pod, node):
+                await self._gather(pod, node)
             await self._hand_over(pod, node, deadline)
         except ClusterError:
             async with self._driver.deciding() as scheduler:
                 scheduler.bind_failed(uid, self._term.now())
             raise
 
+    def _needs_lock(self, pod: Pod, node: str) -> bool:
+        host = self._cache.snapshot().book(node).node
+        return bool(pod.request.asks) and not (host.lock_free or host.foreign)
+
     async def _gather(self, pod: Pod, node: str) -> None:
-        """Secure the pod's hold, and wait for the rest of its group."""
+        """Secure the hold of a pod that may have to wait, and wait for the rest of its group."""
         try:
             async with self._driver.deciding() as scheduler:
                 self._secure(scheduler, pod, node)
@@ -109,8 +114,7 @@ class Binder:
         return secured
 
     async def _hand_over(self, pod: Pod, node: str, deadline: float) -> None:
-        host = self._cache.snapshot().book(node).node
-        if not pod.request.asks or host.lock_free or host.foreign:
+        if not self._needs_lock(pod, node):
             await self._send(pod, node, pod.version)
             return
         seen = await self._label(pod, node)
