@@ -102,6 +102,7 @@ def _report(outcome, rig):
         )
     print("median fullness by tenth:", *(f"{each:.0%}" for each in outcome.tenths("fullness")))
     print("median MiB by tenth:", *map(round, outcome.tenths("mebibytes")))
+    print("median open connections by tenth:", *map(round, outcome.tenths("callers")))
     print("median tasks by tenth:", *map(round, outcome.tenths("tasks")))
     print("fewest tasks by tenth:", *map(round, outcome.tenths("tasks", min)))
     for role, first, last in outcome.task_floors():

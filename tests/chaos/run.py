@@ -36,6 +36,8 @@ class Vitals(NamedTuple):
     fullness: float
     mebibytes: float
     tasks: float
+    """Less those of the callers."""
+    callers: int
     leading: bool
 
 
@@ -190,11 +192,18 @@ class Run:
                 async with asyncio.timeout(2):
                     samples = await scrape(replica.url("metrics"), _VITALS)
                 memory = total(samples, "process_resident_memory_bytes") / 2**20
-                tasks = total(samples, "hami_operator_tasks")
+                callers = self._callers(replica)
+                tasks = total(samples, "hami_operator_tasks") - callers
                 leading = bool(total(samples, "hami_operator_leader"))
                 self._outcome.vitals.append(
-                    Vitals(workload.created, workload.fullness(), memory, tasks, leading)
+                    Vitals(workload.created, workload.fullness(), memory, tasks, callers, leading)
                 )
+
+    def _callers(self, replica):
+        """Each open connection to the operator is a task, and its caller decides when it ends."""
+        sockets = self._rig.processes.find(replica.operator).net_connections("tcp")
+        ports = {each.laddr.port for each in sockets if each.status == "LISTEN"}
+        return sum(each.status == "ESTABLISHED" and each.laddr.port in ports for each in sockets)
 
 
 def _counts(changes):
