@@ -43,6 +43,8 @@ def read_documents(
     if len(content) > MOST_BYTES:
         raise FormatError(f"{source} is larger than {MOST_BYTES // 2**20} MiB")
     text = _as_yaml(content.decode(json.detect_encoding(content), "replace"))
+    if strict:  # Text copied from a web page has them, and no setting needs one.
+        text = text.replace("\N{NO-BREAK SPACE}", " ")
     try:
         return list(_Reader(text, strict).documents())
     except yaml.MarkedYAMLError as error:

@@ -59,7 +59,7 @@ class Settings(Values):
     @field_validator("log_level", "core_policy", mode="before", check_fields=False)
     @classmethod
     def _any_case(cls, value: object) -> str:
-        return str(value).strip().lower()
+        return "" if value is None else str(value).strip().lower()
 
 
 class OperatorSettings(Settings):
@@ -105,7 +105,7 @@ class OperatorSettings(Settings):
     @field_validator("node_policy", mode="before")
     @classmethod
     def _node_policy(cls, value: object) -> NodePolicy:
-        return one_of("node_policy", str(value), list(NodePolicy))
+        return one_of("node_policy", "" if value is None else str(value), list(NodePolicy))
 
     @field_validator("gpu_policy")
     @classmethod

@@ -24,6 +24,8 @@ def read_selector(given: Any) -> tuple[Requirement, ...]:
         terms = tuple(_terms(given))
     except (TypeError, KeyError):
         raise FormatError(f"selector: {shown(given)} is not a label selector") from None
+    if isinstance(given, str) and given and not terms:
+        raise FormatError(f"selector: {shown(given)} names no label")
     for term in terms:
         prefix, slash, name = term.key.rpartition("/")
         if not _LABEL_WORD.fullmatch(name) or (slash and not is_subdomain(prefix)):

@@ -111,6 +111,8 @@ def test_an_ambiguous_number_is_refused_wherever_it_is_written(setting, name, te
         ("nodes: [{selector: 'pool in (a*)'}]", "no label can have the value 'a*'"),
         ("nodes: [{selector: {pool: 'a, b'}}]", "no label can have the value 'a, b'"),
         ("nodes: [{selector: {Example.com/pool: a}}]", "no label can have the key"),
+        ("nodes: [{selector: ' , '}]", "names no label"),
+        ("log_level:", "log_level is empty"),
         ("nodes: [{selector: [ab]}]", "not a label selector"),
         ("nodes: [{selector: {matchLabel: {a: b}}}]", "not a label selector"),
         ("nodes: [{selector: {matchExpressions: [{key: a, value: b}]}}]", "did you mean values?"),
@@ -128,6 +130,7 @@ def test_what_would_be_dropped_or_match_no_node_is_refused(load, text, words):
     "text",
     [
         "nodeconfig: [{Name: gpu-7, FilterDevices: {UUID: [GPU-a]}}]",
+        "nodes:\n\xa0 - name:\xa0gpu-7\n\xa0 \xa0 excluded_cards: GPU-a",
         "nodes: [{name: 'gpu-7 ', excluded-cards: GPU-a}]",
         "nodes: [{selector: {gpu: on, version: 1.10}, excluded_cards: GPU-a}]",
         "nodes:\n- excluded_cards: GPU-a\n"
