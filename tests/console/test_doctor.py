@@ -19,10 +19,11 @@ from tests.console import hamis
 
 
 def troubles(report):
+    """Less the sandbox's idle Deployment, and the quotas that other tests leave behind."""
     return {
         (each["check"], each["message"]): each["fix"]
         for each in report["findings"]
-        if each["result"] != "ok" and each["check"] != "operator"
+        if each["result"] != "ok" and each["check"] not in ("operator", "quotas")
     }
 
 
