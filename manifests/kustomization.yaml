@@ -7,6 +7,7 @@ resources:
   - priority.yaml
   - operator.yaml
   - admission.yaml
+  - kueue.yaml
   - plugin.yaml
   - network.yaml
   - agent.yaml
