@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import orjson
 
+from hami_operator.admission.annotations import targets
 from hami_operator.admission.mutation import admit
 from hami_operator.console.text import size
 from hami_operator.formats import FormatError, Json, names
-from hami_operator.formats.choices import comma_list
 from hami_operator.formats.limits import containers
 from hami_operator.model.pods import Pod
 from hami_operator.model.requests import Ask, Role
@@ -125,11 +125,9 @@ class Form:
         if self._annotations.keys().isdisjoint(names.ASK_KEYS):
             return False
         spec = self._body["spec"]
-        present = [container.name for container, _ in containers(spec)]
-        default = self._annotations.get("kubectl.kubernetes.io/default-container")
-        named = comma_list(self._annotations.get(names.ASK_CONTAINER, ""))
-        first = default if default in present else spec["containers"][0]["name"]
-        return ask.container.name in (named or (first,))
+        # Admission names the container in an annotation if one was injected before it.
+        first = [spec["containers"][0]["name"]]
+        return ask.container.name in targets(dict(self._annotations), spec, first)
 
     def _is_admitted(self, asks: Sequence[Ask]) -> bool:
         """Some things are allowed only to a container that has its cards to itself."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
+from functools import reduce
 
 from immutables import Map
 
@@ -18,12 +19,14 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import Card
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
+from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import Reason
 from hami_operator.model.requests import Selector
 from hami_operator.model.selectors import Requirement, selects
 from hami_operator.placement import neighbours
 from hami_operator.placement.hosts import admits, is_selected, untolerated
 from hami_operator.placement.neighbours import HostTest
+from hami_operator.placement.quota import all_cards, allowance, least_amount
 from hami_operator.scheduling.foresight import host_model
 from hami_operator.scheduling.grouping import GroupSearch
 from hami_operator.scheduling.planner import Planner
@@ -88,6 +91,7 @@ def obstacles(
             if words := _card_cause(card, pod.request.selector):
                 cards.setdefault(words, []).append(f"{name} card {card.index}")
     limited = any(refusal.reason is Reason.QUOTA for refusal in refusals.values())
+    limited = limited or _is_group_over_quota(seen, pod)
     others = _in_the_way(books, pod, planner, kin)
     own = _in_the_way(books, pod, planner) if kin and not others else []
     budgets, remedies = easing(books, pod, planner)
@@ -149,6 +153,13 @@ def _card_cause(card: Card, selector: Selector) -> str:
         banned = card.uuid in selector.banned_uuids
         return f"ruled out by {NVIDIA.ban_uuids if banned else NVIDIA.use_uuids}"
     return "" if card.usable else card_state(card)
+
+
+def _is_group_over_quota(books: Snapshot, pod: Pod) -> bool:
+    pods, needed = party(books, pod)
+    sizes = {(card.model, card.memory): card for card in all_cards(books)} if needed > 1 else {}
+    amounts = (least_amount(each.request, sizes.values()) for each in pods[:needed])
+    return needed > 1 and bool(allowance(books, pod).refuses(reduce(Amount.plus, amounts)))
 
 
 def _in_the_way(

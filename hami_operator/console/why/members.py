@@ -1,7 +1,8 @@
 """The answer for someone who sees one namespace: its quotas and pods, but not the cards' use."""
 
+import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 
 from hami_operator.console.forms import Form
@@ -33,16 +34,23 @@ class _Bill:
         self._pod, (pods, needed) = pod, party(books, pod)
         self._others = pods[1:needed]
         self.cards = list(all_cards(books))
-        self.is_known = bool(self.cards) or all(ask.memory for ask in pod.request.asks)
-        # A part of a card has no size without the nodes. The operator says if it is too large.
-        if not self.cards and "GPU memory in ResourceQuota" in said:
-            self.cards = [_HUGE]
+        # A part of a card has no size without the nodes, so it is taken to be too large. But a
+        # quota's memory is tested before its cores, and so has passed if those are the cause.
+        self.is_open = not (
+            self.cards
+            or all(ask.memory for each in pods[:needed] for ask in each.request.asks)
+            or allowance(books, pod).memory == math.inf
+            or "GPU cores in ResourceQuota" in said
+        )
+        self.may_shrink = not self.is_open or "GPU memory in ResourceQuota" in said
+        """Otherwise all that is left of the quota may be more than a card has."""
+        self.cards += [_HUGE] * self.is_open
 
     def amount(self, pod: Pod) -> Amount:
         total = Amount()
         for each in (pod, *self._others):
             request = pod.request if each.request == self._pod.request else each.request
-            if self.cards == [_HUGE]:
+            if self.is_open:
                 request = request._replace(selector=Selector())
             total = total.plus(least_amount(request, self.cards))
         return total
@@ -60,10 +68,12 @@ def explain(known: Explanation, pod: Pod, books: Snapshot, form: Form, kin: Kin)
 
     def fits_without(gone: Collection[str]) -> bool:
         """An old pod that asks for no less leaves both its room and its part of the quota."""
-        freed = [books.charges[uid].pod.request for uid in gone if uid in books.charges]
-        if (over or _NO_ROOM.search(said)) and not kin.has_moved and _covers(freed, pod.request):
-            return True
-        return bool(over) and not bill.refusal(without(books, gone), pod)
+        left = allowance(without(books, gone), pod)
+        freed = (books.charges[uid] for uid in gone if uid in books.charges)
+        return bool((over or _NO_ROOM.search(said)) and not kin.has_moved) and any(
+            _covers(each.pod.request, pod.request) and not left.refuses(each.amount)
+            for each in freed
+        )
 
     stuck = unstick(kin, books, fits_without)
     if stuck and not over and (cause := re.search(rf"{recorded}: ([^;]*)", said)):
@@ -71,14 +81,13 @@ def explain(known: Explanation, pod: Pod, books: Snapshot, form: Form, kin: Kin)
     return with_cause(known, over, stuck)
 
 
-def _covers(freed: Sequence[Request], new: Request) -> bool:
-    return any(
+def _covers(old: Request, new: Request) -> bool:
+    return (
         (old.selector, old.policy, old.others) == (new.selector, new.policy, new.others)
         and old.cpu >= new.cpu
         and old.ram >= new.ram
         and len(old.asks) == len(new.asks)
         and all(map(_is_no_smaller, old.asks, new.asks))
-        for old in freed
     )
 
 
@@ -89,18 +98,20 @@ def _is_no_smaller(old: Ask, new: Ask) -> bool:
 
 def _over_quota(pod: Pod, books: Snapshot, bill: _Bill, form: Form, kin: Kin) -> Obstacles:
     quotas = (q for _, q in sorted(books.quotas[pod.namespace].items()) if q.covers(pod.traits))
-    raised = ((each, holding(each, spent(books, each), bill.amount(pod))) for each in quotas)
-    advice = " and ".join(raise_words(old, new) for old, new in raised if old != new)
-    if not bill.is_known and bill.cards:
-        advice = "raise the quota by the GPU memory that the pod's part of a card comes to"
+    more = bill.amount(pod)._replace(memory=0) if bill.is_open else bill.amount(pod)
+    raised = ((each, holding(each, spent(books, each), more)) for each in quotas)
+    advice = [raise_words(old, new) for old, new in raised if old != new]
+    advice += ["raise the quota's GPU memory until the pod's part of a card is left"] * bill.is_open
     others = _in_the_way(pod, books, bill, kin.uids)
     own = [] if others else _in_the_way(pod, books, bill, ())
     found = Obstacles(
         quotas=list(quota_figures(books, pod)),
         in_the_way=others or own,
         only_its_own=bool(own),
-        remedies=[Remedy(advice)],
+        remedies=[Remedy(", and ".join(advice))],
     )
+    if not bill.may_shrink:
+        return found
     largest = max((card.memory for card in bill.cards), default=_HUGE.memory)
     return with_smaller(found, pod, form, largest, lambda each: not bill.refusal(books, each))
 
@@ -112,7 +123,7 @@ def _in_the_way(pod: Pod, books: Snapshot, bill: _Bill, spared: Collection[str])
     left, needed = without(books, (each.pod.uid for each in charges)), []
     if bill.refusal(left, pod):
         # If the size is unknown, so is how many must end. Admission saw that all would do.
-        return [] if bill.is_known or spared else holders(charges)
+        return holders(charges) if bill.is_open and not spared else []
     for each in charges:
         if bill.refusal(back := left.with_charge(each), pod):
             needed.append(each)

@@ -73,7 +73,7 @@ def unstick(kin: Kin, books: Snapshot, fits: Callable[[Collection[str]], bool]) 
 
     count = next(filter(suffices, range(1, len(bound))), len(bound))
     metadata, spec = kin.deployment["metadata"], kin.deployment["spec"]
-    staying = len(old) + sum(pod.ready for pod in live if pod.uid not in kin.old)
+    staying = len(old) + sum(pod.ready for pod in live if pod.node and pod.uid not in kin.old)
     needed = max(1, min(spec["replicas"], spec["replicas"] - staying + len(unbound) + count))
     where, name = metadata["namespace"], metadata["name"]
     commands = [kubectl(where, "rollout", "resume", "deployment", name)] * bool(spec.get("paused"))
@@ -84,7 +84,9 @@ def unstick(kin: Kin, books: Snapshot, fits: Callable[[Collection[str]], bool]) 
         fix = f"set maxUnavailable: {needed}"
     if not commands:
         return None  # It is about to stop an old pod.
-    stops = counted(count, "old pod") if count < len(bound) else "all that it runs"
+    stops = counted(count, "old pod") + ", and has none running for a while" * (
+        needed == spec["replicas"]
+    )
     return Stuck(
         holders(books.charges[uid] for uid in bound),
         f", and the rolling update stops no old pod until a new one is ready; {fix}",
