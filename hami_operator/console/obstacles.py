@@ -63,6 +63,8 @@ class Obstacles:
     budgets: list[str] = field(default_factory=list)
     """The disruption budgets that keep it from preempting."""
     remedies: list[Remedy] = field(default_factory=list)
+    untried: bool = False
+    """A budget or a quota is all that stops it, but too many pods go first to give a figure."""
 
 
 def obstacles(
@@ -94,7 +96,7 @@ def obstacles(
     limited = limited or _is_group_over_quota(seen, pod)
     others = _in_the_way(books, pod, planner, kin)
     own = _in_the_way(books, pod, planner) if kin and not others else []
-    budgets, remedies = easing(books, pod, planner)
+    budgets, remedies, untried = easing(books, pod, planner)
     found = Obstacles(
         _ranked(nodes),
         _ranked(cards),
@@ -103,6 +105,7 @@ def obstacles(
         only_its_own=bool(own),
         budgets=budgets,
         remedies=remedies,
+        untried=untried,
     )
     offered = list(filter(model.passes, seen.nodes))
     sizes = (card.memory for name in offered for card in seen.nodes[name].node.cards)

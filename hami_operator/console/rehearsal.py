@@ -15,8 +15,12 @@ from hami_operator.scheduling.kinds import likeness
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.plans import Plan
 
-MOST_RIVALS = 50
-"""Trials for the pods that wait ahead. Pods of a kind that has failed cost none."""
+MOST_WORK = 50_000
+"""The pods that are tried ahead of it, times the nodes. Pods of a kind that has failed are free."""
+
+
+class LongQueueError(Exception):
+    """Too many pods go first to tell what they would leave."""
 
 
 def party(books: Snapshot, pod: Pod) -> tuple[list[Pod], int]:
@@ -50,8 +54,8 @@ def rehearse(books: Snapshot, pod: Pod, first: Sequence[Pod], planner: Planner) 
         kind = likeness(books, other, volumes=False), other.group
         if kind in hopeless or books.pods[other.uid].node:
             continue
-        if len(plans) + len(hopeless) == MOST_RIVALS:
-            break
+        if (len(plans) + len(hopeless)) * max(100, len(books.nodes)) >= MOST_WORK:
+            raise LongQueueError
         if plan := _plan(books, other, planner):
             plans.append(plan)
             books = carried_out(books, plan)

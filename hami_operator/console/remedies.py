@@ -9,7 +9,7 @@ from typing import NamedTuple
 import orjson
 from immutables import Map
 
-from hami_operator.console.rehearsal import is_ahead, rehearse, rivals
+from hami_operator.console.rehearsal import LongQueueError, is_ahead, rehearse, rivals
 from hami_operator.console.text import counted, size
 from hami_operator.formats import Json
 from hami_operator.model.books import Snapshot
@@ -36,6 +36,8 @@ class Easing(NamedTuple):
     budgets: list[str]
     """Those that keep it from preempting."""
     remedies: list[Remedy]
+    untried: bool
+    """Easing would let it run, but too many pods go first to tell by how much."""
 
 
 class _Eased(NamedTuple):
@@ -43,6 +45,7 @@ class _Eased(NamedTuple):
     advice: list[str]
     commands: list[str]
     budgets: list[str]
+    untried: bool = False
 
 
 def kubectl(namespace: str, *words: str) -> str:
@@ -67,6 +70,7 @@ def easing(books: Snapshot, pod: Pod, planner: Planner) -> Easing:
     return Easing(
         [name for each in found for name in each.budgets],
         [Remedy(" and ".join(each.advice), each.commands) for each in found if each.advice],
+        any(each.untried for each in found),
     )
 
 
@@ -77,11 +81,14 @@ def _least(books: Snapshot, lifted: Snapshot, pod: Pod, planner: Planner) -> _Ea
     # Free room is shared out before anyone is evicted, so then all the others may come first.
     first = [each for each in rivals(books, pod) if alone[0].waits or is_ahead(each, pod)]
     eased = own = _allowing(books, pod, alone)
-    if first and not rehearse(eased.books, pod, first, planner):
-        eased = _allowing(books, pod, rehearse(lifted, pod, first, planner))
-    if eased.advice and rehearse(eased.books, pod, first, planner):
-        return eased
-    return own._replace(advice=[], commands=[])
+    try:
+        works = bool(rehearse(eased.books, pod, first, planner))
+        if first and not works:
+            eased = _allowing(books, pod, rehearse(lifted, pod, first, planner))
+            works = bool(eased.advice and rehearse(eased.books, pod, first, planner))
+    except LongQueueError:
+        return own._replace(advice=[], commands=[], untried=True)
+    return eased if works else own._replace(advice=[], commands=[])
 
 
 def _allowing(books: Snapshot, pod: Pod, plans: Sequence[Plan]) -> _Eased:

@@ -56,12 +56,13 @@ async def test_a_stuck_rolling_update_gets_max_unavailable(lab, hami):
 
 
 async def test_a_budget_is_named_and_then_the_victim_is_explained(lab, hami):
+    priority = await urgent(lab)  # Early, as admission takes a moment to see it.
     await lab.node()
     await lab.workload("Deployment", "guarded", 1, mem=12000)
     (victim,) = await lab.count("guarded", running=1)
     spec = {"maxUnavailable": 0, "selector": {"matchLabels": {"app": "guarded"}}}
     await lab.apply("PodDisruptionBudget", "poddisruptionbudgets", "keep", spec, "policy/v1")
-    await lab.create("urgent", mem=8000, spec=await urgent(lab))
+    await lab.create("urgent", mem=8000, spec=priority)
     await lab.waits("urgent", "CardInsufficientMemory")
 
     message = (await hami.json("why", "urgent"))["message"]
@@ -153,3 +154,18 @@ async def test_room_that_a_volume_rules_out_is_no_remedy(lab, hami):
     text = await hami.text("why", "late")
     assert 'Would fit: nvidia.com/gpumem: "4000"' in text
     assert f"{lab.node_name('far')}: the pod and its volumes select nodes with rack=a" in text
+
+
+async def test_a_stateful_set_is_explained_through_its_pod(lab, hami):
+    await lab.node()
+    template = lab.body("", mem=9000)
+    template = {"metadata": {"labels": {"app": "db"}}, "spec": template["spec"]}
+    spec = {"replicas": 3, "selector": {"matchLabels": {"app": "db"}}, "template": template}
+    await lab.apply("StatefulSet", "statefulsets", "db", spec, "apps/v1")
+    await lab.count("db", running=1, waiting=1)
+    text = await hami.text("why", "sts/db")
+    await lab.api.delete(path("statefulsets", lab.namespace, "db", "apps/v1"))
+    assert "Pods: 1 placed, 1 waiting, 1 not created" in text
+    assert f"{lab.namespace}/db-1 waits: CardInsufficientMemory" in text
+    assert "change the pod template of StatefulSet db, then delete this pod" in text
+    assert "wait for a pod" not in text

@@ -209,3 +209,13 @@ def test_an_old_pod_is_not_given_up_to_someone_else_s():
     )
     assert "pods that wait ahead of it" in found.message
     assert not found.obstacles.remedies
+
+
+def test_behind_too_long_a_queue_a_quota_gets_no_figure(monkeypatch):
+    queue = [values.pod(values.ask(1000)) for _ in range(4)]
+    books = Snapshot.of([values.node()], queue, [Quota("default", "team", 0)])
+    (remedy,) = explained(books, queue[-1], Kin()).obstacles.remedies
+    assert remedy.advice == "raise ResourceQuota team to 4000Mi of GPU memory"
+    monkeypatch.setattr("hami_operator.console.rehearsal.MOST_WORK", 200)
+    found = explained(books, queue[-1], Kin())
+    assert (found.obstacles.remedies, "raise the quota" in found.message) == ([], True)

@@ -47,13 +47,14 @@ def _message(refusal: Refusal, found: Obstacles, outrun: bool) -> str:
     if found.budgets:
         budgets = " and ".join(found.budgets)
         why = f", and PodDisruptionBudget {budgets} keeps it from evicting pods of lower priority"
-        options = ["relax the budget" * any(each.commands for each in found.remedies), wait]
+        helps = found.untried or any(each.commands for each in found.remedies)
+        options = ["relax the budget" * helps, wait]
     elif outrun:
-        why = ", and pods that wait ahead of it would take the room of its Deployment's old pods"
+        why = ", and pods that wait ahead of it could take the room of its Deployment's old pods"
         options = ["raise its priority", _less(found), wait]
     elif refusal.reason in _LACKING_ROOM:
         why = ", as its own workload's pods hold the rest" * found.only_its_own
-        quota = "raise the quota" * bool(found.remedies)
+        quota = "raise the quota" * bool(found.remedies or found.untried)
         options = [quota, _LACKING_ROOM[refusal.reason], _less(found), wait]
     else:
         return words(refusal)
@@ -69,5 +70,5 @@ def _less(found: Obstacles) -> str:
 
 def _last_resort(refusal: Refusal) -> str:
     if refusal.reason is Reason.QUOTA:
-        return "it needs both a larger quota and more room"
+        return "it needs a larger quota, and room beside the pods that run or wait ahead of it"
     return "it needs more cards that it can use"

@@ -58,7 +58,7 @@ class Inquiry:
             self.notes.append(f"To see pods that were never created, {error}.")
         if len(held) > MOST:
             self.notes.append(f"These are the first {MOST} workloads that lack pods.")
-        return [*map(self._pod, waiting[:MOST]), *held[:MOST]]
+        return [*self._pods(waiting[:MOST]), *held[:MOST]]
 
     def named(self, meanings: Sequence[Subject], everywhere: bool) -> list[Explanation]:
         """One pod; or a workload, and then its pods that have not started."""
@@ -132,6 +132,18 @@ class Inquiry:
                 found = workloads.standing(self._family(*key), events, self._client.now)
                 if found.reason in (FAILED_CREATE, "Suspended"):
                     yield found
+
+    def _pods(self, bodies: Sequence[Json]) -> Iterator[Explanation]:
+        """Replicas that were made together and have no room get the same answer."""
+        told: dict[object, Explanation] = {}
+        for body in bodies:
+            pod = read_pod(body, self._defaults)
+            maker = controller(body)["uid"] or pod.uid
+            story = maker, pod.request, pod.hosts, pod.created, pod.gated, complaint(body)
+            found = replace(told[story], name=pod.name) if story in told else self._pod(body)
+            if not found.spot:
+                told[story] = found
+            yield found
 
     def _pod(self, body: Json) -> Explanation:
         pod = read_pod(body, self._defaults)

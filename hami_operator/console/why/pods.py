@@ -2,11 +2,19 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 
 from hami_operator.console.forms import Form
 from hami_operator.console.obstacles import obstacles
-from hami_operator.console.rehearsal import is_ahead, party, rehearse, rivals, without
+from hami_operator.console.rehearsal import (
+    LongQueueError,
+    is_ahead,
+    party,
+    rehearse,
+    rivals,
+    without,
+)
 from hami_operator.console.spots import holders, spot
 from hami_operator.console.status import waiting_reason
 from hami_operator.console.surveys import Survey, complaint, recorded_reason
@@ -129,7 +137,9 @@ def _refused(
     def fits_without(gone: Collection[str], queue: bool = True) -> bool:
         left = without(books, [*gone, *books.terminating])
         ahead = (each for each in rivals(left, pod) if queue and is_ahead(each, pod))
-        return bool(rehearse(left, pod, [e for e in ahead if e.uid not in kin.uids], planner))
+        with suppress(LongQueueError):
+            return bool(rehearse(left, pod, [e for e in ahead if e.uid not in kin.uids], planner))
+        return False
 
     said, stuck, outrun = known.scheduler_message, None, False
     if refusal.reason not in _NO_NODE_AT_FAULT:
