@@ -75,6 +75,7 @@ class Room:
     placed: int | None = None
     evictions: int = 0
     spare: int | None = None
+    spare_is_floor: bool = False
     stuck_by: int = 0
     misrouted: bool = False
     reason: str = ""
@@ -83,7 +84,7 @@ class Room:
     @classmethod
     def of(cls, outcome: Outcome) -> "Room":
         counts = outcome.wanted, len(outcome.seats), len(outcome.leavers), outcome.spare
-        room = cls(*counts, outcome.stuck_by, outcome.misrouted)
+        room = cls(*counts, outcome.spare_is_floor, outcome.stuck_by, outcome.misrouted)
         refusal = outcome.refusal
         return replace(room, reason=refusal.reason, message=words(refusal)) if refusal else room
 

@@ -22,6 +22,8 @@ from hami_operator.scheduling.plans import Plan
 from hami_operator.scheduling.slices import Search, mapped, passing
 
 MOST_SPARE = 200
+_ALL_SPARE = 1000
+"""Many batches share this many tries at further pods."""
 
 _SHORT_OF_ROOM = (*BUSY, Reason.TAKEN, Reason.QUOTA, Reason.NO_HOST, Reason.KEPT)
 
@@ -58,6 +60,7 @@ class Outcome:
     """How many more old pods had to leave early than the batch allows."""
     spare: int | None = None
     """How many more would fit without eviction, on top of all the batches."""
+    spare_is_floor: bool = False
 
     @property
     def fits(self) -> bool:
@@ -84,9 +87,11 @@ class Fitting:
 
     def outcomes(self, batches: Sequence[Batch]) -> Search[list[Outcome]]:
         outcomes = yield from self.placed(batches)
+        most = max(2, min(MOST_SPARE, _ALL_SPARE // max(1, len(batches))))
         for batch, outcome in zip(batches, outcomes, strict=True):
             if batch.pod.request.asks and outcome.fits and not batch.each_node:
-                outcome.spare = yield from self._spare(batch.pod)
+                outcome.spare = yield from self._spare(batch.pod, most)
+                outcome.spare_is_floor = outcome.spare == most
         return outcomes
 
     def placed(self, batches: Sequence[Batch]) -> Search[list[Outcome]]:
@@ -171,7 +176,7 @@ class Fitting:
         model = yield from host_test(books, pod, self._planner.census)
         return (yield from passing(model.passes, books.nodes))
 
-    def _spare(self, pod: Pod) -> Search[int]:
+    def _spare(self, pod: Pod, most: int) -> Search[int]:
         books, spare = self._books, 0
         # A chart has many workloads that differ only in what no rule looks at.
         telling = {*books.label_keys, *pod.hosts.label_keys()}
@@ -180,7 +185,7 @@ class Fitting:
         if pod in self._spares:
             return self._spares[pod]
         offered = None
-        while spare < MOST_SPARE:
+        while spare < most:
             yield
             if offered is None:
                 offered = yield from self._hosts(books, pod)

@@ -131,7 +131,9 @@ def test_a_count_by_an_unknown_name_is_not_taken_for_one():
         ({"manifest": "limits:\n  nvidia.com/gpumem: 9"}, "spec.manifest"),
         ({"runtimeRef": {"name": "torch"}}, "spec.runtimeRef"),
         ({"template": TEMPLATE, "driver": {"numGpus": 2}}, "spec.driver.numGpus"),
-        ({"template": TEMPLATE}, None),
+        ({"limits": {"gpu.intel.com/i915": 1}}, "spec.limits.gpu.intel.com/i915"),
+        ({"template": TEMPLATE, "rayStartParams": {"num-gpus": "1"}}, None),
+        ({"image": "registry.example.com/gpu-app", "on": "nvidia.com/gpu.present"}, None),
         ({"limits": {"nvidia.com/gpu": 0}, "tolerations": [{"key": "nvidia.com/gpu"}]}, None),
     ],
 )

@@ -83,10 +83,11 @@ class Admitting:
             if not self._is_down:
                 part.pod, part.warnings = self._create(tried, tried.body if as_written else pod)
                 return
-        except Forbidden as error:
-            tried.lacks(error, "LimitRanges, Pod Security and other webhooks")
+        except Forbidden:
+            lack = "you may not create pods"
+            tried.unchecked.append(f"LimitRanges, Pod Security and other webhooks ({lack})")
             if objects.is_pod(tried.body):
-                self._applying.check_fields(tried, error)
+                self._applying.check_fields(tried)
         except Refused as error:
             if not (is_homeless := lacks_namespace(error)):
                 part.fault = self._fault(tried, part, error)
@@ -97,8 +98,10 @@ class Admitting:
             holder = {"metadata": naming, "template": {"spec": part.pod["spec"]}}
             holder["template"]["metadata"] = part.workload.pod["metadata"]
             self._applying.without_namespace(tried, _POD_TEMPLATES, holder)
-        elif part.pod and self._is_down and read_pod(part.pod, self._settings.defaults).ours:
-            part.fault = _WEBHOOK_DOWN
+        elif part.pod and self._is_down:
+            tried.unchecked.append("LimitRanges, Pod Security and other webhooks (ours is down)")
+            known = read_pod(part.pod, self._settings.defaults)
+            part.fault = _WEBHOOK_DOWN if known.ours or known.request.asks else None
 
     def _create(self, tried: Tried, pod: Json) -> tuple[Json, list[str]]:
         """Getting round the lack of what will be there when the real pod is created."""
@@ -145,6 +148,8 @@ class Admitting:
         classes = (*self._manifest.all("PriorityClass"), *(existing or ()))
         known, spec = {objects.name(each): each for each in classes}, pod["spec"]
         try:
+            if objects.is_custom(tried.body):  # Its own schema may say nothing of the template.
+                self._server.check(pod | {"apiVersion": "v1", "kind": "Pod"}, strict=False)
             if existing is not None or spec.get("priorityClassName") in known:
                 pod = pod | {"spec": spec | offline.priority(spec, known)}
             stored = offline.admitted(pod, self._settings, self._books_of(tried.namespace))

@@ -26,10 +26,11 @@ class Applying:
         body = tried.body
         if resource := self._server.resource(body):
             return resource
-        if self._manifest.defines(body):
-            tried.unchecked.append(f"the fields of the new kind {body['kind']}")
-        else:
-            advice = "check its apiVersion" + ", or install its CRD" * objects.is_custom(body)
+        tried.unchecked.append(f"the fields of the new kind {body['kind']}")
+        if not self._manifest.defines(body):
+            advice = "check its kind and apiVersion" + ", or install its CRD" * objects.is_custom(
+                body
+            )
             message = f"the cluster has no kind {body['kind']} in {body['apiVersion']}; {advice}"
             tried.fault = Fault(REFUSED, message, final=False)
         return None
@@ -41,8 +42,8 @@ class Applying:
         try:
             with suppress(Refused):  # For a name that no object can have.
                 tried.existing = self._client.find(resource, str(name), tried.namespace)
-        except Forbidden as error:
-            tried.lacks(error, "whether it exists and would replace its pods")
+        except Forbidden:
+            tried.unchecked.append("whether it exists and replaces its pods (you may not get it)")
         # A CronJob's next run comes on top of its last.
         if tried.existing and tried.body["kind"] != "CronJob":
             tried.owned = self._server.owned(tried.existing)
@@ -52,8 +53,8 @@ class Applying:
         body, form = updates.patch(tried.body, existing) if existing else (tried.body, "")
         try:
             stored = self._client.rehearse(resource, tried.namespace, body, form, strict=True)
-        except Forbidden as error:
-            self.check_fields(tried, error)
+        except Forbidden:
+            self.check_fields(tried)
             self._compare_offline(tried)
         except Refused as error:
             self._judge(tried, resource, error)
@@ -97,17 +98,17 @@ class Applying:
         try:
             strict = body is tried.body or not objects.is_custom(tried.body)
             self._client.rehearse(resource, _STAND_IN, updates.as_new(body, _STAND_IN), "", strict)
-        except Forbidden as error:
-            self.check_fields(tried, error)
+        except Forbidden:
+            self.check_fields(tried)
         except Refused as error:
             invalid = error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
             if invalid and not POLICY.search(str(error)):
                 tried.fault = fault_of(error)
 
-    def check_fields(self, tried: Tried, right: Forbidden) -> None:
+    def check_fields(self, tried: Tried) -> None:
         """As far as that can be done without a dry run."""
-        tried.lacks(right, "the values of its fields")
-        faults = list(offline.unknown_fields(tried.body, self._server.schemas(tried.body)))
+        tried.unchecked.append("the values of its fields (you may not apply it)")
+        faults = list(offline.bad_fields(tried.body, self._server.schemas(tried.body)))
         if not (objects.is_pod(tried.body) or objects.is_custom(tried.body)):
             faults += offline.requests_alone(tried.contents.workloads[0].pod)
         if faults:

@@ -12,6 +12,13 @@ from hami_operator.model.books import Snapshot
 from hami_operator.settings import OperatorSettings
 
 _KINDS = "x-kubernetes-group-version-kind"
+_TYPES: dict[str, tuple[tuple[type, ...], str]] = {
+    "object": ((dict,), "`name: value` lines"),
+    "array": ((list,), "a list"),
+    "string": ((str,), "text, in quotes"),
+    "integer": ((int,), "a whole number"),
+    "boolean": ((bool,), "true or false"),
+}
 
 
 def admitted(pod: Json, settings: OperatorSettings, books: Snapshot) -> Admitted:
@@ -45,26 +52,26 @@ def requests_alone(template: Json) -> Iterator[str]:
                 yield f"container {container.name}: {key} is in requests alone; move it to limits"
 
 
-def unknown_fields(body: Json, schemas: Json) -> Iterator[str]:
-    """By the OpenAPI schemas of the object's group and version."""
+def bad_fields(body: Json, schemas: Json, strict: bool = True) -> Iterator[str]:
+    """By the OpenAPI schemas of its group and version. Unless `strict`, unknown ones may pass."""
 
     def walk(value: Any, schema: Json, path: str) -> Iterator[str]:
         while target := schema.get("allOf", [schema])[0].get("$ref"):
             schema = schemas[target.rpartition("/")[2]]
-        if isinstance(value, list):
+        types, words = _TYPES.get(schema.get("type", ""), ((type(value),), ""))
+        if value is not None and type(value) not in types:
+            yield f"{path[1:]} is {shown(value)}, and must be {words}"
+        elif isinstance(value, list):
             for at, each in enumerate(value):
                 yield from walk(each, schema.get("items", {}), f"{path}[{at}]")
-        elif isinstance(value, dict) and (known := schema.get("properties")):
+        elif isinstance(value, dict):
+            known, rest = schema.get("properties", {}), schema.get("additionalProperties")
+            is_closed = strict and known and not schema.get("x-kubernetes-preserve-unknown-fields")
             for key, each in value.items():
-                if key in known:
-                    yield from walk(each, known[key], f"{path}.{key}")
-                elif not schema.get("x-kubernetes-preserve-unknown-fields"):
+                if isinstance(inner := known.get(key, rest), dict):
+                    yield from walk(each, inner, f"{path}.{key}")
+                elif is_closed:
                     yield f"unknown field {shown(f'{path}.{key}'[1:], 200)}"
-        elif isinstance(value, dict) and isinstance(
-            rest := schema.get("additionalProperties"), dict
-        ):
-            for key, each in value.items():
-                yield from walk(each, rest, f"{path}.{key}")
 
     for schema in schemas.values():
         if any(each["kind"] == body["kind"] for each in schema.get(_KINDS, ())):

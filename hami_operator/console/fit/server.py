@@ -9,7 +9,8 @@ from urllib.parse import quote
 
 from hami_operator.console import client as api
 from hami_operator.console.client import Client, Forbidden, Refused, Resource
-from hami_operator.formats import Json
+from hami_operator.console.fit import objects, offline
+from hami_operator.formats import FormatError, Json
 from hami_operator.formats.pods import LIVE
 
 _Value = TypeVar("_Value")
@@ -48,6 +49,11 @@ class Server:
         """Those of its group and version, by name. Every user may read them."""
         document = self._document(f"/openapi/v3{_address(body)[2]}")
         return dict(document.get("components", {}).get("schemas", {}))
+
+    def check(self, body: Json, strict: bool = True) -> None:
+        """Raises `FormatError` for the first field that its schema rules out."""
+        for fault in offline.bad_fields(body, self.schemas(body), strict):
+            raise FormatError(f"{objects.title(body)}: {fault}")
 
     def _document(self, path: str) -> Json:
         def read() -> Json:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import NamedTuple
 
-from hami_operator.console.client import Forbidden, Refused
+from hami_operator.console.client import Refused
 from hami_operator.console.fit.answers import REFUSED
 from hami_operator.console.fit.server import Owned
 from hami_operator.console.fit.workloads import Contents, Workload
@@ -47,9 +47,6 @@ class Tried:
     owned: list[Owned] = field(default_factory=list)
     same_pods: bool = False
     """It exists, and its templates stay as they are."""
-
-    def lacks(self, right: Forbidden, what: str) -> None:
-        self.unchecked.append(f"{what} (you may not {right.permissions[0]})")
 
 
 def fault_of(error: Refused) -> Fault:

@@ -15,11 +15,16 @@ _POD_ANNOTATIONS = (
 )
 """The starts of those that mean something on a pod alone."""
 
-_RESOURCE = re.compile(r"\w\.\w+/(?:v?gpu|mig-)(?!\.(?:product|present|memory|count|family))", re.I)
+_RESOURCE = re.compile(r"(nvidia.com|amd.com|hami.io|volcano.sh)/(v?gpu(?!\.\w)|mig-)", re.I)
+"""With a dot after it, as in nvidia.com/gpu.product, it is a node's label."""
 _FIELD = re.compile(r"(num[-_]?)?gpus?([-_]?(count|limit|per[-_]?\w+))?|runtimeRef", re.I)
 """A runtime holds the template of a Kubeflow TrainJob, and with it the cards."""
 
-_ABOUT_NODES = ("tolerations", "nodeSelector", "affinity", "labels", "matchLabels")
+_NO_REQUESTS = (
+    *("tolerations", "nodeSelector", "affinity", "labels", "matchLabels"),
+    *("rayStartParams", "minResources"),
+)
+"""Fields that are about nodes, or repeat what a template asks for."""
 _ONLY_DESCRIBE = (
     *("ConfigMap", "Secret", "ResourceQuota", "LimitRange", "Node", "PodTemplate"),
     *("admissionregistration.k8s.io", "apiextensions.k8s.io", "node.k8s.io", "resource.k8s.io"),
@@ -46,9 +51,10 @@ def mentions(value: Any, but: frozenset[int] = frozenset(), path: str = "") -> I
         return
     if isinstance(value, dict):
         for key, each in value.items():
-            if key in _ABOUT_NODES or each in (0, "0", "", {}):
+            if key in _NO_REQUESTS or each in (0, "0", "", {}):
                 continue
-            if _RESOURCE.search(key) or _FIELD.fullmatch(key):
+            is_device = "/" in key and path.endswith((".limits", ".requests"))
+            if is_device or _RESOURCE.search(key) or _FIELD.fullmatch(key):
                 yield f"{path}.{key}".lstrip(".")
             else:
                 yield from mentions(each, but, f"{path}.{key}")

@@ -20,7 +20,6 @@ from hami_operator.formats.refusals import words
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.refusals import Reason, Refusal
-from hami_operator.scheduling.fitting import MOST_SPARE
 
 _UNSEEN = (
     "the operator's webhook passes over this pod, so it would get no card; remove the label "
@@ -70,7 +69,7 @@ def _with_room(
         evictions=room.evictions,
         evicts=list(found.evicts),
         spare=spare,
-        spare_is_floor=spare == MOST_SPARE,
+        spare_is_floor=room.spare_is_floor and spare == room.spare,
         group=found.group,
         obstacles=found.obstacles,
     )

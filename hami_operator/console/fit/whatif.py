@@ -47,6 +47,7 @@ class WhatIf:
     def _with_quotas(self, books: Snapshot) -> Snapshot:
         for body in self._manifest.bodies:
             if body["kind"] == "ResourceQuota":
+                self._server.check(body | {"apiVersion": "v1"})
                 books = books.with_quota(read_quota(self._settled(body), self._defaults))
         return books
 
