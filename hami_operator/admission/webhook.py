@@ -8,6 +8,7 @@ import orjson
 from aiohttp import web
 
 from hami_operator.admission.mutation import admit, check_quotas
+from hami_operator.admission.trial import Trials, questions_in
 from hami_operator.cache.device_cache import DeviceCache
 from hami_operator.formats import FormatError, Json
 from hami_operator.instruments import Instruments
@@ -22,6 +23,7 @@ class Webhook:
         self, settings: OperatorSettings, cache: DeviceCache, instruments: Instruments
     ) -> None:
         self._settings, self._cache, self._instruments = settings, cache, instruments
+        self._trials = Trials(settings.defaults)
 
     async def review(self, request: web.Request) -> web.Response:
         body = await read_json(request)
@@ -30,8 +32,13 @@ class Webhook:
             uid, pod = asked["uid"], asked["object"]
             metadata = (pod.get("metadata") or {}) | {"namespace": asked["namespace"]}
             pod = pod | {"metadata": metadata, "spec": dict(pod["spec"])}
-        answer = {"uid": uid, **self._answer(pod)}
-        self._instruments.admissions.labels("allowed" if answer["allowed"] else "refused").inc()
+            questions = questions_in(asked)
+        if questions:
+            said = await self._trials.reply(questions, asked["namespace"], self._cache.snapshot())
+            answer = {"uid": uid, "allowed": False, "status": {"code": 400, "message": said}}
+        else:
+            answer = {"uid": uid, **self._answer(pod)}
+            self._instruments.admissions.labels("allowed" if answer["allowed"] else "refused").inc()
         return reply(
             {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": answer}
         )

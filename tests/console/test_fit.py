@@ -1,12 +1,14 @@
 """`fit` beside a real API server, which has the last word on each manifest."""
 
+import asyncio
+import copy
 import json
+from contextlib import asynccontextmanager
 
 import pytest
 
 from hami_operator.cluster.api import path
 from hami_operator.formats import names
-from hami_operator.sandbox import SandboxError
 from tests.console.test_commands import grant, member
 from tests.lab import eventually
 
@@ -54,9 +56,9 @@ def fit(hami):
     return report
 
 
-async def apply(lab, *bodies, flags=()):
+async def apply(lab, *bodies):
     listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": bodies})
-    await lab.sandbox.plane.kubectl("apply", "-n", lab.namespace, "-f-", *flags, stdin=listed)
+    await lab.sandbox.plane.kubectl("apply", "-n", lab.namespace, "-f-", stdin=listed)
 
 
 async def apply_quota(lab, hard):
@@ -70,21 +72,21 @@ async def apply_quota(lab, hard):
 
 async def test_what_the_api_server_refuses_does_not_fit(lab, fit):
     await lab.node()
-    misspelt, unlimited, old = (workload(lab, mem=1000) for _ in range(3))
+    misspelt, unlimited, old, typed = (workload(lab, mem=1000) for _ in range(4))
+    container_of(typed)["args"] = [8080]
     misspelt["spec"]["replica"] = 30
     container_of(unlimited)["resources"] = {"requests": {"nvidia.com/gpumem": 1000}}
     old["apiVersion"] = "apps/v1beta1"
     viewer = f"{lab.namespace}-viewer"
     await grant(lab, viewer, "hami-viewer")
-    for body, words in ((misspelt, "spec.replica"), (unlimited, "limit"), (old, "apiVersion")):
-        with pytest.raises(SandboxError):
-            await apply(lab, body, flags=["--dry-run=server"])
+    cases = {"spec.replica": misspelt, "limit": unlimited, "apiVersion": old, "args": typed}
+    for words, body in cases.items():
         for user in (None, viewer):
             assert words in (await fit(body, status=1, user=user))["message"]
     sound = workload(lab, mem=1000, cpu="500000u")
     assert (await fit(sound))["not_considered"] == []
     unchecked = " ".join((await fit(sound, user=viewer))["not_considered"])
-    assert "Pod Security and other webhooks (you may not create pods in" in unchecked
+    assert "Pod Security and other webhooks (you may not create pods)" in unchecked
     assert not await lab.api.items(path("deployments", lab.namespace, group="apps/v1"))
 
 
@@ -249,6 +251,71 @@ async def test_a_gated_pod_is_placed_and_its_gate_is_named(lab, fit):
     assert "when Kueue admits it from the queue team" in report["not_considered"]
 
 
+@asynccontextmanager
+async def admission(lab, kind, **fields):
+    """One of the cluster's admission objects, named for the lab."""
+    group = "admissionregistration.k8s.io/v1"
+    plural = f"{kind.lower()}s".replace("policys", "policies")
+    await lab.api.post(path(plural, group=group), {"metadata": {"name": lab.namespace}, **fields})
+    try:
+        yield
+    finally:
+        await lab.api.delete(path(plural, name=lab.namespace, group=group))
+
+
+def new_pods_of(lab):
+    rule = {
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "resources": ["pods"],
+        "operations": ["CREATE"],
+    }
+    return [rule], {"matchLabels": {"kubernetes.io/metadata.name": lab.namespace}}
+
+
+async def until_refused(hami, body):
+    async def refused():
+        try:
+            return await hami.json("fit", "-f-", stdin=json.dumps(body), status=1)
+        except AssertionError:
+            return None
+
+    return (await eventually(refused))["workloads"][0]
+
+
+async def test_a_webhook_that_is_down_is_named_beside_the_room(lab, hami):
+    await lab.node()
+    async with await asyncio.start_server(lambda _, out: out.close(), "127.0.0.1") as deaf:
+        rules, selector = new_pods_of(lab)
+        hook = {
+            "name": "pods.hami.io",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "clientConfig": {"url": f"https://127.0.0.1:{deaf.sockets[0].getsockname()[1]}"},
+            "rules": rules,
+            "namespaceSelector": selector,
+        }
+        async with admission(lab, "MutatingWebhookConfiguration", webhooks=[hook]):
+            report = await until_refused(hami, workload(lab, 2, mem=1000))
+    assert (report["reason"], report["placed"]) == ("WebhookDown", 2)
+
+
+async def test_a_policy_against_bare_pods_does_not_refuse_a_deployment(lab, fit, hami):
+    await lab.node()
+    rules, selector = new_pods_of(lab)
+    policy = {
+        "matchConstraints": {"resourceRules": rules, "namespaceSelector": selector},
+        "validations": [{"expression": "has(object.metadata.ownerReferences)"}],
+    }
+    binding = {"policyName": lab.namespace, "validationActions": ["Deny"]}
+    async with (
+        admission(lab, "ValidatingAdmissionPolicy", spec=policy),
+        admission(lab, "ValidatingAdmissionPolicyBinding", spec=binding),
+    ):
+        assert "ownerReferences" in (await until_refused(hami, lab.body("a", gpu=1)))["message"]
+        await fit(workload(lab, gpu=1))
+
+
 async def test_a_member_who_may_only_look_is_never_told_that_it_fits(lab, fit):
     await lab.node()
     user = f"{lab.namespace}-reader"
@@ -265,3 +332,22 @@ async def test_a_member_who_may_only_look_is_never_told_that_it_fits(lab, fit):
     typo = workload(lab, name="more", annotations={"hami.io/gpu-memroy": "1Gi"})
     assert "did you mean" in (await fit(typo, status=1, user=user))["message"]
     assert (await fit(running, user=user))["running"] == 1
+
+
+async def test_a_member_who_may_create_pods_learns_how_many_fit(lab, fit, hami):
+    node = await lab.node(cards=2)
+    await lab.run("private", gpu=1)
+    space, user = f"{lab.namespace}-team", f"{lab.namespace}-member"
+    await lab.api.post(path("namespaces"), {"metadata": {"name": space}})
+    await grant(lab, user, "edit", space)
+    hami.flags = hami.flags[0], f"--namespace={space}"
+
+    body = workload(lab, 2, mem=5000)
+    report = await fit(body, user=user)
+    assert (report["placed"], report["spare"], report["spots"]) == (2, 1, [])
+    other = copy.deepcopy(body) | {"metadata": {"name": "other"}}
+    report = await fit(body, other, status=1, user=user)
+    assert (report["placed"], report["reason"]) == (1, "CardInsufficientMemory")
+    assert "private" not in str(report)
+    assert node not in str(report)
+    assert not await lab.api.items(path("pods", space))
