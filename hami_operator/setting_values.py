@@ -10,9 +10,6 @@ from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 from hami_operator.formats import FormatError, Json, shown
 from hami_operator.formats.choices import suggestion
 
-UNMATCHED_CARDS = "hami.io/unmatched-exclusions"
-"""On a Node: the words of its `excluded_cards` that name no card. Only its agent can tell."""
-
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,2})?", re.I | re.A)
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _THOUSANDS = re.compile(r"\+?[1-9]\d{0,2}[.,]\d{3}", re.A)

@@ -14,7 +14,6 @@ from hami_operator.agent.stock import Stock
 from hami_operator.agent.view import View
 from hami_operator.cluster.api import Api, ClusterError, path
 from hami_operator.formats import Json, names
-from hami_operator.setting_values import UNMATCHED_CARDS
 
 log = logging.getLogger(__name__)
 
@@ -112,8 +111,8 @@ class Registrar:
         changes = inventory.annotation_changes(current, cards, stock.links, paused)
         gpus = [each.gpu for each in stock.inventory.values()]
         unmatched = ",".join(settings.unmatched_cards(gpus))
-        if unmatched != current.get(UNMATCHED_CARDS, ""):
-            changes[UNMATCHED_CARDS] = unmatched or None
+        if unmatched != current.get(names.UNMATCHED_CARDS, ""):
+            changes[names.UNMATCHED_CARDS] = unmatched or None
             if unmatched:
                 log.warning("excluded_cards names no card of this node: %s", unmatched)
         return changes

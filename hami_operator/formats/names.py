@@ -30,6 +30,8 @@ CLAIM = "hami.io/preemption"
 CORDON = "hami.io/device-cordon"
 LOCK = "hami.io/mutex.lock"
 PAUSED = "hami.io/agent-paused"
+UNMATCHED_CARDS = "hami.io/unmatched-exclusions"
+"""The words of a node's `excluded_cards` that name no card. Only its agent can tell."""
 
 
 def guarded(vendor: Vendor) -> tuple[str, ...]:

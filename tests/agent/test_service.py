@@ -11,7 +11,7 @@ from hami_operator.agent.kubelet import Kubelet
 from hami_operator.agent.matching import AmbiguousError
 from hami_operator.agent.settings import AgentSettings
 from hami_operator.cluster.api import Rejected, connect, path
-from hami_operator.setting_values import UNMATCHED_CARDS
+from hami_operator.formats import names
 from hami_operator.vendors.nvidia import NVIDIA
 from tests.agent.process import AgentProcess, agent_kubeconfig, simulated_card
 from tests.agent.values import MIB, A, B, put_region, region_bytes, series, signals_in
@@ -71,7 +71,7 @@ async def test_an_excluded_card_that_the_node_lacks_is_logged_and_published(lab,
     async def published(expected):
         async def same():
             body = await lab.api.get(path("nodes", name=lab.node_name()))
-            return body["metadata"]["annotations"].get(UNMATCHED_CARDS) == expected
+            return body["metadata"]["annotations"].get(names.UNMATCHED_CARDS) == expected
 
         await eventually(same, f"the annotation to be {expected}")
 

@@ -4,8 +4,8 @@ import pytest
 
 from hami_operator.cluster.api import path
 from hami_operator.console.doctor.quotas import judge
+from hami_operator.formats import names
 from hami_operator.formats.limits import Defaults
-from hami_operator.setting_values import UNMATCHED_CARDS
 from tests.console.test_doctor import about, install_here
 
 MEMORY, CORES, CARDS = (f"limits.nvidia.com/{each}" for each in ("gpumem", "gpucores", "gpu"))
@@ -82,7 +82,10 @@ async def test_doctor_names_a_quota_s_gap_and_what_the_agent_s_settings_miss(lab
     await lab.quota("cores", cores=100)
 
     async def node(short, unmatched):
-        options = {"labels": {"pool": lab.namespace}, "annotations": {UNMATCHED_CARDS: unmatched}}
+        options = {
+            "labels": {"pool": lab.namespace},
+            "annotations": {names.UNMATCHED_CARDS: unmatched},
+        }
         return await lab.node(short, lock_free=True, **options)
 
     a, b, c = await node("a", "GPU-b,GPU-x"), await node("b", "GPU-x"), await node("c", "8")

@@ -9,11 +9,10 @@ from hami_operator.console.findings import Verdict, Verdicts
 from hami_operator.console.installation import AGENT, Installation
 from hami_operator.console.text import some
 from hami_operator.documents import read_mapping
-from hami_operator.formats import FormatError, Json
+from hami_operator.formats import FormatError, Json, names
 from hami_operator.formats.choices import comma_list
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.selectors import read_labels
-from hami_operator.setting_values import UNMATCHED_CARDS
 
 _FILE = "agent.yaml"
 
@@ -78,5 +77,5 @@ def _troubles(settings: Settings, nodes: list[Json]) -> Iterator[str]:
     for ruling, bodies in in_force.items():
         # One list may serve many nodes, so a card need be on only one of them.
         for card in (settings if ruling is None else entries[ruling]).excluded_cards:
-            if all(card in comma_list(annotation(body, UNMATCHED_CARDS)) for body in bodies):
+            if all(card in comma_list(annotation(body, names.UNMATCHED_CARDS)) for body in bodies):
                 yield f"the excluded card {card} is no card of {some(list(map(name_of, bodies)))}"
