@@ -8,8 +8,9 @@ from functools import reduce
 from immutables import Map
 
 from hami_operator.console.forms import Form, Rewrite
-from hami_operator.console.rehearsal import party
-from hami_operator.console.remedies import Remedy, easing, quota_figures
+from hami_operator.console.quotas import quota_figures, spenders
+from hami_operator.console.rehearsal import party, without
+from hami_operator.console.remedies import Remedy, easing
 from hami_operator.console.shrinking import Smaller, shrunk, smaller
 from hami_operator.console.spots import Holder, holders
 from hami_operator.console.status import card_state, has_gpus
@@ -173,11 +174,22 @@ def _in_the_way(
     mighty = [replace(each, priority=_ABOVE_ALL, may_preempt=True) for each in pods]
     shielded = books.shielded.update(dict.fromkeys(spared, math.inf))
     bare = books._replace(budgets=Map(), groups=Map(), shielded=shielded)
-    if needed > 1:
-        plan = finish(GroupSearch(planner, bare, mighty, needed).with_victims())
-    else:
-        plan = finish(planner.victims(bare, replace(mighty[0], group=None), books.nodes)).plan
-    return holders((*plan.victims, *plan.awaited)) if plan else []
+
+    def search(view: Snapshot) -> Plan | None:
+        if needed > 1:
+            found = finish(GroupSearch(planner, view, mighty, needed).plan(preempt=True))
+            return found if isinstance(found, Plan) else None
+        return finish(planner.victims(view, replace(mighty[0], group=None), books.nodes)).plan
+
+    if plan := search(bare):
+        return holders((*plan.victims, *plan.awaited))
+    # Preemption does not look on other nodes for a quota's sake, but an end there helps.
+    if pod.namespace not in books.quotas or not (plan := search(bare._replace(quotas=Map()))):
+        return []
+    leaving = [*plan.victims, *plan.awaited]
+    amount = reduce(Amount.plus, (seat.amount for seat in plan.seats))
+    more = spenders(without(books, (each.pod.uid for each in leaving)), pod, amount, spared)
+    return [] if more is None else holders([*leaving, *more])
 
 
 def _fitting(

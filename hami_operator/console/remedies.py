@@ -2,23 +2,21 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import orjson
 from immutables import Map
 
+from hami_operator.console.quotas import raise_words, raised
 from hami_operator.console.rehearsal import LongQueueError, is_ahead, rehearse, rivals
-from hami_operator.console.text import counted, size
+from hami_operator.console.text import counted
 from hami_operator.formats import Json
 from hami_operator.model.books import Snapshot
-from hami_operator.model.charges import Charge
 from hami_operator.model.disruptions import Budget
 from hami_operator.model.pods import Pod
-from hami_operator.model.quotas import Amount, Quota
 from hami_operator.model.selectors import selects
-from hami_operator.placement.quota import spent
 from hami_operator.scheduling.budgets import charged_budgets
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.plans import Plan
@@ -110,7 +108,7 @@ def _allowing(books: Snapshot, pod: Pod, plans: Sequence[Plan]) -> _Eased:
             names.append(name := f"{budget.namespace}/{budget.name}")
             advice.append(f"let PodDisruptionBudget {name} allow {counted(count, 'eviction')}")
             commands += (patch(budget.namespace, "pdb", budget.name, each) for each in spec)
-    for old, new in _raised(books, pod, plans):
+    for old, new in raised(books, pod, plans):
         books = books.with_quota(new)
         advice.append(raise_words(old, new))
     return _Eased(books, advice, commands, names)
@@ -131,54 +129,3 @@ def _relaxed(books: Snapshot, budget: Budget, ready: list[bool]) -> tuple[Budget
         budget = budget._replace(allowed=sum(ready))
         changes.append({"minAvailable": healthy - sum(ready), "maxUnavailable": None})
     return budget, changes
-
-
-def _raised(books: Snapshot, pod: Pod, plans: Sequence[Plan]) -> Iterator[tuple[Quota, Quota]]:
-    seats = [seat for plan in plans for seat in plan.seats]
-    leavers = [each for plan in plans for each in (*plan.victims, *plan.awaited)]
-    for _, quota in sorted((books.quotas.get(pod.namespace) or {}).items()):
-        staying = spent(books, quota).plus(_billed(quota, leavers), -1)
-        new = holding(quota, staying, _billed(quota, seats))
-        if quota.covers(pod.traits) and new != quota:
-            yield quota, new
-
-
-def _billed(quota: Quota, charges: Sequence[Charge]) -> Amount:
-    total = Amount()
-    for each in charges:
-        if each.billed and each.pod.namespace == quota.namespace and quota.covers(each.pod.traits):
-            total = total.plus(each.amount)
-    return total
-
-
-def holding(quota: Quota, used: Amount, more: Amount) -> Quota:
-    """The quota, raised as far as it has to be."""
-    memory, cores, cards = (
-        max(limit, old + new) if limit is not None and new else limit
-        for limit, old, new in zip(quota.limits, used, more, strict=True)
-    )
-    return quota._replace(memory=memory, cores=cores, cards=cards)
-
-
-def raise_words(old: Quota, new: Quota) -> str:
-    amounts = (
-        words
-        for before, after, words in zip(old.limits, new.limits, _amounts(new), strict=True)
-        if before != after
-    )
-    return f"raise ResourceQuota {old.name} to {' and '.join(amounts)}"
-
-
-def quota_figures(books: Snapshot, pod: Pod) -> Iterator[str]:
-    for name, quota in sorted((books.quotas.get(pod.namespace) or {}).items()):
-        if quota.covers(pod.traits):
-            sides = zip(quota.limits, spent(books, quota), _amounts(quota), strict=True)
-            for side, (limit, used, whole) in enumerate(sides):
-                if limit is not None:
-                    left = max(0, limit - used)
-                    yield f"{name} has {left if side else size(left)} of {whole} left"
-
-
-def _amounts(quota: Quota) -> tuple[str, str, str]:
-    memory, cores, cards = (limit or 0 for limit in quota.limits)
-    return f"{size(memory)} of GPU memory", f"{cores} cores", counted(cards, "card")

@@ -169,3 +169,17 @@ async def test_a_stateful_set_is_explained_through_its_pod(lab, hami):
     assert f"{lab.namespace}/db-1 waits: CardInsufficientMemory" in text
     assert "change the pod template of StatefulSet db, then delete this pod" in text
     assert "wait for a pod" not in text
+
+
+async def test_an_update_whose_extra_pod_the_quota_refuses_gets_max_unavailable(lab, hami):
+    await lab.node(cards=2)
+    await lab.apply(
+        "ResourceQuota", "resourcequotas", "q", {"hard": {"requests.nvidia.com/gpu": 1}}
+    )
+    await lab.workload("Deployment", "web", 1, gpu=1)
+    (old,) = await lab.count("web", running=1)
+    await lab.sandbox.plane.kubectl("-n", lab.namespace, "rollout", "restart", "deploy/web")
+    assert "set maxUnavailable: 1" in await says(hami, "exceeded quota")
+    await follow(lab, hami, "deploy/web")
+    await lab.gone(old["metadata"]["name"])
+    await lab.count("web", running=1)

@@ -219,3 +219,13 @@ def test_behind_too_long_a_queue_a_quota_gets_no_figure(monkeypatch):
     monkeypatch.setattr("hami_operator.console.rehearsal.MOST_WORK", 200)
     found = explained(books, queue[-1], Kin())
     assert (found.obstacles.remedies, "raise the quota" in found.message) == ([], True)
+
+
+def test_the_holders_of_a_quota_are_in_the_way_on_any_node():
+    books = Snapshot.of(
+        [values.node("a", 2), values.node("b")], [], [Quota("default", "q", cards=2)]
+    )
+    for name in "ab":
+        books = values.place(books, values.pod(values.ask(1000), name=name), on=name)
+    found = obstacles(books, values.pod(values.ask(1000, cards=2)), Planner())
+    assert [each.name for each in found.in_the_way] == ["a", "b"]

@@ -38,7 +38,7 @@ def with_cause(
         known = replace(known, reason=refusal.reason, message=message)
     if stuck:
         remedies = [stuck.remedy, *found.remedies]
-        found = replace(found, in_the_way=stuck.old, only_its_own=True, remedies=remedies)
+        found = replace(found, in_the_way=list(stuck.old), only_its_own=True, remedies=remedies)
     return replace(known, obstacles=found)
 
 

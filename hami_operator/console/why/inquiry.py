@@ -14,7 +14,7 @@ from hami_operator.console.surveys import Survey, complaint
 from hami_operator.console.why import pods, workloads
 from hami_operator.console.why.evictions import evicted, evictions, with_evictions
 from hami_operator.console.why.explanations import Explanation
-from hami_operator.console.why.rollouts import read_kin
+from hami_operator.console.why.rollouts import read_kin, with_refused_surge
 from hami_operator.console.why.subjects import HOW, RESOURCES, Subject
 from hami_operator.console.why.volumes import claim_names, confined
 from hami_operator.console.why.workloads import FAILED_CREATE, Family, controller
@@ -113,8 +113,10 @@ class Inquiry:
         for pod, each in self._in_turn(unstarted):
             if not pod.terminating:
                 stories.setdefault((pod.request, pod.node, pod.gated, complaint(each)), each)
-        standing = workloads.standing(family, events, self._client.now)
-        return [standing, *map(self._pod, islice(stories.values(), MOST))]
+        return [self._standing(family, events), *map(self._pod, islice(stories.values(), MOST))]
+
+    def _standing(self, family: Family, events: Sequence[Json]) -> Explanation:
+        return with_refused_surge(workloads.standing(family, events, self._client.now), family)
 
     def _held_back(self, namespace: str) -> Iterator[Explanation]:
         events, seen = self._events(namespace, f"reason={FAILED_CREATE}"), set()
@@ -129,7 +131,7 @@ class Inquiry:
         for body in filter(workloads.concerns_gpus, filter(None, suspects())):
             if (key := _key(self._top(body))) not in seen:
                 seen.add(key)
-                found = workloads.standing(self._family(*key), events, self._client.now)
+                found = self._standing(self._family(*key), events)
                 if found.reason in (FAILED_CREATE, "Suspended"):
                     yield found
 

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from hami_operator.console.forms import Form
 from hami_operator.console.obstacles import Obstacles, with_smaller
+from hami_operator.console.quotas import holding, quota_figures, raise_words, spenders
 from hami_operator.console.rehearsal import party, without
-from hami_operator.console.remedies import Remedy, holding, quota_figures, raise_words
+from hami_operator.console.remedies import Remedy
 from hami_operator.console.spots import Holder, holders
 from hami_operator.console.surveys import recorded_reason
 from hami_operator.console.why.causes import with_cause
@@ -117,16 +118,8 @@ def _over_quota(pod: Pod, books: Snapshot, bill: _Bill, form: Form, kin: Kin) ->
 
 
 def _in_the_way(pod: Pod, books: Snapshot, bill: _Bill, spared: Collection[str]) -> list[Holder]:
-    """Pods whose end would leave enough of the quota, none of them needlessly."""
-    charges = [c for uid, c in books.charges.items() if uid not in spared and any(c.amount)]
-    charges.sort(key=lambda each: (-each.pod.priority, each.amount, each.pod.name))
-    left, needed = without(books, (each.pod.uid for each in charges)), []
-    if bill.refusal(left, pod):
-        # If the size is unknown, so is how many must end. Admission saw that all would do.
-        return holders(charges) if bill.is_open and not spared else []
-    for each in charges:
-        if bill.refusal(back := left.with_charge(each), pod):
-            needed.append(each)
-        else:
-            left = back
-    return holders(needed)
+    found = spenders(books, pod, bill.amount(pod), spared)
+    if found is None and bill.is_open and not spared:
+        # How many must end is unknown, but admission has seen that all would do.
+        found = [each for each in books.charges.values() if any(each.amount)]
+    return holders(found or ())

@@ -1,15 +1,22 @@
 """A rolling update whose new pod needs the room of an old one."""
 
 import math
-from collections.abc import Callable, Collection
+import operator
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from itertools import combinations, islice
 from typing import NamedTuple
 
+from hami_operator.console.obstacles import Obstacles
 from hami_operator.console.remedies import Remedy, kubectl, patch
 from hami_operator.console.spots import Holder, holders
 from hami_operator.console.text import counted
+from hami_operator.console.why.explanations import Explanation
 from hami_operator.console.why.workloads import Family, controller
-from hami_operator.formats import Json
+from hami_operator.formats import Json, names
+from hami_operator.formats.limits import containers
+from hami_operator.formats.quantities import quantity
 from hami_operator.model.books import Snapshot
 
 MOST_TRIALS = 16
@@ -30,17 +37,17 @@ class Kin(NamedTuple):
 
 
 class Stuck(NamedTuple):
-    old: list[Holder]
     words: str
     """They follow the refusal's cause."""
     remedy: Remedy
+    old: Sequence[Holder] = ()
 
 
 def read_kin(family: Family | None, pod: Json) -> Kin:
     if not family or family.body["kind"].endswith("Job"):
         return Kin()
     uids = frozenset(each["metadata"]["uid"] for each in family.pods)
-    if "rollingUpdate" not in family.body["spec"].get("strategy", {}):
+    if not _rolls(family.body):
         return Kin(uids)
     newest = max(family.makers, key=_revision, default=None)
     if not newest or (maker := controller(pod)["uid"]) != newest["metadata"]["uid"]:
@@ -72,9 +79,46 @@ def unstick(kin: Kin, books: Snapshot, fits: Callable[[Collection[str]], bool]) 
         return known and all(fits([*unbound, *each]) for each in choices)
 
     count = next(filter(suffices, range(1, len(bound))), len(bound))
-    metadata, spec = kin.deployment["metadata"], kin.deployment["spec"]
     staying = len(old) + sum(pod.ready for pod in live if pod.node and pod.uid not in kin.old)
-    needed = max(1, min(spec["replicas"], spec["replicas"] - staying + len(unbound) + count))
+    found = _stopping(kin.deployment, count, staying - len(unbound) - count)
+    return found and found._replace(old=holders(books.charges[uid] for uid in bound))
+
+
+def with_refused_surge(known: Explanation, family: Family) -> Explanation:
+    """The API server's own quota refuses the new pod while the old ones count against it."""
+    body, active = family.body, [each for each in family.makers if each["spec"].get("replicas")]
+    figures = re.search(r"exceeded quota: .* used: (\S+), limited: (\S+)", known.message)
+    if not (figures and known.pods and len(active) > 1 and _rolls(body)):
+        return known
+    used, limited = ([quantity(e.split("=")[1]) for e in f.split(",")] for f in figures.groups())
+    # An old pod leaves just enough if it asks the same, and the quota is not overdrawn.
+    same = all(_demands(each) == _demands(active[0]) for each in active)
+    if not same or any(map(operator.gt, used, limited)):
+        return known
+    # With fewer than its replicas, one has gone already and the refusal is out of date.
+    live = known.pods.placed + known.pods.waiting
+    if live < body["spec"]["replicas"] or not (stuck := _stopping(body, 1, live - 1)):
+        return known
+    late = " (its ReplicaSet may take minutes to try again)"
+    found = Obstacles(remedies=[replace(stuck.remedy, advice=stuck.remedy.advice + late)])
+    return replace(known, message=known.message + stuck.words, obstacles=found)
+
+
+def _rolls(body: Json) -> bool:
+    return "rollingUpdate" in body["spec"].get("strategy", {})
+
+
+def _demands(maker: Json) -> object:
+    template = maker["spec"]["template"]
+    annotations = template["metadata"].get("annotations") or {}
+    sizes = [body.get("resources") for _, body in containers(template["spec"])]
+    return sizes, [annotations.get(key) for key in names.ASK_KEYS]
+
+
+def _stopping(deployment: Json, count: int, kept: int) -> Stuck | None:
+    """Have it stop `count` running pods, which leaves `kept`. None if it is about to anyway."""
+    metadata, spec = deployment["metadata"], deployment["spec"]
+    needed = max(1, min(spec["replicas"], spec["replicas"] - kept))
     where, name = metadata["namespace"], metadata["name"]
     commands = [kubectl(where, "rollout", "resume", "deployment", name)] * bool(spec.get("paused"))
     fix = "resume it"
@@ -83,12 +127,9 @@ def unstick(kin: Kin, books: Snapshot, fits: Callable[[Collection[str]], bool]) 
         commands.insert(0, patch(where, "deployment", name, change))
         fix = f"set maxUnavailable: {needed}"
     if not commands:
-        return None  # It is about to stop an old pod.
-    stops = counted(count, "old pod") + ", and has none running for a while" * (
-        needed == spec["replicas"]
-    )
+        return None
+    stops = counted(count, "old pod") + ", and has none running for a while" * (kept < 1)
     return Stuck(
-        holders(books.charges[uid] for uid in bound),
         f", and the rolling update stops no old pod until a new one is ready; {fix}",
         Remedy(f"{fix}, so that Deployment {name} first stops {stops}", commands),
     )
