@@ -229,3 +229,9 @@ def test_the_holders_of_a_quota_are_in_the_way_on_any_node():
         books = values.place(books, values.pod(values.ask(1000), name=name), on=name)
     found = obstacles(books, values.pod(values.ask(1000, cards=2)), Planner())
     assert [each.name for each in found.in_the_way] == ["a", "b"]
+
+
+def test_an_update_without_surge_may_always_stop_one_pod():
+    (books, old), new = full(16000), values.pod(values.ask(16000))
+    strategy = {"rollingUpdate": {"maxUnavailable": "25%", "maxSurge": 0}}
+    assert not explained(books, new, updating(old, new, strategy=strategy)).obstacles.remedies

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 from hami_operator.admission.trial import Question
-from hami_operator.console.fit import objects, updates
+from hami_operator.console.controllers import most_unavailable
+from hami_operator.console.fit import objects
 from hami_operator.console.fit.native import Quotas
 from hami_operator.console.fit.tried import Part, Tried
 from hami_operator.console.forms import Form
@@ -94,7 +95,8 @@ def cases(tried: Tried, replicas: int | None, least: int, defaults: Defaults) ->
         case.new = case.wanted - len(case.kept)
     if first := next((case for case in found if case.part.pod), None):
         first.old = [each.pod for each in left]
-        first.staying = max(0, first.new - updates.most_unavailable(tried.body, first.wanted))
+    if first and first.is_placed:  # Otherwise its strategy may be malformed.
+        first.staying = max(0, first.new - most_unavailable(tried.body, first.wanted))
     return found
 
 

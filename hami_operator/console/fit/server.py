@@ -9,12 +9,12 @@ from urllib.parse import quote
 
 from hami_operator.console import client as api
 from hami_operator.console.client import Client, Forbidden, Refused, Resource
+from hami_operator.console.controllers import controller, revision
 from hami_operator.console.fit import objects, offline
 from hami_operator.formats import FormatError, Json
 from hami_operator.formats.pods import LIVE
 
 _Value = TypeVar("_Value")
-_REVISION = "deployment.kubernetes.io/revision"
 _MOST_OWNERS = 6
 
 
@@ -80,23 +80,23 @@ class Server:
     def owned(self, owner: Json) -> list[Owned]:
         """The live pods that are the object's, through any chain of controllers."""
         metadata = owner["metadata"]
-        namespace, revision = metadata.get("namespace", ""), _revision(owner)
+        namespace = metadata.get("namespace", "")
         found = self._once(("owned", namespace), lambda: self._by_owner(namespace))
         return [
-            Owned(pod, made not in (None, revision) and owner["kind"] == "Deployment")
+            Owned(pod, made not in (0, revision(owner)) and owner["kind"] == "Deployment")
             for pod, made in found.get(metadata["uid"], ())
         ]
 
-    def _by_owner(self, namespace: str) -> dict[str, list[tuple[Json, str | None]]]:
-        found: dict[str, list[tuple[Json, str | None]]] = {}
+    def _by_owner(self, namespace: str) -> dict[str, list[tuple[Json, int]]]:
+        found: dict[str, list[tuple[Json, int]]] = {}
         for pod in self.items(api.PODS, namespace) or ():
-            uids, body, revision = [pod["metadata"]["uid"]], pod, None
-            while len(uids) < _MOST_OWNERS and (reference := _controller(body)):
+            uids, body, made = [pod["metadata"]["uid"]], pod, 0
+            while len(uids) < _MOST_OWNERS and (reference := controller(body))["uid"]:
                 uids.append(reference["uid"])
                 body = self._by_uid(reference, namespace).get(reference["uid"], {"metadata": {}})
-                revision = revision or _revision(body)
+                made = made or revision(body)
             for uid in uids:
-                found.setdefault(uid, []).append((pod, revision))
+                found.setdefault(uid, []).append((pod, made))
         return found
 
     def _by_uid(self, reference: Json, namespace: str) -> dict[str, Json]:
@@ -112,13 +112,3 @@ class Server:
 def _address(body: Json) -> tuple[str, str, str]:
     group, _, version = (quote(each, safe="") for each in str(body["apiVersion"]).rpartition("/"))
     return group, version, f"/apis/{group}/{version}" if group else f"/api/{version}"
-
-
-def _controller(body: Json) -> Json | None:
-    references = body["metadata"].get("ownerReferences") or ()
-    return next((each for each in references if each.get("controller")), None)
-
-
-def _revision(body: Json) -> str | None:
-    revision: str | None = (body["metadata"].get("annotations") or {}).get(_REVISION)
-    return revision

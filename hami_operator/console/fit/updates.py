@@ -1,7 +1,6 @@
 """What applying an object does to one of its name that exists."""
 
 import json
-import math
 from contextlib import suppress
 from typing import Any
 
@@ -69,17 +68,3 @@ def is_within(new: Any, old: Any) -> bool:
     with suppress(FormatError):
         return quantity(str(new)) == quantity(str(old))
     return bool(new == old)
-
-
-def most_unavailable(body: Json, replicas: int) -> int:
-    """How many of its pods may be down while they are replaced. Only a Deployment surges."""
-    strategy = section(body, "spec", "strategy")
-    if body["kind"] != "Deployment" or strategy.get("type") == "Recreate":
-        return replicas
-
-    def pods(key: str) -> float:
-        text = str(section(strategy, "rollingUpdate").get(key, "25%"))
-        number = int(text.removesuffix("%")) if text.removesuffix("%").isdecimal() else 0
-        return number * replicas / 100 if text.endswith("%") else number
-
-    return math.floor(pods("maxUnavailable")) or int(not pods("maxSurge"))

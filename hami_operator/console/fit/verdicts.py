@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from hami_operator.admission.trial import Room
-from hami_operator.console.fit import objects, updates
+from hami_operator.console.controllers import most_unavailable
+from hami_operator.console.fit import objects
 from hami_operator.console.fit.answers import UNKNOWN, Answer
 from hami_operator.console.fit.questions import Case
 from hami_operator.console.fit.rooms import Found
@@ -136,7 +137,7 @@ def _cure(case: Case, group: Group) -> str:
 
 def _stuck(case: Case, room: Room) -> str:
     lacking = f"{case.stuck_on_quota} leaves" if case.stuck_on_quota else "there is"
-    more = updates.most_unavailable(case.tried.body, case.wanted) + room.stuck_by
+    more = most_unavailable(case.tried.body, case.wanted) + room.stuck_by
     cure = "strategy.type: Recreate"
     if not case.stuck_on_quota:
         cure = f"strategy.rollingUpdate.maxUnavailable: {more}"

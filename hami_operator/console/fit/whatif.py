@@ -6,6 +6,7 @@ from functools import cache
 
 from hami_operator.console import client as api
 from hami_operator.console.client import Client, Forbidden
+from hami_operator.console.controllers import KUEUE_QUEUE
 from hami_operator.console.fit import native, objects, rooms, updates
 from hami_operator.console.fit.admitting import Admitting
 from hami_operator.console.fit.answers import UNKNOWN, Answer, Answers
@@ -24,7 +25,6 @@ from hami_operator.settings import OperatorSettings
 
 MOST_PODS = 10_000
 _CALLS_AT_ONCE = 8
-_KUEUE = "kueue.x-k8s.io/queue-name"
 
 
 class WhatIf:
@@ -113,7 +113,7 @@ class WhatIf:
         labels = [objects.section(each.body, "metadata", "labels") for each in tried]
         labels += (objects.section(c.part.pod or {}, "metadata", "labels") for c in placed)
         gates = sorted({g["name"] for spec in specs for g in spec.get("schedulingGates") or ()})
-        queues = sorted({str(each[_KUEUE]) for each in labels if _KUEUE in each})
+        queues = sorted({str(each[KUEUE_QUEUE]) for each in labels if KUEUE_QUEUE in each})
         old = {pod["metadata"]["uid"] for case in placed for pod in case.old}
         pods = self._cluster.pods.values() if self._cluster else ()
         waits = any(pod.ours and not pod.node and pod.uid not in old for pod in pods)

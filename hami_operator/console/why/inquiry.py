@@ -8,6 +8,7 @@ from itertools import islice
 
 from hami_operator.console import AccessError, surveying
 from hami_operator.console.client import NODES, PODS, Client, Forbidden, Resource
+from hami_operator.console.controllers import controller
 from hami_operator.console.forms import Form
 from hami_operator.console.status import is_queued, queue_order
 from hami_operator.console.surveys import Survey, complaint
@@ -17,7 +18,7 @@ from hami_operator.console.why.explanations import Explanation
 from hami_operator.console.why.rollouts import read_kin, with_refused_surge
 from hami_operator.console.why.subjects import HOW, RESOURCES, Subject
 from hami_operator.console.why.volumes import claim_names, confined
-from hami_operator.console.why.workloads import FAILED_CREATE, Family, controller
+from hami_operator.console.why.workloads import FAILED_CREATE, Family
 from hami_operator.formats import Json
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.pods import read_pod

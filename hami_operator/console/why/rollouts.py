@@ -8,12 +8,13 @@ from dataclasses import replace
 from itertools import combinations, islice
 from typing import NamedTuple
 
+from hami_operator.console.controllers import controller, most_unavailable, revision
 from hami_operator.console.obstacles import Obstacles
 from hami_operator.console.remedies import Remedy, kubectl, patch
 from hami_operator.console.spots import Holder, holders
 from hami_operator.console.text import counted
 from hami_operator.console.why.explanations import Explanation
-from hami_operator.console.why.workloads import Family, controller
+from hami_operator.console.why.workloads import Family
 from hami_operator.formats import Json, names
 from hami_operator.formats.limits import containers
 from hami_operator.formats.quantities import quantity
@@ -21,7 +22,6 @@ from hami_operator.model.books import Snapshot
 
 MOST_TRIALS = 16
 """The Deployment chooses which old pods go, so its choices are tried, up to this many."""
-_REVISION = "deployment.kubernetes.io/revision"
 _PLACEMENT = ("nodeSelector", "affinity", "tolerations", "volumes")
 
 
@@ -49,18 +49,13 @@ def read_kin(family: Family | None, pod: Json) -> Kin:
     uids = frozenset(each["metadata"]["uid"] for each in family.pods)
     if not _rolls(family.body):
         return Kin(uids)
-    newest = max(family.makers, key=_revision, default=None)
+    newest = max(family.makers, key=revision, default=None)
     if not newest or (maker := controller(pod)["uid"]) != newest["metadata"]["uid"]:
         return Kin(uids)
     old = {each["metadata"]["uid"] for each in family.pods if controller(each)["uid"] != maker}
     specs = [each["spec"]["template"]["spec"] for each in family.makers if each["spec"]["replicas"]]
     moved = any(each.get(key) != specs[0].get(key) for each in specs for key in _PLACEMENT)
     return Kin(uids, family.body, frozenset(old), moved)
-
-
-def _revision(body: Json) -> int:
-    text = (body["metadata"].get("annotations") or {}).get(_REVISION, "")
-    return int(text) if text.isdecimal() else 0
 
 
 def unstick(kin: Kin, books: Snapshot, fits: Callable[[Collection[str]], bool]) -> Stuck | None:
@@ -122,7 +117,7 @@ def _stopping(deployment: Json, count: int, kept: int) -> Stuck | None:
     where, name = metadata["namespace"], metadata["name"]
     commands = [kubectl(where, "rollout", "resume", "deployment", name)] * bool(spec.get("paused"))
     fix = "resume it"
-    if needed > _unavailable(spec):
+    if needed > most_unavailable(deployment, spec["replicas"]):
         change = {"strategy": {"rollingUpdate": {"maxUnavailable": needed}}}
         commands.insert(0, patch(where, "deployment", name, change))
         fix = f"set maxUnavailable: {needed}"
@@ -133,8 +128,3 @@ def _stopping(deployment: Json, count: int, kept: int) -> Stuck | None:
         f", and the rolling update stops no old pod until a new one is ready; {fix}",
         Remedy(f"{fix}, so that Deployment {name} first stops {stops}", commands),
     )
-
-
-def _unavailable(spec: Json) -> int:
-    value = spec["strategy"]["rollingUpdate"]["maxUnavailable"]
-    return value if isinstance(value, int) else int(spec["replicas"] * int(value[:-1]) // 100)

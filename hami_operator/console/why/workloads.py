@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
+from hami_operator.console.controllers import KUEUE_QUEUE, controller
 from hami_operator.console.obstacles import Obstacles
 from hami_operator.console.remedies import Remedy, kubectl, patch
 from hami_operator.console.text import counted
@@ -17,7 +18,6 @@ from hami_operator.formats.pods import is_finished
 from hami_operator.vendors.nvidia import NVIDIA
 
 FAILED_CREATE = "FailedCreate"
-_QUEUE = "kueue.x-k8s.io/queue-name"
 _PREAMBLE = re.compile(r"^(\(combined from similar events\): )?(Error creating: )?")
 
 
@@ -26,11 +26,6 @@ class Family(NamedTuple):
     makers: list[Json]
     """Those that create its pods: a Deployment's ReplicaSets, a CronJob's Jobs, or itself."""
     pods: list[Json]
-
-
-def controller(body: Json) -> Json:
-    owners = body["metadata"].get("ownerReferences") or ()
-    return next((each for each in owners if each.get("controller")), {"kind": "", "uid": ""})
 
 
 def concerns_gpus(body: Json) -> bool:
@@ -135,7 +130,7 @@ def _suspended(known: Explanation, body: Json) -> Explanation:
     metadata, kind, owner = body["metadata"], body["kind"], controller(body)
     where, name, remedies = metadata["namespace"], metadata["name"], []
     # Whoever suspended it would do so again, and a queue is not to be jumped.
-    if queue := (metadata.get("labels") or {}).get(_QUEUE):
+    if queue := (metadata.get("labels") or {}).get(KUEUE_QUEUE):
         label = f"kueue.x-k8s.io/job-uid={owner['uid'] if _is_foreign(owner) else metadata['uid']}"
         look = kubectl(where, "describe", "workloads", "-l", label)
         message = f"Kueue has not admitted it from queue {queue}; see why with {look}"
