@@ -10,10 +10,9 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-import orjson
-
 from hami_operator.formats import Json
 from hami_operator.formats.limits import containers, resources
+from hami_operator.formats.managed_fields import written_resources
 from hami_operator.formats.quantities import quantity
 from hami_operator.vendors.nvidia import NVIDIA
 
@@ -33,7 +32,7 @@ class Authorship:
     def __init__(self, pod: Json, ranges: Collection[Mapping[str, str]]) -> None:
         """`ranges` has the defaults of each LimitRange in the namespace."""
         self._pod, self._ranges = pod, ranges
-        self._written = _written(pod["metadata"])
+        self._written = written_resources(pod["metadata"], "limits")
         self._filled = {
             (found[4], resource)
             for found in self._entries()
@@ -86,17 +85,3 @@ class Authorship:
         annotations[_RANGER] = _PREAMBLE + "; ".join(entries)
         if not entries:
             del annotations[_RANGER]
-
-
-def _written(metadata: Json) -> dict[str, set[str]]:
-    """The author's containers, each with the names of the limits that it was sent with."""
-    found: dict[str, set[str]] = {}
-    for entry in metadata.get("managedFields") or ():
-        spec = (entry.get("fieldsV1") or {}).get("f:spec", {})
-        for kind in ("f:initContainers", "f:containers"):
-            for key, fields in spec.get(kind, {}).items():
-                if key.startswith("k:"):
-                    limits = fields.get("f:resources", {}).get("f:limits", {})
-                    names = found.setdefault(orjson.loads(key[2:]).get("name", ""), set())
-                    names.update(each.removeprefix("f:") for each in limits)
-    return found

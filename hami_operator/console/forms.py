@@ -4,15 +4,14 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import orjson
-
 from hami_operator.admission.annotations import targets
 from hami_operator.admission.mutation import admit
 from hami_operator.console.text import size
 from hami_operator.formats import FormatError, Json, names
 from hami_operator.formats.limits import containers
+from hami_operator.formats.managed_fields import written_resources
 from hami_operator.model.pods import Pod
-from hami_operator.model.requests import Ask, Role
+from hami_operator.model.requests import Ask
 from hami_operator.settings import OperatorSettings
 from hami_operator.vendors.nvidia import NVIDIA
 
@@ -104,19 +103,11 @@ class Form:
         return bool(resources & self._written(ask, "limits"))
 
     def _written(self, ask: Ask, side: str) -> set[str]:
-        """The API server records who set each field before admission adds its own."""
-        container, body = list(containers(self._body["spec"]))[ask.container.position]
-        if not (entries := self._body["metadata"].get("managedFields")):
-            return set((body.get("resources") or {}).get(side) or ())
-        kind = "f:containers" if container.role is Role.APP else "f:initContainers"
-        path = "f:spec", kind, f"k:{orjson.dumps({'name': container.name}).decode()}"
-        found: set[str] = set()
-        for entry in entries:
-            fields = entry.get("fieldsV1") or {}
-            for step in (*path, "f:resources", f"f:{side}"):
-                fields = fields.get(step, {})
-            found.update(name.removeprefix("f:") for name in fields)
-        return found
+        """By its author, and not by admission."""
+        if written := written_resources(self._body["metadata"], side):
+            return written.get(ask.container.name, set())
+        _, body = list(containers(self._body["spec"]))[ask.container.position]
+        return set((body.get("resources") or {}).get(side) or ())
 
     def _annotated(self, asks: Sequence[Ask]) -> list[Ask]:
         return list(filter(self._is_annotated, asks))
