@@ -1,19 +1,18 @@
 """What would become of a waiting pod in other books. A remedy is tried here before it is given."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import replace
 
 from hami_operator.console.status import queue_order
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.model.rosters import takes_part
-from hami_operator.scheduling.budgets import charged_budgets, spend
+from hami_operator.scheduling.fitting import carried_out
 from hami_operator.scheduling.foresight import foresee, hosts
 from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.kinds import likeness
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.plans import Plan
+from hami_operator.scheduling.slices import finish
 
 MOST_WORK = 50_000
 """The pods that are tried ahead of it, times the nodes. Pods of a kind that has failed are free."""
@@ -58,7 +57,7 @@ def rehearse(books: Snapshot, pod: Pod, first: Sequence[Pod], planner: Planner) 
             raise LongQueueError
         if plan := _plan(books, other, planner):
             plans.append(plan)
-            books = carried_out(books, plan)
+            books = finish(carried_out(books, plan))
         else:
             hopeless.add(kind)
     return [*plans, plan] if (plan := _plan(books, pod, planner)) else []
@@ -67,14 +66,6 @@ def rehearse(books: Snapshot, pod: Pod, first: Sequence[Pod], planner: Planner) 
 def _plan(books: Snapshot, pod: Pod, planner: Planner) -> Plan | None:
     outcome = foresee(books, pod, planner, hosts(books, pod, planner))
     return outcome if isinstance(outcome, Plan) else None
-
-
-def carried_out(books: Snapshot, plan: Plan) -> Snapshot:
-    charged = Counter(each for v in plan.victims for each in charged_budgets(books, v.pod))
-    books = without(spend(books, charged), (e.pod.uid for e in (*plan.victims, *plan.awaited)))
-    for pod, node, allocation, *_ in plan.seats:
-        books = books.with_pod(replace(pod, node=node, allocation=allocation))
-    return books
 
 
 def without(books: Snapshot, uids: Iterable[str]) -> Snapshot:

@@ -76,6 +76,19 @@ def prepared(books: Snapshot) -> Search[Planner]:
     return planner
 
 
+def carried_out(books: Snapshot, plan: Plan) -> Search[Snapshot]:
+    """The books once its victims have gone and its pods are bound."""
+    charged = yield from mapped(lambda victim: charged_budgets(books, victim.pod), plan.victims)
+    books = spend(books, Counter(budget for each in charged for budget in each))
+    for leaver in (*plan.victims, *plan.awaited):
+        yield
+        books = books.without_pod(leaver.pod.uid)
+    for seat in plan.seats:
+        yield
+        books = _seated(books, seat)
+    return books
+
+
 class Fitting:
     """For one question."""
 
@@ -160,17 +173,10 @@ class Fitting:
         outcome.seats = [self.seats[pod.uid] for pod in pods if pod.uid in self.seats]
 
     def _carry_out(self, plan: Plan, outcome: Outcome) -> Search[None]:
-        def take(seat: Charge) -> None:
-            self.seats[seat.pod.uid] = seat
-            self._planner.placer.learn(seat.pod)
-            self._books = _seated(self._books, seat)
-
-        leavers = (*plan.victims, *plan.awaited)
-        outcome.leavers += leavers
-        charged = yield from mapped(lambda v: charged_budgets(self._books, v.pod), plan.victims)
-        self._books = spend(self._books, Counter(budget for each in charged for budget in each))
-        yield from mapped(self._remove, (each.pod.uid for each in leavers))
-        yield from mapped(take, plan.seats)
+        outcome.leavers += (*plan.victims, *plan.awaited)
+        self.seats |= {seat.pod.uid: seat for seat in plan.seats}
+        yield from mapped(lambda seat: self._planner.placer.learn(seat.pod), plan.seats)
+        self._books = yield from carried_out(self._books, plan)
 
     def _hosts(self, books: Snapshot, pod: Pod) -> Search[list[str]]:
         model = yield from host_test(books, pod, self._planner.census)
