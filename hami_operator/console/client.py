@@ -124,14 +124,10 @@ class Client:
         right = _right("create", resource, namespace)
         return self.call(resource.path(namespace), right, "POST", body, **params)
 
-    def try_out(self, resource: Resource, namespace: str, body: Json) -> Json:
-        """The object as admission would store it. Nothing is stored."""
-        return self.create(resource, namespace, body, dryRun="All")
-
-    def rehearse(
+    def dry_run(
         self, resource: Resource, namespace: str, body: Json, patch: str = "", strict: bool = False
     ) -> tuple[Json, list[str]]:
-        """A dry run, and its warnings. With a patch's media type, it changes the named object."""
+        """What would be stored, and the warnings. `patch` is the media type of a change."""
         name = body["metadata"]["name"] if patch else ""
         response = self._send(
             "PATCH" if patch else "POST",

@@ -34,7 +34,7 @@ class NamespaceTotals:
 
 
 @dataclass(frozen=True)
-class CardShare:
+class Share:
     uuid: str
     memory_mib: int
     cores: int
@@ -46,7 +46,7 @@ class PodShares:
     name: str
     node: str
     cards: int
-    shares: list[CardShare]
+    shares: list[Share]
     """Empty if we did not pick its cards, as under the vendor's own plugin."""
 
 
@@ -67,7 +67,7 @@ def pods(charges: Iterable[Charge], scope: Scope) -> list[PodShares]:
 
 
 def _pod(charge: Charge) -> PodShares:
-    shares = [CardShare(uuid, usage.memory, usage.cores) for uuid, usage in charge.footprint]
+    shares = [Share(uuid, usage.memory, usage.cores) for uuid, usage in charge.footprint]
     pod = charge.pod
     return PodShares(pod.namespace, pod.name, charge.node, charge.amount.cards, shares)
 

@@ -56,7 +56,7 @@ def leader(site: Installation) -> Verdicts:
 def webhook(site: Installation) -> Verdicts:
     namespace = site.client.namespace
     try:
-        pod = site.client.try_out(api.PODS, namespace, trial_pod.body(1, {"image": "trial"}))
+        pod, _ = site.client.dry_run(api.PODS, namespace, trial_pod.body(1, {"image": "trial"}))
     except Refused as error:
         if "pods.hami.io" not in str(error):
             message = f"something else refused the trial pod: {error}"

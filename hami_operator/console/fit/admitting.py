@@ -108,7 +108,7 @@ class Admitting:
         # A controller drops the fields that it does not know.
         strict = not objects.is_custom(tried.body)
         try:
-            return self._server.client.rehearse(api.PODS, tried.namespace, pod, strict=strict)
+            return self._server.client.dry_run(api.PODS, tried.namespace, pod, strict=strict)
         except Refused as error:
             said = str(error)
             for kind, (pattern, key) in _NEEDED.items():

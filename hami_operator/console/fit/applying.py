@@ -52,7 +52,7 @@ class Applying:
         existing = tried.existing
         body, form = updates.patch(tried.body, existing) if existing else (tried.body, "")
         try:
-            stored = self._client.rehearse(resource, tried.namespace, body, form, strict=True)
+            stored = self._client.dry_run(resource, tried.namespace, body, form, strict=True)
         except Forbidden:
             self.check_fields(tried)
             self._compare_offline(tried)
@@ -97,7 +97,7 @@ class Applying:
             )
         try:
             strict = body is tried.body or not objects.is_custom(tried.body)
-            self._client.rehearse(resource, _STAND_IN, updates.as_new(body, _STAND_IN), "", strict)
+            self._client.dry_run(resource, _STAND_IN, updates.as_new(body, _STAND_IN), "", strict)
         except Forbidden:
             self.check_fields(tried)
         except Refused as error:

@@ -94,7 +94,7 @@ def for_member(
     """The questions and the books are one namespace's. The operator is asked about the cards."""
     batches = [each.batch(defaults) for each in questions]
     try:
-        client.rehearse(api.PODS, batches[0].pod.namespace, trial.carrier(questions))
+        client.dry_run(api.PODS, batches[0].pod.namespace, trial.carrier(questions))
         cause = "the operator's webhook passes over this namespace"
     except Forbidden as error:
         cause = f"the operator answers only those who may {error.permissions[0]}"

@@ -115,7 +115,7 @@ class Probe:
     def _admission(self, pod: Json) -> Verdict | None:
         """A Job would only keep trying."""
         try:
-            admitted = self._client.try_out(api.PODS, self._namespace, pod)
+            admitted, _ = self._client.dry_run(api.PODS, self._namespace, pod)
         except Refused as error:
             fix = "follow that, or choose another namespace with -n"
             if f"no PriorityClass with name {PRIORITY_CLASS}" in str(error):
