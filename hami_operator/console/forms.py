@@ -10,7 +10,6 @@ from hami_operator.console.text import size
 from hami_operator.formats import FormatError, Json, names
 from hami_operator.formats.limits import containers
 from hami_operator.formats.managed_fields import written_resources
-from hami_operator.model.pods import Pod
 from hami_operator.model.requests import Ask
 from hami_operator.settings import OperatorSettings
 from hami_operator.vendors.nvidia import NVIDIA
@@ -42,16 +41,6 @@ class Form:
         self._annotations = body["metadata"].get("annotations") or {}
         self.step = settings.memory_factor
         """Memory is granted in multiples of this."""
-
-    @classmethod
-    def by_annotation(cls, pod: Pod) -> "Form":
-        """For a pod whose manifest is not at hand."""
-        members = [{"name": ""} for _ in range(pod.containers)]
-        for ask in pod.request.asks:
-            members[ask.container.position]["name"] = ask.container.name
-        annotations = {names.ASK_CONTAINER: ",".join(a.container.name for a in pod.request.asks)}
-        body = {"metadata": {"annotations": annotations}, "spec": {"containers": members}}
-        return cls(body, OperatorSettings.model_construct())
 
     def rewrite(self, old: Sequence[Ask], new: Sequence[Ask]) -> Rewrite | None:
         """None if admission would refuse the pod with these amounts."""

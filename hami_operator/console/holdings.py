@@ -34,7 +34,7 @@ class NamespaceTotals:
 
 
 @dataclass(frozen=True)
-class Share:
+class HeldShare:
     uuid: str
     memory_mib: int
     cores: int
@@ -46,7 +46,7 @@ class PodShares:
     name: str
     node: str
     cards: int
-    shares: list[Share]
+    shares: list[HeldShare]
     """Empty if we did not pick its cards, as under the vendor's own plugin."""
 
 
@@ -67,7 +67,7 @@ def pods(charges: Iterable[Charge], scope: Scope) -> list[PodShares]:
 
 
 def _pod(charge: Charge) -> PodShares:
-    shares = [Share(uuid, usage.memory, usage.cores) for uuid, usage in charge.footprint]
+    shares = [HeldShare(uuid, usage.memory, usage.cores) for uuid, usage in charge.footprint]
     pod = charge.pod
     return PodShares(pod.namespace, pod.name, charge.node, charge.amount.cards, shares)
 

@@ -71,7 +71,10 @@ class Obstacles:
 def obstacles(
     books: Snapshot, pod: Pod, planner: Planner, form: Form | None = None, kin: Collection[str] = ()
 ) -> Obstacles:
-    """`kin` has the UIDs of its workload's pods, if that runs until it is stopped."""
+    """Without a form, no smaller request is sought.
+
+    `kin` has the UIDs of its workload's pods, if that runs until it is stopped.
+    """
     seen = finish(planner.views.now(books, pod))
     model = host_model(seen, pod, planner)
     relevant = sorted(
@@ -108,6 +111,8 @@ def obstacles(
         remedies=remedies,
         untried=untried,
     )
+    if not form:
+        return found
     offered = list(filter(model.passes, seen.nodes))
     sizes = (card.memory for name in offered for card in seen.nodes[name].node.cards)
     fits = _fitting(books, seen, pod, planner, offered)
@@ -213,9 +218,8 @@ def _fitting(
 
 
 def with_smaller(
-    found: Obstacles, pod: Pod, form: Form | None, largest: int, fits: Callable[[Pod], bool]
+    found: Obstacles, pod: Pod, form: Form, largest: int, fits: Callable[[Pod], bool]
 ) -> Obstacles:
-    form = form or Form.by_annotation(pod)
     options = {
         change: rewrite
         for change in smaller(pod, largest, form.step, fits)

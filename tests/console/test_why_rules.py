@@ -177,7 +177,7 @@ def test_a_pod_with_two_budgets_cannot_be_evicted_whatever_they_allow():
 
 def explained(books, pod, kin):
     known, survey = Explanation("default", pod.name), Survey(books.with_pod(pod), {}, NOW)
-    return pods.explain(known, pod, survey, Planner(), Form.by_annotation(pod), kin)
+    return pods.explain(known, pod, survey, Planner(), Form(pod_body(mem=1), SETTINGS), kin)
 
 
 def updating(old, new, **spec):

@@ -95,7 +95,7 @@ def cases(tried: Tried, replicas: int | None, least: int, defaults: Defaults) ->
         case.new = case.wanted - len(case.kept)
     if first := next((case for case in found if case.part.pod), None):
         first.old = [each.pod for each in left]
-    if first and first.is_placed:  # Otherwise its strategy may be malformed.
+    if first and first.old and first.is_placed:  # A refused strategy may be malformed.
         first.staying = max(0, first.new - most_unavailable(tried.body, first.wanted))
     return found
 

@@ -65,16 +65,17 @@ def in_books(
     def explained(at: int, then: Snapshot, pod: Pod) -> Obstacles:
         # Only pods that really exist can be in the way.
         then = then._replace(shielded=Map(dict.fromkeys(fitting.seats, math.inf)))
-        found, outcome = obstacles(then, pod, planner, forms[at]), outcomes[at]
-        if outcome.wanted == 1 and forms[at]:
-            return found
+        outcome, form = outcomes[at], forms[at]
+        if outcome.wanted == 1 and form:
+            return obstacles(then, pod, planner, form)
+        found = obstacles(then, pod, planner)
         # That advice is for one more pod, and has to hold for them all.
         if outcome.wanted - len(outcome.seats) > len(party(then, pod)[0]):
             found = replace(found, remedies=[])
-        if not forms[at] or sum(each.wanted for each in outcomes) > MOST_RETRIED:
-            return replace(found, smaller=[], rewrites=[])
+        if not form or sum(each.wanted for each in outcomes) > MOST_RETRIED:
+            return found
         largest = max((card.memory for card in all_cards(books)), default=0)
-        return with_smaller(found, pod, forms[at], largest, partial(fits_as, at))
+        return with_smaller(found, pod, form, largest, partial(fits_as, at))
 
     def detailed(at: int, outcome: Outcome) -> Found:
         spots = [spot(books, seat.node, seat.allocation) for seat in outcome.seats]
