@@ -186,3 +186,16 @@ def test_containers_that_share_an_anchor_share_no_object():
 def test_mistakes_are_named(content, words):
     with pytest.raises(FormatError, match=words):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("kind", "version", "spec"),
+    [
+        ("DynamoGraphDeployment", "nvidia.com/v1alpha1", {"resources": {"limits": {"gpu": "8"}}}),
+        ("PlayList", "example.com/v1", {"template": TEMPLATE}),
+        ("Thing", "example.com/v1", {"gpuMemory": "80Gi"}),
+    ],
+)
+def test_what_asks_for_cards_is_not_skipped_for_its_name(kind, version, spec):
+    (found,) = read_objects(json.dumps(body(kind, spec, version)).encode(), "file")
+    assert any(read_contents(found))

@@ -31,7 +31,8 @@ def _opened(documents: list[Any], inherited: Json) -> Iterator[Json]:
         body = inherited | document if isinstance(document, dict) else {}
         if not (kind := str(body.get("kind") or "")):
             raise FormatError(f"{shown(document)} is not a Kubernetes object: it has no kind")
-        if kind.endswith("List") and isinstance(items := body.get("items") or [], list):
+        items = body.get("items") or []
+        if kind.endswith("List") and "items" in body and isinstance(items, list):
             version = {"apiVersion": body.get("apiVersion")} if kind != "List" else {}
             yield from _opened(items, version | {"kind": kind.removesuffix("List")})
         elif kind not in KINDS and (meant := _MEANT.get(kind.strip(" .").lower())):

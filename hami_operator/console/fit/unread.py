@@ -17,7 +17,9 @@ _POD_ANNOTATIONS = (
 
 _RESOURCE = re.compile(r"(nvidia.com|amd.com|hami.io|volcano.sh)/(v?gpu(?!\.\w)|mig-)", re.I)
 """With a dot after it, as in nvidia.com/gpu.product, it is a node's label."""
-_FIELD = re.compile(r"(num[-_]?)?gpus?([-_]?(count|limit|per[-_]?\w+))?|runtimeRef", re.I)
+_FIELD = re.compile(
+    r"((num|request)[-_]?)?gpus?([-_]?(count|limit|mem(ory)?|cores|per[-_]?\w+))?|runtimeRef", re.I
+)
 """A runtime holds the template of a Kubeflow TrainJob, and with it the cards."""
 
 _NO_REQUESTS = (
@@ -28,10 +30,10 @@ _NO_REQUESTS = (
 _ONLY_DESCRIBE = (
     *("ConfigMap", "Secret", "ResourceQuota", "LimitRange", "Node", "PodTemplate"),
     *("admissionregistration.k8s.io", "apiextensions.k8s.io", "node.k8s.io", "resource.k8s.io"),
-    *("hami.io", "nvidia.com", "kueue.x-k8s.io", "scheduling.x-k8s.io", "scheduling.volcano.sh"),
+    *("hami.io", "kueue.x-k8s.io", "scheduling.x-k8s.io", "scheduling.volcano.sh"),
     *("kyverno.io", "policies.kyverno.io", "mutations.gatekeeper.sh", "templates.gatekeeper.sh"),
     *("karpenter.sh", "monitoring.coreos.com", "ClusterTrainingRuntime", "TrainingRuntime"),
-    *("ClusterServingRuntime", "ServingRuntime"),
+    *("ClusterServingRuntime", "ServingRuntime", "ClusterPolicy", "NVIDIADriver"),
 )
 """Kinds and groups that may speak of cards and pods, and create none."""
 
