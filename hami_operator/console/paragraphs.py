@@ -1,5 +1,6 @@
 """What `why` and `fit` both print: a headline, then one labelled paragraph for each finding."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from hami_operator.console import text
@@ -12,6 +13,7 @@ from hami_operator.console.why import GroupStatus
 
 MOST_LINES = 8
 _LABEL = 12
+_SHELL_WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+""")
 
 
 def field(label: str, paragraphs: Iterable[str], wide: bool = True) -> Iterator[str]:
@@ -79,7 +81,7 @@ def remedy_field(remedy: Remedy, label: str = "Remedy") -> Iterator[str]:
     for command in remedy.commands:
         # The backslashes keep it one command for the shell.
         lines = [""]
-        for word in text.clean(command).split(" "):
+        for word in _SHELL_WORD.findall(text.clean(command)):
             if lines[-1] and _LABEL + len(lines[-1]) + len(word) + 2 > text.width():
                 lines[-1:] = [lines[-1] + "\\", "  "]
             lines[-1] += f"{word} "

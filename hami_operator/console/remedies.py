@@ -52,7 +52,8 @@ def kubectl(namespace: str, *words: str) -> str:
 
 def patch(namespace: str, kind: str, name: str, spec: Json) -> str:
     change = orjson.dumps({"spec": spec}).decode()
-    return kubectl(namespace, "patch", kind, name, "--type=merge", "-p", change)
+    # A budget's name may be anything, and by itself could pass for a flag.
+    return kubectl(namespace, "patch", f"{kind}/{name}", "--type=merge", "-p", change)
 
 
 def easing(books: Snapshot, pod: Pod, planner: Planner) -> Easing:
@@ -98,7 +99,7 @@ def _allowing(books: Snapshot, pod: Pod, plans: Sequence[Plan]) -> _Eased:
         books = books.without_budget(budget.namespace, budget.name)
         names.append(name := f"{budget.namespace}/{budget.name}")
         advice.append(f"delete PodDisruptionBudget {name}, as no pod with two can be evicted")
-        commands.append(kubectl(budget.namespace, "delete", "pdb", budget.name))
+        commands.append(kubectl(budget.namespace, "delete", f"pdb/{budget.name}"))
     charged = [(each, victim) for victim in victims for each in charged_budgets(books, victim)]
     for budget, count in sorted(Counter(budget for budget, _ in charged).items()):
         if count > budget.allowed:

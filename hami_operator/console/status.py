@@ -264,19 +264,25 @@ def queue_order(pod: Pod) -> tuple[int, str, str]:
     return -pod.priority, pod.created, pod.key
 
 
+def astray(survey: Survey) -> set[str]:
+    """The UIDs of the pods that name the wrong scheduler.
+
+    Another is right for a pod that can run under the vendor's own plugin. Without the nodes, any
+    plain request may be one.
+    """
+    found = misrouted(survey.books)
+    return {pod.uid for pod in found if not (survey.namespace and pod.request.plain)}
+
+
 def _queue(survey: Survey, scope: Scope) -> list[Waiting]:
-    # Another scheduler is right for a pod that can run under the vendor's own plugin. Without the
-    # nodes, any plain request may be one.
-    astray = {
-        pod.uid for pod in misrouted(survey.books) if not (survey.namespace and pod.request.plain)
-    }
+    wrong = astray(survey)
     return [
         Waiting(
             pod.namespace,
             pod.name,
             pod.priority,
             max(0, int((survey.now - datetime.fromisoformat(pod.created)).total_seconds())),
-            "WrongScheduler" if pod.uid in astray else _reason(pod, survey.complaints[pod.uid]),
+            waiting_reason(pod, survey.complaints[pod.uid], pod.uid in wrong),
             survey.complaints[pod.uid],
         )
         for pod in sorted(filter(is_queued, survey.books.pods.values()), key=queue_order)
@@ -284,13 +290,9 @@ def _queue(survey: Survey, scope: Scope) -> list[Waiting]:
     ]
 
 
-def waiting_reason(pod: Pod, complaint: str) -> str:
-    if pod.request.asks and not pod.ours:
+def waiting_reason(pod: Pod, complaint: str, is_astray: bool) -> str:
+    if is_astray:
         return "WrongScheduler"
-    return _reason(pod, complaint)
-
-
-def _reason(pod: Pod, complaint: str) -> str:
     if pod.gated:
         return "SchedulingGated"
     return str(recorded_reason(complaint) or ("Unschedulable" if complaint else "NotYetTried"))

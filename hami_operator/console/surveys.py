@@ -10,6 +10,7 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.refusals import NEAREST_FIRST, Reason
 
 _REASON = re.compile(rf"\b({'|'.join(Reason)}): ")
+_NO_CARDS = {Reason.UNREGISTERED, Reason.NO_GPUS}
 
 
 class Survey(NamedTuple):
@@ -34,5 +35,5 @@ def complaint(body: Json) -> str:
 
 def recorded_reason(message: str) -> Reason | None:
     """The nearest miss among the operator's refusals. Nodes without cards are never the story."""
-    found = {Reason(word) for word in _REASON.findall(message)} - {Reason.UNREGISTERED}
+    found = {Reason(word) for word in _REASON.findall(message)} - _NO_CARDS
     return next((reason for reason in NEAREST_FIRST if reason in found), min(found, default=None))

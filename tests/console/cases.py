@@ -230,7 +230,8 @@ class Case:
             found = re.findall(rf"(\w+)({'|'.join(_QUOTA_KEYS)})", raised[1])
             self.set_quota({_QUOTA_KEYS[unit]: value for value, unit in found})
         for command in commands:
-            _, _, _, kind, name, *_, change = shlex.split(command)
+            _, _, _, subject, *_, change = shlex.split(command)
+            kind, name = subject.split("/")
             spec = json.loads(change)["spec"]
             self._patch_budget(name, spec) if kind == "pdb" else self._patch_deployment(spec)
         self.world.settle(12)

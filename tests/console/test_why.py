@@ -7,6 +7,7 @@ import pytest
 
 from hami_operator.cluster.api import path
 from hami_operator.formats import names
+from hami_operator.vendors.nvidia import NVIDIA
 from tests.console.test_commands import grant, member, urgent
 from tests.lab import eventually
 
@@ -183,3 +184,13 @@ async def test_an_update_whose_extra_pod_the_quota_refuses_gets_max_unavailable(
     await follow(lab, hami, "deploy/web")
     await lab.gone(old["metadata"]["name"])
     await lab.count("web", running=1)
+
+
+async def test_a_pod_for_nvidia_s_own_plugin_may_name_the_default_scheduler(lab, hami):
+    theirs = await lab.node("theirs", [], annotations={NVIDIA.register: None}, served=False)
+    await lab.advertise(theirs, 2)
+    await lab.unattended("whole", gpu=4)
+    await lab.unattended("share", gpu=1, mem=1000)
+    for who in ([], [await tenant(lab)]):
+        reports = (await hami.json("why", *who))["items"]
+        assert [each["name"] for each in reports if each["reason"] == "WrongScheduler"] == ["share"]

@@ -1,19 +1,22 @@
 """What `why` makes of names, workloads and findings, without a cluster."""
 
+import subprocess
 from datetime import UTC, datetime
 
 import pytest
 
 from hami_operator.admission.mutation import admit
 from hami_operator.console.forms import Form, Rewrite
-from hami_operator.console.obstacles import obstacles
+from hami_operator.console.obstacles import Obstacles, obstacles
+from hami_operator.console.paragraphs import remedy_field
 from hami_operator.console.remedies import easing
-from hami_operator.console.surveys import Survey
+from hami_operator.console.surveys import Survey, recorded_reason
 from hami_operator.console.why import pods
 from hami_operator.console.why.evictions import with_evictions
 from hami_operator.console.why.explanations import Explanation
 from hami_operator.console.why.rollouts import Kin, read_kin
 from hami_operator.console.why.subjects import Subject, read_subjects
+from hami_operator.console.why.text import render_why
 from hami_operator.console.why.workloads import Family, concerns_gpus, standing
 from hami_operator.formats import FormatError, names
 from hami_operator.formats.pods import read_pod
@@ -172,7 +175,7 @@ def test_a_pod_with_two_budgets_cannot_be_evicted_whatever_they_allow():
     for name in "ab":
         books = books.with_budget(Budget("default", name, (), 5))
     found = easing(books, values.pod(values.ask(8000), priority=1), Planner())
-    assert [each.commands for each in found.remedies] == [["kubectl -n default delete pdb b"]]
+    assert [each.commands for each in found.remedies] == [["kubectl -n default delete pdb/b"]]
 
 
 def explained(books, pod, kin):
@@ -235,3 +238,34 @@ def test_an_update_without_surge_may_always_stop_one_pod():
     (books, old), new = full(16000), values.pod(values.ask(16000))
     strategy = {"rollingUpdate": {"maxUnavailable": "25%", "maxSurge": 0}}
     assert not explained(books, new, updating(old, new, strategy=strategy)).obstacles.remedies
+
+
+def test_nodes_without_gpus_are_never_the_recorded_reason():
+    said = "0/3 nodes are available: 1 Insufficient cpu, 2 NodeHasNoGpus: the node has no GPUs."
+    assert recorded_reason(said) is None
+
+
+def test_a_deployment_without_a_replica_set_still_wants_its_pods():
+    body = workload("Deployment", replicas=3)
+    found = standing(Family(body, [], []), [], NOW)
+    assert (found.reason, found.pods.missing) == ("PodsMissing", 3)
+    body["spec"]["paused"] = True
+    (remedy,) = standing(Family(body, [], []), [], NOW).obstacles.remedies
+    assert remedy.commands == ["kubectl -n n rollout resume deployment w"]
+
+
+@pytest.mark.parametrize("name", ["--all", "it's a 'long' name with  spaces; and $(more) " * 2])
+def test_any_name_of_a_budget_stays_one_name_in_the_printed_command(name, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    books = full(12000)[0].with_budget(Budget("default", name, (), 0))
+    (remedy,) = easing(books, values.pod(values.ask(8000), priority=1), Planner()).remedies
+    screen = "\n".join(remedy_field(remedy))
+    script = f"""kubectl() {{ printf '%s\\n' "$@"; }}\n{screen[screen.index("kubectl") :]}"""
+    words = subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=True)
+    assert words.stdout.splitlines()[2:5] == ["patch", f"pdb/{name}", "--type=merge"]
+
+
+def test_a_custom_resource_s_template_is_not_taken_to_be_changeable():
+    found = Obstacles(rewrites=[Rewrite({names.ASK_MEMORY: "1Gi"})])
+    known = Explanation("n", "p", owner="JobSet train", obstacles=found)
+    assert "create it again" in " ".join(" ".join(render_why(known, False)).split())

@@ -10,7 +10,7 @@ from hami_operator.console import AccessError, surveying
 from hami_operator.console.client import NODES, PODS, Client, Forbidden, Resource
 from hami_operator.console.controllers import controller
 from hami_operator.console.forms import Form
-from hami_operator.console.status import is_queued, queue_order
+from hami_operator.console.status import astray, is_queued, queue_order
 from hami_operator.console.surveys import Survey, complaint
 from hami_operator.console.why import pods, workloads
 from hami_operator.console.why.evictions import evicted, evictions, with_evictions
@@ -160,7 +160,7 @@ class Inquiry:
                 books = surveying.with_members(self._client, self._defaults, books, pod.group)
             except Forbidden:
                 pod = replace(pod, group=None)
-        known = pods.from_record(pod, body, self._defaults, books)
+        known = pods.from_record(pod, body, self._defaults, books, self._is_astray(pod))
         if survey:
             top, family = body, None
             try:
@@ -175,6 +175,13 @@ class Inquiry:
             form, kin = Form(body, self._settings), read_kin(family, body)
             known = pods.explain(known, pod, survey._replace(books=books), self._planner, form, kin)
         return replace(known, missing_permissions=missing)
+
+    def _is_astray(self, pod: Pod) -> bool:
+        if pod.ours or pod.node or not pod.request.asks:
+            return False
+        if not pod.request.plain:
+            return True
+        return isinstance(self._cluster, Survey) and pod.uid in astray(self._cluster)
 
     def _survey(self, pod: Pod) -> tuple[Survey | None, list[str]]:
         """The most that the user may see, and the rights that they lack for more."""

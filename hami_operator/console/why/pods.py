@@ -42,7 +42,9 @@ def is_ours_to_place(pod: Pod) -> bool:
     return pod.ours and not (pod.node or pod.gated or pod.terminating)
 
 
-def from_record(pod: Pod, body: Json, defaults: Defaults, books: Snapshot) -> Explanation:
+def from_record(
+    pod: Pod, body: Json, defaults: Defaults, books: Snapshot, is_astray: bool = False
+) -> Explanation:
     """All that the pod's own object tells. The books need hold only its node and its group."""
     said = complaint(body)
     known = Explanation(pod.namespace, pod.name, describe(pod), scheduler_message=said)
@@ -54,7 +56,7 @@ def from_record(pod: Pod, body: Json, defaults: Defaults, books: Snapshot) -> Ex
         return replace(known, waiting=False, reason=reason, message=message, spot=where)
     if pod.terminating:
         return replace(known, waiting=False, reason="Terminating", message="it is being deleted")
-    reason = waiting_reason(pod, said)
+    reason = waiting_reason(pod, said, is_astray)
     gates = ", ".join(gate["name"] for gate in body["spec"].get("schedulingGates") or ())
     message = {
         "WrongScheduler": (

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from hami_operator.console.controllers import controller, most_unavailable, revision
 from hami_operator.console.obstacles import Obstacles
-from hami_operator.console.remedies import Remedy, kubectl, patch
+from hami_operator.console.remedies import Remedy, patch
 from hami_operator.console.spots import Holder, holders
 from hami_operator.console.text import counted
 from hami_operator.console.why.explanations import Explanation
-from hami_operator.console.why.workloads import Family
+from hami_operator.console.why.workloads import Family, resume
 from hami_operator.formats import Json, names
 from hami_operator.formats.limits import containers
 from hami_operator.formats.quantities import quantity
@@ -115,7 +115,7 @@ def _stopping(deployment: Json, count: int, kept: int) -> Stuck | None:
     metadata, spec = deployment["metadata"], deployment["spec"]
     needed = max(1, min(spec["replicas"], spec["replicas"] - kept))
     where, name = metadata["namespace"], metadata["name"]
-    commands = [kubectl(where, "rollout", "resume", "deployment", name)] * bool(spec.get("paused"))
+    commands = [resume(deployment)] * bool(spec.get("paused"))
     fix = "resume it"
     if needed > most_unavailable(deployment, spec["replicas"]):
         change = {"strategy": {"rollingUpdate": {"maxUnavailable": needed}}}

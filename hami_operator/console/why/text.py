@@ -15,6 +15,10 @@ from hami_operator.console.why.explanations import Explanation
 _TO_APPLY = {
     "": "a pod's request is fixed, so change its manifest and create it again",
     "Deployment": "change the pod template of {}",
+    **dict.fromkeys(
+        ("StatefulSet", "ReplicaSet", "DaemonSet"),
+        "change the pod template of {}, then delete this pod",
+    ),
     "Job": "the template of {} is fixed, so change its manifest and create it again",
     "CronJob": "change the template of {} for its next run, and delete this pod's Job",
 }
@@ -40,7 +44,7 @@ def render_why(each: Explanation, wide: bool) -> Iterator[str]:
     yield from field("Evicted", each.evictions, wide)
     yield from obstacle_fields(each.obstacles, each.message, wide)
     if each.obstacles.rewrites:
-        other = "change the pod template of {}, then delete this pod"
+        other = "change the manifest of {}, and create it again"
         how = _TO_APPLY.get(each.owner.partition(" ")[0], other)
         yield from field("To apply", [how.format(each.owner)])
     if each.missing_permissions:

@@ -48,7 +48,9 @@ def standing(family: Family, events: Sequence[Json], now: datetime) -> Explanati
     live = list(filter(_is_live, family.pods))
     placed = sum(bool(each["spec"].get("nodeName")) for each in live)
     short = [each for each in family.makers if _missing(each, live)]
-    counts = PodCounts(placed, len(live) - placed, sum(_missing(each, live) for each in short))
+    # A Deployment has no ReplicaSet at first, and gets none while it is paused.
+    missing = sum(_missing(each, live) for each in family.makers or [body])
+    counts = PodCounts(placed, len(live) - placed, missing)
     known = Explanation(
         metadata["namespace"],
         metadata["name"],
@@ -58,6 +60,9 @@ def standing(family: Family, events: Sequence[Json], now: datetime) -> Explanati
     )
     if suspended := next(filter(is_suspended, (body, *family.makers)), None):
         return _suspended(known, suspended)
+    if missing and not family.makers and body["spec"].get("paused"):
+        found = Obstacles(remedies=[Remedy("resume it", [resume(body)])])
+        return replace(known, reason="Suspended", message="it is paused", obstacles=found)
     refusals = (_refusal(each, family.pods, events) for each in short or [body])
     if (short or body["kind"] == "CronJob") and (said := next(filter(None, refusals), "")):
         return replace(known, reason=FAILED_CREATE, message=_PREAMBLE.sub("", said))
@@ -70,6 +75,11 @@ def standing(family: Family, events: Sequence[Json], now: datetime) -> Explanati
             known, waiting=False, reason=ending["type"], message=ending.get("message", "")
         )
     return replace(known, waiting=False, reason="AllPlaced" if placed else "NoPodsWanted")
+
+
+def resume(deployment: Json) -> str:
+    metadata = deployment["metadata"]
+    return kubectl(metadata["namespace"], "rollout", "resume", "deployment", metadata["name"])
 
 
 def _is_live(pod: Json) -> bool:
