@@ -1,6 +1,7 @@
 """`doctor`, and finding the operator, against the real cluster."""
 
 import json
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from hami_operator import __version__
 from hami_operator.cluster.api import path
 from hami_operator.console.client import Client
-from hami_operator.console.doctor.control import certificate
+from hami_operator.console.doctor.control import certificate, webhook
 from hami_operator.console.installation import Installation
 from hami_operator.console.kubeconfig import target
 from hami_operator.formats import names, publication, registrations
@@ -16,6 +17,8 @@ from hami_operator.formats.nodes import read_node
 from hami_operator.formats.refusals import words
 from hami_operator.vendors.nvidia import NVIDIA
 from tests.console import hamis
+
+NO_BUNDLE = {"webhooks": [{"clientConfig": {}}]}
 
 
 def troubles(report):
@@ -218,3 +221,24 @@ async def test_what_is_left_of_hami_or_has_come_back_is_named(lab, hami):
     assert f"kubectl -n {lab.namespace} scale deploy/old-scheduler --replicas=0" in text
     assert "kubectl delete mutatingwebhookconfiguration old-webhook" in text
     assert f"{node}: both our agent and HAMi's old-plugin" in text
+
+
+@pytest.mark.parametrize(
+    ("plural", "name", "left", "said"),
+    [
+        ("mutatingwebhookconfigurations", names.WEBHOOKS[1], None, "there is no Mutating"),
+        ("mutatingwebhookconfigurations", names.WEBHOOKS[1], NO_BUNDLE, "holds no certificate"),
+        ("validatingadmissionpolicies", "hami-operator", None, "anyone can forge"),
+        ("validatingadmissionpolicies", "hami-operator-edits", None, "edits"),
+        ("validatingadmissionpolicybindings", "hami-operator-edits", None, "edits"),
+    ],
+)
+async def test_doctor_misses_any_part_of_admission(lab, plural, name, left, said):
+    """Other tests need these objects, so they are only hidden from this client."""
+    with closing(Client(target(lab.sandbox.kubeconfig, None))) as client:
+        ask, hidden = client.find, (plural, name)
+        client.find = lambda kind, *at: left if (kind.plural, at[0]) == hidden else ask(kind, *at)
+        site = Installation(client, "hami-system")
+        (failure,) = (v for v in (*webhook(site), *certificate(site)) if v.result == "failed")
+    assert said in failure.message
+    assert name in failure.message

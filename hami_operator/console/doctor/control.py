@@ -8,11 +8,20 @@ from cryptography import x509
 from hami_operator.console import client as api
 from hami_operator.console import trial_pod
 from hami_operator.console.client import Refused, Resource
-from hami_operator.console.findings import Verdict, Verdicts
+from hami_operator.console.findings import Result, Verdict, Verdicts
 from hami_operator.console.installation import OPERATOR, Installation, pod_spec
 from hami_operator.console.text import age, counted
+from hami_operator.formats import names
 
-_GUARDS = Resource("validatingadmissionpolicybindings", "admissionregistration.k8s.io")
+_POLICY_PARTS = [
+    Resource(plural, api.WEBHOOKS.group)
+    for plural in ("validatingadmissionpolicies", "validatingadmissionpolicybindings")
+]
+_WITHOUT_POLICY: dict[str, tuple[Result, str]] = {
+    OPERATOR: ("failed", "anyone can forge allocations"),
+    f"{OPERATOR}-edits": ("failed", "edits to a pod's request are accepted and have no effect"),
+    f"{OPERATOR}-templates": ("warning", "nobody is told of a request outside a pod template"),
+}
 _LEASES = Resource("leases", "coordination.k8s.io")
 
 
@@ -68,9 +77,9 @@ def webhook(site: Installation) -> Verdicts:
             yield Verdict("failed", f"no GPU pod can be created: {error}", fix)
     else:
         yield trial_pod.missed(pod, site) or Verdict("ok", "a trial pod was sent to our scheduler")
-    if not site.client.find(_GUARDS, OPERATOR):
-        message = "anyone can forge allocations: the admission policy is gone"
-        yield Verdict("failed", message, site.reapply())
+    for name, (result, harm) in _WITHOUT_POLICY.items():
+        if not all(site.client.find(part, name) for part in _POLICY_PARTS):
+            yield Verdict(result, f"{harm}: the admission policy {name} is gone", site.reapply())
 
 
 def _webhook_port(site: Installation) -> str:
@@ -80,22 +89,24 @@ def _webhook_port(site: Installation) -> str:
 
 
 def certificate(site: Installation) -> Verdicts:
-    if not (configuration := site.client.find(api.WEBHOOKS, OPERATOR)):
-        message = f"there is no MutatingWebhookConfiguration {OPERATOR}"
-        yield Verdict("failed", message, site.reapply())
-        return
+    """Each configuration has a copy of its own."""
+    verdicts = list(dict.fromkeys(_certificate(site, name) for name in names.WEBHOOKS))
+    yield from [each for each in verdicts if each.result != "ok"] or verdicts[:1]
+
+
+def _certificate(site: Installation, name: str) -> Verdict:
+    if not (configuration := site.client.find(api.WEBHOOKS, name)):
+        return Verdict("failed", f"there is no MutatingWebhookConfiguration {name}", site.reapply())
     fix = f"a running operator renews it by itself; see {site.logs}"
     bundle = configuration["webhooks"][0]["clientConfig"].get("caBundle", "")
     try:
         newest = x509.load_pem_x509_certificates(base64.b64decode(bundle))[0]
     except ValueError:
-        yield Verdict("failed", "the webhook's caBundle holds no certificate", fix)
-        return
+        return Verdict("failed", f"the caBundle of {name} holds no certificate", fix)
     start, end = newest.not_valid_before_utc, newest.not_valid_after_utc
     left = end - site.client.now
     if left <= timedelta():
-        yield Verdict("failed", f"it expired on {end:%Y-%m-%d}", fix)
-    elif left < (end - start) / 4:  # It is renewed when a third is left.
-        yield Verdict("warning", f"it expires in {age(left.total_seconds())}", fix)
-    else:
-        yield Verdict("ok", f"valid until {end:%Y-%m-%d}")
+        return Verdict("failed", f"it expired on {end:%Y-%m-%d}", fix)
+    if left < (end - start) / 4:  # It is renewed when a third is left.
+        return Verdict("warning", f"it expires in {age(left.total_seconds())}", fix)
+    return Verdict("ok", f"valid until {end:%Y-%m-%d}")
