@@ -351,3 +351,27 @@ async def test_a_member_who_may_create_pods_learns_how_many_fit(lab, fit, hami):
     assert "private" not in str(report)
     assert node not in str(report)
     assert not await lab.api.items(path("pods", space))
+
+
+async def test_each_pod_of_a_daemon_set_counts_against_kubernetes_own_quota(lab, fit):
+    await lab.node()
+    await lab.node("n2")
+    body = workload(lab, kind="DaemonSet", mem=1000)
+    report = await fit(thing("ResourceQuota", "team", {"hard": {"pods": "1"}}), body, status=1)
+    assert (report["reason"], report["placed"], report["wanted"]) == ("ResourceQuotaNotFit", 1, 2)
+    await fit(thing("ResourceQuota", "team", {"hard": {"pods": "2"}}), body)
+
+
+async def test_a_quota_on_cpu_refuses_containers_that_name_none(lab, fit):
+    await lab.node()
+    hard, body = {"limits.cpu": "4"}, workload(lab, mem=1000)
+    quota = thing("ResourceQuota", "team", {"hard": hard})
+    assert "limits.cpu" in (await fit(quota, body, status=1))["message"]
+    limits = [{"type": "Container", "default": {"cpu": "1"}}]
+    defaults = thing("LimitRange", "defaults", {"limits": limits})
+    await fit(quota, defaults, body)
+
+    await apply_quota(lab, hard)
+    for bodies in ([body], [quota, body]):
+        assert "limits.cpu" in (await fit(*bodies, status=1))["message"]
+    await fit(defaults, body)

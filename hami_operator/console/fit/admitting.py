@@ -130,15 +130,15 @@ class Admitting:
         if f"failed calling {OUR_WEBHOOK}" in said:
             self._is_down = True
             return None
-        if (
-            error.status == HTTPStatus.CONFLICT
-        ):  # A Pod that the user may not get has passed, and exists.
-            return None
+        if error.status == HTTPStatus.CONFLICT:
+            return None  # A Pod that the user may not get has passed, and exists.
         fault = fault_of(error)
         is_full = fault.reason == Reason.QUOTA and (tried.owned or not part.workload.count.pods)
         quotas = map(objects.name, self._manifest.all("ResourceQuota", tried.namespace))
-        if is_full or any(re.search(rf"[qQ]uota:? {re.escape(n)}[ ,:]", said) for n in quotas):
-            # It is full of the pods that these replace, or is about to change. We count it later.
+        changes = any(re.search(rf"[qQ]uota:? {re.escape(n)}[ ,:]", said) for n in quotas)
+        gets_defaults = "must specify" in said and self._manifest.all("LimitRange", tried.namespace)
+        if is_full or changes or gets_defaults:
+            # It is full of the pods that these replace, or the manifest may cure the refusal.
             tried.unchecked.append("LimitRanges and other webhooks (a quota refused the dry run)")
             return None
         return fault

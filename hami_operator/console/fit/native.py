@@ -12,6 +12,12 @@ from hami_operator.formats.quotas import read_quota
 from hami_operator.model.requests import peak
 
 _LIMITED = ("cpu", "memory", "ephemeral-storage")
+_DEMANDED = {
+    f"{prefix}{resource}": f"{prefix or 'requests.'}{resource}"
+    for prefix in ("", "requests.", "limits.")
+    for resource in ("cpu", "memory")
+}
+"""With one of these keys in a quota, each container has to state that amount."""
 
 
 def usage(pod: Json) -> Counter[str]:
@@ -68,6 +74,19 @@ class Quotas:
         ]
         most, quota, key = min(limits, default=(wanted, "", ""))
         return (most, f"{key} in ResourceQuota {quota}") if most < wanted else (wanted, "")
+
+    def unstated(self, pod: Json) -> str:
+        """Why the pod is refused however much is left, if it is."""
+        traits, spec = read_pod(pod, self._defaults).traits, pod["spec"]
+        lacks = (
+            f"ResourceQuota {quota.name} has {key}, so container {each.name} must set {wanted}"
+            for quota, hard in self._quotas
+            if quota.covers(traits) and not _sides(spec)
+            for key, wanted in _DEMANDED.items()
+            for each, body in containers(spec)
+            if key in hard and wanted not in _sides(body)
+        )
+        return next(lacks, "")
 
 
 def in_force(existing: Sequence[Json], brought: Sequence[Json]) -> list[Json]:

@@ -45,13 +45,14 @@ class Case:
         faults = (self.tried.fault, self.part.fault)
         return bool(self.part.pod) and not any(each and each.final for each in faults)
 
+    @property
+    def had_dry_run(self) -> bool:
+        return "managedFields" in objects.section(self.part.pod or {}, "metadata")
+
     def form(self, settings: OperatorSettings) -> Form | None:
         """None if pods of it stay: another request would replace those too."""
-        stored = self.part.pod or {}
-        is_recorded = "managedFields" in stored["metadata"]
-        return (
-            None if self.kept else Form(stored if is_recorded else self.part.workload.pod, settings)
-        )
+        body = self.part.pod if self.had_dry_run else self.part.workload.pod
+        return Form(body, settings) if body and not self.kept else None
 
     def question(self) -> Question:
         body, count, pod = self.tried.body, self.part.workload.count, self.part.pod
@@ -118,3 +119,11 @@ def count_against(quotas: Quotas, placed: list[Case]) -> None:
         quotas.count(case.part.pod, most)
     for case in placed:
         case.spare = quotas.most(case.part.pod or {}, MOST_SPARE)[0]
+
+
+def count_daemons(quotas: Quotas, case: Case, nodes: int) -> None:
+    """How many pods a DaemonSet has is known only once there has been a look at the nodes."""
+    assert case.part.pod is not None
+    more, lack = quotas.most(case.part.pod, max(0, nodes - case.new))
+    quotas.count(case.part.pod, more)
+    case.new, case.over_quota = case.new + more, case.over_quota or lack

@@ -62,11 +62,14 @@ def _with_room(
     return replace(
         answer,
         wanted=room.wanted if answer.kind == "DaemonSet" else case.wanted,
-        placed=None if room.placed is None else room.placed + len(case.kept),
+        placed=None if room.placed is None else min(room.placed, case.new) + len(case.kept),
         running=len(case.kept),
         replaces=sum(bool(each["spec"].get("nodeName")) for each in case.old),
         request=[*describe(pod), *_other_devices(pod)] or ["no GPU"],
-        spots=[*(spot(books, c.node, c.allocation) for c in kept if books), *found.spots],
+        spots=[
+            *(spot(books, c.node, c.allocation) for c in kept if books),
+            *found.spots[: case.new],
+        ],
         evictions=room.evictions,
         evicts=list(found.evicts),
         spare=spare,

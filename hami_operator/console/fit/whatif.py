@@ -5,15 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 from hami_operator.console import client as api
-from hami_operator.console.client import Client, Forbidden
+from hami_operator.console.client import Client, Forbidden, Resource
 from hami_operator.console.controllers import KUEUE_QUEUE
 from hami_operator.console.fit import native, objects, rooms, updates
 from hami_operator.console.fit.admitting import Admitting
-from hami_operator.console.fit.answers import UNKNOWN, Answer, Answers
+from hami_operator.console.fit.answers import REFUSED, UNKNOWN, Answer, Answers
 from hami_operator.console.fit.manifest import Manifest
-from hami_operator.console.fit.questions import Case, cases, count_against
+from hami_operator.console.fit.questions import Case, cases, count_against, count_daemons
 from hami_operator.console.fit.server import Server
-from hami_operator.console.fit.tried import Tried
+from hami_operator.console.fit.tried import Fault, Tried
 from hami_operator.console.fit.verdicts import verdict
 from hami_operator.console.fit.workloads import Contents
 from hami_operator.console.surveying import survey, survey_namespace
@@ -25,6 +25,7 @@ from hami_operator.settings import OperatorSettings
 
 MOST_PODS = 10_000
 _CALLS_AT_ONCE = 8
+_LIMIT_RANGES = Resource("limitranges")
 
 
 class WhatIf:
@@ -79,19 +80,29 @@ class WhatIf:
             )
         ]
         placed = [case for case in every if case.is_placed]
-        for namespace in namespaces:
-            self._count_quotas(namespace, [c for c in placed if c.tried.namespace == namespace])
+        quotas = {each: self._count_quotas(each, placed) for each in namespaces}
         room = dict(zip(map(id, placed), self._rooms(placed), strict=True))
+        for case in placed:
+            if case.tried.body["kind"] == "DaemonSet":
+                count_daemons(quotas[case.tried.namespace], case, room[id(case)].room.wanted)
         answers = [verdict(c, room.get(id(c)), self._cluster, self._defaults) for c in every]
         answers += (_unread(each) for each in tried if each.contents.unread)
         unchecked = list(dict.fromkeys(self._unchecked(tried, placed)))
         return Answers(all(each.fits for each in answers), answers, skipped, unchecked)
 
-    def _count_quotas(self, namespace: str, placed: list[Case]) -> None:
+    def _count_quotas(self, namespace: str, placed: list[Case]) -> native.Quotas:
         brought = list(map(self._settled, self._manifest.all("ResourceQuota", namespace)))
-        if quotas := native.in_force(self._server.items(api.QUOTAS, namespace) or [], brought):
-            pods = self._server.items(api.PODS, namespace) or ()
-            count_against(native.Quotas(quotas, pods, self._defaults), placed)
+        bodies = native.in_force(self._server.items(api.QUOTAS, namespace) or [], brought)
+        pods = self._server.items(api.PODS, namespace) if bodies else None
+        quotas = native.Quotas(bodies, pods or (), self._defaults)
+        own = [case for case in placed if case.tried.namespace == namespace]
+        count_against(quotas, own)
+        for case in () if self._manifest.all("LimitRange", namespace) else own:
+            lack = case.new and quotas.unstated(case.part.pod or {})
+            # Without a dry run, we do not know what a LimitRange would have filled in.
+            if lack and (case.had_dry_run or self._server.items(_LIMIT_RANGES, namespace) == []):
+                case.part.fault = case.part.fault or Fault(REFUSED, lack, final=False)
+        return quotas
 
     def _rooms(self, placed: list[Case]) -> list[rooms.Found]:
         questions = [case.question() for case in placed]
