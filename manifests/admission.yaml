@@ -41,7 +41,8 @@ webhooks:
           || (object.spec.containers + object.spec.?initContainers.orValue([])).exists(each,
             each.?resources.?requests.orValue({}).exists(name,
               name.matches('(?i)^(nvidia[.]com/(gpu$|priority$|v?gpu[-_.]?(mem|core))|hami[.]io/gpu)')
-              && (each.resources.requests[name] != '0' || !('nvidia.com/gpu' in each.resources.requests)))))
+              && (each.resources.requests[name] != '0' || each.resources.?limits[?name].orValue('0') != '0'
+                || !('nvidia.com/gpu' in each.resources.requests)))))
 ---
 # Webhooks are called in the order of their names, and one that has passed over a pod is not asked
 # again. This one is for the pods whose GPU request another webhook adds after that.
@@ -80,7 +81,8 @@ webhooks:
           || (object.spec.containers + object.spec.?initContainers.orValue([])).exists(each,
             each.?resources.?requests.orValue({}).exists(name,
               name.matches('(?i)^(nvidia[.]com/(gpu$|priority$|v?gpu[-_.]?(mem|core))|hami[.]io/gpu)')
-              && (each.resources.requests[name] != '0' || !('nvidia.com/gpu' in each.resources.requests)))))
+              && (each.resources.requests[name] != '0' || each.resources.?limits[?name].orValue('0') != '0'
+                || !('nvidia.com/gpu' in each.resources.requests)))))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -1,23 +1,24 @@
 """Who put a thing into a new pod: its author, a LimitRange or another webhook.
 
 The API server fills in `managedFields` before admission, so they list just what the author sent.
-Its LimitRanger names what it has filled in, in an annotation:
+Its LimitRanger names what the last LimitRange has filled in, in an annotation:
 
     LimitRanger plugin set: cpu, nvidia.com/gpu limit for container a; cpu request for container a
 """
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from hami_operator.formats import Json
-from hami_operator.formats.limits import containers, resources
+from hami_operator.formats import Json, names
+from hami_operator.formats.choices import comma_list
+from hami_operator.formats.limits import resources
 from hami_operator.formats.managed_fields import written_resources
 from hami_operator.formats.quantities import quantity
 from hami_operator.vendors.nvidia import NVIDIA
 
 _RANGER, _PREAMBLE = "kubernetes.io/limit-ranger", "LimitRanger plugin set: "
-_ENTRY = re.compile(r"(.*) ((limit|request) for (?:init )?container (\S+))")
+_ENTRY = re.compile(r"(.*) (?:limit|request) for (?:init )?container (\S+)")
 
 
 class Given(NamedTuple):
@@ -30,32 +31,33 @@ class Given(NamedTuple):
 
 class Authorship:
     def __init__(self, pod: Json, ranges: Collection[Mapping[str, str]]) -> None:
-        """`ranges` has the defaults of each LimitRange in the namespace."""
+        """`ranges` has the GPU defaults, if any, of each LimitRange in the namespace."""
         self._pod, self._ranges = pod, ranges
-        self._written = written_resources(pod["metadata"], "limits")
-        self._filled = {
-            (found[4], resource)
-            for found in self._entries()
-            if found[3] == "limit"
+        self._written = written_resources(pod["metadata"], "limits", "requests")
+        annotations = pod["metadata"].get("annotations") or {}
+        entries = annotations.get(_RANGER, "").removeprefix(_PREAMBLE).split("; ")
+        self._named = {
+            (found[2], resource)
+            for found in filter(None, map(_ENTRY.fullmatch, entries))
             for resource in found[1].split(", ")
         }
-
-    def _entries(self) -> Iterator[re.Match[str]]:
-        text = (self._pod["metadata"].get("annotations") or {}).get(_RANGER, "")
-        return filter(None, map(_ENTRY.fullmatch, text.removeprefix(_PREAMBLE).split("; ")))
+        self._zeroed = set(comma_list(annotations.get(names.ZEROED, "")))
+        self._defaults = {
+            resource: [each[resource] for each in ranges if resource in each]
+            for resource in NVIDIA.resources
+        }
 
     def own_containers(self) -> list[str]:
         """The app containers, less those that a webhook has injected."""
-        names = [body["name"] for body in self._pod["spec"]["containers"]]
-        return [name for name in names if name in self._written] or names
+        present = [body["name"] for body in self._pod["spec"]["containers"]]
+        return [name for name in present if name in self._written] or present
 
     def given(self, container: Json) -> Given:
         asked, defaults, name = {}, {}, container["name"]
         for resource, text in resources(container).items():
             if resource not in NVIDIA.resources:
                 continue
-            known = [each[resource] for each in self._ranges if resource in each]
-            filled = (name, resource) in self._filled
+            known, filled = self._defaults[resource], self._may_be_filled(name, resource)
             if resource in self._written.get(name, ()):
                 asked[resource] = text
             elif not quantity(text) and (filled or self._written):
@@ -68,20 +70,25 @@ class Authorship:
                 asked[resource] = text
         return Given(asked, defaults)
 
-    def disown_counts(self) -> None:
-        """A count that we have zeroed is no longer the LimitRange's. One set later is a request."""
-        zeroed = {
-            container.name
-            for container, body in containers(self._pod["spec"])
-            if not quantity(resources(body).get(NVIDIA.count, 1))
-        }
-        if not any((name, NVIDIA.count) in self._filled for name in zeroed):
-            return
-        entries = []
-        for found in self._entries():
-            kept = [r for r in found[1].split(", ") if r != NVIDIA.count or found[4] not in zeroed]
-            entries += [f"{', '.join(kept)} {found[2]}"] * bool(kept)
-        annotations = self._pod["metadata"]["annotations"]
-        annotations[_RANGER] = _PREAMBLE + "; ".join(entries)
-        if not entries:
-            del annotations[_RANGER]
+    def _may_be_filled(self, container: str, resource: str) -> bool:
+        if resource == NVIDIA.count and container in self._zeroed:
+            return False
+        # Of several LimitRanges, each overwrites what the one before has said.
+        unsaid = len(self._ranges) > 1 and self._written and self._defaults[resource]
+        return bool(unsaid) or (container, resource) in self._named
+
+    def note_zeroed(self, container: str) -> None:
+        """Its count is no longer a LimitRange's, so one that is set later is a request."""
+        self._zeroed.add(container)
+        annotations = self._pod["metadata"].setdefault("annotations", {})
+        annotations[names.ZEROED] = ",".join(sorted(self._zeroed))
+
+    def align_requests(self, container: Json) -> None:
+        """A webhook that writes only a limit leaves the request at its default. They must agree."""
+        section = container.get("resources") or {}
+        limits, requests = section.get("limits") or {}, section.get("requests") or {}
+        for resource in set(NVIDIA.resources) - self._written.get(container["name"], set()):
+            is_set = self._written and resource in requests and quantity(limits.get(resource, 0))
+            defaults = (0, *map(quantity, self._defaults[resource]))
+            if is_set and quantity(requests[resource]) in defaults:
+                requests[resource] = limits[resource]

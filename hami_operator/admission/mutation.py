@@ -12,7 +12,7 @@ from hami_operator.admission.bounds import check_demands, check_size
 from hami_operator.admission.profiles import needs_all_nodes
 from hami_operator.admission.spelling import check_spelling, idle_bans
 from hami_operator.formats import FormatError, Json, names, shown
-from hami_operator.formats.limits import Defaults, Limits, containers, resources
+from hami_operator.formats.limits import Defaults, Limits, containers, resources, whole_limit
 from hami_operator.formats.pods import read_group, read_pod, read_request
 from hami_operator.formats.quantities import quantity
 from hami_operator.model.books import Snapshot
@@ -77,10 +77,12 @@ def _settle_limits(
     chosen = targets(metadata["annotations"], spec, authorship.own_containers()) if asked else ()
     warnings, by_default = [], False
     for container, body in containers(spec):
+        authorship.align_requests(body)
         given = authorship.given(body)
-        by_default |= quantity(given.defaults.get(NVIDIA.count, 0)) > 0
         warnings += settle(body, given, asked if container.name in chosen else None, settings)
-    authorship.disown_counts()
+        if quantity(given.defaults.get(NVIDIA.count, 0)) and not whole_limit(body, NVIDIA.count):
+            authorship.note_zeroed(container.name)
+            by_default = True
     if by_default and not read_request(pod, settings.defaults).asks:
         warnings.append(
             f"the pod gets no card, as a LimitRange's {NVIDIA.count} is only a default for "

@@ -25,6 +25,8 @@ BIND_TIME = "hami.io/bind-time"
 BIND_PHASE = "hami.io/bind-phase"
 WAKE = "hami.io/wake"
 CLAIM = "hami.io/preemption"
+ZEROED = "hami.io/zeroed-defaults"
+"""The containers in which admission has set a LimitRange's count to 0."""
 
 # Node annotations.
 CORDON = "hami.io/device-cordon"

@@ -53,11 +53,12 @@ def read_quota(body: Json, defaults: Defaults) -> Quota:
 
 
 def read_limit_range(body: Json, vendor: Vendor) -> Map[str, str]:
-    """Its default GPU limits. The API server has made each maximum a default too."""
+    """Its GPU defaults. The API server has made each maximum, or else minimum, one too."""
     return Map(
         (resource, text)
         for entry in (body.get("spec") or {}).get("limits") or ()
-        for resource, text in (entry.get("default") or {}).items()
+        for side in ("defaultRequest", "default")
+        for resource, text in (entry.get(side) or {}).items()
         if resource in vendor.resources
     )
 

@@ -38,7 +38,7 @@ class Snapshot(NamedTuple):
     budgets: Map[str, Map[str, Budget]] = Map()
     """By namespace and name."""
     limit_ranges: Map[str, Map[str, Map[str, str]]] = Map()
-    """The default GPU limits of each LimitRange, by namespace and name."""
+    """The GPU defaults, if any, of each LimitRange, by namespace and name."""
     namespaces: Map[str, Map[str, str]] = Map()
     """Their labels."""
     slices: Map[str, str] = Map()

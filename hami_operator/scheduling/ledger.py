@@ -154,7 +154,7 @@ class Ledger:
 
     def see_limit_range(self, namespace: str, name: str, limits: Map[str, str] | None) -> None:
         """Only admission reads them."""
-        ranges = filed(self.books.limit_ranges, namespace, name, limits or None)
+        ranges = filed(self.books.limit_ranges, namespace, name, limits)
         self.books = self.books._replace(limit_ranges=ranges)
 
     def see_namespace(self, name: str, labels: Map[str, str] | None) -> None:

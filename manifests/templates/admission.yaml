@@ -47,7 +47,8 @@ webhooks:
           || (object.spec.containers + object.spec.?initContainers.orValue([])).exists(each,
             each.?resources.?requests.orValue({}).exists(name,
               name.matches('(?i)^(nvidia[.]com/(gpu$|priority$|v?gpu[-_.]?(mem|core))|hami[.]io/gpu)')
-              && (each.resources.requests[name] != '0' || !('nvidia.com/gpu' in each.resources.requests)))))
+              && (each.resources.requests[name] != '0' || each.resources.?limits[?name].orValue('0') != '0'
+                || !('nvidia.com/gpu' in each.resources.requests)))))
 {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

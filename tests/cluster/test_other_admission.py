@@ -103,7 +103,8 @@ async def limit_range(lab, side="default", **limits):
     await lab.quota("mark", cores=10**6)
 
     async def is_applied():
-        return "limits" in (await tried(lab))["spec"]["containers"][0]["resources"]
+        given = (await tried(lab))["spec"]["containers"][0]["resources"]
+        return given.get("limits", {}).keys() >= amounts(**limits).keys()
 
     await eventually(is_applied, "the LimitRange to apply")
 
@@ -133,6 +134,24 @@ async def test_a_later_webhook_may_ask_for_just_what_the_limit_range_has(lab, tm
     await limit_range(lab, "max", gpu=1)
     async with webhook(lab, tmp_path, "spark", asking(gpu=1)):
         assert shares(await tried(lab)) == {"main": (1, 0, 100)}
+
+
+async def test_a_later_webhook_need_not_write_the_request(lab, tmp_path):
+    def change(pod):
+        pod["spec"]["containers"][0]["resources"]["limits"] |= amounts(gpu=1)
+
+    await limit_range(lab, mem=2000)
+    async with webhook(lab, tmp_path, "spark", change):
+        assert shares(await tried(lab)) == {"main": (1, 2000, 0)}
+
+
+async def test_a_second_limit_range_does_not_turn_defaults_into_a_request(lab):
+    for name, resource in (("a", "cpu"), ("z", "memory")):
+        spec = {"limits": [{"type": "Container", "default": {resource: "1"}}]}
+        await lab.apply("LimitRange", "limitranges", name, spec)
+    await limit_range(lab, gpu=1, mem=2000)
+    for _ in range(10):  # The API server applies them in no fixed order.
+        assert shares(await tried(lab)) == {}
 
 
 @BEFORE_AND_AFTER
