@@ -87,6 +87,19 @@ def test_a_budget_protects_whom_the_eviction_api_protects(world, state, frees_un
     assert (len(world.evicted), len(world.books.shielded)) == (evictions, 0)
 
 
+def test_a_budget_that_is_used_up_still_frees_unready_pods(world):
+    world.node("n1")
+    world.run("web")
+    world.budget("web", 1, frees_unready=True)
+    world.create("high", priority=9)
+    world.settle()
+    world.node("n2")
+    world.run("web", ready=False)
+    world.create("higher", priority=9)
+    world.settle()
+    assert len(world.evicted) == 2
+
+
 def test_several_preemptors_share_one_budget_and_use_what_it_gains(world):
     world.node("n1", 3)
     world.run("web", 3)

@@ -268,7 +268,8 @@ class World:
                 self.evicted.append(pod)
                 self.terminate(pod.uid)
                 if pod.ready and pod.namespace == "default" and pod.labels["app"] in self.budgets:
-                    self.budget(pod.labels["app"], self.budgets[pod.labels["app"]].allowed - 1)
+                    budget = self.budgets[pod.labels["app"]]
+                    self.budget(budget.name, budget.allowed - 1, frees_unready=budget.frees_unready)
                 if self.replaces(pod):
                     self.add(replace(pod, uid=f"{pod.uid}+", node="", allocation=()))
 
