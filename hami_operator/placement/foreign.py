@@ -44,10 +44,10 @@ def is_meant_for_them(books: Snapshot, pod: Pod) -> bool:
     """Whether a new pod can run on foreign nodes alone, and so needs nothing of us."""
     if not pod.request.plain or pod.group:
         return False
+    if allowance(books, pod).cards_quota:
+        return False  # Neither the default scheduler nor a kubelet would wait for that quota.
     if pod.node:
         return pod.node in books.foreign_nodes
-    if allowance(books, pod).cards_quota:
-        return False  # The default scheduler would not wait for that quota.
     theirs = (books.nodes[name].node for name in books.foreign_nodes)
     ours = (book.node for book in books.nodes.values() if book.node.cards)
     return any(admits(node, pod) for node in theirs) and not any(admits(n, pod) for n in ours)
