@@ -11,10 +11,14 @@ MOST_CONTAINERS = 256
 MOST_GPU_CONTAINERS = 32
 MOST_MEMBERS = 1024
 MOST_LISTED = 256
+LONGEST_ENTRY = 128
+MOST_OF_OUR_ANNOTATIONS = 64
 MOST_POD_RULES = 32
 MOST_NODE_RULES = 1024
 MOST_ANNOTATION_KIB = 192
 """Kubernetes allows 256. The rest is for the allocation, without which the pod could not start."""
+
+DOMAINS = ("hami.io/", "nvidia.com/")
 
 _LISTS = (
     NVIDIA.use_models,
@@ -32,9 +36,14 @@ def check_size(pod: Json) -> None:
     _at_most(-(-size // 1024), MOST_ANNOTATION_KIB, "KiB of annotations", "shorten them")
     count = sum(1 for _ in containers(pod["spec"]))
     _at_most(count, MOST_CONTAINERS, "containers", "split it into several pods")
+    count = sum(key.lower().startswith(DOMAINS) for key in annotations)
+    what = f"annotations under {' and '.join(DOMAINS)}"
+    _at_most(count, MOST_OF_OUR_ANNOTATIONS, what, "remove some")
     for key in _LISTS:
-        count = len(comma_list(annotations.get(key, "")))
-        _at_most(count, MOST_LISTED, f"entries in {key}", "select nodes by a label instead")
+        entries = comma_list(annotations.get(key, ""))
+        _at_most(len(entries), MOST_LISTED, f"entries in {key}", "select nodes by a label instead")
+        longest, what = max(map(len, entries), default=0), f"characters in one entry of {key}"
+        _at_most(longest, LONGEST_ENTRY, what, "put commas between the names")
     if (typed_whole(annotations.get(names.GROUP_MINIMUM, "")) or 0) > MOST_MEMBERS:
         raise FormatError(
             f"{names.GROUP_MINIMUM} is {annotations[names.GROUP_MINIMUM].strip()}, and at most "

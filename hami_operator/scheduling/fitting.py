@@ -126,11 +126,12 @@ class Fitting:
         pod = batch.pod
         if foreign.is_meant_for_them(self._books, pod):  # Any scheduler can count whole cards.
             pod = replace(pod, ours=True)
-        pods = [pod] * batch.count
         if batch.each_node:
             nodes = (book.node for book in self._books.nodes.values())
             chosen = yield from passing(lambda node: admits(node, pod), nodes)
             pods = yield from mapped(lambda node: _pinned(pod, node.name), chosen)
+        else:
+            pods = [pod] * batch.count
         return (
             yield from mapped(
                 lambda n: replace(pods[n], uid=f"{at}/{n}", name=f"{pod.name}-{n}"),
