@@ -11,9 +11,14 @@ from hami_operator.model.cards import WHOLE
 from hami_operator.settings import OperatorSettings
 from hami_operator.vendors.nvidia import NVIDIA
 
-_RESOURCES = (NVIDIA.count, NVIDIA.memory, NVIDIA.percent, NVIDIA.cores)
-_KEYS = (names.ASK_COUNT, names.ASK_MEMORY, names.ASK_MEMORY, names.ASK_CORES)
+AS_ANNOTATION = {
+    NVIDIA.count: names.ASK_COUNT,
+    NVIDIA.memory: names.ASK_MEMORY,
+    NVIDIA.percent: names.ASK_MEMORY,
+    NVIDIA.cores: names.ASK_CORES,
+}
 """The resource and the annotation for each field of `Limits`."""
+_RESOURCES, _KEYS = AS_ANNOTATION.keys(), AS_ANNOTATION.values()
 
 
 def settle(

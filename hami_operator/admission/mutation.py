@@ -53,8 +53,8 @@ def admit(original: Json, settings: OperatorSettings, books: Snapshot = _NO_BOOK
         return Admitted(pod, [])
     if not spec.get("containers"):
         raise FormatError("spec.containers is empty; add a container")
-    check_spelling(pod)
     warnings = _settle_limits(pod, asked, settings, books)
+    check_spelling(pod, settings.memory_factor)
     request = read_request(pod, settings.defaults)
     if read_group(metadata) or request.asks:
         check_demands(pod)

@@ -1,8 +1,8 @@
 """What in a pod would override its allocation. A container's own variables beat the plugin's."""
 
+import posixpath
 import re
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 
 from hami_operator.formats import FormatError, Json, shown
 from hami_operator.formats.limits import whole_limit
@@ -16,10 +16,10 @@ _ONLY = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", CORE_POLICY_ENV: "FORCE"}
 """Another order puts each limit on the wrong card, and another policy lifts the one on cores."""
 _UNLIMITED = "CUDA_DISABLE_CONTROL"
 _PLUGINS_PATHS = (
-    "/etc/ld.so.preload",
-    "/usr/local/vgpu",
-    "/var/run/nvidia-container-devices",
-    "/run/nvidia-container-devices",
+    "/etc/ld.so.preload/",
+    "/usr/local/vgpu/",
+    "/var/run/nvidia-container-devices/",
+    "/run/nvidia-container-devices/",
 )
 
 
@@ -65,10 +65,10 @@ def _check(container: Json, is_alone: bool) -> None:
             "node; remove securityContext.privileged or its GPU request"
         )
     for mount in container.get("volumeMounts") or ():
-        path = PurePosixPath("/", mount.get("mountPath", ""))
-        if any(map(path.is_relative_to, _PLUGINS_PATHS)):
+        path = posixpath.normpath("/" + mount.get("mountPath", "").lstrip("/"))
+        if f"{path}/".startswith(_PLUGINS_PATHS):
             raise FormatError(
-                f"container {name} mounts a volume at {shown(str(path))}, through which it gets "
+                f"container {name} mounts a volume at {shown(path)}, through which it gets "
                 "its cards and their limits; mount it elsewhere"
             )
     for variable in () if is_alone else container.get("env") or ():

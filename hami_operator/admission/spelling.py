@@ -1,22 +1,20 @@
 """Our names in the wrong place, or nearly right. Kubernetes would store them without a word."""
 
 import difflib
+import math
 import re
 from collections.abc import Iterable, Iterator
 
+from hami_operator.admission.amounts import AS_ANNOTATION
+from hami_operator.admission.bounds import DOMAINS
 from hami_operator.formats import FormatError, Json, names, shown
-from hami_operator.formats.limits import containers, resources
+from hami_operator.formats.limits import containers, read_memory, resources, whole_limit
+from hami_operator.formats.quantities import quantity
 from hami_operator.model.books import Snapshot
 from hami_operator.model.requests import Selector
 from hami_operator.placement.quota import all_cards
 from hami_operator.vendors.nvidia import NVIDIA
 
-_AS_ANNOTATION = {
-    NVIDIA.count: names.ASK_COUNT,
-    NVIDIA.memory: names.ASK_MEMORY,
-    NVIDIA.percent: names.ASK_MEMORY,
-    NVIDIA.cores: names.ASK_CORES,
-}
 _LISTS = (NVIDIA.use_models, NVIDIA.ban_models, NVIDIA.use_uuids, NVIDIA.ban_uuids)
 _NO_LIST = re.compile(r"""[][;|"']""")
 _CHOICES = (
@@ -25,23 +23,22 @@ _CHOICES = (
     *(names.WEIGHTS, names.GROUP_MINIMUM),
 )
 _ANNOTATIONS = (*names.ASK_KEYS, *_CHOICES)
-_DOMAINS = ("hami.io/", "nvidia.com/")
 _AMOUNT = re.compile(r"(?:hami\.io|nvidia\.com)/v?gpu[-_.]?(?:(mem)|(core))|hami\.io/gpu$", re.I)
 """The webhook's match conditions have the like."""
 
 
-def check_spelling(pod: Json) -> None:
+def check_spelling(pod: Json, memory_factor: int) -> None:
+    """Once its limits are as they will be stored."""
     metadata = pod["metadata"]
     members = [body for _, body in containers(pod["spec"])]
     for key, value in _ours(metadata.get("annotations")):
-        # A chart may repeat a limit as an annotation, for people to read.
-        if key not in _ANNOTATIONS and all(resources(each).get(key) != value for each in members):
+        if key not in _ANNOTATIONS and not _repeats(key, value, members, memory_factor):
             _check_annotation(key, value)
         if key in _LISTS and _NO_LIST.search(value):
             raise FormatError(f"{key} is {shown(value)}; write only the names, with commas between")
     for key, _ in _ours(metadata.get("labels")):
-        if key in (*_ANNOTATIONS, *_AS_ANNOTATION) and key != NVIDIA.count:
-            right = _AS_ANNOTATION.get(key, key)
+        if key in (*_ANNOTATIONS, *AS_ANNOTATION) and key != NVIDIA.count:
+            right = AS_ANNOTATION.get(key, key)
             raise FormatError(f"{key} does nothing as a label; write the annotation {right}")
     for body in members:
         for key, _ in _ours(resources(body)):
@@ -53,7 +50,20 @@ def check_spelling(pod: Json) -> None:
 
 
 def _ours(entries: Json | None) -> Iterator[tuple[str, str]]:
-    return (each for each in (entries or {}).items() if each[0].lower().startswith(_DOMAINS))
+    return (each for each in (entries or {}).items() if each[0].lower().startswith(DOMAINS))
+
+
+def _repeats(key: str, value: str, members: Iterable[Json], memory_factor: int) -> bool:
+    """A chart may repeat a limit as an annotation, for people to read. 3000 is stored as 3k."""
+    if key not in NVIDIA.resources:
+        return False
+    try:
+        amount = math.ceil(quantity(value))
+    except FormatError:
+        return False
+    if key == NVIDIA.memory:
+        amount = math.ceil(read_memory(amount, memory_factor) / memory_factor)
+    return any(whole_limit(each, key) == amount for each in members)
 
 
 def _resource(key: str) -> str | None:
@@ -71,7 +81,7 @@ def _check_annotation(key: str, value: str) -> None:
     if resource := NVIDIA.count if counts else _resource(key):
         raise FormatError(
             f"{shown(key)} does nothing as an annotation; write the annotation "
-            f"{_AS_ANNOTATION[resource]}, or {resource} among the container's limits"
+            f"{AS_ANNOTATION[resource]}, or {resource} among the container's limits"
         )
     if key == NVIDIA.priority:
         raise FormatError(

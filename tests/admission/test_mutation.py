@@ -185,7 +185,11 @@ def test_only_a_container_with_its_cards_to_itself_may_run_unlimited():
 
 
 @pytest.mark.parametrize(
-    "where", ["/etc/ld.so.preload", "/usr/local/vgpu/", "/var/run/nvidia-container-devices/all"]
+    "where",
+    [
+        *("/etc/ld.so.preload", "/usr/local/vgpu/", "/var/run/nvidia-container-devices/all"),
+        *("//etc/ld.so.preload", "usr/local/lib/../vgpu"),
+    ],
 )
 def test_a_mount_that_overrides_the_share_is_refused(where):
     body = pod_body(mem=4096)
@@ -225,6 +229,17 @@ def test_other_peoples_names_and_a_repeated_limit_pass():
     body = pod_body(mem=3000, annotations=annotations, labels={NVIDIA.count: "1"})
     body["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/hostdev"] = "1"
     assert asks(body) == [("main", 1, 3000, 0)]
+
+
+@pytest.mark.parametrize(
+    ("text", "stored", "factor", "memory"),
+    [("3000", "3k", 1, 3000), ("16Gi", "16Gi", 1, 16384), ("1500Mi", "1500Mi", 1024, 2048)],
+)
+def test_a_repeated_limit_passes_however_it_is_rewritten(text, stored, factor, memory):
+    body = pod_body(mem=stored, annotations={NVIDIA.memory: text})
+    assert asks(body, memory_factor=factor) == [("main", 1, memory, 0)]
+    with pytest.raises(FormatError, match="does nothing as an annotation"):
+        admitted(pod_body(mem=7, annotations={NVIDIA.memory: text}), memory_factor=factor)
 
 
 @pytest.mark.parametrize(
