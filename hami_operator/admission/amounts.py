@@ -87,6 +87,8 @@ def _with_defaults(limits: Limits, defaults: Limits) -> Limits:
     if limits.memory or limits.percent:
         # They are one amount, so a default for either form must not win over the other.
         defaults = defaults._replace(memory=defaults.memory and 0, percent=defaults.percent and 0)
+    elif defaults.memory:
+        defaults = defaults._replace(percent=defaults.percent and 0)
     defaults = defaults._replace(cards=defaults.cards or None)
     return Limits(*(d if own is None else own for own, d in zip(limits, defaults, strict=True)))
 

@@ -100,3 +100,11 @@ def test_what_the_author_wrote_under_requests_is_a_request():
 def test_a_later_webhook_need_only_write_the_limit(defaults):
     later = setting("limits", gpu=1)
     assert shares(sent(), limit_range(**defaults), later=later) == {"main": (1, 0)}
+
+
+def test_defaults_for_both_forms_of_memory_are_settled_in_one_pass():
+    def check(pod):
+        assert pod["spec"]["containers"][0]["resources"]["limits"] == stored
+
+    stored, defaults = amounts(gpu=1, mem=2048, pct=0), limit_range(mem="2Gi", pct=50)
+    assert shares(sent(gpu=1), defaults, later=check) == {"main": (1, 2048)}
