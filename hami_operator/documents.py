@@ -122,7 +122,8 @@ class _Reader:
             return event.value
         value = _plain(event.value)
         if self._strict:
-            return value if value is None or json.dumps(value) == event.value else event.value
+            is_json = value is None or json.dumps(value) == event.value.lower()
+            return value if is_json else event.value
         return int(value) if isinstance(value, float) and value.is_integer() else value
 
     def _mapping(self) -> Json:

@@ -71,9 +71,9 @@ def test_an_alias_is_a_copy():
 
 
 def test_strict_reading_keeps_words_as_written_and_lets_own_keys_beat_merged_ones():
-    text = b"v: [030, 1.10, on, 1e3, 30, 1.5, true, ~]\nm: {a: 1, <<: {a: 2, b: 3}}"
+    text = b"v: [030, 1.10, on, 1e3, 30, 1.5, true, False, ~]\nm: {a: 1, <<: {a: 2, b: 3}}"
     assert read_mapping(text, "file", strict=True) == {
-        "v": ["030", "1.10", "on", "1e3", 30, 1.5, True, None],
+        "v": ["030", "1.10", "on", "1e3", 30, 1.5, True, False, None],
         "m": {"a": 1, "b": 3},
     }
 
