@@ -71,7 +71,9 @@ webhooks:
     matchConditions:
       - name: concerns-gpus
         expression: >-
-          object.spec.schedulerName == 'default-scheduler' && (
+          (object.spec.schedulerName == 'default-scheduler'
+            || object.spec.schedulerName in ["hami-scheduler", "hami-scheduler-all-nodes"] && object.spec.containers.all(each,
+              each.?resources.?requests[?'nvidia.com/gpu'].orValue('0') == '0')) && (
           object.metadata.?annotations.orValue({}).exists(key,
             key != 'hami.io/gpu-scheduler-policy'
             && key.matches('(?i)^(hami[.]io/(gpu|vgpu-|bind-|preemption$|pod-group-min$)|nvidia[.]com/v?gpu[-_.]?(mem|core))')

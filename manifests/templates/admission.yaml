@@ -5,6 +5,7 @@ metadata:
   name: hami-operator-webhook
   namespace: {{ .Release.Namespace | quote }}
 {{- $scheduler := (include "hami.operatorSettings" . | fromYaml).scheduler_name | default "hami-scheduler" }}
+{{- $ours := printf "object.spec.schedulerName in [%s, %s]" (toJson $scheduler) (printf "%s-all-nodes" $scheduler | toJson) }}
 {{- range $name := list "hami-operator" "zzzzzzzz-hami-operator" }}
 {{- $last := ne $name "hami-operator" }}
 ---
@@ -34,9 +35,11 @@ webhooks:
       - name: concerns-gpus
         expression: >-
           {{- if $last }}
-          object.spec.schedulerName == 'default-scheduler' && (
+          (object.spec.schedulerName == 'default-scheduler'
+            || {{ $ours }} && object.spec.containers.all(each,
+              each.?resources.?requests[?'nvidia.com/gpu'].orValue('0') == '0')) && (
           {{- else }}
-          object.spec.schedulerName in [{{ toJson $scheduler }}, {{ printf "%s-all-nodes" $scheduler | toJson }}] || (
+          {{ $ours }} || (
           {{- end }}
           object.metadata.?annotations.orValue({}).exists(key,
             key != 'hami.io/gpu-scheduler-policy'

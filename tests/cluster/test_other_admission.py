@@ -136,6 +136,15 @@ async def test_a_later_webhook_may_ask_for_just_what_the_limit_range_has(lab, tm
         assert shares(await tried(lab)) == {"main": (1, 0, 100)}
 
 
+async def test_a_later_webhook_may_name_our_scheduler_too(lab, tmp_path):
+    def change(pod):
+        pod["metadata"]["annotations"] = {names.ASK_MEMORY: "4Gi"}
+        pod["spec"]["schedulerName"] = names.SCHEDULER
+
+    async with webhook(lab, tmp_path, "spark", change):
+        assert shares(await tried(lab)) == {"main": (1, 4096, 0)}
+
+
 async def test_a_later_webhook_need_not_write_the_request(lab, tmp_path):
     def change(pod):
         pod["spec"]["containers"][0]["resources"]["limits"] |= amounts(gpu=1)
