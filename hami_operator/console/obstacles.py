@@ -37,6 +37,7 @@ from hami_operator.vendors.nvidia import NVIDIA
 
 MOST_MEMBERS = 64
 """For a larger group no smaller request is sought, as each try is a search of its own."""
+NO_NODE_AT_FAULT = (Reason.BAD_REQUEST, Reason.GROUP_INCOMPLETE, Reason.GROUP_DISAGREES)
 _ABOVE_ALL = 2**31
 """Higher than any PriorityClass."""
 

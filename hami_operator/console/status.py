@@ -20,7 +20,8 @@ from hami_operator.scheduling.entitlement import Priorities
 from hami_operator.scheduling.slices import finish
 from hami_operator.scheduling.views import Views
 
-_OWN_TAINTS = "node.kubernetes.io/"
+STATE_TAINTS = "node.kubernetes.io/"
+"""These tell a node's state, and are nothing that a pod should be made to tolerate."""
 _PRODUCT = "nvidia.com/gpu.product"
 """The label by which NVIDIA's feature discovery gives the model, where that runs."""
 
@@ -188,11 +189,11 @@ def closure(book: NodeBook) -> str:
     """What keeps all new GPU pods off the node. Other taints are there to be tolerated."""
     if refusal := book.node.problem or hindrance(book):
         return explain(refusal)
-    return _own_taint(book)
+    return _state_taint(book)
 
 
-def _own_taint(book: NodeBook) -> str:
-    keys = (taint.key for taint in book.node.taints if taint.key.startswith(_OWN_TAINTS))
+def _state_taint(book: NodeBook) -> str:
+    keys = (taint.key for taint in book.node.taints if taint.key.startswith(STATE_TAINTS))
     return next((f"the node is tainted {key}" for key in keys), "")
 
 
@@ -216,7 +217,7 @@ def _node(book: NodeBook, open_book: NodeBook, scope: Scope) -> NodeStatus:
 
 def _foreign_node(book: NodeBook, open_book: NodeBook, scope: Scope) -> ForeignNode:
     node = book.node
-    problem = _own_taint(book) if node.devices else "NVIDIA's plugin offers no healthy GPU"
+    problem = _state_taint(book) if node.devices else "NVIDIA's plugin offers no healthy GPU"
     free = 0 if problem else max(0, node.devices - open_book.devices)
     pods = holdings.pods(book.charges.values(), scope)
     model = node.labels.get(_PRODUCT, "")

@@ -3,6 +3,7 @@
 from hami_operator.console import client as api
 from hami_operator.console.findings import Verdict, Verdicts
 from hami_operator.console.installation import Installation, pod_spec
+from hami_operator.console.status import STATE_TAINTS
 from hami_operator.console.text import counted, natural, some
 from hami_operator.formats import Json, names
 from hami_operator.formats.hosts import read_hosts
@@ -13,9 +14,6 @@ from hami_operator.model.nodes import Node
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.selectors import NODE_NAME, Taint, selects
 from hami_operator.vendors.nvidia import NVIDIA
-
-_STATE_TAINTS = "node.kubernetes.io/"
-"""These tell a node's state, and are nothing that a DaemonSet should be made to tolerate."""
 
 
 def selected(daemons: Json | None, nodes: list[Json]) -> list[Json]:
@@ -57,7 +55,7 @@ def agents(site: Installation) -> Verdicts:
     for body in selected(site.agent, ours(site)):
         for taint in read_taints(body["spec"]):
             tolerated = any(each.tolerates(taint) for each in tolerations)
-            if not tolerated and not taint.key.startswith(_STATE_TAINTS):
+            if not tolerated and not taint.key.startswith(STATE_TAINTS):
                 kept_off.setdefault(taint, []).append(name_of(body))
     for taint, nodes in kept_off.items():
         where = "the value agent.tolerations" if site.release else "manifests/agent.yaml"

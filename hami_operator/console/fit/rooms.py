@@ -15,8 +15,8 @@ from hami_operator.console import client as api
 from hami_operator.console.client import Client, Forbidden, Refused
 from hami_operator.console.fit.answers import UNKNOWN
 from hami_operator.console.forms import Form
-from hami_operator.console.obstacles import Obstacles, obstacles, with_smaller
-from hami_operator.console.rehearsal import party
+from hami_operator.console.obstacles import NO_NODE_AT_FAULT, Obstacles, obstacles, with_smaller
+from hami_operator.console.rehearsal import party, without
 from hami_operator.console.spots import Holder, Spot, holders, spot
 from hami_operator.console.why import GroupStatus, group_status
 from hami_operator.formats import FormatError
@@ -25,7 +25,6 @@ from hami_operator.formats.refusals import words
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount
-from hami_operator.model.refusals import Reason
 from hami_operator.placement.quota import all_cards, allowance, least_amount
 from hami_operator.scheduling.fitting import Batch, Fitting, Outcome, prepared
 from hami_operator.scheduling.groups import run_of
@@ -35,7 +34,6 @@ MOST_EXPLAINED = 8
 """Further workloads that do not fit get their cause, and no search for what is in the way."""
 MOST_RETRIED = 64
 """With more pods no smaller request is sought, as each try places them all anew."""
-_NO_NODE_AT_FAULT = (Reason.GROUP_INCOMPLETE, Reason.GROUP_DISAGREES)
 
 
 class Found(NamedTuple):
@@ -82,7 +80,7 @@ def in_books(
         found = Found(Room.of(outcome), spots, holders(outcome.leavers))
         if outcome.refused:
             found = found._replace(group=group_status(*outcome.refused))
-            if at in refused and found.room.reason not in _NO_NODE_AT_FAULT:
+            if at in refused and found.room.reason not in NO_NODE_AT_FAULT:
                 found = found._replace(obstacles=explained(at, *outcome.refused))
         return found
 
@@ -111,8 +109,7 @@ def for_member(
 def _without_cards(batches: Sequence[Batch], books: Snapshot, unknown: str) -> Iterator[Room]:
     """What is certain to stop the pods, whatever the cards hold."""
     for at, batch in enumerate(batches):
-        for uid in batch.old:
-            books = books.without_pod(uid)
+        books = without(books, batch.old)
         for number in range(batch.count)[: batch.at_first]:
             books = books.with_pod(replace(batch.pod, uid=f"{at}/{number}"))
     taken: list[tuple[Batch, Amount]] = []
@@ -124,9 +121,7 @@ def _without_cards(batches: Sequence[Batch], books: Snapshot, unknown: str) -> I
         for other, amount in taken:  # Pods with equal traits fall under the same quotas.
             needed = needed.plus(amount, other.pod.traits == pod.traits)
         # Pods of lower priority may be evicted for the quota's sake.
-        spared = books
-        for each in books.pods.values():
-            spared = spared.without_pod(each.uid) if each.priority < pod.priority else spared
+        spared = without(books, (e.uid for e in books.pods.values() if e.priority < pod.priority))
         incomplete = pod.group and batch.count and run_of(books, pod).refusal
         if not batch.count:
             yield replace(room, placed=0)

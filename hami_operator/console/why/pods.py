@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from hami_operator.console.forms import Form
-from hami_operator.console.obstacles import obstacles
+from hami_operator.console.obstacles import NO_NODE_AT_FAULT, obstacles
 from hami_operator.console.rehearsal import (
     LongQueueError,
     is_ahead,
@@ -32,7 +32,6 @@ from hami_operator.scheduling.foresight import foresee, hosts
 from hami_operator.scheduling.planner import Planner
 
 _ONLY_THE_LEADER_SEES = (Reason.GROUP_PAUSED, Reason.STALLED)
-_NO_NODE_AT_FAULT = (Reason.BAD_REQUEST, Reason.GROUP_INCOMPLETE, Reason.GROUP_DISAGREES)
 _UNUSABLE_CLAIM = re.compile(r"persistentvolumeclaim|resourceclaim", re.IGNORECASE)
 """In kube-scheduler's words for a claim that is missing, unbound, in use or being deleted."""
 
@@ -144,7 +143,7 @@ def _refused(
         return False
 
     said, stuck, outrun = known.scheduler_message, None, False
-    if refusal.reason not in _NO_NODE_AT_FAULT:
+    if refusal.reason not in NO_NODE_AT_FAULT:
         known = replace(known, obstacles=obstacles(books, pod, planner, form, kin.uids))
         stuck = unstick(kin, books, fits_without)
         outrun = not stuck and bool(unstick(kin, books, lambda gone: fits_without(gone, False)))
