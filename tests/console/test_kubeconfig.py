@@ -35,7 +35,7 @@ def who(chosen):
     client = Client(chosen)
     try:
         review = Resource("selfsubjectreviews", "authentication.k8s.io")
-        return client.try_out(review, "", {"metadata": {}})["status"]["userInfo"]["username"]
+        return client.create(review, "", {"metadata": {}})["status"]["userInfo"]["username"]
     finally:
         client.close()
 
