@@ -375,3 +375,13 @@ async def test_a_quota_on_cpu_refuses_containers_that_name_none(lab, fit):
     for bodies in ([body], [quota, body]):
         assert "limits.cpu" in (await fit(*bodies, status=1))["message"]
     await fit(defaults, body)
+
+
+async def test_a_share_under_another_scheduler_is_not_taken_for_no_request(lab, fit):
+    await lab.node()
+    for asks in ({"mem": 1000}, {"annotations": {names.ASK_MEMORY: "1Gi"}}):
+        report = await fit(workload(lab, spec={"schedulerName": "volcano"}, **asks), status=1)
+        assert "schedulerName" in report["message"]
+    unseen = workload(lab, mem=1000, labels={"hami.io/webhook": "ignore"})
+    assert (await fit(unseen, status=1))["reason"] == "WebhookSkipped"
+    await fit(workload(lab, gpu=0, mem=1000))

@@ -116,9 +116,18 @@ def test_templates_are_found_in_any_kind():
     assert counts("Prometheus", {"containers": [{"name": "config-reloader"}]}) == {}
 
 
-def test_a_count_by_an_unknown_name_is_not_taken_for_one():
-    (found,) = read_contents(body("Swarm", {"numWorkers": 80, "template": TEMPLATE})).workloads
-    assert found.count.doubt == "numWorkers: 80"
+@pytest.mark.parametrize(
+    ("fields", "doubt"),
+    [
+        ({"numWorkers": 80}, "numWorkers: 80"),
+        ({"numWorkers": "80"}, "numWorkers: 80"),
+        ({"autoscaling": {"minReplicas": 8, "maxReplicas": 9}}, "autoscaling.minReplicas: 8"),
+        ({"scale": {"replicas": 1}, "port": 80}, ""),
+    ],
+)
+def test_a_count_by_an_unknown_name_is_not_taken_for_one(fields, doubt):
+    (found,) = read_contents(body("Swarm", fields | {"template": TEMPLATE})).workloads
+    assert found.count.doubt == doubt
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,8 @@ _COUNT_LIKE = re.compile(
     r"(?i)(?!max).*(replicas?|replica_?count|instances|nodes|workers|executors|parallelism)"
     r"|size|count"
 )
+_SCALING = re.compile(r"(?i)scal(e|er|ing)$")
+_MANY = re.compile(r"[2-9]|[1-9]\d+")
 
 
 class Step(NamedTuple):
@@ -96,14 +98,16 @@ def _order(key: str, body: Json, above: Json, root: Json) -> tuple[int | None, s
 def _doubt(step: Step) -> str:
     known = {"replicas", "minReplicas", "parallelism"}
     known |= {"size"} if step.key == "leaderWorkerTemplate" else set()
-    return next(
-        (
-            f"{key}: {value}"
-            for key, value in step.body.items()
-            if type(value) is int and value > 1 and key not in known and _COUNT_LIKE.fullmatch(key)
-        ),
-        "",
+    fields = [(key, key, value) for key, value in step.body.items() if key not in known]
+    for outer, inner in step.body.items():
+        if isinstance(inner, dict) and _SCALING.search(outer):
+            fields += ((f"{outer}.{key}", key, value) for key, value in inner.items())
+    doubts = (
+        f"{path}: {value}"
+        for path, key, value in fields
+        if _COUNT_LIKE.fullmatch(key) and type(value) in (int, str) and _MANY.fullmatch(str(value))
     )
+    return next(doubts, "")
 
 
 def _whole(body: Json, key: str, default: int) -> int:

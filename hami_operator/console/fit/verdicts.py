@@ -16,7 +16,7 @@ from hami_operator.console.why import describe
 from hami_operator.formats import Json, names
 from hami_operator.formats.limits import Defaults, containers, resources
 from hami_operator.formats.pods import read_pod
-from hami_operator.formats.quantities import typed_whole
+from hami_operator.formats.quantities import quantity, typed_whole
 from hami_operator.formats.refusals import words
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Group, Pod
@@ -90,12 +90,12 @@ def _faults(
 ) -> Iterator[Fault]:
     if pod.problem:
         yield Fault(Reason.BAD_REQUEST, pod.problem)
-    if _went_unseen(body, defaults):
-        yield Fault("WebhookSkipped", _UNSEEN)
-    if room.misrouted:
-        named = body["spec"].get("schedulerName")
-        message = f"only {defaults.scheduler} gives out cards; remove its schedulerName"
-        yield Fault("WrongScheduler", _UNSEEN if named == "default-scheduler" else message)
+    if room.misrouted or _went_unseen(body, defaults):
+        if body["spec"].get("schedulerName") not in (None, "default-scheduler", *defaults.profiles):
+            message = f"only {defaults.scheduler} gives out cards; remove its schedulerName"
+            yield Fault("WrongScheduler", message)
+        else:
+            yield Fault("WebhookSkipped", _UNSEEN)
     if case.over_quota:
         yield Fault(Reason.QUOTA, words(Refusal(Reason.QUOTA, case.over_quota)))
     if room.reason:
@@ -109,12 +109,17 @@ def _faults(
 
 
 def _went_unseen(body: Json, defaults: Defaults) -> bool:
-    """Admission would have made limits of its annotations."""
-    annotations = objects.section(body, "metadata", "annotations")
+    """Admission would have given it a number of cards."""
+    annotations, vendor = objects.section(body, "metadata", "annotations"), defaults.vendor
+    limits = [resources(each) for _, each in containers(body["spec"])]
+    sizes = (
+        each.get(key, 0) for each in limits for key in (vendor.memory, vendor.percent, vendor.cores)
+    )
+    asks = any(map(quantity, sizes)) or not annotations.keys().isdisjoint(names.ASK_KEYS)
     return (
-        not annotations.keys().isdisjoint(names.ASK_KEYS)
+        asks
         and typed_whole(annotations.get(names.ASK_COUNT, "1")) != 0
-        and not any(defaults.vendor.count in resources(c) for _, c in containers(body["spec"]))
+        and not any(vendor.count in each for each in limits)
     )
 
 
