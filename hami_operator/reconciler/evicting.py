@@ -114,9 +114,13 @@ class Evictor:
             else f"another of its group to leave {seat.node}",
         )
         cause = f"which has a higher priority ({preemptor.priority} against {pod.priority})"
+        by, of = f"pod {preemptor.key}", f"pod {pod.key}"
+        if pod.namespace != preemptor.namespace:
+            # Those who read a namespace's Events may have no right to know other teams' pods.
+            by = of = "a pod of another namespace"
         events: Sequence[tuple[Pod, str, str]] = (
-            (pod, "Preempted", f"Preempted by pod {preemptor.key}, {cause}, on {victim.node}"),
-            (preemptor, "Preempting", f"Preempting pod {pod.key} to make room on node {seat.node}"),
+            (pod, "Preempted", f"Preempted by {by}, {cause}, on {victim.node}"),
+            (preemptor, "Preempting", f"Preempting {of} to make room on node {seat.node}"),
         )
         for subject, reason, message in events:
             self._term.spawn(self._post(subject, reason, message))
