@@ -1,9 +1,9 @@
 """What a pod's spec demands of its node, read as kube-scheduler reads it."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 from hami_operator.formats import Json
+from hami_operator.formats.caching import remembered
 from hami_operator.formats.selectors import equalities, read_requirements, read_selector
 from hami_operator.model.hosts import ANYWHERE, Hosts, Peers, Port, Spread
 from hami_operator.model.selectors import Requirement, Toleration
@@ -37,7 +37,7 @@ def read_hosts(metadata: Json, spec: Json) -> Hosts:
     return ANYWHERE if hosts == ANYWHERE else _shared(hosts)
 
 
-@lru_cache(maxsize=1024)
+@remembered
 def _shared(hosts: Hosts) -> Hosts:
     """Replicas have the same demands, and one copy does for all."""
     return hosts

@@ -4,9 +4,9 @@ import math
 import re
 from contextlib import suppress
 from decimal import ROUND_UP, Decimal
-from functools import lru_cache
 
 from hami_operator.formats import FormatError, shown
+from hami_operator.formats.caching import remembered
 
 MIB = 2**20
 BYTES_FROM = 1_000_000
@@ -19,7 +19,7 @@ _QUANTITY = re.compile(r"([+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?)([a-zA-Z
 _TYPED_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?)b?)?")
 
 
-@lru_cache(maxsize=4096)
+@remembered
 def quantity(value: str | float) -> Decimal:
     """Rounded up to a thousandth, as the API server rounds a pod's resources."""
     if (found := _QUANTITY.fullmatch(str(value).strip())) and found[2] in _UNITS:

@@ -1,10 +1,9 @@
 """Labels, label selectors, taints and disruption budgets."""
 
-from functools import lru_cache
-
 from immutables import Map
 
 from hami_operator.formats import Json
+from hami_operator.formats.caching import remembered
 from hami_operator.model.disruptions import Budget
 from hami_operator.model.selectors import Requirement, Taint
 
@@ -15,7 +14,7 @@ def read_labels(metadata: Json) -> Map[str, str]:
     return _shared(tuple((metadata.get("labels") or {}).items()))
 
 
-@lru_cache(maxsize=1024)
+@remembered
 def _shared(labels: tuple[tuple[str, str], ...]) -> Map[str, str]:
     """Replicas have the same labels, and one copy does for all."""
     return Map(labels)

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 
 from hami_operator.formats.limits import Defaults
@@ -115,3 +117,14 @@ def test_a_quotas_scopes_must_all_match():
     assert scoped.covers(Traits("high"))
     assert not scoped.covers(Traits("low"))
     assert not scoped.covers(Traits("high", has_deadline=True))
+
+
+def test_huge_pods_are_not_kept_after_they_have_been_read():
+    tracemalloc.start()
+    for number in range(40):
+        text = f"{number:0100000}"
+        spec = {"nodeSelector": {"a": text}}
+        read_pod(pod_body(labels={"a": f"{text}x"}, spec=spec, cpu=f"0{text}"), Defaults())
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 10**6
