@@ -104,9 +104,8 @@ def _report(outcome, rig):
     print("median MiB by tenth:", *map(round, outcome.tenths("mebibytes")))
     print("median open connections by tenth:", *map(round, outcome.tenths("callers")))
     print("median tasks by tenth:", *map(round, outcome.tenths("tasks")))
-    print("fewest tasks by tenth:", *map(round, outcome.tenths("tasks", min)))
-    for role, first, last in outcome.task_floors():
-        print(f"fewest tasks as {role}: {first} in the first tenth, {last} in the last")
+    for role, first, last in outcome.task_medians():
+        print(f"median tasks as {role}: {first} in the first tenth, {last} in the last")
 
 
 def _slow(outcome, rig):
@@ -118,7 +117,7 @@ def _slow(outcome, rig):
 
 def _unsteady(outcome, rig):
     memory = outcome.tenths("mebibytes")
-    piling = any(last > first + MOST_EXTRA_TASKS for _, first, last in outcome.task_floors())
+    piling = any(last > first + MOST_EXTRA_TASKS for _, first, last in outcome.task_medians())
     if piling or memory[-1] > MOST_GROWTH * memory[0]:
         yield Finding("growth", "memory or tasks grew from the first tenth to the last")
     if rig.restarts[name := rig.replicas[0].operator]:

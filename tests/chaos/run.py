@@ -52,20 +52,20 @@ class Outcome:
     """The seconds that each took to come right."""
     vitals: list = field(default_factory=list)
 
-    def tenths(self, name, summary=median):
+    def tenths(self, name):
         values = [getattr(each, name) for each in self.vitals]
         size = len(values) / 10
-        return [summary(values[int(i * size) : int((i + 1) * size) + 1]) for i in range(10)]
+        return [median(values[int(i * size) : int((i + 1) * size) + 1]) for i in range(10)]
 
-    def task_floors(self):
-        """The fewest tasks in the first and last tenth of the time in each role.
+    def task_medians(self):
+        """The median of the tasks in the first and last tenth of the time in each role.
 
-        Work in progress moves the count about, and a leader has more. A leak raises the floor.
+        A leader has more. The fewest would not do: a broken watch has two tasks fewer.
         """
         for role, leading in (("standby", False), ("leader", True)):
             counts = [int(each.tasks) for each in self.vitals if each.leading == leading]
             if size := len(counts) // 10:
-                yield role, min(counts[:size]), min(counts[-size:])
+                yield role, median(counts[:size]), median(counts[-size:])
 
 
 async def charged(rig):
