@@ -13,7 +13,7 @@ from hami_operator.device_config import translate
 from hami_operator.documents import read_mapping
 from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.choices import one_of, read_card_policies, suggestion
-from hami_operator.formats.limits import Defaults
+from hami_operator.formats.limits import MOST_CARDS, Defaults
 from hami_operator.formats.publication import read_defaults
 from hami_operator.model.requests import NodePolicy, Policy
 from hami_operator.setting_values import Values, keyed
@@ -65,7 +65,9 @@ class Settings(Values):
 class OperatorSettings(Settings):
     namespace: str = Field("hami-system", description="Holds the Lease and the webhook's Secret.")
     identity: str = Field("", description="This replica's name. The host name if empty.")
-    scheduler_name: str = Field(names.SCHEDULER, description="The profile in our kube-scheduler.")
+    scheduler_name: str = Field(
+        names.SCHEDULER, min_length=1, description="The profile in our kube-scheduler."
+    )
     listen_address: str = Field(
         "", description="For all ports but the extender's. Empty is every IPv4 and IPv6 address."
     )
@@ -75,7 +77,9 @@ class OperatorSettings(Settings):
     autoscaler_port: int = Field(9397, ge=1, le=65535, description="The autoscaler's filter calls.")
     node_policy: NodePolicy = Field(Policy().node, description="For pods that name none.")
     gpu_policy: str = Field(",".join(Policy().cards), description="For pods that name none.")
-    default_gpus: int = Field(1, ge=0, description="Cards for limits that give no count.")
+    default_gpus: int = Field(
+        1, ge=0, le=MOST_CARDS, description="Cards for limits that give no count."
+    )
     default_memory: int = Field(
         0, ge=0, lt=10**6, description="MiB for limits that give none. 0 is the whole card."
     )

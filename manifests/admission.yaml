@@ -40,12 +40,13 @@ webhooks:
             key.matches('^(hami[.]io/(gpu(-memory|-cores)?|pod-group-min)|nvidia[.]com/gpu(mem|cores))$'))
           || (object.spec.containers + object.spec.?initContainers.orValue([])).exists(each,
             each.?resources.?requests.orValue({}).exists(name,
-              name.matches('(?i)^(nvidia[.]com/(gpu$|priority$|v?gpu[-_.]?(mem|core))|hami[.]io/gpu)')
+              name.matches('(?i)^(nvidia[.]com/(gpus?$|priority$|v?gpu[-_.]?(mem|core))|hami[.]io/gpu)')
               && (each.resources.requests[name] != '0' || each.resources.?limits[?name].orValue('0') != '0'
                 || !('nvidia.com/gpu' in each.resources.requests)))))
 ---
 # Webhooks are called in the order of their names, and one that has passed over a pod is not asked
-# again. This one is for the pods whose GPU request another webhook adds after that.
+# again. This one is for the pods to which another webhook adds a GPU request, or a variable that
+# overrides one, after that.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -73,7 +74,10 @@ webhooks:
         expression: >-
           (object.spec.schedulerName == 'default-scheduler'
             || object.spec.schedulerName in ["hami-scheduler", "hami-scheduler-all-nodes"] && object.spec.containers.all(each,
-              each.?resources.?requests[?'nvidia.com/gpu'].orValue('0') == '0')) && (
+              each.?resources.?requests[?'nvidia.com/gpu'].orValue('0') == '0')
+            || object.spec.schedulerName in ["hami-scheduler", "hami-scheduler-all-nodes"] && (object.spec.containers + object.spec.?initContainers.orValue([])).exists(each,
+              each.?env.orValue([]).exists(variable,
+                variable.name.matches('^(NVIDIA_VISIBLE_DEVICES$|CUDA_DEVICE_|CUDA_DISABLE_CONTROL$)')))) && (
           object.metadata.?annotations.orValue({}).exists(key,
             key != 'hami.io/gpu-scheduler-policy'
             && key.matches('(?i)^(hami[.]io/(gpu|vgpu-|bind-|preemption$|pod-group-min$)|nvidia[.]com/v?gpu[-_.]?(mem|core))')
@@ -82,7 +86,7 @@ webhooks:
             key.matches('^(hami[.]io/(gpu(-memory|-cores)?|pod-group-min)|nvidia[.]com/gpu(mem|cores))$'))
           || (object.spec.containers + object.spec.?initContainers.orValue([])).exists(each,
             each.?resources.?requests.orValue({}).exists(name,
-              name.matches('(?i)^(nvidia[.]com/(gpu$|priority$|v?gpu[-_.]?(mem|core))|hami[.]io/gpu)')
+              name.matches('(?i)^(nvidia[.]com/(gpus?$|priority$|v?gpu[-_.]?(mem|core))|hami[.]io/gpu)')
               && (each.resources.requests[name] != '0' || each.resources.?limits[?name].orValue('0') != '0'
                 || !('nvidia.com/gpu' in each.resources.requests)))))
 ---
@@ -143,21 +147,30 @@ spec:
       matchExpressions:
         - {key: hami.io/webhook, operator: NotIn, values: [ignore]}
   variables:
+    - name: now
+      expression: object.metadata.?annotations.orValue({})
+    - name: before
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: edited
+      expression: >-
+        variables.now.filter(key, variables.now[?key] != variables.before[?key])
+        + variables.before.filter(key, !(key in variables.now))
     # The amounts became limits when the pod was created. The choices count until it has a node.
     - name: changed
       expression: >-
-        (['hami.io/gpu', 'hami.io/gpu-memory', 'hami.io/gpu-cores', 'hami.io/gpu-container']
-          + (has(oldObject.spec.nodeName) && 'hami.io/vgpu-node' in oldObject.metadata.?annotations.orValue({})
-            ? ['nvidia.com/use-gputype', 'nvidia.com/nouse-gputype', 'nvidia.com/use-gpuuuid',
-               'nvidia.com/nouse-gpuuuid', 'nvidia.com/vgpu-mode', 'nvidia.com/numa-bind',
-               'hami.io/gpu-scheduler-policy', 'hami.io/node-scheduler-policy']
-            : [])).filter(key,
-          object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])
+        variables.edited.filter(key,
+          key.matches('^(nvidia[.]com/((no)?use-gpu(type|uuid)|vgpu-mode|numa-bind)|hami[.]io/(gpu|node)-scheduler-policy)$')
+          ? has(oldObject.spec.nodeName) && 'hami.io/vgpu-node' in variables.before
+          : key.matches('(?i)^(hami[.]io/gpu|nvidia[.]com/v?gpu[-_.]?(mem|core))'))
   validations:
     - expression: variables.changed.size() == 0
       messageExpression: >-
         'changing ' + variables.changed.join(', ') + ' cannot change the GPUs of this pod any more;'
         + ' change it in the pod template of its workload, or delete the pod and create it again'
+    - expression: >-
+        !variables.edited.exists(key, key.matches('^nvidia[.]com/(no)?use-gpu(type|uuid)$')
+          && variables.now[?key].orValue('').matches('[][;|"\\x27]'))
+      message: a list of cards takes only their names, with commas between
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from hami_operator.admission.authorship import Given
 from hami_operator.formats import FormatError, Json, names
 from hami_operator.formats.limits import Limits, read_limits, resources, whole_limit
-from hami_operator.formats.quantities import BYTES_FROM
+from hami_operator.formats.quantities import BYTES_FROM, quantity
 from hami_operator.model.cards import WHOLE
 from hami_operator.settings import OperatorSettings
 from hami_operator.vendors.nvidia import NVIDIA
+
+AGAIN = "; change a bare Pod's manifest to match, or it cannot be applied twice"
 
 AS_ANNOTATION = {
     NVIDIA.count: names.ASK_COUNT,
@@ -26,15 +28,13 @@ def settle(
 ) -> list[str]:
     """Returns the warnings."""
     name, factor = container["name"], settings.memory_factor
-    limits, defaults = (
-        read_limits({"name": name, "resources": {"limits": side}}, factor) for side in given
-    )
+    limits = _read(name, given.asked, factor)
     warnings = list(_about_bytes(container, given.asked, limits))
     if annotated:
         limits = _merged(name, limits, annotated, factor)
-    if limits.cards == 0 or not (annotated or limits != Limits()):
+    if limits.cards == 0 or not (annotated or any(limits)):
         return list(_clear(container, given))
-    limits = _with_defaults(limits, defaults)
+    limits = _with_defaults(name, limits, given, settings)
     if limits.cards is None:
         if not (annotated or settings.default_gpus):
             raise FormatError(f"container {name} has GPU limits and no count; add {NVIDIA.count}")
@@ -53,7 +53,7 @@ def _about_bytes(container: Json, asked: Json, limits: Limits) -> Iterator[str]:
         where, written = f"container {container['name']}: {NVIDIA.memory}", asked[NVIDIA.memory]
         if (limits.memory or 0) >= BYTES_FROM:
             raise FormatError(f"{where} is {written}; no card is that large")
-        yield f"{where} {written} was read as {limits.memory} MiB"
+        yield f"{where} {written} was read as {limits.memory} MiB{AGAIN}"
 
 
 def _merged(container: str, limits: Limits, annotated: Limits, factor: int) -> Limits:
@@ -83,14 +83,26 @@ def _merged(container: str, limits: Limits, annotated: Limits, factor: int) -> L
     return Limits(*(wanted if written is None else written for written, wanted in pairs))
 
 
-def _with_defaults(limits: Limits, defaults: Limits) -> Limits:
+def _read(container: str, amounts: Json, factor: int) -> Limits:
+    return read_limits({"name": container, "resources": {"limits": amounts}}, factor)
+
+
+def _with_defaults(name: str, limits: Limits, given: Given, settings: OperatorSettings) -> Limits:
+    # "At most 4 cards" does not mean that a share is on four.
+    no_count = {NVIDIA.count: 0} if NVIDIA.count in given.ceilings else {}
+    defaults = _read(name, given.defaults | no_count, settings.memory_factor)
     if limits.memory or limits.percent:
         # They are one amount, so a default for either form must not win over the other.
         defaults = defaults._replace(memory=defaults.memory and 0, percent=defaults.percent and 0)
     elif defaults.memory:
         defaults = defaults._replace(percent=defaults.percent and 0)
     defaults = defaults._replace(cards=defaults.cards or None)
-    return Limits(*(d if own is None else own for own, d in zip(limits, defaults, strict=True)))
+    full = Limits(*(d if own is None else own for own, d in zip(limits, defaults, strict=True)))
+    # Nor does "at most all the cores" mean that a share has its card to itself.
+    uncapped = NVIDIA.cores in given.ceilings and defaults.cores == WHOLE
+    if uncapped and limits.cores is None and (full.memory or full.percent not in (None, 0, WHOLE)):
+        return full._replace(cores=settings.default_cores)
+    return full
 
 
 def _clear(container: Json, given: Given) -> Iterator[str]:
@@ -101,8 +113,14 @@ def _clear(container: Json, given: Given) -> Iterator[str]:
     present = [each for each in NVIDIA.resources if each in resources(container)]
     unused = [each for each in present if whole_limit(container, each)]
     name = container["name"]
+    if (
+        given.asked
+        and NVIDIA.count not in given.asked
+        and not any(map(quantity, given.asked.values()))
+    ):
+        yield f"container {name} gets no card, as it has no {NVIDIA.count} and its amounts are 0"
     if written := [each for each in unused if each in given.asked]:
-        yield f"container {name} asks for no card, so its {', '.join(written)} was set to 0"
+        yield f"container {name} asks for no card, so its {', '.join(written)} was set to 0{AGAIN}"
     for resource in {*unused, NVIDIA.count} if present else ():
         _set_limit(container, resource, 0)
 

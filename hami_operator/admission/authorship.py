@@ -7,7 +7,7 @@ Its LimitRanger names what the last LimitRange has filled in, in an annotation:
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import NamedTuple
 
 from hami_operator.formats import Json, names
@@ -15,6 +15,7 @@ from hami_operator.formats.choices import comma_list
 from hami_operator.formats.limits import resources
 from hami_operator.formats.managed_fields import written_resources
 from hami_operator.formats.quantities import quantity
+from hami_operator.model.quotas import LimitRange
 from hami_operator.vendors.nvidia import NVIDIA
 
 _RANGER, _PREAMBLE = "kubernetes.io/limit-ranger", "LimitRanger plugin set: "
@@ -27,11 +28,12 @@ class Given(NamedTuple):
     asked: Json
     defaults: Json
     """They are for a container that wants a GPU, and do not make it want one."""
+    ceilings: Collection[str] = ()
+    """The defaults that are a LimitRange's `max`. Kubernetes fills that in for want of one."""
 
 
 class Authorship:
-    def __init__(self, pod: Json, ranges: Collection[Mapping[str, str]]) -> None:
-        """`ranges` has the GPU defaults, if any, of each LimitRange in the namespace."""
+    def __init__(self, pod: Json, ranges: Collection[LimitRange]) -> None:
         self._pod, self._ranges = pod, ranges
         self._written = written_resources(pod["metadata"], "limits", "requests")
         annotations = pod["metadata"].get("annotations") or {}
@@ -43,7 +45,7 @@ class Authorship:
         }
         self._zeroed = set(comma_list(annotations.get(names.ZEROED, "")))
         self._defaults = {
-            resource: [each[resource] for each in ranges if resource in each]
+            resource: [each.defaults[resource] for each in ranges if resource in each.defaults]
             for resource in NVIDIA.resources
         }
 
@@ -68,7 +70,8 @@ class Authorship:
                 defaults[resource] = text
             else:
                 asked[resource] = text
-        return Given(asked, defaults)
+        most = {pair for each in self._ranges for pair in each.ceilings.items()}
+        return Given(asked, defaults, {resource for resource, _ in most & defaults.items()})
 
     def _may_be_filled(self, container: str, resource: str) -> bool:
         if resource == NVIDIA.count and container in self._zeroed:

@@ -41,6 +41,8 @@ def check_size(pod: Json) -> None:
     _at_most(count, MOST_OF_OUR_ANNOTATIONS, what, "remove some")
     for key in _LISTS:
         entries = comma_list(annotations.get(key, ""))
+        if key in (NVIDIA.use_uuids, NVIDIA.ban_uuids):
+            entries = tuple(" ".join(entries).split())
         _at_most(len(entries), MOST_LISTED, f"entries in {key}", "select nodes by a label instead")
         longest, what = max(map(len, entries), default=0), f"characters in one entry of {key}"
         _at_most(longest, LONGEST_ENTRY, what, "put commas between the names")

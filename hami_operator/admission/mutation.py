@@ -12,7 +12,14 @@ from hami_operator.admission.bounds import check_demands, check_size
 from hami_operator.admission.profiles import needs_all_nodes
 from hami_operator.admission.spelling import check_spelling, idle_bans
 from hami_operator.formats import FormatError, Json, names, shown
-from hami_operator.formats.limits import Defaults, Limits, containers, resources, whole_limit
+from hami_operator.formats.limits import (
+    Defaults,
+    Limits,
+    containers,
+    read_memory,
+    resources,
+    whole_limit,
+)
 from hami_operator.formats.pods import read_group, read_pod, read_request
 from hami_operator.formats.quantities import quantity
 from hami_operator.model.books import Snapshot
@@ -45,7 +52,11 @@ def admit(original: Json, settings: OperatorSettings, books: Snapshot = _NO_BOOK
     (metadata.get("labels") or {}).pop(names.ASSIGNED_NODE, None)
     asked = read_annotations(annotations)
     if not ours:
-        if asked and not any(NVIDIA.count in resources(body) for _, body in containers(spec)):
+        if (
+            asked
+            and asked.cards != 0
+            and not any(NVIDIA.count in resources(body) for _, body in containers(spec))
+        ):
             raise FormatError(
                 f"schedulerName is {shown(scheduler)}, which knows nothing of {names.ASK_COUNT} "
                 f"annotations; remove it or write {settings.scheduler_name}"
@@ -63,6 +74,7 @@ def admit(original: Json, settings: OperatorSettings, books: Snapshot = _NO_BOOK
             return Admitted(pod, warnings)
         _route(spec, settings.defaults, books)
     if request.asks:
+        _check_ceilings(request, metadata.get("namespace", ""), settings, books)
         overrides.check_pod(annotations)
         warnings += (*_prepare(spec, request, settings), *idle_bans(request.selector, books))
     return Admitted(pod, warnings)
@@ -74,7 +86,7 @@ def _settle_limits(
     metadata, spec = pod["metadata"], pod["spec"]
     ranges = books.limit_ranges.get(metadata.get("namespace", ""))
     authorship = Authorship(pod, list(ranges.values()) if ranges else ())
-    chosen = targets(metadata["annotations"], spec, authorship.own_containers()) if asked else ()
+    chosen = targets(metadata["annotations"], spec, authorship) if asked else ()
     warnings, by_default = [], False
     for container, body in containers(spec):
         authorship.align_requests(body)
@@ -89,6 +101,24 @@ def _settle_limits(
             "containers that ask for a GPU; to get one, write that limit"
         )
     return warnings
+
+
+def _check_ceilings(
+    request: Request, namespace: str, settings: OperatorSettings, books: Snapshot
+) -> None:
+    """Kubernetes compares only the numbers, so a percentage or another unit would pass."""
+    for name, ranged in (books.limit_ranges.get(namespace) or {}).items():
+        if NVIDIA.memory not in ranged.ceilings:
+            continue
+        most = read_memory(int(quantity(ranged.ceilings[NVIDIA.memory])), settings.memory_factor)
+        sizes = {(card.model, card.memory): card for card in all_cards(books)}.values()
+        cards = [card for card in sizes if request.selector.accepts_model(card.model)]
+        for ask in request.asks:
+            if (memory := max(map(ask.memory_on, cards), default=ask.memory)) > most:
+                raise FormatError(
+                    f"container {ask.container.name} could get {memory} MiB of a card, and "
+                    f"LimitRange {name} allows {most}; ask for at most {most}Mi"
+                )
 
 
 def _route(spec: Json, defaults: Defaults, books: Snapshot) -> None:

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
+from hami_operator.admission.amounts import AGAIN
 from hami_operator.formats import FormatError, Json, shown
 from hami_operator.formats.limits import whole_limit
 from hami_operator.settings import OperatorSettings
@@ -44,7 +45,7 @@ def confine(container: Json, is_alone: bool, settings: OperatorSettings) -> Iter
         container["env"] = [each for each in variables if each["name"] not in removed]
         yield (
             f"container {container['name']}: {', '.join(sorted(removed))} was removed, "
-            "as it would override the container's share"
+            f"as it would override the container's share{AGAIN}"
         )
     for name, value in wanted.items():
         set_variable(container, name, value)

@@ -23,7 +23,9 @@ _CHOICES = (
     *(names.WEIGHTS, names.GROUP_MINIMUM),
 )
 _ANNOTATIONS = (*names.ASK_KEYS, *_CHOICES)
-_AMOUNT = re.compile(r"(?:hami\.io|nvidia\.com)/v?gpu[-_.]?(?:(mem)|(core))|hami\.io/gpu$", re.I)
+_AMOUNT = re.compile(
+    r"(?:hami\.io|nvidia\.com)/v?gpu[-_.]?(?:(mem)|(core))|(?:hami\.io|nvidia\.com)/gpus?$", re.I
+)
 """The webhook's match conditions have the like."""
 
 
@@ -77,8 +79,7 @@ def _resource(key: str) -> str | None:
 def _check_annotation(key: str, value: str) -> None:
     if key.lower().startswith(names.ASK_COUNT):
         return  # All of these are ours, so `read_annotations` refuses any that it does not know.
-    counts = key == NVIDIA.count and value.strip().isdecimal()
-    if resource := NVIDIA.count if counts else _resource(key):
+    if (resource := _resource(key)) and (resource != NVIDIA.count or value.strip().isdecimal()):
         raise FormatError(
             f"{shown(key)} does nothing as an annotation; write the annotation "
             f"{AS_ANNOTATION[resource]}, or {resource} among the container's limits"
@@ -88,7 +89,7 @@ def _check_annotation(key: str, value: str) -> None:
             f"{key} does nothing as an annotation; put it among the container's limits"
         )
     known = {_letters(each): each for each in _CHOICES}
-    if near := difflib.get_close_matches(_letters(key), known, n=1, cutoff=0.88):
+    if near := difflib.get_close_matches(_letters(key), known, n=1, cutoff=0.8):
         raise FormatError(f"annotation {shown(key)} is unknown; did you mean {known[near[0]]}?")
 
 
@@ -98,6 +99,10 @@ def _letters(key: str) -> str:
 
 def idle_bans(selector: Selector, books: Snapshot) -> Iterator[str]:
     """A misspelt wish leaves the pod waiting, which shows. A misspelt ban would not."""
+    if selector.banned_uuids and books.nodes:
+        unknown = set(selector.banned_uuids).difference(card.uuid for card in all_cards(books))
+        if unknown:
+            yield f"{NVIDIA.ban_uuids}: no card has the UUID {shown(', '.join(sorted(unknown)))}"
     if not (selector.banned_models and books.nodes):
         return
     models = sorted({card.model for card in all_cards(books)})

@@ -11,6 +11,7 @@ from hami_operator.model.requests import CardPolicy, NodePolicy, Policy, Selecto
 from hami_operator.vendors import DEFAULT, Vendor
 
 _Word = TypeVar("_Word", bound=str)
+_UUID = re.compile(r"(?:gpu-)?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
 _TRUTH = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 
 
@@ -42,13 +43,21 @@ def read_selector(annotations: Mapping[str, str], vendor: Vendor = DEFAULT) -> S
         # HAMi once registered each model with this before its name, and people copied it.
         return tuple(re.sub(rf"(?i)^(=?) *{vendor.word}-(?=.)", r"\1", e) for e in listed(key))
 
+    def uuids(key: str) -> tuple[str, ...]:
+        return tuple(_uuid(word) for entry in listed(key) for word in entry.split())
+
     return Selector(
         models(vendor.use_models),
         models(vendor.ban_models),
-        listed(vendor.use_uuids),
-        listed(vendor.ban_uuids),
+        uuids(vendor.use_uuids),
+        uuids(vendor.ban_uuids),
         tuple(one_of(vendor.use_modes, mode, vendor.modes) for mode in listed(vendor.use_modes)),
     )
+
+
+def _uuid(word: str) -> str:
+    found = _UUID.fullmatch(word.lower())
+    return f"GPU-{found[1]}" if found else word
 
 
 def read_policy(

@@ -7,7 +7,7 @@ from immutables import Map
 from hami_operator.formats import Json, names
 from hami_operator.formats.limits import Defaults, read_memory
 from hami_operator.formats.quantities import quantity
-from hami_operator.model.quotas import Quota
+from hami_operator.model.quotas import LimitRange, Quota
 from hami_operator.model.selectors import Requirement
 from hami_operator.vendors import Vendor
 
@@ -52,15 +52,20 @@ def read_quota(body: Json, defaults: Defaults) -> Quota:
     )
 
 
-def read_limit_range(body: Json, vendor: Vendor) -> Map[str, str]:
-    """Its GPU defaults. The API server has made each maximum, or else minimum, one too."""
-    return Map(
-        (resource, text)
-        for entry in (body.get("spec") or {}).get("limits") or ()
-        for side in ("defaultRequest", "default")
-        for resource, text in (entry.get(side) or {}).items()
-        if resource in vendor.resources
-    )
+def read_limit_range(body: Json, vendor: Vendor) -> LimitRange:
+    """The API server has made each maximum, or else minimum, a default too."""
+    entries = (body.get("spec") or {}).get("limits") or ()
+
+    def amounts(*sides: str) -> Map[str, str]:
+        return Map(
+            (resource, text)
+            for entry in entries
+            for side in sides
+            for resource, text in (entry.get(side) or {}).items()
+            if resource in vendor.resources and entry.get("type", "Container") == "Container"
+        )
+
+    return LimitRange(amounts("defaultRequest", "default"), amounts("max"))
 
 
 def _whole(text: str) -> int:

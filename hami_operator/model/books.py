@@ -14,7 +14,7 @@ from hami_operator.model.maps import counted, filed, put
 from hami_operator.model.nodebooks import NodeBook, absent
 from hami_operator.model.nodes import Node
 from hami_operator.model.pods import Group, Pod
-from hami_operator.model.quotas import Amount, Quota, Traits
+from hami_operator.model.quotas import Amount, LimitRange, Quota, Traits
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.reservations import Reservation, Seat
 from hami_operator.model.rosters import Roster
@@ -37,7 +37,7 @@ class Snapshot(NamedTuple):
     """By namespace and name."""
     budgets: Map[str, Map[str, Budget]] = Map()
     """By namespace and name."""
-    limit_ranges: Map[str, Map[str, Map[str, str]]] = Map()
+    limit_ranges: Map[str, Map[str, LimitRange]] = Map()
     """The GPU defaults, if any, of each LimitRange, by namespace and name."""
     namespaces: Map[str, Map[str, str]] = Map()
     """Their labels."""

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from immutables import Map
+
 from hami_operator.model.selectors import Requirement
 
 
@@ -45,6 +47,13 @@ class Quota(NamedTuple):
 
     def covers(self, traits: Traits) -> bool:
         return all(_in_scope(scope, traits) for scope in self.scopes)
+
+
+class LimitRange(NamedTuple):
+    """Its GPU amounts for one container, as written."""
+
+    defaults: Map[str, str] = Map()
+    ceilings: Map[str, str] = Map()
 
 
 def _in_scope(scope: Requirement, traits: Traits) -> bool:

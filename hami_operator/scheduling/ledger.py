@@ -13,7 +13,7 @@ from hami_operator.model.disruptions import Budget
 from hami_operator.model.maps import filed, put
 from hami_operator.model.nodes import Node
 from hami_operator.model.pods import Group, Pod
-from hami_operator.model.quotas import Quota
+from hami_operator.model.quotas import LimitRange, Quota
 from hami_operator.scheduling.effects import Effect
 
 TOMBSTONES = 4096
@@ -152,7 +152,7 @@ class Ledger:
         self.books = self.books.without_budget(namespace, name)
         self.changes.loosened = True
 
-    def see_limit_range(self, namespace: str, name: str, limits: Map[str, str] | None) -> None:
+    def see_limit_range(self, namespace: str, name: str, limits: LimitRange | None) -> None:
         """Only admission reads them."""
         ranges = filed(self.books.limit_ranges, namespace, name, limits)
         self.books = self.books._replace(limit_ranges=ranges)

@@ -98,6 +98,13 @@ def test_which_containers_the_annotations_are_for():
             (annotated(memory=t), "such as 8Gi")
             for t in ("", "lots", "1,5Gi", "-1", "1.5", "9Ti", "8Ki1")
         ),
+        *(
+            (annotated(**{k: t}), "no card or all")
+            for k, t in (("memory", "0"), ("cores", "0%"), ("container", ""))
+        ),
+        (annotated(memory="8.000"), "such as 8Gi"),
+        (pod_body(annotations={"hami.io/gpumem": "1"}), "did you mean hami.io/gpu-memory?"),
+        (annotated(container("web"), container("model", gpu=1), memory="4Gi"), "model has the GPU"),
         (annotated(memory="101%"), "0 to 100%"),
         (annotated(cores="0.3"), "hami.io/gpu-cores is '0.3'"),
         (annotated(count="0.5"), "for part of a card use hami.io/gpu-memory"),
@@ -144,6 +151,21 @@ def test_amounts_without_a_card_do_not_hold_the_pod_up(limits):
     assert set(pod["spec"]["containers"][0]["resources"]["limits"].values()) == {"0"}
     assert "schedulerName" not in admitted(pod)["spec"]
     assert "asks for no card" in warning
+
+
+def test_amounts_of_0_without_a_count_ask_for_nothing():
+    body = pod_body(mem=0, cores=0)
+    assert asks(body) == []
+    assert "gets no card" in admit(body, OperatorSettings()).warnings[0]
+
+
+def test_uuids_as_people_paste_them():
+    uuid = "GPU-0a1b2c3d-0000-4000-8000-00000000abcd"
+    typed = f"{uuid.lower()} {uuid.upper()},{uuid[4:]}\nother-0"
+    assert read_selector({NVIDIA.ban_uuids: typed}).banned_uuids == (uuid, uuid, uuid, "other-0")
+    body = pod_body(mem=1, annotations={NVIDIA.ban_uuids: "0"})
+    (warning,) = admit(body, OperatorSettings(), Snapshot.of([node("n1")])).warnings
+    assert "no card has the UUID '0'" in warning
 
 
 def with_env(limits, annotations=None, **variables):
@@ -210,6 +232,8 @@ def test_a_mount_that_overrides_the_share_is_refused(where):
         ("annotations", NVIDIA.ban_models, '["T4"]', "with commas between"),
         ("annotations", NVIDIA.ban_models, "T4; A10", "with commas between"),
         ("annotations", "cdi.k8s.io/mine", "nvidia.com/gpu=all", "beside its share"),
+        ("annotations", "nvidia.com/gpu-type", "T4", f"did you mean {NVIDIA.use_models}?"),
+        ("limits", "nvidia.com/GPU", "1", "write the limit nvidia.com/gpu"),
         ("labels", names.ASK_MEMORY, "8Gi", "write the annotation hami.io/gpu-memory"),
         ("labels", NVIDIA.use_models, "T4", "does nothing as a label"),
         ("limits", names.ASK_MEMORY, "8Gi", "write the limit nvidia.com/gpumem"),
@@ -287,6 +311,7 @@ def test_policy_names_take_any_case():
 def test_another_schedulers_pod_and_a_plain_pod_are_left_alone():
     for body in (
         pod_body(mem="1Gi", spec={"schedulerName": "volcano"}),
+        pod_body(annotations={names.ASK_COUNT: "0"}, spec={"schedulerName": "volcano"}),
         pod_body(gpu=0),
         pod_body(cpu=1),
     ):

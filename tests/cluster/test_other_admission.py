@@ -41,13 +41,13 @@ async def dry_run(lab, body):
 
 
 @asynccontextmanager
-async def webhook(lab, tmp_path, name, change):
-    """It changes each pod of the lab once."""
+async def webhook(lab, tmp_path, name, change, again=False):
+    """It changes each pod of the lab once, or with `again` whenever it is called."""
 
     async def review(request):
         asked = (await read_json(request))["request"]
         pod = copy.deepcopy(asked["object"])
-        if "changed" not in pod["metadata"].setdefault("labels", {}):
+        if "changed" not in pod["metadata"].setdefault("labels", {}) or again:
             pod["metadata"]["labels"]["changed"] = "yes"
             change(pod)
         patch = base64.b64encode(
@@ -68,6 +68,7 @@ async def webhook(lab, tmp_path, name, change):
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
         "failurePolicy": "Ignore",
+        "reinvocationPolicy": "IfNeeded" if again else "Never",
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": lab.namespace}},
         "rules": [
             {
@@ -181,7 +182,7 @@ async def test_a_variable_that_a_later_webhook_adds_is_removed(lab, tmp_path):
     def change(pod):
         pod["spec"]["containers"][0]["env"] = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]
 
-    async with webhook(lab, tmp_path, "zzz", change):
+    async with webhook(lab, tmp_path, "zzz", change, again=True):
         assert not (await tried(lab, mem=1000))["spec"]["containers"][0].get("env")
 
 
@@ -195,7 +196,9 @@ async def test_a_variable_that_a_later_webhook_adds_is_removed(lab, tmp_path):
             {"pct": 100, "cores": 20},
             [(1, 4096, 20), (1, 0, 20), (1, 0, 20), (1, 500, 20)],
         ),
-        ("max", {"gpu": 2, "mem": 8000}, [(2, 4096, 0), (2, 0, 0), (1, 8000, 0), (2, 500, 0)]),
+        ("default", {"gpu": 2}, [(2, 4096, 0), (2, 0, 0), (1, 0, 100), (2, 500, 0)]),
+        ("max", {"gpu": 2, "mem": 8000}, [(1, 4096, 0), (1, 0, 0), (1, 8000, 0), (1, 500, 0)]),
+        ("max", {"gpu": 5000, "cores": 100}, [(1, 4096, 0), (1, 0, 0), (1, 0, 100), (1, 500, 0)]),
     ],
 )
 async def test_a_limit_range_gives_defaults_and_makes_no_request(lab, side, defaults, wanted):
@@ -213,6 +216,16 @@ async def test_a_limit_range_gives_defaults_and_makes_no_request(lab, side, defa
         )
         assert shares(pod) == {"main": share}
     assert shares(await lab.run("plain")) == {}
+
+
+@pytest.mark.parametrize("most", [8192, "8Gi"])
+async def test_a_limit_ranges_ceiling_on_memory_holds_in_any_form(lab, most):
+    await lab.node()
+    await limit_range(lab, "max", mem=most)
+    assert shares(await tried(lab, mem=8192)) == {"main": (1, 8192, 0)}
+    for limits in ({"pct": 60}, {"mem": 9000}, {"gpu": 1, "mem": 0}):
+        with pytest.raises(Rejected, match="LimitRange gpus allows 8192"):
+            await tried(lab, **limits)
 
 
 async def test_a_pod_whose_gpu_is_switched_off_runs(lab):
@@ -241,12 +254,17 @@ async def test_an_edit_that_could_have_no_effect_is_refused(lab):
     await lab.run("plain")
     await lab.create("a", annotations={names.ASK_MEMORY: "4Gi", NVIDIA.use_models: "T4"})
     await lab.waits("a", "CardTypeMismatch")
+    for typed in ('["A10"]', "'A10'", "T4; A10"):
+        with pytest.raises(Rejected, match="with commas between"):
+            await annotate("a", {NVIDIA.use_models: typed})
     await annotate("a", {NVIDIA.use_models: "A10"})
     await lab.bound("a")
     for name, change in (
         ("a", {names.ASK_MEMORY: "8Gi"}),
         ("a", {names.ASK_CORES: "30"}),
         ("a", {NVIDIA.use_models: "T4"}),
+        ("a", {names.ASK_MEMORY: None}),
+        ("a", {NVIDIA.memory: "8000"}),
         ("plain", {names.ASK_COUNT: "1"}),
     ):
         with pytest.raises(Rejected, match="delete the pod and create it again"):
