@@ -1,7 +1,7 @@
 """Requests made by annotation."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from hami_operator.admission.authorship import Authorship
 from hami_operator.formats import FormatError, Json, names, shown
@@ -57,8 +57,8 @@ def _whole(annotations: Mapping[str, str], key: str, most: int, unit: str = "") 
     return value
 
 
-def targets(annotations: dict[str, str], spec: Json, authorship: Authorship) -> tuple[str, ...]:
-    """The names of the containers that the annotations are for."""
+def targets(annotations: dict[str, str], spec: Json, own: Sequence[str]) -> tuple[str, ...]:
+    """The names of the containers that the annotations are for. `own` has no injected one."""
     present = [container.name for container, _ in containers(spec)]
     named = comma_list(annotations.get(names.ASK_CONTAINER, ""))
     for name in named:
@@ -70,17 +70,19 @@ def targets(annotations: dict[str, str], spec: Json, authorship: Authorship) -> 
     if named:
         return named
     default = annotations.get(_DEFAULT_CONTAINER, "")
-    own = authorship.own_containers()
     chosen = default if default in present else own[0]
-    asked = {body["name"]: authorship.given(body).asked for body in spec["containers"]}
-    # A chart's own `nvidia.com/gpu: 1`, to which its user has added the amounts.
-    unsized = [n for n in own if asked[n].keys() == {NVIDIA.count} and quantity(*asked[n].values())]
-    if unsized and not asked.get(chosen):
-        raise FormatError(
-            f"the annotations would be for container {chosen}, and {unsized[0]} has the GPU; "
-            f"say which is meant with {names.ASK_CONTAINER}"
-        )
     if chosen not in (default, spec["containers"][0]["name"]):
         # In a copy of the pod, nothing else would tell the injected container from this one.
         annotations[names.ASK_CONTAINER] = chosen
     return (chosen,)
+
+
+def check_target(chosen: str, spec: Json, authorship: Authorship) -> None:
+    """For one that is not named. A chart may have the count, and its user add the amounts."""
+    asked = {body["name"]: authorship.given(body).asked for body in spec["containers"]}
+    for name in () if asked.get(chosen) else authorship.own_containers():
+        if asked[name].keys() == {NVIDIA.count} and quantity(asked[name][NVIDIA.count]):
+            raise FormatError(
+                f"the annotations would be for container {chosen}, and {name} has the GPU; "
+                f"say which is meant with {names.ASK_CONTAINER}"
+            )

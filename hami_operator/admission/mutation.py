@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from hami_operator.admission import overrides
 from hami_operator.admission.amounts import settle
-from hami_operator.admission.annotations import read_annotations, targets
+from hami_operator.admission.annotations import check_target, read_annotations, targets
 from hami_operator.admission.authorship import Authorship
 from hami_operator.admission.bounds import check_demands, check_size
 from hami_operator.admission.profiles import needs_all_nodes
 from hami_operator.admission.spelling import check_spelling, idle_bans
 from hami_operator.formats import FormatError, Json, names, shown
+from hami_operator.formats.choices import comma_list
 from hami_operator.formats.limits import (
     Defaults,
     Limits,
@@ -86,7 +87,12 @@ def _settle_limits(
     metadata, spec = pod["metadata"], pod["spec"]
     ranges = books.limit_ranges.get(metadata.get("namespace", ""))
     authorship = Authorship(pod, list(ranges.values()) if ranges else ())
-    chosen = targets(metadata["annotations"], spec, authorship) if asked else ()
+    chosen: tuple[str, ...] = ()
+    if asked:
+        is_named = comma_list(metadata["annotations"].get(names.ASK_CONTAINER, ""))
+        chosen = targets(metadata["annotations"], spec, authorship.own_containers())
+        if not is_named:
+            check_target(chosen[0], spec, authorship)
     warnings, by_default = [], False
     for container, body in containers(spec):
         authorship.align_requests(body)

@@ -38,7 +38,7 @@ class Snapshot(NamedTuple):
     budgets: Map[str, Map[str, Budget]] = Map()
     """By namespace and name."""
     limit_ranges: Map[str, Map[str, LimitRange]] = Map()
-    """The GPU defaults, if any, of each LimitRange, by namespace and name."""
+    """By namespace and name, those without GPU amounts too."""
     namespaces: Map[str, Map[str, str]] = Map()
     """Their labels."""
     slices: Map[str, str] = Map()
