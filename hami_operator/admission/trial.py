@@ -2,7 +2,7 @@
 
 `kubectl hami fit` puts its questions in an annotation of a pod that it creates as a dry run. So the
 API server has checked the caller's right, and tells us the namespace. The answers travel back as
-that pod's refusal. They are counts and causes, and name no pod and no node.
+that pod's refusal. They are counts and causes, and name no pod, node or budget.
 """
 
 import asyncio
@@ -21,9 +21,9 @@ from hami_operator.admission.bounds import check_demands, check_size
 from hami_operator.formats import FormatError, Json
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.pods import read_pod
-from hami_operator.formats.refusals import words
+from hami_operator.formats.refusals import cause, words
 from hami_operator.model.books import Snapshot
-from hami_operator.model.refusals import Reason
+from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.scheduling.fitting import Batch, Fitting, Outcome, prepared
 from hami_operator.scheduling.slices import Search
 
@@ -41,6 +41,9 @@ SECONDS = 7
 """The API server waits for 10."""
 SLICE_SECONDS = 0.003
 """All trials together work for this long, and then rest for as long."""
+
+UNKNOWN = "Unknown"
+"""The reason when nothing speaks against it, and we cannot tell whether it fits."""
 
 _NAME_A_POD = (Reason.UNACCOUNTED_POD, Reason.STALLED)
 
@@ -83,10 +86,24 @@ class Room:
 
     @classmethod
     def of(cls, outcome: Outcome) -> "Room":
+        if outcome.unsure:
+            message = "too many pods already wait to tell what room they would leave"
+            return cls(outcome.wanted, reason=UNKNOWN, message=message)
         counts = outcome.wanted, len(outcome.seats), len(outcome.leavers), outcome.spare
         room = cls(*counts, outcome.spare_is_floor, outcome.stuck_by, outcome.misrouted)
-        refusal = outcome.refusal
-        return replace(room, reason=refusal.reason, message=words(refusal)) if refusal else room
+        if not (refusal := outcome.refusal):
+            return room
+        return replace(room, reason=refusal.reason, message=_words(refusal, outcome))
+
+
+def _words(refusal: Refusal, outcome: Outcome) -> str:
+    lack = cause(refusal) + " once pods that already wait have had their turn" * outcome.overtaken
+    if outcome.guarded:
+        return (
+            f"{lack}, and a PodDisruptionBudget keeps it from evicting pods of lower priority; "
+            "have that budget relaxed"
+        )
+    return lack + words(refusal).removeprefix(cause(refusal))
 
 
 _QUESTIONS, _ROOMS = TypeAdapter(list[Question]), TypeAdapter(list[Room])

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
+from hami_operator.admission.trial import UNKNOWN
 from hami_operator.cli.kubectl import Failure, PluginCommand, Session
 from hami_operator.console.fit import objects
-from hami_operator.console.fit.answers import UNKNOWN
 from hami_operator.console.fit.manifest import Manifest
 from hami_operator.console.fit.text import render_fit
 from hami_operator.console.fit.whatif import MOST_PODS, WhatIf

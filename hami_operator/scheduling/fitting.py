@@ -1,7 +1,8 @@
 """Whether pods that do not exist yet would fit. They are placed together, the highest first."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
@@ -11,12 +12,14 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import BUSY, Reason, Refusal
+from hami_operator.model.rosters import takes_part
 from hami_operator.model.selectors import NODE_NAME, Requirement
 from hami_operator.placement import foreign
 from hami_operator.placement.hosts import admits, has_host_room
 from hami_operator.scheduling.budgets import charged_budgets, spend
 from hami_operator.scheduling.evidence import host_test
 from hami_operator.scheduling.foresight import foreseeing
+from hami_operator.scheduling.kinds import likeness
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.plans import Plan
 from hami_operator.scheduling.slices import Search, mapped, passing
@@ -24,6 +27,8 @@ from hami_operator.scheduling.slices import Search, mapped, passing
 MOST_SPARE = 200
 _ALL_SPARE = 1000
 """Many batches share this many tries at further pods."""
+MOST_WORK = 100_000
+"""The tries at pods that already wait, times the nodes."""
 
 _SHORT_OF_ROOM = (*BUSY, Reason.TAKEN, Reason.QUOTA, Reason.NO_HOST, Reason.KEPT)
 
@@ -54,6 +59,12 @@ class Outcome:
     """Of the first pod that does not fit."""
     refused: tuple[Snapshot, Pod] | None = None
     """That pod, and the books as it found them."""
+    guarded: bool = False
+    """It would get room by evicting, but for a disruption budget."""
+    overtaken: bool = False
+    """It is short of room, and pods that already wait took some."""
+    unsure: bool = False
+    """Too many pods wait to tell what they would leave."""
     misrouted: bool = False
     """It asks for our cards and names another scheduler."""
     stuck_by: int = 0
@@ -64,7 +75,7 @@ class Outcome:
 
     @property
     def fits(self) -> bool:
-        return len(self.seats) == self.wanted and not self.stuck_by
+        return len(self.seats) == self.wanted and not (self.stuck_by or self.unsure)
 
 
 def prepared(books: Snapshot) -> Search[Planner]:
@@ -89,11 +100,78 @@ def carried_out(books: Snapshot, plan: Plan) -> Search[Snapshot]:
     return books
 
 
+class _Queue:
+    """The pods that already wait. Room that comes free is theirs before it is a new pod's."""
+
+    def __init__(self, planner: Planner) -> None:
+        self._planner = planner
+        self._pods: list[tuple[Pod, int]] = []
+        """In their turn, each with the number of its kind."""
+        self._failed: set[int] = set()
+        self._floor = math.inf
+        """Those with at least this priority have had their turn since room last came free."""
+        self.tries, self.took_room, self.is_too_long = 0, False, False
+
+    def gather(self, books: Snapshot, batches: Sequence[Batch]) -> Search[None]:
+        """Those that could run if all the old pods were gone."""
+        for uid in (uid for batch in batches for uid in batch.old):
+            yield
+            books = books.without_pod(uid)
+        own = {batch.pod.group.key for batch in batches if batch.pod.group}
+        waiting = yield from passing(
+            lambda pod: takes_part(pod) and not (pod.node or (pod.group and pod.group.key in own)),
+            books.pods.values(),
+        )
+        kinds: dict[Hashable, int] = {}
+        for pod in sorted(waiting, key=self._planner.entitlement.turn):
+            yield
+            if not self._waits(books, pod):
+                continue
+            if (key := (likeness(books, pod, volumes=False), pod.group)) not in kinds:
+                kinds[key] = len(kinds)
+                yield from self._plan(books, pod, kinds[key])
+            if kinds[key] not in self._failed:
+                self._pods.append((pod, kinds[key]))
+        self.wake()
+
+    def wake(self) -> None:
+        self._failed, self._floor = set(), math.inf
+
+    def served(self, books: Snapshot, priority: float) -> Search[Snapshot]:
+        """The books once those with at least this priority have had their turn."""
+        for pod, kind in self._pods if priority < self._floor and not self.is_too_long else ():
+            yield
+            if kind in self._failed or pod.priority < priority or not self._waits(books, pod):
+                continue
+            if plan := (yield from self._plan(books, pod, kind)):
+                books, self.took_room = (yield from carried_out(books, plan)), True
+        self._floor = min(self._floor, priority)
+        return books
+
+    @staticmethod
+    def _waits(books: Snapshot, pod: Pod) -> bool:
+        """Room that is held or kept for it is taken already, and a placed pod may be evicted."""
+        return pod.uid in books.pods and not (pod.uid in books.charges or pod.uid in books.seats)
+
+    def _plan(self, books: Snapshot, pod: Pod, kind: int) -> Search[Plan | None]:
+        if self.tries * max(100, len(books.nodes)) >= MOST_WORK:
+            self.is_too_long = True
+            return None
+        self.tries += 1
+        offered = yield from _hosts(books, pod, self._planner)
+        if isinstance(found := (yield from foreseeing(books, pod, self._planner, offered)), Plan):
+            return found
+        self._failed.add(kind)
+        return None
+
+
 class Fitting:
     """For one question."""
 
-    def __init__(self, books: Snapshot, planner: Planner) -> None:
-        self._books, self._planner = books, planner
+    def __init__(self, books: Snapshot, planner: Planner, loosened: bool = False) -> None:
+        """`loosened`: the books have other quotas than the pods that wait have met so far."""
+        self._books, self._planner, self._loosened = books, planner, loosened
+        self.queue = _Queue(planner)
         self.seats: dict[str, Charge] = {}
         """Of the new pods, by UID."""
         self._spares: dict[Pod, int] = {}
@@ -102,13 +180,19 @@ class Fitting:
         outcomes = yield from self.placed(batches)
         most = max(2, min(MOST_SPARE, _ALL_SPARE // max(1, len(batches))))
         for batch, outcome in zip(batches, outcomes, strict=True):
+            if outcome.refused:
+                outcome.guarded = yield from self._is_guarded(*outcome.refused)
             if batch.pod.request.asks and outcome.fits and not batch.each_node:
+                self._books = yield from self.queue.served(self._books, batch.pod.priority)
                 outcome.spare = yield from self._spare(batch.pod, most)
                 outcome.spare_is_floor = outcome.spare == most
         return outcomes
 
     def placed(self, batches: Sequence[Batch]) -> Search[list[Outcome]]:
         """Without what is spare."""
+        old = (uid for batch in batches for uid in batch.old)
+        if self._loosened or any(uid in self._books.charges for uid in old):
+            yield from self.queue.gather(self._books, batches)
         copies = []
         for at, batch in enumerate(batches):
             copies.append((yield from self._copies(batch, at)))
@@ -116,6 +200,9 @@ class Fitting:
             yield from mapped(self._add, copies[-1][: batch.at_first])
             waiting = (uid for uid in batch.old if uid not in self._books.charges)
             yield from mapped(self._remove, list(waiting) if batch.staying else batch.old)
+        if self._loosened or any(batch.old and not batch.staying for batch in batches):
+            # That room is free before any new pod exists, so priority does not keep it for them.
+            self._books = yield from self.queue.served(self._books, -math.inf)
         outcomes = [Outcome(len(pods)) for pods in copies]
         turns = [(each.at_first == 0, -each.pod.priority, at) for at, each in enumerate(batches)]
         for *_, at in sorted(turns):
@@ -144,6 +231,7 @@ class Fitting:
 
     def _remove(self, uid: str) -> None:
         self._books = self._books.without_pod(uid)
+        self.queue.wake()
 
     def _place(self, batch: Batch, pods: Sequence[Pod], outcome: Outcome) -> Search[None]:
         if any(pod.request.asks and not pod.ours for pod in pods[:1]):
@@ -160,8 +248,10 @@ class Fitting:
                     self._remove(old.pop())
                     offered = None
                     continue
-                if offered is None or batch.each_node:
-                    offered = yield from self._hosts(self._books, pod)
+                before = self._books
+                self._books = yield from self.queue.served(before, pod.priority)
+                if offered is None or batch.each_node or self._books is not before:
+                    offered = yield from _hosts(self._books, pod, self._planner)
                 found = yield from foreseeing(self._books, pod, self._planner, offered)
                 if isinstance(found, Plan):
                     yield from self._carry_out(found, outcome)
@@ -170,6 +260,8 @@ class Fitting:
                     outcome.stuck_by = batch.staying - len(old) - placed + 1
                 else:
                     outcome.refusal, outcome.refused = found, (self._books, pod)
+                    outcome.overtaken = self.queue.took_room and found.reason in _SHORT_OF_ROOM
+        outcome.unsure = bool(pods) and self.queue.is_too_long and not outcome.refusal
         yield from mapped(self._remove, old)
         outcome.seats = [self.seats[pod.uid] for pod in pods if pod.uid in self.seats]
 
@@ -177,11 +269,17 @@ class Fitting:
         outcome.leavers += (*plan.victims, *plan.awaited)
         self.seats |= {seat.pod.uid: seat for seat in plan.seats}
         yield from mapped(lambda seat: self._planner.placer.learn(seat.pod), plan.seats)
-        self._books = yield from carried_out(self._books, plan)
+        books = yield from carried_out(self._books, plan)
+        # Only pods that really exist can be evicted, or be in the way.
+        shields = {seat.pod.uid: math.inf for seat in plan.seats}
+        self._books = books._replace(shielded=books.shielded.update(shields))
 
-    def _hosts(self, books: Snapshot, pod: Pod) -> Search[list[str]]:
-        model = yield from host_test(books, pod, self._planner.census)
-        return (yield from passing(model.passes, books.nodes))
+    def _is_guarded(self, books: Snapshot, pod: Pod) -> Search[bool]:
+        if not (books.budgets and self._planner.entitlement.may_preempt(books, pod)):
+            return False
+        books = books._replace(budgets=Map())
+        offered = yield from _hosts(books, pod, self._planner)
+        return isinstance((yield from foreseeing(books, pod, self._planner, offered)), Plan)
 
     def _spare(self, pod: Pod, most: int) -> Search[int]:
         books, spare = self._books, 0
@@ -195,13 +293,18 @@ class Fitting:
         while spare < most:
             yield
             if offered is None:
-                offered = yield from self._hosts(books, pod)
+                offered = yield from _hosts(books, pod, self._planner)
             if not (seat := self._planner.place(books, replace(pod, uid=f"+{spare}"), offered)):
                 break
             books, spare = _seated(books, seat), spare + 1
             offered = _still_offered(books, pod, Plan((seat,)), offered)
         self._spares[pod] = spare
         return spare
+
+
+def _hosts(books: Snapshot, pod: Pod, planner: Planner) -> Search[list[str]]:
+    model = yield from host_test(books, pod, planner.census)
+    return (yield from passing(model.passes, books.nodes))
 
 
 def _pinned(pod: Pod, node: str) -> Pod:

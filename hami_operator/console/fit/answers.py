@@ -8,8 +8,6 @@ from hami_operator.console.why import GroupStatus
 
 REFUSED = "Refused"
 """The reason when the API server, or anything that it asks but us, would refuse it."""
-UNKNOWN = "Unknown"
-"""The reason when nothing speaks against it, and we cannot tell whether it fits."""
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,15 @@
 """Whether there is room, by the best means that the user's rights allow."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import starmap
 from typing import NamedTuple
 
-from immutables import Map
-
 from hami_operator.admission import trial
-from hami_operator.admission.trial import Question, Room
+from hami_operator.admission.trial import UNKNOWN, Question, Room
 from hami_operator.console import client as api
 from hami_operator.console.client import Client, Forbidden, Refused
-from hami_operator.console.fit.answers import UNKNOWN
 from hami_operator.console.forms import Form
 from hami_operator.console.obstacles import NO_NODE_AT_FAULT, Obstacles, obstacles, with_smaller
 from hami_operator.console.rehearsal import party, without
@@ -47,30 +43,33 @@ class Found(NamedTuple):
 
 
 def in_books(
-    batches: Sequence[Batch], forms: Sequence[Form | None], books: Snapshot
+    batches: Sequence[Batch], forms: Sequence[Form | None], books: Snapshot, loosened: bool
 ) -> list[Found]:
-    """A batch without a form gets no advice to ask for less."""
+    """A batch without a form gets no advice to ask for less. `loosened` is as for a `Fitting`."""
     planner = finish(prepared(books))
-    fitting = Fitting(books, planner)
+    fitting = Fitting(books, planner, loosened)
     outcomes = finish(fitting.outcomes(batches))
     refused = [at for at, each in enumerate(outcomes) if each.refused][:MOST_EXPLAINED]
 
     def fits_as(at: int, pod: Pod) -> bool:
         changed = replace(batches[at], pod=replace(batches[at].pod, request=pod.request))
-        again = finish(Fitting(books, planner).placed([*batches[:at], changed, *batches[at + 1 :]]))
+        others = [*batches[:at], changed, *batches[at + 1 :]]
+        again = finish(Fitting(books, planner, loosened).placed(others))
         return again[at].fits and not again[at].leavers
 
     def explained(at: int, then: Snapshot, pod: Pod) -> Obstacles:
-        # Only pods that really exist can be in the way.
-        then = then._replace(shielded=Map(dict.fromkeys(fitting.seats, math.inf)))
         outcome, form = outcomes[at], forms[at]
-        if outcome.wanted == 1 and form:
-            return obstacles(then, pod, planner, form)
-        found = obstacles(then, pod, planner)
+        is_alone = outcome.wanted == 1
+        # Only pods that really run can be in the way.
+        imagined = {uid for uid in then.charges if uid not in books.charges}
+        found = obstacles(then, pod, planner, form if is_alone else None, imagined)
+        if found.only_its_own:
+            found = replace(found, in_the_way=[], only_its_own=False)
         # That advice is for one more pod, and has to hold for them all.
         if outcome.wanted - len(outcome.seats) > len(party(then, pod)[0]):
             found = replace(found, remedies=[])
-        if not form or sum(each.wanted for each in outcomes) > MOST_RETRIED:
+        tries = fitting.queue.tries + sum(each.wanted for each in outcomes)
+        if is_alone or not form or tries > MOST_RETRIED:
             return found
         largest = max((card.memory for card in all_cards(books)), default=0)
         return with_smaller(found, pod, form, largest, partial(fits_as, at))

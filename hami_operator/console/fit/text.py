@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from hami_operator.admission.trial import UNKNOWN
 from hami_operator.console import text
-from hami_operator.console.fit.answers import UNKNOWN, Answer, Answers
+from hami_operator.console.fit.answers import Answer, Answers
 from hami_operator.console.paragraphs import (
     MOST_LINES,
     field,

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from hami_operator.admission.trial import Room
+from hami_operator.admission.trial import UNKNOWN, Room
 from hami_operator.console.controllers import most_unavailable
 from hami_operator.console.fit import objects
-from hami_operator.console.fit.answers import UNKNOWN, Answer
+from hami_operator.console.fit.answers import Answer
 from hami_operator.console.fit.questions import Case
 from hami_operator.console.fit.rooms import Found
 from hami_operator.console.fit.tried import Fault

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
+from hami_operator.admission.trial import UNKNOWN
 from hami_operator.console import client as api
 from hami_operator.console.client import Client, Forbidden, Resource
 from hami_operator.console.controllers import KUEUE_QUEUE
 from hami_operator.console.fit import native, objects, rooms, updates
 from hami_operator.console.fit.admitting import Admitting
-from hami_operator.console.fit.answers import REFUSED, UNKNOWN, Answer, Answers
+from hami_operator.console.fit.answers import REFUSED, Answer, Answers
 from hami_operator.console.fit.manifest import Manifest
 from hami_operator.console.fit.questions import Case, cases, count_against, count_daemons
 from hami_operator.console.fit.server import Server
@@ -34,9 +35,11 @@ class WhatIf:
         self._defaults = settings.defaults
         self._own_books = cache(self._survey_namespace)
         self._cluster: Snapshot | None
+        self._loosens = False
         try:
             books = survey(client, self._defaults, planning=True).books
             self._cluster = self._with_quotas(books)
+            self._loosens = self._cluster.quotas != books.quotas
         except Forbidden:
             self._cluster = None
 
@@ -109,7 +112,7 @@ class WhatIf:
         if self._cluster or not placed:
             batches = [each.batch(self._defaults) for each in questions]
             forms = [case.form(self._settings) for case in placed]
-            return rooms.in_books(batches, forms, self._cluster or Snapshot())
+            return rooms.in_books(batches, forms, self._cluster or Snapshot(), self._loosens)
         if len(namespaces := sorted({case.tried.namespace for case in placed})) > 1:
             raise FormatError(
                 f"the workloads are in {some(namespaces)}. Without the ClusterRole hami-viewer, "
@@ -128,13 +131,14 @@ class WhatIf:
         old = {pod["metadata"]["uid"] for case in placed for pod in case.old}
         pods = self._cluster.pods.values() if self._cluster else ()
         waits = any(pod.ours and not pod.node and pod.uid not in old for pod in pods)
+        makes_room = any(pod["spec"].get("nodeName") for case in placed for pod in case.old)
         present = {
             "its volumes": any("persistentVolumeClaim" in v or "ephemeral" in v for v in volumes),
             "its resource claims": any(spec.get("resourceClaims") for spec in specs),
             f"when Kueue admits it from the queue {some(queues)}": bool(queues),
             f"when the scheduling gate {some(gates)} is lifted": bool(gates),
             "its nodeName": any(spec.get("nodeName") for spec in specs),
-            "pods that already wait": waits or not self._cluster,
+            "pods that already wait": (waits or not self._cluster) and not makes_room,
         }
         yield from (what for what, holds in present.items() if holds)
         for each in tried:
