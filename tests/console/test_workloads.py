@@ -208,3 +208,25 @@ def test_mistakes_are_named(content, words):
 def test_what_asks_for_cards_is_not_skipped_for_its_name(kind, version, spec):
     (found,) = read_objects(json.dumps(body(kind, spec, version)).encode(), "file")
     assert any(read_contents(found))
+
+
+@pytest.mark.parametrize(
+    ("fields", "doubt"),
+    [
+        ({"minScale": 80}, "minScale: 80"),
+        ({"replicas": 1, "worldSize": 80}, "worldSize: 80"),
+        ({"fleet": 80}, "fleet: 80"),
+        ({"plan": {"pools": [{"desired": 80}]}}, "plan.pools.desired: 80"),
+        (
+            {"template": TEMPLATE | {"metadata": {"annotations": {"a.dev/min-scale": "80"}}}},
+            "metadata.annotations.a.dev/min-scale: 80",
+        ),
+        ({"replicas": 2, "epochs": 80}, ""),
+        ({"backoffLimit": 6, "timeoutSeconds": 60, "maxScale": 9, "nprocPerNode": "8"}, ""),
+        ({"replicas": 4, "elasticPolicy": {"minReplicas": 2}}, ""),
+        ({"roles": [{"replicas": 2, "template": TEMPLATE}] * 2}, ""),
+    ],
+)
+def test_a_number_that_may_be_the_count_is_doubted_wherever_it_stands(fields, doubt):
+    found = read_contents(body("Swarm", {"template": TEMPLATE} | fields)).workloads
+    assert {each.count.doubt for each in found} == {doubt}

@@ -1,16 +1,23 @@
 """How many pods a template stands for, and whether they are all created at once."""
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from hami_operator.formats import FormatError, Json, shown
 
 _COUNT_LIKE = re.compile(
-    r"(?i)(?!max).*(replicas?|replica_?count|instances|nodes|workers|executors|parallelism)"
-    r"|size|count"
+    r"(?i)(?!(.*/)?max)("
+    r".*(replicas?|instances|nodes|workers|executors|parallelism|pods|copies|shards)([-_]?count)?"
+    r"|.*(min|initial)[-_]?scale|((world|cluster|group|pool|gang)[-_]?)?size|scale|min|desired"
+    r"|((node|worker|pod|instance)[-_]?)?count)"
 )
-_SCALING = re.compile(r"(?i)scal(e|er|ing)$")
+_NO_COUNT = re.compile(
+    r"(?i:^max|port$|seconds|timeout|period|interval|deadline|ttl|limit|retr|version|priority"
+    r"|weight|percent|target|concurrency|completions|cpu|memory)|Per[A-Z]"
+)
+_COUNTS = {"replicas", "minReplicas", "parallelism"}
+_ABOUT_OTHER_THINGS = ("status", "labels", "resources", "elasticPolicy", "canary")
 _MANY = re.compile(r"[2-9]|[1-9]\d+")
 
 
@@ -30,19 +37,22 @@ class Count(NamedTuple):
     """What to change if that leaves a group short of members."""
     doubt: str = ""
     """A field that may be a count too."""
+    pause: str = ""
+    """The field that keeps its controller from creating any."""
 
 
 def read_count(steps: Sequence[Step]) -> Count:
     """The last step is the template. Counts multiply, as a JobSet's replicas by its parallelism."""
-    pods, at_first, cure, doubt = 1, None, "", ""
-    for at, step in enumerate(steps):
+    pods, at_first, cure = 1, None, ""
+    for at in range(len(steps)):
         level = _level(steps, at)
         pods *= level.pods
         if level.at_first is not None and at_first is None:
             at_first, cure = level.at_first, level.cure
         cure = cure or level.cure
-        doubt = doubt or level.doubt or _doubt(step)
-    return Count(pods, at_first, cure, doubt)
+    holders = [each for _, body in steps for each in (body, body.get("runPolicy"))]
+    pauses = (k for k in ("paused", "suspend") for e in holders if isinstance(e, dict) and e.get(k))
+    return Count(pods, at_first, cure, next(_doubts(steps), ""), next(pauses, ""))
 
 
 def _level(steps: Sequence[Step], at: int) -> Count:
@@ -95,19 +105,35 @@ def _order(key: str, body: Json, above: Json, root: Json) -> tuple[int | None, s
     return None, ""
 
 
-def _doubt(step: Step) -> str:
-    known = {"replicas", "minReplicas", "parallelism"}
-    known |= {"size"} if step.key == "leaderWorkerTemplate" else set()
-    fields = [(key, key, value) for key, value in step.body.items() if key not in known]
-    for outer, inner in step.body.items():
-        if isinstance(inner, dict) and _SCALING.search(outer):
-            fields += ((f"{outer}.{key}", key, value) for key, value in inner.items())
-    doubts = (
-        f"{path}: {value}"
-        for path, key, value in fields
-        if _COUNT_LIKE.fullmatch(key) and type(value) in (int, str) and _MANY.fullmatch(str(value))
-    )
-    return next(doubts, "")
+def _doubts(steps: Sequence[Step]) -> Iterator[str]:
+    """Where no count that we know is stated, any number on the way may be one."""
+    is_stated = any(_COUNTS & body.keys() or key == "leaderWorkerTemplate" for key, body in steps)
+    for key, body in steps:
+        known = _COUNTS | ({"size"} if key == "leaderWorkerTemplate" else set())
+        beside = {k: each for k, each in body.items() if k not in known and not _has_pods(each, k)}
+        for path, number in _numbers(beside, ()):
+            is_open = not is_stated and len(path) == 1 and not _NO_COUNT.search(path[0])
+            if is_open or _COUNT_LIKE.fullmatch(path[-1]):
+                yield f"{'.'.join(path)}: {number}"
+
+
+def _has_pods(value: Any, key: str) -> bool:
+    if isinstance(value, list):
+        return key in ("containers", "initContainers") or any(_has_pods(e, "") for e in value)
+    return isinstance(value, dict) and any(_has_pods(each, k) for k, each in value.items())
+
+
+def _numbers(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Those above 1, quoted or not."""
+    if isinstance(value, dict):
+        for key, each in value.items():
+            if key not in _ABOUT_OTHER_THINGS:
+                yield from _numbers(each, (*path, key))
+    elif isinstance(value, list):
+        for each in value:
+            yield from _numbers(each, path)
+    elif _MANY.fullmatch(str(value)):
+        yield path, value
 
 
 def _whole(body: Json, key: str, default: int) -> int:

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Sequence
 from hami_operator.console.fit.objects import name, section
 from hami_operator.formats import Json
 from hami_operator.formats.limits import Defaults, containers
-from hami_operator.formats.pods import read_pod
+from hami_operator.formats.pods import is_finished, read_pod
 from hami_operator.formats.quantities import millis
 from hami_operator.formats.quotas import read_quota
 from hami_operator.model.requests import peak
 
+ALL_PODS = "count/pods"
+"""The one key that counts finished pods too."""
 _LIMITED = ("cpu", "memory", "ephemeral-storage")
 _DEMANDED = {
     f"{prefix}{resource}": f"{prefix or 'requests.'}{resource}"
@@ -22,7 +24,9 @@ _DEMANDED = {
 
 def usage(pod: Json) -> Counter[str]:
     """By a quota's keys, in thousandths."""
-    spec, used = pod["spec"], Counter({"pods": 1000, "count/pods": 1000})
+    if is_finished(pod):
+        return Counter({ALL_PODS: 1000})
+    spec, used = pod["spec"], Counter({"pods": 1000, ALL_PODS: 1000})
     members = [(each.role, _sides(body)) for each, body in containers(spec)]
     whole_pod, overhead = _sides(spec), section(spec, "overhead")
     for key in {key for _, given in members for key in given} | whole_pod.keys():

@@ -1,13 +1,14 @@
 """From admitted pods to the questions about room: how many are new, and which pods make way."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from hami_operator.admission.trial import Question
-from hami_operator.console.controllers import most_unavailable
-from hami_operator.console.fit import objects
+from hami_operator.console.fit import objects, rollouts
 from hami_operator.console.fit.native import Quotas
-from hami_operator.console.fit.tried import Part, Tried
+from hami_operator.console.fit.tried import Fault, Part, Tried
 from hami_operator.console.forms import Form
+from hami_operator.console.text import natural
 from hami_operator.formats import Json
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.pods import read_pod
@@ -29,12 +30,17 @@ class Case:
     kept: list[Json] = field(default_factory=list)
     """Its pods that run already, and stay."""
     old: list[Json] = field(default_factory=list)
+    stale: list[Json] = field(default_factory=list)
+    """Those of the old pods that wait, with an earlier template."""
     staying: int = 0
     """As in a `Batch`."""
     over_quota: str = ""
     """What keeps some of its pods from being created."""
     stuck_on_quota: str = ""
-    """What keeps the first new pod from being created beside the old ones."""
+    """What keeps a new pod from being created beside the old ones."""
+    stuck_by: int = 0
+    """As in an `Outcome`, for that."""
+    faults: list[Fault] = field(default_factory=list)
     new: int = 0
     """How many pods would be created."""
     spare: int = MOST_SPARE
@@ -44,6 +50,14 @@ class Case:
     def is_placed(self) -> bool:
         faults = (self.tried.fault, self.part.fault)
         return bool(self.part.pod) and not any(each and each.final for each in faults)
+
+    @cached_property
+    def held_back(self) -> set[str]:
+        """The names of the pods that keep an earlier template."""
+        tried = self.tried
+        is_updated = not tried.same_pods or any(each.outdated for each in tried.owned)
+        applies = tried.existing and is_updated and self.is_placed
+        return set(rollouts.held_back(tried.body, self.wanted) if applies else ())
 
     @property
     def had_dry_run(self) -> bool:
@@ -76,19 +90,20 @@ class Case:
 def cases(tried: Tried, replicas: int | None, least: int, defaults: Defaults) -> list[Case]:
     """An object's old pods all go to its first workload that is placed."""
     left = [each for each in tried.owned if not each.pod["metadata"].get("deletionTimestamp")]
+    left.sort(key=lambda each: natural(objects.name(each.pod)))  # The last leaves first.
     found = [
         Case(tried, part, replicas or max(least, part.workload.count.pods), bool(replicas))
         for part in tried.parts
     ]
     for case in found:
-        if case.part.pod and tried.same_pods and tried.body["kind"] != "DaemonSet":
-            request = read_pod(case.part.pod, defaults).request
+        if case.part.pod and tried.body["kind"] != "DaemonSet":
+            request, held = read_pod(case.part.pod, defaults).request, case.held_back
             alike = (
-                each.pod
-                for each in left
-                if each.pod["spec"].get("nodeName")
-                and not each.outdated
-                and read_pod(each.pod, defaults).request == request
+                pod
+                for pod, outdated in left
+                if pod["spec"].get("nodeName")
+                if objects.name(pod) in held
+                or (tried.same_pods and not outdated and read_pod(pod, defaults).request == request)
             )
             case.kept = list(alike)[: case.wanted]
             kept = set(map(id, case.kept))
@@ -97,7 +112,16 @@ def cases(tried: Tried, replicas: int | None, least: int, defaults: Defaults) ->
     if first := next((case for case in found if case.part.pod), None):
         first.old = [each.pod for each in left]
     if first and first.old and first.is_placed:  # A refused strategy may be malformed.
-        first.staying = max(0, first.new - most_unavailable(tried.body, first.wanted))
+        is_settled = tried.same_pods and tried.body["kind"] == "DaemonSet"
+        first.staying = 0 if is_settled else rollouts.staying(tried.body, first.wanted, first.new)
+        members = set(rollouts.members(tried.body, first.wanted))
+        first.stale = [
+            pod
+            for pod, outdated in left
+            if (outdated or not tried.same_pods) and not pod["spec"].get("nodeName")
+            if not members or objects.name(pod) in members
+            if objects.name(pod) not in first.held_back
+        ]
     return found
 
 
@@ -109,16 +133,26 @@ def count_against(quotas: Quotas, placed: list[Case]) -> None:
     for case in placed:
         assert case.part.pod is not None
         most, case.over_quota = quotas.most(case.part.pod, case.new)
-        staying = [pod for pod in case.old if pod["spec"].get("nodeName")][: case.staying]
-        for pod in staying:
-            quotas.count(pod, 1)
-        case.stuck_on_quota = quotas.most(case.part.pod, min(1, most))[1]
-        for pod in staying:
-            quotas.count(pod, -1)
         case.new = most
-        quotas.count(case.part.pod, most)
+        _roll(quotas, case, case.part.pod)
     for case in placed:
         case.spare = quotas.most(case.part.pod or {}, MOST_SPARE)[0]
+
+
+def _roll(quotas: Quotas, case: Case, new: Json) -> None:
+    """Count the new pods one by one, each beside the old ones that are still there."""
+    old, made = [pod for pod in case.old if pod["spec"].get("nodeName")], 0
+    for pod in old:
+        quotas.count(pod, 1)
+    while old:
+        if made == case.new or len(old) + made > case.staying - case.stuck_by:
+            quotas.count(old.pop(), -1)
+        elif lack := quotas.most(new, 1)[1]:
+            case.stuck_on_quota, case.stuck_by = lack, case.staying - len(old) - made + 1
+        else:
+            quotas.count(new, 1)
+            made += 1
+    quotas.count(new, case.new - made)
 
 
 def count_daemons(quotas: Quotas, case: Case, nodes: int) -> None:

@@ -12,7 +12,7 @@ from hami_operator.console.client import Client, Forbidden, Refused, Resource
 from hami_operator.console.controllers import controller, revision
 from hami_operator.console.fit import objects, offline
 from hami_operator.formats import FormatError, Json
-from hami_operator.formats.pods import LIVE
+from hami_operator.formats.pods import LIVE, is_finished
 
 _Value = TypeVar("_Value")
 _MOST_OWNERS = 6
@@ -21,7 +21,7 @@ _MOST_OWNERS = 6
 class Owned(NamedTuple):
     pod: Json
     outdated: bool
-    """It is left from an earlier template of its Deployment."""
+    """It is left from an earlier template of its Deployment or StatefulSet."""
 
 
 class Server:
@@ -82,10 +82,11 @@ class Server:
         metadata = owner["metadata"]
         namespace = metadata.get("namespace", "")
         found = self._once(("owned", namespace), lambda: self._by_owner(namespace))
-        return [
-            Owned(pod, made not in (0, revision(owner)) and owner["kind"] == "Deployment")
-            for pod, made in found.get(metadata["uid"], ())
-        ]
+        pods = found.get(metadata["uid"], ())
+        return [Owned(pod, _is_outdated(pod, made, owner)) for pod, made in pods]
+
+    def finished(self, namespace: str) -> list[Json]:
+        return list(filter(is_finished, self.client.items(api.PODS, namespace)))
 
     def _by_owner(self, namespace: str) -> dict[str, list[tuple[Json, int]]]:
         found: dict[str, list[tuple[Json, int]]] = {}
@@ -107,6 +108,13 @@ class Server:
             return {}
 
         return self._once((reference["apiVersion"], reference["kind"], namespace), read)
+
+
+def _is_outdated(pod: Json, made: int, owner: Json) -> bool:
+    if owner["kind"] == "StatefulSet":
+        has = objects.section(pod, "metadata", "labels").get("controller-revision-hash")
+        return objects.section(owner, "status").get("updateRevision") not in (None, has)
+    return made not in (0, revision(owner)) and owner["kind"] == "Deployment"
 
 
 def _address(body: Json) -> tuple[str, str, str]:

@@ -15,6 +15,8 @@ from hami_operator.model.refusals import Reason
 OUR_WEBHOOK = 'webhook "pods.hami.io"'
 POLICY = re.compile(r"admission webhook|ValidatingAdmissionPolicy")
 """In the refusal of something that an administrator has set up."""
+_ECHO = re.compile(r'Invalid value: ("([^"\\]|\\.){200,}"|\S*\{.{200,}\}): ')
+"""The API server repeats the whole object, or template, in some of its refusals."""
 
 
 class Fault(NamedTuple):
@@ -51,7 +53,7 @@ class Tried:
 
 def fault_of(error: Refused) -> Fault:
     """Raises the error again if it says nothing about the object."""
-    said = str(error)
+    said = _ECHO.sub("", str(error))
     if own := said.partition(f"{OUR_WEBHOOK} denied the request: ")[2]:
         return Fault(Reason.BAD_REQUEST, own)
     if "exceeded quota" in said:

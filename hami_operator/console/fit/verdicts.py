@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from hami_operator.admission.trial import UNKNOWN, Room
-from hami_operator.console.controllers import most_unavailable
-from hami_operator.console.fit import objects
+from hami_operator.console.fit import objects, rollouts
 from hami_operator.console.fit.answers import Answer
 from hami_operator.console.fit.questions import Case
 from hami_operator.console.fit.rooms import Found
 from hami_operator.console.fit.tried import Fault
+from hami_operator.console.obstacles import Obstacles
+from hami_operator.console.remedies import Remedy, kubectl
 from hami_operator.console.spots import spot
-from hami_operator.console.text import counted
+from hami_operator.console.text import counted, some
 from hami_operator.console.why import describe
 from hami_operator.formats import Json, names
 from hami_operator.formats.limits import Defaults, containers, resources
@@ -22,6 +23,8 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.refusals import Reason, Refusal
 
+_STUCK = "RolloutStuck"
+_MANUAL = "its pods keep their old template until you delete them"
 _UNSEEN = (
     "the operator's webhook passes over this pod, so it would get no card; remove the label "
     "hami.io/webhook from it and its namespace, or run kubectl hami doctor"
@@ -39,17 +42,24 @@ def verdict(case: Case, found: Found | None, books: Snapshot | None, defaults: D
         part.workload.part,
         warnings=list(dict.fromkeys((*tried.warnings, *part.warnings))),
     )
-    faults = [each for each in (tried.fault, part.fault) if each]
+    faults = [each for each in (tried.fault, part.fault, *case.faults) if each]
     if part.pod and found:
         pod = read_pod(part.pod, defaults)
         answer = _with_room(answer, case, found, pod, books)
         faults += _faults(case, found.room, pod, part.pod, books, defaults)
+        faults += _update_faults(case, found.room)
+        if case.old and not tried.same_pods and rollouts.is_manual(tried.body):
+            answer.warnings.append(_MANUAL)
     # A certain "no" comes before a doubt, and a lack of room before what is easily put right.
     faults.sort(key=lambda fault: (fault.reason == UNKNOWN, not fault.final))
     if not faults:
         return replace(answer, fits=True)
     also = [fault.message for fault in faults[1:] if not fault.final]
     (reason, message, _), warnings = faults[0], answer.warnings + also
+    if reason == _STUCK and rollouts.is_one_by_one(tried.body) and found:
+        command = kubectl(tried.namespace, "delete", "pod", *_blockers(case, found.room))
+        remedy = Remedy("once it is applied, delete the pods that it waits for", [command])
+        answer = replace(answer, obstacles=Obstacles(remedies=[remedy]))
     return replace(answer, reason=reason, message=message, warnings=warnings, spare=None)
 
 
@@ -100,8 +110,6 @@ def _faults(
         yield Fault(Reason.QUOTA, words(Refusal(Reason.QUOTA, case.over_quota)))
     if room.reason:
         yield Fault(room.reason, _with_cure(case, room, pod, books))
-    if room.stuck_by or case.stuck_on_quota:
-        yield Fault("RolloutStuck", _stuck(case, room))
     if (doubt := case.part.workload.count.doubt) and not case.is_counted:
         yield Fault(UNKNOWN, f"{doubt} may be a number of pods; give the number with --replicas")
     if body["spec"].get("resourceClaims") and not pod.request.asks:
@@ -143,11 +151,23 @@ def _cure(case: Case, group: Group) -> str:
     return own.cure if own.at_first is None and not case.is_counted else ""
 
 
-def _stuck(case: Case, room: Room) -> str:
-    lacking = f"{case.stuck_on_quota} leaves" if case.stuck_on_quota else "there is"
-    more = most_unavailable(case.tried.body, case.wanted) + room.stuck_by
-    cure = "strategy.type: Recreate"
-    if not case.stuck_on_quota:
-        cure = f"strategy.rollingUpdate.maxUnavailable: {more}"
-    old = counted(len(case.old), "old pod")
-    return f"the update would never finish, as {lacking} no room beside its {old}; set {cure}"
+def _update_faults(case: Case, room: Room) -> Iterator[Fault]:
+    body, blockers = case.tried.body, _blockers(case, room)
+    cure = f"apply it, and delete pod{'s' * (len(blockers) > 1)} {some(blockers)}"
+    if early := max(room.stuck_by, case.stuck_by):
+        lacking = f"{case.stuck_on_quota} leaves" if case.stuck_on_quota else "there is"
+        if not rollouts.is_one_by_one(body):
+            cure = f"set {rollouts.setting(body, case.wanted, early)}"
+        lack = f"{lacking} no room beside its {counted(len(case.old), 'old pod')}"
+        yield Fault(_STUCK, f"the update would never finish, as {lack}; {cure}")
+    elif case.new and case.stale and not (replaces := rollouts.replaces_waiting_pods(body)):
+        reason, verb = (UNKNOWN, "may") if replaces is None else (_STUCK, "would")
+        yield Fault(reason, f"it {verb} not replace a pod that waits with an old template; {cure}")
+    if absent := case.held_back - set(map(objects.name, case.kept)):
+        held = f"its partition keeps pod {min(absent)}, which does not run, on the old template"
+        yield Fault(UNKNOWN, f"{held}; lower the partition")
+
+
+def _blockers(case: Case, room: Room) -> list[str]:
+    """The pods to delete. Deleting only some would let one new pod in, and not the next."""
+    return list(map(objects.name, case.old if room.stuck_by or case.stuck_by else case.stale))

@@ -8,10 +8,11 @@ from hami_operator.admission.trial import UNKNOWN
 from hami_operator.console import client as api
 from hami_operator.console.client import Client, Forbidden, Resource
 from hami_operator.console.controllers import KUEUE_QUEUE
-from hami_operator.console.fit import native, objects, rooms, updates
+from hami_operator.console.fit import native, needs, objects, rooms, updates
 from hami_operator.console.fit.admitting import Admitting
 from hami_operator.console.fit.answers import REFUSED, Answer, Answers
 from hami_operator.console.fit.manifest import Manifest
+from hami_operator.console.fit.objects import section
 from hami_operator.console.fit.questions import Case, cases, count_against, count_daemons
 from hami_operator.console.fit.server import Server
 from hami_operator.console.fit.tried import Fault, Tried
@@ -63,7 +64,8 @@ class WhatIf:
 
     def answer(self, found: Sequence[tuple[Json, Contents]], replicas: int | None) -> Answers:
         asking = [(body, contents) for body, contents in found if any(contents)]
-        skipped = [objects.title(body) for body, contents in found if not any(contents)]
+        others = (body for body, contents in found if not any(contents))
+        skipped = [objects.title(body) for body in others if body["kind"] != "ResourceQuota"]
         counts = (replicas or w.count.pods for _, contents in asking for w in contents.workloads)
         if sum(counts) > MOST_PODS:
             raise FormatError(f"that is more than {MOST_PODS:,} pods; ask about fewer")
@@ -97,9 +99,15 @@ class WhatIf:
         brought = list(map(self._settled, self._manifest.all("ResourceQuota", namespace)))
         bodies = native.in_force(self._server.items(api.QUOTAS, namespace) or [], brought)
         pods = self._server.items(api.PODS, namespace) if bodies else None
+        if pods is not None and any(native.ALL_PODS in section(b, "spec", "hard") for b in bodies):
+            pods = pods + self._server.finished(namespace)
         quotas = native.Quotas(bodies, pods or (), self._defaults)
         own = [case for case in placed if case.tried.namespace == namespace]
         count_against(quotas, own)
+        tally = needs.Tally(bodies, self._server, self._manifest)
+        for case in own:
+            claim = needs.missing_claim(case, self._server, self._manifest)
+            case.faults += filter(None, (tally.add(case), claim))
         for case in () if self._manifest.all("LimitRange", namespace) else own:
             lack = case.new and quotas.unstated(case.part.pod or {})
             # Without a dry run, we do not know what a LimitRange would have filled in.
@@ -124,8 +132,8 @@ class WhatIf:
     def _unchecked(self, tried: Sequence[Tried], placed: Sequence[Case]) -> Iterator[str]:
         specs = [case.part.pod["spec"] for case in placed if case.part.pod]
         volumes = [volume for spec in specs for volume in spec.get("volumes") or ()]
-        labels = [objects.section(each.body, "metadata", "labels") for each in tried]
-        labels += (objects.section(c.part.pod or {}, "metadata", "labels") for c in placed)
+        labels = [section(each.body, "metadata", "labels") for each in tried]
+        labels += (section(c.part.pod or {}, "metadata", "labels") for c in placed)
         gates = sorted({g["name"] for spec in specs for g in spec.get("schedulingGates") or ()})
         queues = sorted({str(each[KUEUE_QUEUE]) for each in labels if KUEUE_QUEUE in each})
         old = {pod["metadata"]["uid"] for case in placed for pod in case.old}
@@ -141,6 +149,11 @@ class WhatIf:
             "pods that already wait": (waits or not self._cluster) and not makes_room,
         }
         yield from (what for what, holds in present.items() if holds)
+        for case in placed:
+            # Kueue suspends the Jobs in its queues, and resumes them itself.
+            is_queued = KUEUE_QUEUE in section(case.tried.body, "metadata", "labels")
+            if (pause := case.part.workload.count.pause) and not is_queued:
+                yield f"when {objects.title(case.tried.body)}, which has {pause}: true, is resumed"
         for each in tried:
             yield from each.unchecked
             ranges = self._manifest.all("LimitRange", each.namespace)

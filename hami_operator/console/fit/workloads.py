@@ -21,6 +21,8 @@ class Workload:
     """Which template, in a custom resource."""
     count: Count
     pod: Json
+    claims: list[Json]
+    """The templates of the claims that its controller makes."""
 
 
 class Contents(NamedTuple):
@@ -118,14 +120,15 @@ def _workload(steps: _Path) -> Workload:
     spec = template if custom and _is_spec(template) else section(template, "spec")
     if body["kind"] == "Notebook":  # Kubeflow copies these to the pod.
         metadata = _metadata(steps[0]) | metadata
-    spec = _with_claims(_completed(spec) if custom else spec, steps)
+    claims = _claims(steps)
+    spec = _with_claims(_completed(spec) if custom else spec, claims)
     _check(metadata, spec)
     kept = {key: metadata[key] for key in ("labels", "annotations") if key in metadata}
     pod = {"metadata": kept, "spec": spec}
     count = read_count(steps)
     if not custom:  # The API server knows whether its other fields mean anything.
         count = count._replace(doubt="")
-    return Workload(_part(steps) if custom else "", count, pod)
+    return Workload(_part(steps) if custom else "", count, pod, claims)
 
 
 def _part(steps: _Path) -> str:
@@ -149,13 +152,16 @@ def _completed(spec: Json) -> Json:
     return spec | {"containers": members}
 
 
-def _with_claims(spec: Json, steps: _Path) -> Json:
-    """A controller adds a volume for each claim that it makes, and the containers mount those."""
+def _claims(steps: _Path) -> list[Json]:
     policies = (each for step in steps for each in _mappings(step.body, "volumeClaimPolicies"))
-    claims = [
+    return [
         *(each for step in steps for each in _mappings(step.body, "volumeClaimTemplates")),
         *(each for policy in policies for each in _mappings(policy, "templates")),
     ]
+
+
+def _with_claims(spec: Json, claims: list[Json]) -> Json:
+    """A controller adds a volume for each claim that it makes, and the containers mount those."""
     if not (made := list(map(objects.name, claims))):
         return spec
     own = [each for each in _mappings(spec, "volumes") if each.get("name") not in made]
