@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from hami_operator.admission.authorship import Given
 from hami_operator.formats import FormatError, Json, names
 from hami_operator.formats.limits import Limits, read_limits, resources, whole_limit
-from hami_operator.formats.quantities import BYTES_FROM, quantity
+from hami_operator.formats.quantities import BYTES_FROM
 from hami_operator.model.cards import WHOLE
 from hami_operator.settings import OperatorSettings
 from hami_operator.vendors.nvidia import NVIDIA
@@ -32,7 +32,7 @@ def settle(
     warnings = list(_about_bytes(container, given.asked, limits))
     if annotated:
         limits = _merged(name, limits, annotated, factor)
-    if limits.cards == 0 or not (annotated or any(limits)):
+    if limits.cards == 0 or not (annotated or limits != Limits()):
         return list(_clear(container, given))
     limits = _with_defaults(name, limits, given, settings)
     if limits.cards is None:
@@ -113,12 +113,6 @@ def _clear(container: Json, given: Given) -> Iterator[str]:
     present = [each for each in NVIDIA.resources if each in resources(container)]
     unused = [each for each in present if whole_limit(container, each)]
     name = container["name"]
-    if (
-        given.asked
-        and NVIDIA.count not in given.asked
-        and not any(map(quantity, given.asked.values()))
-    ):
-        yield f"container {name} gets no card, as it has no {NVIDIA.count} and its amounts are 0"
     if written := [each for each in unused if each in given.asked]:
         yield f"container {name} asks for no card, so its {', '.join(written)} was set to 0{AGAIN}"
     for resource in {*unused, NVIDIA.count} if present else ():

@@ -153,10 +153,8 @@ def test_amounts_without_a_card_do_not_hold_the_pod_up(limits):
     assert "asks for no card" in warning
 
 
-def test_amounts_of_0_without_a_count_ask_for_nothing():
-    body = pod_body(mem=0, cores=0)
-    assert asks(body) == []
-    assert "gets no card" in admit(body, OperatorSettings()).warnings[0]
+def test_amounts_of_0_without_a_count_ask_for_one_card():
+    assert asks(pod_body(mem=0, cores=0)) == asks(pod_body(gpu=1, cores=0)) != []
 
 
 def test_uuids_as_people_paste_them():
