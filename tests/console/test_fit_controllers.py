@@ -94,6 +94,7 @@ async def test_under_a_full_quota_an_update_stops_no_more_old_pods_than_it_must(
 
     container_of(body)["image"] = True
     message = (await fit(body, status=1))["message"]
+    assert message.startswith("json: cannot unmarshal bool")
     assert "image" in message
     assert len(message) < 300
 

@@ -213,6 +213,7 @@ def test_what_asks_for_cards_is_not_skipped_for_its_name(kind, version, spec):
 @pytest.mark.parametrize(
     ("fields", "doubt"),
     [
+        ({"scaling": {"replicas": 80}}, "scaling.replicas: 80"),
         ({"minScale": 80}, "minScale: 80"),
         ({"replicas": 1, "worldSize": 80}, "worldSize: 80"),
         ({"fleet": 80}, "fleet: 80"),

@@ -53,7 +53,7 @@ class Tried:
 
 def fault_of(error: Refused) -> Fault:
     """Raises the error again if it says nothing about the object."""
-    said = _ECHO.sub("", str(error))
+    said = _ECHO.sub("", str(error)).removeprefix(' "" is invalid: patch: ')
     if own := said.partition(f"{OUR_WEBHOOK} denied the request: ")[2]:
         return Fault(Reason.BAD_REQUEST, own)
     if "exceeded quota" in said:
