@@ -6,7 +6,7 @@ from hami_operator.console.status import queue_order
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.model.rosters import takes_part
-from hami_operator.scheduling.fitting import carried_out
+from hami_operator.scheduling.fitting import Batch, Fitting, carried_out
 from hami_operator.scheduling.foresight import foresee, hosts
 from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.kinds import likeness
@@ -47,9 +47,32 @@ def is_ahead(other: Pod, pod: Pod) -> bool:
 
 def rehearse(books: Snapshot, pod: Pod, first: Sequence[Pod], planner: Planner) -> list[Plan]:
     """The plans of those that go first and get room, then the pod's. Empty if it gets none."""
+    books, plans = _in_turn(books, first, planner)
+    return [*plans, plan] if (plan := _plan(books, pod, planner)) else []
+
+
+def how_many(
+    books: Snapshot, own: Sequence[Pod], more: Batch, others: Iterable[Pod], planner: Planner
+) -> int:
+    """Of its own waiting pods, and of those yet to be created, how many get room in their turn."""
+    ahead = [
+        other
+        for other in others
+        if (more.count and other.priority >= more.pod.priority)
+        or any(is_ahead(other, each) for each in own)
+    ]
+    queue = sorted([*ahead, *own], key=lambda each: queue_order(each)[:2])
+    books, _ = _in_turn(books, queue, planner)
+    fitting = Fitting(books, planner)
+    made = finish(fitting.placed([more]))[0].seats if more.count else ()
+    bound = (pod for each in own if (pod := books.pods.get(each.uid)))
+    return len(made) + sum(bool(each.node) or each.uid in fitting.seats for each in bound)
+
+
+def _in_turn(books: Snapshot, pods: Sequence[Pod], planner: Planner) -> tuple[Snapshot, list[Plan]]:
     plans: list[Plan] = []
     hopeless: set[Hashable] = set()
-    for other in first:
+    for other in pods:
         kind = likeness(books, other, volumes=False), other.group
         if kind in hopeless or books.pods[other.uid].node:
             continue
@@ -60,7 +83,7 @@ def rehearse(books: Snapshot, pod: Pod, first: Sequence[Pod], planner: Planner) 
             books = finish(carried_out(books, plan))
         else:
             hopeless.add(kind)
-    return [*plans, plan] if (plan := _plan(books, pod, planner)) else []
+    return books, plans
 
 
 def _plan(books: Snapshot, pod: Pod, planner: Planner) -> Plan | None:

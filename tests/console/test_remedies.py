@@ -10,7 +10,7 @@ from hami_operator.console.why import pods
 from hami_operator.formats import FormatError
 from tests.console.cases import Case
 
-SEEDS = range(int(os.environ.get("REMEDY_SEEDS", "100")))
+SEEDS = (301, 600, *range(int(os.environ.get("REMEDY_SEEDS", "100"))))
 """These have every kind of advice, and catch every planted fault."""
 
 
@@ -18,7 +18,7 @@ def waiting(seed):
     try:
         case = Case(seed)
     except FormatError as error:
-        assert "ResourceQuota" in str(error)
+        assert "ResourceQuota" in str(error) or "say which is meant" in str(error)
         return None
     waits = case.own[0] in case.world.books.waiting and not case.world.books.reservations
     return case if waits and not case.is_placed else None

@@ -33,13 +33,22 @@ def with_cause(
 ) -> Explanation:
     """Without a refusal the recorded words stand. `outrun`: others would get its old pods' room."""
     found = known.obstacles
+    if stuck and stuck.remedy:
+        if refusal:
+            known = replace(known, reason=refusal.reason, message=cause(refusal) + stuck.words)
+        found = replace(found, remedies=[stuck.remedy, *found.remedies])
+        if stuck.old:
+            found = replace(found, in_the_way=list(stuck.old), only_its_own=True)
+        else:  # The template needs no change, and a pod that is made from it no other pod's room.
+            found = replace(found, in_the_way=[], smaller=[], rewrites=[])
+        return replace(known, obstacles=found)
     if refusal:
-        message = f"{cause(refusal)}{stuck.words}" if stuck else _message(refusal, found, outrun)
-        known = replace(known, reason=refusal.reason, message=message)
-    if stuck:
-        remedies = [stuck.remedy, *found.remedies]
-        found = replace(found, in_the_way=list(stuck.old), only_its_own=True, remedies=remedies)
-    return replace(known, obstacles=found)
+        known = replace(known, reason=refusal.reason, message=_message(refusal, found, outrun))
+    return with_sentence(known, stuck.words) if stuck else known
+
+
+def with_sentence(known: Explanation, sentence: str) -> Explanation:
+    return replace(known, message=f"{known.message.rstrip('. ')}. {sentence}")
 
 
 def _message(refusal: Refusal, found: Obstacles, outrun: bool) -> str:
@@ -50,7 +59,7 @@ def _message(refusal: Refusal, found: Obstacles, outrun: bool) -> str:
         helps = found.untried or any(each.commands for each in found.remedies)
         options = ["relax the budget" * helps, wait]
     elif outrun:
-        why = ", and pods that wait ahead of it could take the room of its Deployment's old pods"
+        why = ", and pods that wait ahead of it could take the room of its workload's old pods"
         options = ["raise its priority", _less(found), wait]
     elif refusal.reason in _LACKING_ROOM:
         why = ", as its own workload's pods hold the rest" * found.only_its_own

@@ -6,20 +6,23 @@ from dataclasses import replace
 from functools import cache, cached_property
 from itertools import islice
 
+from hami_operator.admission.mutation import admit
 from hami_operator.console import AccessError, surveying
-from hami_operator.console.client import NODES, PODS, Client, Forbidden, Resource
+from hami_operator.console.client import NODES, PODS, QUOTAS, Client, Forbidden, Resource
 from hami_operator.console.controllers import controller
+from hami_operator.console.fit.native import Quotas
 from hami_operator.console.forms import Form
 from hami_operator.console.status import astray, is_queued, queue_order
 from hami_operator.console.surveys import Survey, complaint
-from hami_operator.console.why import pods, workloads
+from hami_operator.console.why import members, pods, workloads
+from hami_operator.console.why.causes import with_cause
 from hami_operator.console.why.evictions import evicted, evictions, with_evictions
 from hami_operator.console.why.explanations import Explanation
-from hami_operator.console.why.rollouts import read_kin, with_refused_surge
+from hami_operator.console.why.rollouts import is_held_by_quota, read_kin, unstick, within
 from hami_operator.console.why.subjects import HOW, RESOURCES, Subject
 from hami_operator.console.why.volumes import claim_names, confined
 from hami_operator.console.why.workloads import FAILED_CREATE, Family
-from hami_operator.formats import Json
+from hami_operator.formats import FormatError, Json
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.pods import read_pod
 from hami_operator.formats.publication import Publication
@@ -117,7 +120,42 @@ class Inquiry:
         return [self._standing(family, events), *map(self._pod, islice(stories.values(), MOST))]
 
     def _standing(self, family: Family, events: Sequence[Json]) -> Explanation:
-        return with_refused_surge(workloads.standing(family, events, self._client.now), family)
+        known = workloads.standing(family, events, self._client.now)
+        with suppress(Forbidden):
+            return self._over_quota(known, family) if is_held_by_quota(known) else known
+        return known
+
+    def _over_quota(self, known: Explanation, family: Family) -> Explanation:
+        """The API server refuses an update's new pod while the old ones count against a quota."""
+        kin = read_kin(family)
+        if not (kin.old and (body := self._next_pod(family, family.pods[0]))):
+            return known
+        pod = replace(read_pod(body, self._defaults), ours=True, gated=False)
+        if not (survey := self._survey(pod)[0]):
+            return known
+        books, where = survey.books, known.namespace
+        live = filter(workloads.is_live, self._client.items(PODS, where))
+        quotas = Quotas(self._client.items(QUOTAS, where), live, self._defaults)
+        if exact := not survey.namespace:
+            runs = pods.rehearsing(books, pod, self._planner, kin)
+        else:
+            runs = members.in_place(books, pod, kin)
+        stuck = unstick(kin, books, within(runs, quotas, family, body), exact)
+        if stuck and (remedy := stuck.remedy):
+            late = " (its controller may take minutes to try again)"
+            stuck = stuck._replace(remedy=replace(remedy, advice=remedy.advice + late))
+            known = replace(known, message=known.message + stuck.words)
+        return with_cause(known, None, stuck)
+
+    def _next_pod(self, family: Family, sibling: Json) -> Json | None:
+        """From the present template, as our admission would leave it. None if that refuses it."""
+        template = family.body["spec"]["template"]
+        metadata = template["metadata"] | {"name": "next", "uid": "next"}
+        metadata["namespace"] = sibling["metadata"]["namespace"]
+        spec = template["spec"] | {"priority": sibling["spec"].get("priority", 0)}
+        with suppress(FormatError):
+            return admit({"metadata": metadata, "spec": spec}, self._settings).pod
+        return None
 
     def _held_back(self, namespace: str) -> Iterator[Explanation]:
         events, seen = self._events(namespace, f"reason={FAILED_CREATE}"), set()
@@ -128,6 +166,9 @@ class Inquiry:
                     yield self._find(each["kind"], each["name"], each["namespace"])
             jobs = self._client.items(RESOURCES["Job"], namespace)
             yield from (job | {"kind": "Job"} for job in jobs if workloads.is_suspended(job))
+            for each in self._client.items(RESOURCES["Deployment"], namespace):
+                if each["spec"].get("paused"):
+                    yield each | {"kind": "Deployment"}
 
         for body in filter(workloads.concerns_gpus, filter(None, suspects())):
             if (key := _key(self._top(body))) not in seen:
@@ -162,17 +203,20 @@ class Inquiry:
                 pod = replace(pod, group=None)
         known = pods.from_record(pod, body, self._defaults, books, self._is_astray(pod))
         if survey:
-            top, family = body, None
+            top, family, volumes = body, None, []
             try:
                 top = self._top(body)
                 family = None if top is body else self._family(*_key(top))
                 if pod.hosts.unmodelled and not survey.namespace:
-                    pod = confined(pod, self._volumes(body))
+                    pod = confined(pod, volumes := list(self._volumes(body)))
                     books = books.with_pod(pod)
             except Forbidden as error:
                 missing += error.permissions
             known = replace(known, owner=_owner(top, body))
             form, kin = Form(body, self._settings), read_kin(family, body)
+            if family and pod.uid in kin.old and (made := self._next_pod(family, body)):
+                new = confined(read_pod(made, self._defaults), volumes)
+                kin = kin._replace(successor=replace(new, ours=True, gated=False))
             known = pods.explain(known, pod, survey._replace(books=books), self._planner, form, kin)
         return replace(known, missing_permissions=missing)
 

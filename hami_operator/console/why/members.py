@@ -12,9 +12,9 @@ from hami_operator.console.rehearsal import party, without
 from hami_operator.console.remedies import Remedy
 from hami_operator.console.spots import Holder, holders
 from hami_operator.console.surveys import recorded_reason
-from hami_operator.console.why.causes import with_cause
+from hami_operator.console.why.causes import with_cause, with_sentence
 from hami_operator.console.why.explanations import Explanation
-from hami_operator.console.why.rollouts import Kin, unstick
+from hami_operator.console.why.rollouts import Kin, Runs, unstick
 from hami_operator.formats.quantities import BYTES_FROM
 from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import Card
@@ -26,6 +26,10 @@ from hami_operator.placement.quota import all_cards, allowance, least_amount, sp
 
 _NO_ROOM = re.compile(rf"{'|'.join((*BUSY, Reason.TAKEN))}|Insufficient|anti-affinity|free ports")
 _HUGE = Card("", 0, "", BYTES_FROM - 1)
+_UNSEEN_VICTIMS = (
+    "It evicts nobody, either as too few pods have a lower priority or as a PodDisruptionBudget "
+    "protects them; an administrator's kubectl hami why tells which, and how to relax a budget"
+)
 
 
 class _Bill:
@@ -67,19 +71,37 @@ def explain(known: Explanation, pod: Pod, books: Snapshot, form: Form, kin: Kin)
     if over:
         known = replace(known, obstacles=_over_quota(pod, books, bill, form, kin), quota_only=True)
 
-    def fits_without(gone: Collection[str]) -> bool:
-        """An old pod that asks for no less leaves both its room and its part of the quota."""
-        left = allowance(without(books, gone), pod)
-        freed = (books.charges[uid] for uid in gone if uid in books.charges)
-        return bool((over or _NO_ROOM.search(said)) and not kin.has_moved) and any(
-            _covers(each.pod.request, pod.request) and not left.refuses(each.amount)
-            for each in freed
-        )
+    lacks_room, new = bool(over or _NO_ROOM.search(said)), kin.successor
+    sure = in_place(books, new or pod, kin)
 
-    stuck = unstick(kin, books, fits_without)
+    def runs(gone: Collection[str], wanted: int) -> int:
+        # To delete a pod that has not started costs nothing, so a change is reason enough.
+        changed = new and (new.request != pod.request or kin.has_moved)
+        hope = new and changed and (bill.is_open or not bill.refusal(books, new))
+        return max(sure(gone, wanted) * lacks_room, bool(hope))
+
+    stuck = unstick(kin, books, runs, exact=False)
     if stuck and not over and (cause := re.search(rf"{recorded}: ([^;]*)", said)):
         known = replace(known, message=f"{cause[1]}{stuck.words}")
-    return with_cause(known, over, stuck)
+    known = with_cause(known, over, stuck)
+    # Other teams' pods are taken to have the default priority, but only its own hold its quota.
+    lowest = min(books.priorities, default=pod.priority)
+    outranks = pod.may_preempt and pod.priority > (lowest if over else min(0, lowest))
+    short = lacks_room or recorded in (Reason.NO_HOST, Reason.GROUP_NO_ROOM)
+    return with_sentence(known, _UNSEEN_VICTIMS) if outranks and short and not stuck else known
+
+
+def in_place(books: Snapshot, pod: Pod, kin: Kin) -> Runs:
+    """An old pod that asks for no less leaves both its room and its part of the quota."""
+
+    def runs(gone: Collection[str], wanted: int) -> int:
+        left, total, count = allowance(without(books, gone), pod), Amount(), 0
+        for each in filter(None, map(books.charges.get, () if kin.has_moved else gone)):
+            if _covers(each.pod.request, pod.request) and not left.refuses(total.plus(each.amount)):
+                total, count = total.plus(each.amount), count + 1
+        return min(count, wanted)
+
+    return runs
 
 
 def _covers(old: Request, new: Request) -> bool:

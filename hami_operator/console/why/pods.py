@@ -9,9 +9,8 @@ from hami_operator.console.forms import Form
 from hami_operator.console.obstacles import NO_NODE_AT_FAULT, obstacles
 from hami_operator.console.rehearsal import (
     LongQueueError,
-    is_ahead,
+    how_many,
     party,
-    rehearse,
     rivals,
     without,
 )
@@ -21,13 +20,14 @@ from hami_operator.console.surveys import Survey, complaint, recorded_reason
 from hami_operator.console.why import members
 from hami_operator.console.why.causes import with_cause
 from hami_operator.console.why.explanations import Explanation, describe, group_status
-from hami_operator.console.why.rollouts import Kin, unstick
+from hami_operator.console.why.rollouts import Kin, Runs, unstick
 from hami_operator.formats import Json
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.refusals import words
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.scheduling.fitting import Batch
 from hami_operator.scheduling.foresight import foresee, hosts
 from hami_operator.scheduling.planner import Planner
 
@@ -126,6 +126,22 @@ def _blocked_group(pod: Pod, survey: Survey) -> str:
     return f"its group cannot start without pod {name}, of which kube-scheduler says: {said[name]}"
 
 
+def rehearsing(books: Snapshot, pod: Pod, planner: Planner, kin: Kin, queue: bool = True) -> Runs:
+    """The new pods are like this one, which need not exist. Without `queue`, nobody else waits."""
+
+    def runs(gone: Collection[str], wanted: int) -> int:
+        left = without(books, [*gone, *books.terminating])
+        mine = (left.pods.get(uid) for uid in dict.fromkeys((pod.uid, *sorted(kin.uids))))
+        own = [e for e in mine if e and not e.node and e.uid not in kin.old][:wanted]
+        new = kin.successor or pod
+        others = [each for each in rivals(left, new) if queue and each.uid not in kin.uids]
+        with suppress(LongQueueError):
+            return how_many(left, own, Batch(new, wanted - len(own)), others, planner)
+        return 0
+
+    return runs
+
+
 def _refused(
     known: Explanation,
     refusal: Refusal,
@@ -135,18 +151,12 @@ def _refused(
     form: Form,
     kin: Kin,
 ) -> Explanation:
-    def fits_without(gone: Collection[str], queue: bool = True) -> bool:
-        left = without(books, [*gone, *books.terminating])
-        ahead = (each for each in rivals(left, pod) if queue and is_ahead(each, pod))
-        with suppress(LongQueueError):
-            return bool(rehearse(left, pod, [e for e in ahead if e.uid not in kin.uids], planner))
-        return False
-
     said, stuck, outrun = known.scheduler_message, None, False
     if refusal.reason not in NO_NODE_AT_FAULT:
         known = replace(known, obstacles=obstacles(books, pod, planner, form, kin.uids))
-        stuck = unstick(kin, books, fits_without)
-        outrun = not stuck and bool(unstick(kin, books, lambda gone: fits_without(gone, False)))
+        stuck = unstick(kin, books, rehearsing(books, pod, planner, kin))
+        alone = rehearsing(books, pod, planner, kin, queue=False)
+        outrun = not stuck and bool(unstick(kin, books, alone))
     # Without a reason of ours, kube-scheduler gave up before it came to the cards.
     ours = refusal if recorded_reason(said) or not said else None
     return with_cause(known, ours, stuck, outrun)

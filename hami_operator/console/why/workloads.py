@@ -45,7 +45,7 @@ def is_suspended(body: Json) -> bool:
 def standing(family: Family, events: Sequence[Json], now: datetime) -> Explanation:
     """The events are the namespace's."""
     body, metadata = family.body, family.body["metadata"]
-    live = list(filter(_is_live, family.pods))
+    live = list(filter(is_live, family.pods))
     placed = sum(bool(each["spec"].get("nodeName")) for each in live)
     short = [each for each in family.makers if _missing(each, live)]
     # A Deployment has no ReplicaSet at first, and gets none while it is paused.
@@ -60,12 +60,14 @@ def standing(family: Family, events: Sequence[Json], now: datetime) -> Explanati
     )
     if suspended := next(filter(is_suspended, (body, *family.makers)), None):
         return _suspended(known, suspended)
-    if missing and not family.makers and body["spec"].get("paused"):
-        found = Obstacles(remedies=[Remedy("resume it", [resume(body)])])
-        return replace(known, reason="Suspended", message="it is paused", obstacles=found)
     refusals = (_refusal(each, family.pods, events) for each in short or [body])
     if (short or body["kind"] == "CronJob") and (said := next(filter(None, refusals), "")):
         return replace(known, reason=FAILED_CREATE, message=_PREAMBLE.sub("", said))
+    updated = (body.get("status") or {}).get("updatedReplicas", 0)
+    if body["spec"].get("paused") and updated < body["spec"]["replicas"]:
+        found = Obstacles(remedies=[Remedy("resume it", [resume(body)])])
+        message = "it is paused, and creates no pods from its present template"
+        return replace(known, reason="Suspended", message=message, obstacles=found)
     if counts.missing:
         return replace(known, reason="PodsMissing", message=_not_created(body, counts))
     if counts.waiting:
@@ -82,7 +84,7 @@ def resume(deployment: Json) -> str:
     return kubectl(metadata["namespace"], "rollout", "resume", "deployment", metadata["name"])
 
 
-def _is_live(pod: Json) -> bool:
+def is_live(pod: Json) -> bool:
     return not (is_finished(pod) or pod["metadata"].get("deletionTimestamp"))
 
 
