@@ -52,6 +52,7 @@ class Operator:
             kinds.Budgets(defaults),
             kinds.Namespaces(defaults),
             kinds.Slices(defaults),
+            kinds.Queues(defaults),
         )
         leadership = Leadership(api, settings.namespace, settings.identity or socket.gethostname())
         # A write that has waited out throttling must not go out in another term, or in none.

@@ -99,6 +99,12 @@ class OperatorSettings(Settings):
     gather_seconds: float = Field(
         15, gt=0, le=45, description="How long a group may hold room while its members assemble."
     )
+    patience_seconds: float = Field(
+        300, ge=0, description="After this long, room is kept for a pod as others end. 0 is never."
+    )
+    window_pods: int = Field(
+        16, ge=0, description="How many pods may wait inside kube-scheduler. 0 is any number."
+    )
     audit_seconds: float = Field(
         600, gt=0, description="How often the books are compared with a fresh list."
     )

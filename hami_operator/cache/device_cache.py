@@ -48,5 +48,5 @@ class DeviceCache:
         ledger.touched.clear()
         if not (books.waiting or books.reservations):
             ledger.changes = Changes()
-        elif ledger.changes:
+        if ledger.changes or ledger.unheard:
             self.stirred.set()

@@ -16,7 +16,7 @@ from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.placement.accepting import has_room, hindrance
 from hami_operator.placement.foreign import misrouted
-from hami_operator.scheduling.entitlement import Priorities
+from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.slices import finish
 from hami_operator.scheduling.views import Views
 
@@ -140,7 +140,7 @@ class MemberStatus:
 def status(survey: Survey, scope: Scope) -> Status:
     books = survey.books
     # Room that is kept for a preemptor is not on offer.
-    open_books = finish(Views(Priorities()).now(books, Pod("", "", ""), polite=True))
+    open_books = finish(Views(Entitlement()).now(books, Pod("", "", ""), polite=True))
     nodes = [
         _node(books.nodes[name], open_books.nodes[name], scope)
         for name in sorted(books.nodes, key=natural)

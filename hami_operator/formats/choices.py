@@ -28,6 +28,10 @@ def one_of(field: str, text: str, valid: Collection[_Word]) -> _Word:
     raise FormatError(f"{field}: {shown(text)} is unknown; {suggestion(word, valid)}")
 
 
+def read_truth(field: str, text: str) -> bool:
+    return _TRUTH[one_of(field, text, _TRUTH)]
+
+
 def suggestion(word: str, valid: Collection[str]) -> str:
     words = [str(each) for each in valid]
     nearest = difflib.get_close_matches(word[:100], words, n=1, cutoff=0.5)
@@ -40,8 +44,7 @@ def read_selector(annotations: Mapping[str, str], vendor: Vendor = DEFAULT) -> S
         return comma_list(annotations.get(key, ""))
 
     def models(key: str) -> tuple[str, ...]:
-        # HAMi once registered each model with this before its name, and people copied it.
-        return tuple(re.sub(rf"(?i)^(=?) *{vendor.word}-(?=.)", r"\1", e) for e in listed(key))
+        return tuple(read_model(entry, vendor) for entry in listed(key))
 
     def uuids(key: str) -> tuple[str, ...]:
         return tuple(_uuid(word) for entry in listed(key) for word in entry.split())
@@ -53,6 +56,11 @@ def read_selector(annotations: Mapping[str, str], vendor: Vendor = DEFAULT) -> S
         uuids(vendor.ban_uuids),
         tuple(one_of(vendor.use_modes, mode, vendor.modes) for mode in listed(vendor.use_modes)),
     )
+
+
+def read_model(text: str, vendor: Vendor = DEFAULT) -> str:
+    """HAMi once registered each model with the vendor before its name, and people copied it."""
+    return re.sub(rf"(?i)^(=?) *{vendor.word}-(?=.)", r"\1", text.strip())
 
 
 def _uuid(word: str) -> str:
@@ -71,7 +79,7 @@ def read_policy(
     if text := annotations.get(names.WEIGHTS, "").strip():
         policy = policy._replace(weights=_weights(text))
     if text := annotations.get(vendor.numa_bind, "").strip():
-        policy = policy._replace(numa_bind=_TRUTH[one_of(vendor.numa_bind, text, _TRUTH)])
+        policy = policy._replace(numa_bind=read_truth(vendor.numa_bind, text))
     return policy
 
 

@@ -9,9 +9,10 @@ from hami_operator.model.reservations import Claim
 
 
 def encode(claim: Claim) -> str:
-    seat, victims = claim
+    seat, victims, patient = claim
     devices = allocations.encode(seat.allocation, seat.pod.containers)
-    return orjson.dumps({"node": seat.node, "devices": devices, "victims": victims}).decode()
+    stored = {"node": seat.node, "devices": devices, "victims": victims}
+    return orjson.dumps(stored | {"patient": True} if patient else stored).decode()
 
 
 def is_stored(body: Json) -> bool:
@@ -28,4 +29,5 @@ def read_claim(body: Json, pod: Pod) -> Claim | None:
         victims = tuple(map(str, stored["victims"]))
     except (orjson.JSONDecodeError, KeyError, TypeError, FormatError):
         return None
-    return Claim(seat, victims) if len(allocation) == len(askers) else None
+    claim = Claim(seat, victims, stored.get("patient") is True)
+    return claim if len(allocation) == len(askers) else None

@@ -17,6 +17,10 @@ CARD_POLICY = "hami.io/gpu-scheduler-policy"
 WEIGHTS = "hami.io/device-scoring-weights"
 GROUP_MINIMUM = "hami.io/pod-group-min"
 GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
+PREEMPTIBLE = "hami.io/preemptible"
+
+GATE = "hami.io/queue"
+"""The scheduling gate behind which pods wait outside kube-scheduler."""
 
 # Pod annotations that the operator and the device plugin write.
 ASSIGNED_NODE = "hami.io/vgpu-node"

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from hami_operator.formats import FormatError, Json, allocations, names, shown
-from hami_operator.formats.choices import read_policy, read_selector
+from hami_operator.formats.choices import read_policy, read_selector, read_truth
 from hami_operator.formats.hosts import read_hosts
 from hami_operator.formats.limits import Defaults, containers, read_limits, resources, to_ask
 from hami_operator.formats.quantities import quantity, typed_whole
@@ -49,7 +49,8 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
     request = Request(policy=defaults.policy)
     allocation: Allocation = ()
     annotations, status = metadata.get("annotations") or {}, body.get("status") or {}
-    group, deleted = None, metadata.get("deletionTimestamp")
+    group, deleted, preemptible = None, metadata.get("deletionTimestamp"), True
+    gates = [gate["name"] for gate in spec.get("schedulingGates") or ()]
     try:
         request = Request(
             (), request.selector, request.policy, *read_requested(body, members, vendor)
@@ -57,7 +58,7 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         request = request._replace(asks=_asks(members, defaults))
         request = _with_choices(request, body, defaults)
         request = request._replace(plain=_is_plain(request, members, vendor))
-        group = read_group(metadata)
+        group, preemptible = read_group(metadata), is_preemptible(annotations)
     except FormatError as error:
         problem = str(error)
     if node:
@@ -88,15 +89,27 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         labels=read_labels(metadata),
         hosts=read_hosts(metadata, spec),
         group=group,
-        gated=bool(spec.get("schedulingGates")),
+        gated=len(gates) > (names.GATE in gates),
+        outside=names.GATE in gates,
         may_preempt=spec.get("preemptionPolicy") != "Never",
+        preemptible=preemptible,
+        lasting=spec.get("restartPolicy", "Always") == "Always"
+        and "activeDeadlineSeconds" not in spec,
+        bound_at=_number(annotations, names.BIND_TIME) if node else 0,
+        refused=not node and _is_refused(status),
+        told=status.get("message", "") if gates else "",
         awaits_plugin=bool(node)
         and not _admitted(status)
         and allocations.awaits_plugin(annotations),
         nominated=status.get("nominatedNodeName") or "",
-        woken=0 if node else _woken(annotations),
+        woken=0 if node else _number(annotations, names.WAKE),
         version=version(body),
     )
+
+
+def is_preemptible(annotations: Json) -> bool:
+    text = annotations.get(names.PREEMPTIBLE)
+    return text is None or read_truth(names.PREEMPTIBLE, text)
 
 
 def read_group(metadata: Json) -> Group | None:
@@ -132,8 +145,12 @@ def _is_ready(status: Json) -> bool:
     return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
 
 
-def _woken(annotations: Json) -> int:
-    text = annotations.get(names.WAKE, "")
+def _is_refused(status: Json) -> bool:
+    return any(each.get("reason") == "Unschedulable" for each in status.get("conditions") or ())
+
+
+def _number(annotations: Json, key: str) -> int:
+    text = annotations.get(key, "")
     return int(text) if len(text) < 20 and text.isdecimal() else 0
 
 

@@ -60,13 +60,25 @@ def _templates(vendor: Vendor) -> dict[Reason, str]:
         Reason.UNACCOUNTED_POD: "pod {} may be using any of the cards; delete it or let it finish",
         Reason.STALLED: "the node is still locked for {}; check its kubelet and device plugin",
         Reason.QUOTA: f"too little is left of the {{}}; raise the quota, ask for less {_WAIT}",
+        Reason.LIMIT: (
+            f"too little is left of the limit for {{}}; raise the limit, ask for less {_WAIT}"
+        ),
+        Reason.GUARANTEE: (
+            "it may not borrow, and too little is left of the guarantee for {}; "
+            f"raise the guarantee, drop {names.PREEMPTIBLE} {_WAIT}"
+        ),
         Reason.BAD_REQUEST: "{}",
         Reason.NO_HOST: (
             "the nodes with GPU room are ruled out by taints, affinity, volumes, CPU or RAM; "
             f"loosen those {_WAIT}"
         ),
+        Reason.UNTRIED: "it has just joined the queue; it is tried within seconds",
         Reason.KEPT: f"the room is kept for pods that are ahead of it; raise its priority {_WAIT}",
         Reason.PREEMPTING: "pods are leaving node {} to make room; it starts when they are gone",
+        Reason.DRAINING: (
+            "it has waited long, so the room that pods leave on node {} is kept for it; "
+            "it starts when enough of them have ended"
+        ),
         Reason.GROUP_DISAGREES: (
             f"the pods of group {{}} differ in {names.GROUP_MINIMUM}; give them all one value"
         ),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from immutables import Map
 
 from hami_operator.cluster.api import Api, ClusterError, path
-from hami_operator.formats import Json, pods
+from hami_operator.formats import Json, pods, queues
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import SLICE_VERSIONS, read_node, read_slice
 from hami_operator.formats.quotas import read_limit_range, read_quota
@@ -187,7 +187,7 @@ class Budgets(Kind):
 
 
 class Namespaces(Kind):
-    """Rules between pods can select namespaces by their labels."""
+    """Queues, and rules between pods, can select namespaces by their labels."""
 
     plural = "namespaces"
 
@@ -202,6 +202,22 @@ class Namespaces(Kind):
 
     def entry(self, books: Snapshot, key: str) -> object:
         return books.namespaces.get(key)
+
+
+class Queues(Kind):
+    group, plural, versions, optional = queues.GROUP, queues.PLURAL, (queues.VERSION,), True
+
+    def known(self, books: Snapshot) -> Iterable[str]:
+        return books.tree.queues
+
+    def see(self, ledger: Ledger, body: Json, listed: bool) -> None:
+        ledger.see_queue(queues.read_queue(body))
+
+    def lose(self, ledger: Ledger, key: str) -> None:
+        ledger.lose_queue(key)
+
+    def entry(self, books: Snapshot, key: str) -> object:
+        return books.tree.queues.get(key)
 
 
 class Slices(Kind):

@@ -13,12 +13,16 @@ from hami_operator.model.hosts import ANYWHERE, Peers
 from hami_operator.model.maps import counted, filed, put
 from hami_operator.model.nodebooks import NodeBook, absent
 from hami_operator.model.nodes import Node
+from hami_operator.model.parts import Parts, parts_of
 from hami_operator.model.pods import Group, Pod
+from hami_operator.model.queues import Queue
 from hami_operator.model.quotas import Amount, LimitRange, Quota, Traits
 from hami_operator.model.refusals import Reason, Refusal
-from hami_operator.model.reservations import Reservation, Seat
-from hami_operator.model.rosters import Roster
+from hami_operator.model.reservations import Drain, Reservation, Seat
+from hami_operator.model.rosters import Roster, takes_part
 from hami_operator.model.selectors import Taint
+from hami_operator.model.tree import Tree
+from hami_operator.model.use import Use
 from hami_operator.model.waiting import Waiter
 
 _IN_DRA = Refusal(Reason.DRA)
@@ -43,10 +47,18 @@ class Snapshot(NamedTuple):
     """Their labels."""
     slices: Map[str, str] = Map()
     """The node of each ResourceSlice that publishes GPUs."""
+    tree: Tree = Tree()
 
     # Indices of the above.
     spent: Map[str, Map[Traits, Amount]] = Map()
     """Each namespace's charges, kept apart as far as quota scopes can tell pods apart."""
+    use: Use = Use()
+    tenants: Map[str, Map[int, Map[str, Charge]]] = Map()
+    """The bound pods that have cards, by namespace, priority and UID."""
+    inside: int = 0
+    """How many unbound pods are in our kube-scheduler's queue."""
+    untried: Map[str, int] = Map()
+    """How many cards those of them ask for that it has not refused, by namespace."""
     priorities: Map[int, int] = Map()
     """How many charges there are at each priority."""
     groups: Map[str, Roster] = Map()
@@ -72,10 +84,14 @@ class Snapshot(NamedTuple):
     seats: Map[str, Seat] = Map()
     kept: Map[str, Map[str, Charge]] = Map()
     """The seats again, by node and UID."""
+    seat_use: Use = Use()
     shielded: Map[str, float] = Map()
     """Pods whose eviction was refused, and until when we leave them alone."""
     finished: Map[Group, int] = Map()
     """For a group that is short of pods, how many have already succeeded."""
+
+    unborrowing: str = ""
+    """Only in a view: the queue that is held to its guarantees, as if they were its limits."""
 
     @classmethod
     def of(
@@ -84,6 +100,7 @@ class Snapshot(NamedTuple):
         pods: Iterable[Pod] = (),
         quotas: Iterable[Quota] = (),
         budgets: Iterable[Budget] = (),
+        queues: Iterable[Queue] = (),
     ) -> "Snapshot":
         books = cls()
         for node in nodes:
@@ -94,6 +111,8 @@ class Snapshot(NamedTuple):
             books = books.with_quota(quota)
         for budget in budgets:
             books = books.with_budget(budget)
+        for queue in queues:
+            books = books.with_queue(queue)
         return books
 
     def book(self, name: str) -> NodeBook:
@@ -117,6 +136,11 @@ class Snapshot(NamedTuple):
         )
         if book.node.cards == node.cards:
             return books.with_book(book._replace(node=node))
+        use, tree = self.use, self.tree.with_cards(book.node.cards, node.cards)
+        for charge in book.charges.values():
+            for cards, sign in ((book.node.cards, -1), (node.cards, 1)) if charge.billed else ():
+                use = use.plus(tree, charge.pod, parts_of(charge.footprint, cards), sign)
+        books = books._replace(use=use, tree=tree)
         return books.with_book(NodeBook.of(node, book.charges.values()))
 
     def with_slice(self, name: str, node: str | None) -> "Snapshot":
@@ -155,6 +179,10 @@ class Snapshot(NamedTuple):
         for each, sign in ((old, -1), (pod, 1)):
             if each and (each.group or each.hosts is not ANYWHERE):
                 books = books._tied(each, sign)
+            if each and not (each.node or each.outside) and takes_part(each):
+                cards = sign * each.request.devices * (not each.refused)
+                untried = counted(books.untried, each.namespace, cards)
+                books = books._replace(inside=books.inside + sign, untried=untried)
         if old and old.node and not (pod and pod.node):
             books = books._with_ending(old, None)
         elif (
@@ -207,6 +235,8 @@ class Snapshot(NamedTuple):
             nodes=books.nodes.set(charge.node, books.book(charge.node).plus(charge)),
             charges=books.charges.set(uid, charge),
             spent=books.spending(charge, 1),
+            use=books.using(charge, 1),
+            tenants=books._housing(charge, charge),
             priorities=counted(books.priorities, charge.pod.priority, 1),
             holds=books.holds if charge.stage is Stage.BOUND else books.holds.set(uid, until),
         )
@@ -227,6 +257,8 @@ class Snapshot(NamedTuple):
         return self.with_book(self.nodes[charge.node].minus(uid))._replace(
             charges=self.charges.delete(uid),
             spent=self.spending(charge, -1),
+            use=self.using(charge, -1),
+            tenants=self._housing(charge, None),
             priorities=counted(self.priorities, charge.pod.priority, -1),
             holds=put(self.holds, uid, None),
         )
@@ -239,6 +271,44 @@ class Snapshot(NamedTuple):
         before = self.spent.get(namespace, Map()).get(traits, Amount())
         total = before.plus(charge.amount, sign)
         return filed(self.spent, namespace, traits, total if any(total) else None)
+
+    def parts(self, charge: Charge) -> Parts:
+        """What it counts as in its queue."""
+        book = self.nodes.get(charge.node)
+        return parts_of(charge.footprint, book.node.cards) if book and charge.billed else ()
+
+    def using(self, charge: Charge, sign: int) -> Use:
+        """`use`, with the charge added or taken off."""
+        return self.use.plus(self.tree, charge.pod, self.parts(charge), sign)
+
+    def _housing(
+        self, charge: Charge, entry: Charge | None
+    ) -> Map[str, Map[int, Map[str, Charge]]]:
+        pod = charge.pod
+        if charge.stage is not Stage.BOUND or not (charge.footprint or pod.request.asks):
+            return self.tenants
+        ranks = filed(self.tenants.get(pod.namespace, Map()), pod.priority, pod.uid, entry)
+        return put(self.tenants, pod.namespace, ranks or None)
+
+    def with_queue(self, queue: Queue) -> "Snapshot":
+        if self.tree.queues.get(queue.name) == queue:
+            return self
+        return self._under(self.tree.with_queue(queue, self.namespaces))
+
+    def without_queue(self, name: str) -> "Snapshot":
+        return self._under(self.tree.without_queue(name)) if name in self.tree.queues else self
+
+    def with_namespace(self, name: str, labels: Map[str, str] | None) -> "Snapshot":
+        """None for one that is gone."""
+        books = self._replace(namespaces=put(self.namespaces, name, labels))
+        return books._under(self.tree.with_namespace(name, labels))
+
+    def _under(self, tree: Tree) -> "Snapshot":
+        if tree is self.tree:
+            return self
+        return self._replace(
+            tree=tree, use=self.use.under(tree), seat_use=self.seat_use.under(tree)
+        )
 
     def with_quota(self, quota: Quota) -> "Snapshot":
         if all(limit is None for limit in quota.limits):
@@ -276,11 +346,13 @@ class Snapshot(NamedTuple):
         reservations = self.reservations.set(reservation.party, reservation)
         seats = list(seats)
         books = self.without_seats(charge.pod.uid for charge in seats)
-        by_uid, kept = books.seats, books.kept
+        by_uid, kept, use = books.seats, books.kept, books.seat_use
         for charge in seats:
-            by_uid = by_uid.set(charge.pod.uid, Seat(charge, reservation.party))
+            seat = Seat(charge, reservation.party, self.parts(charge))
+            by_uid = by_uid.set(charge.pod.uid, seat)
             kept = filed(kept, charge.node, charge.pod.uid, charge)
-        return books._replace(reservations=reservations, seats=by_uid, kept=kept)
+            use = use.plus(self.tree, charge.pod, seat.parts)
+        return books._replace(reservations=reservations, seats=by_uid, kept=kept, seat_use=use)
 
     def seats_of(self, reservation: Reservation) -> list[Charge]:
         seats = (self.seats.get(uid) for uid in reservation.members)
@@ -296,9 +368,18 @@ class Snapshot(NamedTuple):
             reservations=self.reservations.delete(party)
         )
 
+    def without_drains(self) -> "Snapshot":
+        """Their seats lie on top of running pods, and would seem to undo any other plan there."""
+        books = self
+        for party, reservation in self.reservations.items():
+            if isinstance(reservation, Drain):
+                books = books.without_reservation(party)
+        return books
+
     def without_seats(self, uids: Iterable[str]) -> "Snapshot":
-        seats, kept = self.seats, self.kept
+        seats, kept, use = self.seats, self.kept, self.seat_use
         for uid in uids:
             if seat := seats.get(uid):
                 seats, kept = seats.delete(uid), filed(kept, seat.charge.node, uid, None)
-        return self if seats is self.seats else self._replace(seats=seats, kept=kept)
+                use = use.plus(self.tree, seat.charge.pod, seat.parts, -1)
+        return self if seats is self.seats else self._replace(seats=seats, kept=kept, seat_use=use)

@@ -62,9 +62,22 @@ class Pod:
     hosts: Hosts = ANYWHERE
     group: Group | None = None
     gated: bool = False
+    """It is behind somebody else's scheduling gate."""
+    outside: bool = False
+    """It is behind ours."""
     may_preempt: bool = True
+    preemptible: bool = True
+    """It may borrow cards for its queue, and be evicted to give them back."""
+    lasting: bool = False
+    """Its containers are restarted when they end, as a service's are."""
+    bound_at: int = 0
+    """In seconds since 1970."""
     awaits_plugin: bool = False
     """Bound, and its device plugin has yet to serve one of its containers."""
+    refused: bool = field(default=False, compare=False)
+    """kube-scheduler has found no node for it."""
+    told: str = field(default="", compare=False)
+    """Why it waits, as its status says while it is outside."""
     nominated: str = field(default="", compare=False)
     woken: int = field(default=0, compare=False)
     """When we last woke it, in nanoseconds since 1970."""

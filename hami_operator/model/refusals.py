@@ -35,10 +35,14 @@ class Reason(StrEnum):
     STALLED = "NodeHandOverStalled"
     # A pod.
     QUOTA = "ResourceQuotaNotFit"
+    LIMIT = "QueueLimitReached"
+    GUARANTEE = "QueueGuaranteeUsedUp"
     BAD_REQUEST = "InvalidRequest"
     NO_HOST = "NoEligibleNode"
+    UNTRIED = "NotYetTried"
     KEPT = "RoomKeptForOthers"
     PREEMPTING = "WaitingForVictims"
+    DRAINING = "WaitingForPodsToEnd"
     GROUP_DISAGREES = "GroupMinimumDiffers"
     GROUP_INCOMPLETE = "GroupIncomplete"
     GROUP_NO_ROOM = "GroupDoesNotFit"
@@ -53,8 +57,8 @@ class Refusal(NamedTuple):
 
 
 NEAREST_FIRST = (
-    *(Reason.KEPT, Reason.QUOTA, Reason.STALLED, Reason.DEVICES, Reason.NUMA, Reason.EXCLUSIVE),
-    *(Reason.TAKEN, Reason.CORES),
+    *(Reason.KEPT, Reason.QUOTA, Reason.LIMIT, Reason.GUARANTEE, Reason.STALLED, Reason.DEVICES),
+    *(Reason.NUMA, Reason.EXCLUSIVE, Reason.TAKEN, Reason.CORES),
     *(Reason.MEMORY, Reason.SLOTS, Reason.CORDONED, Reason.UNHEALTHY, Reason.UNACCOUNTED_POD),
     *(Reason.DISPLACED, Reason.DRA),
     *(Reason.PARTITIONED, Reason.PLUGIN_DOWN, Reason.BAD_REGISTRATION, Reason.TOO_SMALL),
@@ -67,6 +71,9 @@ BUSY = frozenset(
     (Reason.SLOTS, Reason.MEMORY, Reason.CORES, Reason.EXCLUSIVE, Reason.NUMA, Reason.DEVICES)
 )
 """Those that the end of another pod cures."""
+
+RATIONED = frozenset((Reason.QUOTA, Reason.LIMIT, Reason.GUARANTEE))
+"""Those that the end of a pod in the same namespace or queue cures, on any node."""
 
 
 def nearest_miss(refusals: Iterable[Refusal]) -> Refusal:

@@ -14,6 +14,8 @@ A reservation's life::
                                                CLEARED                 |
                                                   | still needed       |
                                                EVICTING ---------------+
+                   |                                                   |
+                   +--pods must end first----> Drain ------------------+
 
 Any of them ends early if it runs out, a member goes, or its room is lost. Its party then waits.
 """
@@ -26,6 +28,7 @@ from typing import Any, NamedTuple, TypeVar
 from immutables import Map
 
 from hami_operator.model.charges import Charge
+from hami_operator.model.parts import Parts
 
 _Kind = TypeVar("_Kind", bound="Reservation")
 
@@ -36,11 +39,27 @@ class Claim(NamedTuple):
     seat: Charge
     victims: tuple[str, ...]
     """UIDs of the pods that must leave first."""
+    patient: bool = False
+    """It is a drain's, so they leave in their own time."""
 
 
 class Seat(NamedTuple):
     charge: Charge
     party: str
+    parts: Parts = ()
+
+
+class Ground(NamedTuple):
+    """What gives a party the right to other pods' room. By default, its priority."""
+
+    queue: str = ""
+    """The guarantee of this queue, which is its own or an ancestor."""
+    stayers: frozenset[str] | None = None
+    """Patience: it waits for pods to end, but not for these."""
+
+    @property
+    def patient(self) -> bool:
+        return self.stayers is not None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -112,3 +131,16 @@ class Preemption(Reservation):
     """How often its last check has been repeated, because the cluster changed during it."""
     awaited: tuple[Charge, ...] = ()
     """Pods that are leaving anyway."""
+    ground: Ground = Ground()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Drain(Reservation):
+    """Room that is kept as running pods end, for a party that has waited long. Nobody is evicted.
+
+    It lasts `until` a time that moves on whenever one of those pods ends.
+    """
+
+    awaited: tuple[Charge, ...] = ()
+    borrows: bool = False
+    """Its party is in no queue, or would be beyond its guarantee."""

@@ -54,11 +54,15 @@ def card_refusal(card: Card, used: Usage, ask: Ask, request: Request) -> Reason 
 
 
 def mismatch(card: Card, selector: Selector) -> Reason | None:
-    if not _accepts_model(selector.models, selector.banned_models, card.model):
+    if not accepts_model(selector, card.model):
         return Reason.MODEL
     if not selector.accepts_mode(card.mode):
         return Reason.MODE
     return None if selector.accepts_uuid(card.uuid) else Reason.UUID
+
+
+def accepts_model(selector: Selector, model: str) -> bool:
+    return _accepts_model(selector.models, selector.banned_models, model)
 
 
 @lru_cache(maxsize=1024)

@@ -9,14 +9,16 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from hami_operator.model.allocations import Allocation, Grant, Share
+from hami_operator.model.allocations import Allocation, Grant, Share, footprint
 from hami_operator.model.cards import WHOLE, Card, Usage
 from hami_operator.model.nodebooks import NodeBook
+from hami_operator.model.parts import part, parts_of
 from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import Ask, CardPolicy, Container, Request, Role, Selector
 from hami_operator.placement.accepting import (
     AMOUNTS,
+    accepts_model,
     card_refusal,
     mismatch,
     node_refusal,
@@ -126,7 +128,15 @@ def is_ample(allowance: Allowance, request: Request, cards: Sequence[Card]) -> b
     largest = max(cards, key=lambda card: card.memory)
     memory = sum(ask.cards * ask.memory_on(largest) for ask in request.asks)
     cores = sum(ask.cards * ask.cores for ask in request.asks)
-    return not allowance.refuses(Amount(memory, cores, request.devices))
+    parts = {
+        card.model: sum(
+            ask.cards * part(card, ask.memory_on(card), ask.cores, request.wants_alone(ask))
+            for ask in request.asks
+        )
+        for card in (sorted(cards, key=lambda card: -card.memory) if allowance.rations else ())
+        if accepts_model(request.selector, card.model)
+    }
+    return not allowance.refuses(Amount(memory, cores, request.devices), tuple(parts.items()))
 
 
 def _least_wasteful(
@@ -144,7 +154,8 @@ def _least_wasteful(
     allocation = (Grant(ask.container, tuple(shares)),)
     if allowance is not UNLIMITED:
         memory = sum(share.memory for share in shares)
-        if allowance.refuses(Amount(memory, ask.cards * ask.cores, ask.cards)):
+        parts = parts_of(footprint(allocation), cards) if allowance.rations else ()
+        if allowance.refuses(Amount(memory, ask.cards * ask.cores, ask.cards), parts):
             return ()
     return allocation if book.devices + ask.cards <= book.node.devices else ()
 
@@ -328,7 +339,13 @@ class _Search:
             pairs = list(zip(peak, self.book.used, strict=True))
             memory = sum([after.memory - before.memory for after, before in pairs])
             cores = sum([after.cores - before.cores for after, before in pairs])
-            if refusal := self.allowance.refuses(Amount(memory, cores, self.request.devices)):
+            parts = tuple(
+                (card.model, part(card, *own[:2], own.exclusive))
+                for card, (after, before) in zip(self.cards, pairs, strict=True)
+                if self.allowance.rations and (own := after.plus(before, -1)).slots
+            )
+            amount = Amount(memory, cores, self.request.devices)
+            if refusal := self.allowance.refuses(amount, parts):
                 self.refusal = self.refusal or refusal
                 return None
         for index in chosen:

@@ -1,4 +1,4 @@
-"""How much more a namespace may take."""
+"""How much more a pod may take, under its namespace's quotas and its queues."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import Card
+from hami_operator.model.parts import Parts
 from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount, Quota
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import Request, peak
+from hami_operator.placement.rations import Ration, hopeless, least_parts, overdrawn, rations
 
 
 class Allowance(NamedTuple):
@@ -21,15 +23,23 @@ class Allowance(NamedTuple):
     memory_quota: str = ""
     cores_quota: str = ""
     cards_quota: str = ""
+    rations: tuple[Ration, ...] = ()
 
-    def refuses(self, amount: Amount) -> Refusal | None:
+    def refuses(self, amount: Amount, parts: Parts = ()) -> Refusal | None:
         if amount.cards > self.cards:
             return Refusal(Reason.QUOTA, f"GPU count in ResourceQuota {self.cards_quota}")
         if amount.memory > self.memory:
             return Refusal(Reason.QUOTA, f"GPU memory in ResourceQuota {self.memory_quota}")
         if amount.cores > self.cores:
             return Refusal(Reason.QUOTA, f"GPU cores in ResourceQuota {self.cores_quota}")
-        return None
+        return overdrawn(self.rations, parts) if self.rations else None
+
+    def rules_out(self, request: Request, cards: Iterable[Card]) -> Refusal | None:
+        """A refusal that holds whichever of these cards the pod gets."""
+        cards = list(cards)
+        return self.refuses(least_amount(request, cards)) or (
+            hopeless(self.rations, least_parts(request, cards)) if self.rations else None
+        )
 
 
 UNLIMITED = Allowance()
@@ -55,7 +65,7 @@ def allowance(books: Snapshot, pod: Pod) -> Allowance:
             if limit is not None and limit - used < getattr(left, what):
                 tighter: dict[str, Any] = {what: max(0, limit - used), f"{what}_quota": quota.name}
                 left = left._replace(**tighter)
-    return left
+    return left._replace(rations=given) if (given := rations(books, pod)) else left
 
 
 def least_amount(request: Request, cards: Iterable[Card]) -> Amount:

@@ -14,7 +14,7 @@ from hami_operator.model.requests import Ask, Request, Selector
 from hami_operator.placement.accepting import card_refusal, hindrance, mismatch
 from hami_operator.placement.fit import PROGRESS, binds_numa, is_ample, search_order, shortfall
 from hami_operator.placement.least_waste.workload import largest
-from hami_operator.placement.quota import UNLIMITED, Allowance, least_amount
+from hami_operator.placement.quota import UNLIMITED, Allowance
 from hami_operator.placement.table import NO_BARRIER, Array, Candidates, OfCard, OfNode
 
 MOST_WORK = 600_000
@@ -146,4 +146,4 @@ def _mismatches(kinds: tuple[Card, ...], selector: Selector) -> list[Reason | No
 def _over_quota(candidates: Candidates, request: Request, allowance: Allowance) -> Refusal | None:
     if allowance is UNLIMITED:
         return None
-    return allowance.refuses(least_amount(request, candidates.kinds))
+    return allowance.rules_out(request, candidates.kinds)

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 from hami_operator.reconciler.term import Term
 from hami_operator.scheduling.effects import Effect
-from hami_operator.scheduling.keeping import Timing
+from hami_operator.scheduling.keeping import Tuning
 from hami_operator.scheduling.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
@@ -24,8 +24,13 @@ class Driver:
     def __init__(self, term: Term, carry_out: Callable[[Effect], None]) -> None:
         self._term, self._cache, self._carry_out = term, term.parts.cache, carry_out
         settings = term.parts.settings
-        timing = Timing(settings.hold_seconds, settings.gather_seconds)
-        self.scheduler = Scheduler(self._cache.ledger, term.parts.planner, timing)
+        tuning = Tuning(
+            settings.hold_seconds,
+            settings.gather_seconds,
+            settings.patience_seconds,
+            settings.window_pods,
+        )
+        self.scheduler = Scheduler(self._cache.ledger, term.parts.planner, tuning)
         self.called = 0.0
         """When kube-scheduler last asked for a decision."""
 

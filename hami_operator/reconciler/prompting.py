@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 from hami_operator.cluster.api import ClusterError, NotFound
 from hami_operator.formats import claims, names
 from hami_operator.model.pods import Pod
-from hami_operator.model.reservations import Claim, Preemption
+from hami_operator.model.reservations import Claim, Reservation
 from hami_operator.reconciler.driving import Driver
 from hami_operator.reconciler.term import Term
 from hami_operator.scheduling.effects import Wake
@@ -63,7 +63,7 @@ class Prompter:
             else:
                 return
 
-    async def store(self, plan: Preemption, claim: Claim, nominate: bool) -> None:
+    async def store(self, plan: Reservation, claim: Claim, nominate: bool) -> None:
         pod = claim.seat.pod
         async with self.turn(pod):
             if self._cache.snapshot().is_current(plan):

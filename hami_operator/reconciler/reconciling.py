@@ -59,6 +59,9 @@ class Reconciler:
         match effect:
             case effects.Wake():
                 spawn(self._prompter.wake(effect))
+            case effects.StoreClaims(plan, claims):
+                for claim in claims:
+                    spawn(self._prompter.store(plan, claim, nominate=False))
             case effects.ClearClaim(pod):
                 spawn(self._prompter.clear(pod))
             case effects.Prepare():

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from hami_operator.model.charges import Stage
-from hami_operator.model.reservations import Draft, Gathering, Preemption, Reservation, Step
+from hami_operator.model.reservations import Draft, Drain, Gathering, Preemption, Reservation, Step
 from hami_operator.scheduling import effects
 from hami_operator.scheduling.gathering import Usher
 from hami_operator.scheduling.keeping import VICTIM_SECONDS, Keeper
@@ -62,6 +62,9 @@ class Ageing:
             self._usher.tick(reservation)
         elif isinstance(reservation, Preemption):
             self._age_preemption(reservation, now)
+        elif isinstance(reservation, Drain):
+            if now >= reservation.until:
+                self._ledger.changes.parties.add(reservation.party)
         elif now >= reservation.until:
             seats = books.seats_of(reservation)
             if any(seat.pod.uid in books.holds for seat in seats):

@@ -1,6 +1,6 @@
 """The placer, with the entitlement's allowance, soft taints, and foreign nodes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TypeVar
 
 from hami_operator.model.books import Snapshot
@@ -10,8 +10,10 @@ from hami_operator.placement import foreign
 from hami_operator.placement.hosts import by_soft_taints
 from hami_operator.placement.placer import Placer
 from hami_operator.placement.quota import UNLIMITED, Allowance
+from hami_operator.placement.rations import least_parts, overdrawn
 from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.slices import Search
+from hami_operator.scheduling.standing import guaranteed_models
 
 _Result = TypeVar("_Result")
 NODES_PER_STEP = 250
@@ -28,7 +30,7 @@ class Chooser:
     def seat(self, view: Snapshot, pod: Pod, nodes: Iterable[str]) -> Charge | None:
         """One bounded try. After it, `gave_up` says whether some nodes were left unsearched."""
         allowance, self.gave_up = self.allowance(view, pod), False
-        for tier in by_soft_taints(view, pod, nodes):
+        for tier in _tiers(view, pod, nodes, allowance):
             if found := self.placer.choose(view, pod, tier, allowance):
                 return Charge.of(pod, found.node, found.allocation, Stage.KEPT)
             if self.placer.gave_up:
@@ -60,7 +62,7 @@ class Chooser:
         costs = {name: cost for some in found for name, cost in some.items()}
         by_cost = sorted(costs, key=lambda name: (costs[name], name))
         by_cost += foreign.fitting(view, pod.request, nodes)
-        return [name for tier in by_soft_taints(view, pod, by_cost) for name in tier]
+        return [name for tier in _tiers(view, pod, by_cost, UNLIMITED) for name in tier]
 
     def _in_steps(
         self, call: Callable[[list[str]], _Result], names: list[str]
@@ -75,3 +77,27 @@ class Chooser:
                 result = call(names[start : start + NODES_PER_STEP])
             results.append(result)
         return results
+
+
+def _tiers(
+    view: Snapshot, pod: Pod, nodes: Iterable[str], allowance: Allowance
+) -> Iterator[list[str]]:
+    """A pod borrows one model only if it finds no room on those that its queue is guaranteed."""
+    if len(view.tree.cards) < 2 or not view.tree.path(pod.namespace):
+        yield from by_soft_taints(view, pod, nodes)
+        return
+
+    def has(name: str, models: Collection[str]) -> bool:
+        return any(card.model in models for card in view.book(name).node.cards)
+
+    # Each node of a model that is beyond a limit would cost a search.
+    least = least_parts(pod.request, view.tree.cards) if allowance.rations else {}
+    barred = {each[0] for each in least.items() if overdrawn(allowance.rations, (each,))}
+    if barred and pod.request.devices == 1:
+        allowed = set(view.tree.capacity) - barred
+        nodes = (name for name in nodes if has(name, allowed) or name in view.foreign_nodes)
+    guaranteed = guaranteed_models(view, pod)
+    for tier in by_soft_taints(view, pod, nodes):
+        first = {name for name in tier if has(name, guaranteed)} if guaranteed else set()
+        yield [name for name in tier if name in first]
+        yield [name for name in tier if name not in first]

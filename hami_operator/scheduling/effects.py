@@ -5,7 +5,7 @@ from typing import NamedTuple
 from hami_operator.model.charges import Charge
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.refusals import Refusal
-from hami_operator.model.reservations import Claim, Preemption
+from hami_operator.model.reservations import Claim, Drain, Preemption
 
 
 class Wake(NamedTuple):
@@ -14,6 +14,20 @@ class Wake(NamedTuple):
     pod: Pod
     nominate: str = ""
     """The node that it should try first."""
+
+
+class LetIn(NamedTuple):
+    """As `Wake`, for a pod that is outside: lift our gate. It is repeated until that is done."""
+
+    pod: Pod
+    nominate: str = ""
+
+
+class StoreClaims(NamedTuple):
+    """A drain's, for the next leader and for `why`. It works without them."""
+
+    plan: Drain
+    claims: tuple[Claim, ...]
 
 
 class ClearClaim(NamedTuple):
@@ -59,4 +73,15 @@ class HoldExpired(NamedTuple):
     pod: Pod
 
 
-Effect = Wake | ClearClaim | Prepare | Evict | Resume | LookUp | CountFinished | HoldExpired
+Effect = (
+    Wake
+    | LetIn
+    | StoreClaims
+    | ClearClaim
+    | Prepare
+    | Evict
+    | Resume
+    | LookUp
+    | CountFinished
+    | HoldExpired
+)

@@ -92,7 +92,8 @@ class Evidence:
     def allows_victims(self, pod: Pod, name: str) -> bool:
         if name in self._spurned or self.numbering.has(self._barred, name):
             return False
-        trusted = self._only_model or not pod.hosts.unmodelled
+        # A pod that is outside is let in before anyone is evicted, and its plan checked again.
+        trusted = self._only_model or not pod.hosts.unmodelled or pod.outside
         return trusted or self.numbering.has(self._accepted, name)
 
     def accept(self, pod: Pod, names: Collection[str]) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal, nearest_miss
-from hami_operator.model.reservations import Preemption
+from hami_operator.model.reservations import Drain, Preemption
 from hami_operator.placement.neighbours import HostTest
 from hami_operator.scheduling.evidence import host_test
 from hami_operator.scheduling.ledger import Ledger
@@ -53,7 +53,7 @@ def foreseeing(
         (each for party, each in after.reservations.items() if party not in books.reservations),
         None,
     )
-    if reservation is None:
+    if reservation is None or isinstance(reservation, Drain):
         return _reason(after, pod, planner, offered)
     awaited = reservation.awaited if isinstance(reservation, Preemption) else ()
     return Plan(tuple(after.seats_of(reservation)), reservation.victims, awaited)

@@ -87,7 +87,7 @@ class Usher:
             keeper.spurn(gathering, absent[:1] if gathering.ordered else absent, late=True)
         elif (
             gathering.ordered
-            and keeper.now > gathering.until - keeper.timing.gather + PROMPT_SECONDS
+            and keeper.now > gathering.until - keeper.tuning.gather + PROMPT_SECONDS
         ):
             self._prompt(gathering)
 
@@ -101,7 +101,7 @@ class Usher:
                 # kube-scheduler tries a pod that lacks its peers again only when one is bound.
                 # So those go ahead, and the seats of the rest stay kept.
                 self._ledger.effects.append(effects.Resume(tuple(gathering.present)))
-                until = keeper.now + keeper.timing.gather
+                until = keeper.now + keeper.tuning.gather
                 keeper.update(replace(gathering, complete=True, until=until))
             else:
                 keeper.wake([seat.charge])

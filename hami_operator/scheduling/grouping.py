@@ -6,15 +6,18 @@ from collections.abc import Collection, Sequence
 from immutables import Map
 
 from hami_operator.model.books import Snapshot
-from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.charges import Charge
 from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.model.reservations import Ground
+from hami_operator.model.tree import Tree
 from hami_operator.placement.quota import UNLIMITED, least_amount
+from hami_operator.placement.rations import hopeless, least_parts, rations
 from hami_operator.scheduling.hunting import Hunt
 from hami_operator.scheduling.kinds import EvidenceOf, Kind
 from hami_operator.scheduling.planner import NO_EVIDENCE, Planner
-from hami_operator.scheduling.plans import Plan, Proof, awaited, staged
+from hami_operator.scheduling.plans import Plan, Proof
 from hami_operator.scheduling.seating import Seating, size
 from hami_operator.scheduling.slices import Search, mapped, passing
 from hami_operator.scheduling.trials import Trial
@@ -48,9 +51,17 @@ class GroupSearch:
         entitlement, books = self._planner.entitlement, self._books
         if isinstance(found, Plan) or not preempt:
             return found
-        if not all(entitlement.may_preempt(books, kind.pod) for kind in self._kinds):
-            return found
-        return (yield from self.with_victims()) or found
+        # A member without cards has no guarantee of its own.
+        pods = [kind.pod for kind in self._kinds]
+        grounds = [entitlement.grounds(books, pod) for pod in pods]
+        plans = []
+        for ground in dict.fromkeys(each for some in grounds for each in some):
+            if all(
+                ground in some or (ground.queue and pod.may_preempt and not pod.request.asks)
+                for pod, some in zip(pods, grounds, strict=True)
+            ):
+                plans.append((yield from self.with_victims(ground)))
+        return self._planner.cheapest(books, plans) or found
 
     def in_free_room(self, now: float = math.inf) -> Search[Plan | Refusal]:
         if self._planner.outranks_a_seat(self._books, self._pods[0]):
@@ -66,29 +77,32 @@ class GroupSearch:
         limits = (self._planner.chooser.allowance(trial.books, kind.pod) for kind in self._kinds)
         if tight := next((each for each in limits if each is not UNLIMITED), None):
             # The members may have come to more than the least that they could be charged.
-            unlimited = trial._replace(books=trial.books._replace(quotas=Map()))
+            unlimited = trial._replace(books=trial.books._replace(quotas=Map(), tree=Tree()))
             if seats := (yield from self._seat(unlimited)):
                 total = Amount(*map(sum, zip(*(seat.amount for seat in seats), strict=True)))
-                refusal = tight.refuses(total)
+                parts = tuple(each for seat in seats for each in trial.books.parts(seat))
+                refusal = tight.refuses(total, parts)
         return refusal or Refusal(Reason.GROUP_NO_ROOM, str(group.minimum if group else 1))
 
-    def with_victims(self) -> Search[Plan | None]:
-        proof = yield from self._prepare(later=True)
+    def with_victims(self, ground: Ground) -> Search[Plan | None]:
+        proof = yield from self._prepare(later=True, ground=ground)
         outcome: _Outcome | None = None
         if self._books.departing and (free := (yield from self._seat(proof.trial))):
             outcome = free, []
         else:
             outcome = yield from self._evicting(proof)
-        if outcome is None:
-            return None
-        seats, victims = outcome
-        leaving = awaited(proof.trial, seats)
-        return Plan(staged(seats, Stage.PROMISED), tuple(victims), leaving)
+        return proof.plan(*outcome) if outcome else None
 
-    def _prepare(self, later: bool, now: float = math.inf, polite: bool = False) -> Search[Proof]:
+    def _prepare(
+        self,
+        later: bool,
+        now: float = math.inf,
+        polite: bool = False,
+        ground: Ground = Ground(),  # noqa: B008
+    ) -> Search[Proof]:
         books = self._books
         self._kinds, proof = yield from self._planner.proof(
-            books, self._pods, self._evidence_of, later, polite=polite
+            books, self._pods, self._evidence_of, later, polite=polite, ground=ground
         )
         known: dict[object, list[str]] = {}
         self._nodes = []
@@ -112,7 +126,7 @@ class GroupSearch:
         first = self._pods[0]
         allowance = self._planner.chooser.allowance(view, first)
         if allowance is UNLIMITED or any(kind.pod.traits != first.traits for kind in self._kinds):
-            return None
+            return self._over_rations(view)
         sizes = {}
         yield from mapped(
             lambda book: sizes.update({(c.model, c.memory): c for c in book.node.cards}),
@@ -124,7 +138,17 @@ class GroupSearch:
             for amount in [least_amount(kind.pod.request, sizes.values())] * len(kind.pods)
         ]
         sides = zip(*least, strict=True)
-        return allowance.refuses(Amount(*(sum(sorted(side)[: self._needed]) for side in sides)))
+        total = Amount(*(sum(sorted(side)[: self._needed]) for side in sides))
+        return allowance.refuses(total) or self._over_rations(view)
+
+    def _over_rations(self, view: Snapshot) -> Refusal | None:
+        """By the members of any one kind that the group cannot do without."""
+        for kind in self._kinds if view.tree.queues else ():
+            if (times := self._needed - len(self._pods) + len(kind.pods)) > 0:
+                least = least_parts(kind.pod.request, view.tree.cards)
+                if refusal := hopeless(rations(view, kind.pod), least, times):
+                    return refusal
+        return None
 
     def _evicting(self, proof: Proof) -> Search[_Outcome | None]:
         """First whether it could run if everyone left who may be evicted; then whom that takes."""

@@ -19,9 +19,10 @@ from hami_operator.placement.neighbours import AFFINITY, SPREADING, HostTest
 from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.kinds import Kind
 from hami_operator.scheduling.protection import Protection
+from hami_operator.scheduling.rights import Cost
 from hami_operator.scheduling.slices import Search, mapped
 from hami_operator.scheduling.trials import Trial
-from hami_operator.scheduling.victims import Cost, Eviction, Victims
+from hami_operator.scheduling.victims import Eviction, Victims
 
 MOST_RIVALS = 16
 """How many more nodes are searched once there is a plan. They are the most promising ones."""
@@ -36,16 +37,24 @@ class _Ladder(NamedTuple):
 
 
 class _Level(NamedTuple):
-    """What evicting pods up to one priority can free on a node."""
+    """What evicting pods up to one worth can free on a node."""
 
-    priority: int
+    worth: int
     ladders: list[_Ladder]
     widest: int
     """The most cards that one of those pods is on."""
+    youngest: int
 
 
-Levels = dict[str, tuple[NodeBook, object, list[_Level]]]
-"""A memo by node, which holds while the node and the preemptor's rank are the same."""
+class _Known(NamedTuple):
+    book: NodeBook
+    rank: object
+    worths: tuple[object, ...]
+    levels: list[_Level]
+
+
+Levels = dict[str, _Known]
+"""A memo by node, which holds while the node and the worth of its pods are the same."""
 
 
 class Hunt:
@@ -55,7 +64,7 @@ class Hunt:
         self, kind: Kind, protection: Protection, entitlement: Entitlement, levels: Levels
     ) -> None:
         self._kind, self._protection, self._entitlement = kind, protection, entitlement
-        self._levels, self._rank = levels, protection.rank
+        self._levels, self._rank = levels, protection.right.rank
         self._queue: list[tuple[Cost, str]] = []
         self.near: set[str] = set()
         """The nodes on which a change elsewhere might help."""
@@ -63,13 +72,19 @@ class Hunt:
     def consider(self, trial: Trial, nodes: Iterable[str]) -> Search[None]:
         if len(self._levels) > 2 * len(trial.books.nodes):
             self._levels.clear()
+        protection = self._protection
+        reclaims = bool(protection.right.ground.queue)
 
         def enter(name: str) -> None:
             book, known = trial.books.book(name), self._levels.get(name)
-            if not (known and known[0] is book and known[1] == self._rank):
-                known = self._levels[name] = book, self._rank, _levels(book, self._protection)
+            if not (known and known.book is book and known.rank == self._rank):
+                worths = reclaims, *map(protection.worth, book.charges.values())
+                same = known and known.book is book and known.worths == worths
+                levels = known.levels if known and same else _levels(book, protection)
+                known = self._levels[name] = _Known(book, self._rank, worths, levels)
             request = self._kind.pod.request
-            bound = Cost() if takes_whole(book, request) else _bound(known[2], request)
+            whole = takes_whole(book, request)
+            bound = Cost() if whole else _bound(known.levels, request, reclaims)
             if bound is not None:
                 heapq.heappush(self._queue, (bound, name))
 
@@ -118,10 +133,12 @@ def _is_out_of_turn(test: HostTest, book: NodeBook) -> bool:
 
 
 def _levels(book: NodeBook, protection: Protection) -> list[_Level]:
-    lower = [each for each in book.charges.values() if each.footprint and protection.outranks(each)]
+    worths = ((protection.worth(each), each) for each in book.charges.values())
+    lower = [(worth, each) for worth, each in worths if worth is not None]
+    youngest = min((protection.right.age(each) for _, each in lower), default=0)
     levels = []
-    for priority in sorted({each.pod.priority for each in lower}) or [Cost().top_priority]:
-        some = [each.footprint for each in lower if each.pod.priority <= priority]
+    for top in sorted({worth for worth, each in lower if each.footprint}) or [Cost().top]:
+        some = [each.footprint for worth, each in lower if worth <= top and each.footprint]
         memories: dict[str, list[int]] = {}
         cores: dict[str, list[int]] = {}
         for card, usage in (entry for footprint in some for entry in footprint):
@@ -136,7 +153,7 @@ def _levels(book: NodeBook, protection: Protection) -> list[_Level]:
             for card, used in zip(book.node.cards, book.used, strict=True)
             if card.usable
         ]
-        levels.append(_Level(priority, ladders, max(map(len, some), default=1)))
+        levels.append(_Level(top, ladders, max(map(len, some), default=1), youngest))
     return levels
 
 
@@ -144,13 +161,13 @@ def _rungs(free: int, taken: Iterable[int]) -> list[int]:
     return list(accumulate([free, *sorted(taken, reverse=True)]))
 
 
-def _bound(levels: list[_Level], request: Request) -> Cost | None:
+def _bound(levels: list[_Level], request: Request, reclaims: bool) -> Cost | None:
     """What the pod's largest container alone would cost. None if even that cannot be had."""
     if not request.asks:
         return Cost()
     ask = max(request.asks, key=lambda ask: (ask.cards, ask.cores, ask.memory))
     choosy = any(request.selector)
-    for priority, ladders, widest in levels:
+    for top, ladders, widest, youngest in levels:
         needs = []
         for card, memories, cores in ladders:
             memory = ask.memory_on(card)
@@ -162,5 +179,6 @@ def _bound(levels: list[_Level], request: Request) -> Cost | None:
         if len(needs) >= ask.cards:
             counts, lacks, busy = (sorted(side)[: ask.cards] for side in zip(*needs, strict=True))
             fewest = max(counts[-1], -(-sum(counts) // widest))
-            return Cost(priority, fewest, sum(lacks), sum(busy)) if fewest else Cost()
+            cost = Cost(top, fewest, sum(counts) * reclaims, youngest, sum(lacks), sum(busy))
+            return cost if fewest else Cost()
     return None

@@ -1,5 +1,6 @@
 """The steps in a reservation's life, which `model.reservations` draws."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import count
@@ -11,6 +12,7 @@ from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.reservations import (
     Claim,
     Draft,
+    Drain,
     Gathering,
     Offer,
     Preemption,
@@ -24,6 +26,7 @@ from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import MEMORY_SECONDS, Line, Lines
 from hami_operator.scheduling.plans import Plan
+from hami_operator.scheduling.standing import guaranteed_models
 
 OFFER_SECONDS = 6
 """Longer than kube-scheduler's longest back-off in the manifests."""
@@ -40,14 +43,18 @@ MOST_LISTED = 100
 """Past this many victims, each claim names only those on its own node, to stay small."""
 
 
-class Timing(NamedTuple):
+class Tuning(NamedTuple):
+    """The settings that bear on scheduling. All but the window are in seconds."""
+
     hold: float = 30
     gather: float = 15
+    patience: float = 300
+    window: int = 16
 
 
 class Keeper:
-    def __init__(self, ledger: Ledger, lines: Lines, timing: Timing) -> None:
-        self._ledger, self._lines, self.timing = ledger, lines, timing
+    def __init__(self, ledger: Ledger, lines: Lines, tuning: Tuning) -> None:
+        self._ledger, self._lines, self.tuning = ledger, lines, tuning
         self.now = 0.0
         self._serial = count(1)
 
@@ -83,7 +90,7 @@ class Keeper:
     def confirm(self, draft: Draft, plan: Plan, together: bool) -> None:
         """With `together`, a group's members wait for each other."""
         books, first = self._ledger.books, plan.seats[0]
-        patience = self.now + SECONDS_PER_WAITER * len(books.waiting)
+        patience = self.now + SECONDS_PER_WAITER * books.inside
         draft = replace(draft, since=self.now)
         if plan.waits:
             self._preempt(draft, plan)
@@ -92,7 +99,7 @@ class Keeper:
             self.update(draft.become(Offer, until=patience + OFFER_SECONDS))
         else:
             ordered = any(seat.pod.hosts.order_matters for seat in plan.seats)
-            until = patience + self.timing.gather
+            until = patience + self.tuning.gather
             self.update(
                 draft.become(Gathering, until=until, ordered=ordered, complete=not together)
             )
@@ -105,7 +112,8 @@ class Keeper:
         for seat in seats:
             reservation = books.reservation_of(seat.pod.uid)
             nominate = (large and seat.pod.sampled) or bool(reservation and reservation.nominated)
-            self._ledger.effects.append(effects.Wake(seat.pod, seat.node if nominate else ""))
+            wake = effects.LetIn if books.pods.get(seat.pod.uid, seat.pod).outside else effects.Wake
+            self._ledger.effects.append(wake(seat.pod, seat.node if nominate else ""))
 
     def _preempt(self, draft: Draft, plan: Plan) -> None:
         ledger = self._ledger
@@ -120,19 +128,23 @@ class Keeper:
             nominated=not any(seat.pod.hosts.order_matters for seat in plan.seats),
             victims=plan.victims,
             awaited=plan.awaited,
+            ground=plan.ground,
         )
         self.update(preemption)
-        everyone = [each.pod.uid for each in (*plan.victims, *plan.awaited)]
-        by_node: dict[str, list[str]] = {}
-        for each in (*plan.victims, *plan.awaited) if len(everyone) > MOST_LISTED else ():
-            by_node.setdefault(each.node, []).append(each.pod.uid)
-        claims = (
-            Claim(seat, tuple(by_node.get(seat.node, ()) if by_node else everyone))
-            for seat in plan.seats
-        )
-        ledger.effects.append(effects.Prepare(preemption, tuple(claims), preemption.nominated))
+        ledger.effects.append(effects.Prepare(preemption, _claims(plan), preemption.nominated))
         for seat in plan.seats:
             self.reword(seat.pod.uid, Refusal(Reason.PREEMPTING, seat.node))
+        ledger.effects += (effects.LetIn(seat.pod) for seat in plan.seats if seat.pod.outside)
+
+    def drain(self, party: str, plan: Plan, until: float) -> None:
+        draft = self.draft(party, plan)
+        borrows = _borrows(self._ledger.books, plan.seats)
+        drain = draft.become(Drain, until=until, stored=True, awaited=plan.awaited, borrows=borrows)
+        self.update(drain)
+        self._ledger.effects.append(effects.StoreClaims(drain, _claims(plan)))
+        self._ledger.changes.parties.add(party)
+        for seat in plan.seats:
+            self.reword(seat.pod.uid, Refusal(Reason.DRAINING, seat.node))
 
     def reword(self, uid: str, refusal: Refusal) -> bool:
         waiter = self._ledger.books.waiting.get(uid)
@@ -183,14 +195,17 @@ class Keeper:
         seat = in_card_order(ledger.books.book(seat.node), seat)
         if (line := self._lines.of(uid)) and not line.group:
             line.setbacks = 0
-        ledger.hold(seat, self.now + self.timing.hold)
+            # A line that moves without our help is not starving.
+            if not ((earlier := ledger.books.reservation_of(uid)) and earlier.stored):
+                line.patient_until = self.now + self.tuning.patience
+        ledger.hold(seat, self.now + self.tuning.hold)
         if not (reservation := ledger.books.reservation_of(uid)):
             return
         seat, own = seat._replace(stage=Stage.KEPT), ledger.books.seats[uid].charge
         if isinstance(reservation, Gathering):
             if (own.node, own.allocation) != (seat.node, seat.allocation):
                 ledger.open(own)
-            until = max(reservation.until, self.now + self.timing.gather)
+            until = max(reservation.until, self.now + self.tuning.gather)
             self.update(replace(reservation, until=until), [seat])
         else:
             self._vacate(reservation.party, keeping=[seat])
@@ -235,6 +250,10 @@ class Keeper:
         for line in lines:
             line.reopen()
             self._lines.stirred = True
+        for pod in pods if isinstance(reservation, Drain) else ():
+            own = self._lines.of(pod.uid)
+            said = own and (own.told or own.refusals.get(reservation.party))
+            self.reword(pod.uid, said or refusal)
         return lines
 
     def lose(self, reservation: Reservation, excused: bool = False) -> None:
@@ -254,7 +273,7 @@ class Keeper:
             return True
         seats = {seat.node: seat.pod for seat in books.seats_of(reservation)}
         return any(
-            other.pod.ours and self._lines.entitlement.outranks(other.pod, pod)
+            other.pod.ours and self._lines.entitlement.outranks(books, other.pod, pod)
             for node, pod in seats.items()
             for other in (*books.book(node).charges.values(), *books.kept[node].values())
             if other.stage is not Stage.BOUND or not other.pod.started
@@ -268,7 +287,7 @@ class Keeper:
             line.setbacks += 1
             pause = min(2.0 ** min(line.setbacks + 1, 10), LONGEST_PAUSE)
             if line.group:
-                wait = self.timing.gather * line.setbacks if late else pause / 4
+                wait = self.tuning.gather * line.setbacks if late else pause / 4
                 line.paused_until = self.now + min(wait, LONGEST_GROUP_PAUSE)
                 self._lines.set_alarm(line, line.paused_until)
                 pause += line.paused_until - self.now
@@ -292,8 +311,26 @@ class Keeper:
         self._lines.set_alarm(line, line.calm_until)
 
 
+def _claims(plan: Plan) -> tuple[Claim, ...]:
+    leavers = (*plan.victims, *plan.awaited)
+    everyone = tuple(each.pod.uid for each in leavers)
+    by_node: dict[str, list[str]] = {}
+    for each in leavers if len(everyone) > MOST_LISTED else ():
+        by_node.setdefault(each.node, []).append(each.pod.uid)
+    return tuple(
+        Claim(seat, tuple(by_node.get(seat.node, ())) if by_node else everyone, plan.ground.patient)
+        for seat in plan.seats
+    )
+
+
+def _borrows(books: Snapshot, seats: Sequence[Charge]) -> bool:
+    carded = [seat for seat in seats if seat.footprint]
+    within = guaranteed_models(books, carded[0].pod, times=len(carded)) if carded else set()
+    return not (carded and all(m in within for seat in carded for m, _ in books.parts(seat)))
+
+
 def with_claims(books: Snapshot, claims: Iterable[Claim], now: float) -> Snapshot:
-    """The preemptions that an earlier leader stored. They evict nobody until planned afresh."""
+    """The reservations that an earlier leader stored. They evict nobody until planned afresh."""
     parties: dict[str, list[Claim]] = {}
     for claim in sorted(claims, key=lambda each: bool(each.seat.pod.hosts.near)):
         pod = claim.seat.pod
@@ -310,5 +347,13 @@ def with_claims(books: Snapshot, claims: Iterable[Claim], now: float) -> Snapsho
             awaited=tuple(filter(None, map(books.charges.get, sorted(leaving)))),
             stored=True,
         )
-        books = books.with_reservation(preemption, (claim.seat for claim in members))
+        seats = [claim.seat for claim in members]
+        reservation: Reservation = preemption
+        if members[0].patient:
+            borrows = _borrows(books, seats)
+            # The drainer sets its time when it first looks at it.
+            reservation = preemption.become(
+                Drain, until=math.inf, awaited=preemption.awaited, borrows=borrows
+            )
+        books = books.with_reservation(reservation, seats)
     return books

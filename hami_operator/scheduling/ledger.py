@@ -13,7 +13,9 @@ from hami_operator.model.disruptions import Budget
 from hami_operator.model.maps import filed, put
 from hami_operator.model.nodes import Node
 from hami_operator.model.pods import Group, Pod
+from hami_operator.model.queues import Queue
 from hami_operator.model.quotas import LimitRange, Quota
+from hami_operator.model.rosters import takes_part
 from hami_operator.scheduling.effects import Effect
 
 TOMBSTONES = 4096
@@ -31,7 +33,11 @@ class Changes:
     stirred: set[str] = field(default_factory=set)
     """Nodes on which anything has changed, and so also who can be evicted."""
     eased: set[str] = field(default_factory=set)
-    """Namespaces whose quotas may leave more."""
+    """The accounts that may leave more."""
+    grown: set[str] = field(default_factory=set)
+    """The accounts to which a bound pod has been added, which others may be able to evict."""
+    requeued: bool = False
+    """The queues have changed."""
     groups: set[str] = field(default_factory=set)
     shrunk: set[str] = field(default_factory=set)
     """Groups that have lost a member, which may have succeeded."""
@@ -55,6 +61,8 @@ class Ledger:
         """As `changes.stirred`, for those who wait on one node."""
         self.versions: Map[str, int] = Map()
         """Of the nodes."""
+        self.unheard: dict[str, None] = {}
+        """The UIDs of waiting pods that kube-scheduler may never bring to us, as they came."""
         self._gone: OrderedDict[str, None] = OrderedDict()
 
     def is_gone(self, uid: str) -> bool:
@@ -76,15 +84,23 @@ class Ledger:
         self.books = self.books.with_pod(pod)
         if pod.node and (pod != old or not charge or charge.stage is not Stage.BOUND):
             self._stir(pod.node)
+            if pod.allocation and not (charge and charge.stage is Stage.BOUND):
+                self.changes.grown.update(accounts(self.books, pod))
             if charge and _takes(charge) != _takes(self.books.charges[pod.uid]):
                 self.open(charge)
         elif pod.terminating:
             self.books = self.books.without_waiter(pod.uid)
+        is_news = pod != old or pod.uid not in self.books.waiting
+        if pod.node or not takes_part(pod):
+            self.unheard.pop(pod.uid, None)
+        elif is_news and (pod.outside or pod.refused or (old and old.outside)):
+            self.unheard[pod.uid] = None
         if pod != old:
             self.changes.groups.update(p.group.key for p in (pod, old) if p and p.group)
 
     def lose_pod(self, uid: str) -> None:
         self._gone[uid] = None
+        self.unheard.pop(uid, None)
         if len(self._gone) > TOMBSTONES:
             self._gone.popitem(last=False)
         pod = self.books.pods.get(uid)
@@ -118,11 +134,28 @@ class Ledger:
             before, self.books = self.books, self.books.with_node(node)
             if self.books is not before:
                 self._open_node(node.name)
+                self._note_cards(before)
 
     def lose_node(self, name: str) -> None:
         self.versions = put(self.versions, name, None)
-        self.books = self.books.without_node(name)
+        before, self.books = self.books, self.books.without_node(name)
         self._stir(name)
+        self._note_cards(before)
+
+    def _note_cards(self, before: Snapshot) -> None:
+        """How much of a guarantee can be honoured depends on the cluster's cards."""
+        if (tree := self.books.tree) is not before.tree:
+            self.changes.eased.update(f"/{path[0]}" for path in tree.paths.values())
+
+    def see_queue(self, queue: Queue) -> None:
+        self._change_queues(self.books.with_queue(queue))
+
+    def lose_queue(self, name: str) -> None:
+        self._change_queues(self.books.without_queue(name))
+
+    def _change_queues(self, books: Snapshot) -> None:
+        self.changes.requeued |= books.tree is not self.books.tree
+        self.books = books
 
     def see_slice(self, name: str, node: str | None) -> None:
         if (old := self.books.slices.get(name)) != node:
@@ -160,7 +193,7 @@ class Ledger:
     def see_namespace(self, name: str, labels: Map[str, str] | None) -> None:
         """None for one that is gone."""
         if (old := self.books.namespaces.get(name)) != labels:
-            self.books = self.books._replace(namespaces=put(self.books.namespaces, name, labels))
+            self._change_queues(self.books.with_namespace(name, labels))
             self.changes.loosened |= old is not None and labels is not None
 
     def count_finished(self, key: str, counts: Mapping[Group, int]) -> None:
@@ -224,15 +257,14 @@ class Ledger:
         books, empty = self.books, Snapshot()
         planned = (books.charges[uid] for here in books.departing.values() for uid in here)
         books = books.with_departures((each for each in planned if not each.pod.terminating), None)
-        own = ("waiting", "reservations", "seats", "kept", "shielded", "finished")
+        own = ("waiting", "reservations", "seats", "kept", "seat_use", "shielded", "finished")
         self.books = books._replace(**{name: getattr(empty, name) for name in own})
         self.effects.clear()
 
     def open(self, freed: Charge) -> None:
         """Note that the room of a charge or a seat may be had again."""
         self._open_node(freed.node)
-        if freed.pod.namespace in self.books.quotas:
-            self.changes.eased.add(freed.pod.namespace)
+        self.changes.eased.update(accounts(self.books, freed.pod))
 
     def _open_node(self, name: str) -> None:
         self.changes.opened.add(name)
@@ -243,5 +275,12 @@ class Ledger:
         self.touched.add(name)
 
 
+def accounts(books: Snapshot, pod: Pod) -> list[str]:
+    """What bounds the pod: its namespace if that has quotas, and its root queue after a slash."""
+    found = [f"/{root}" for root in books.tree.path(pod.namespace)[:1]]
+    return [pod.namespace, *found] if pod.namespace in books.quotas else found
+
+
 def _takes(charge: Charge) -> object:
-    return charge.node, charge.allocation, charge.pod.request, charge.pod.problem, charge.pod.traits
+    pod = charge.pod
+    return charge.node, charge.allocation, pod.request, pod.problem, pod.traits, pod.preemptible

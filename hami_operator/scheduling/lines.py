@@ -20,11 +20,13 @@ from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.evidence import Evidence, Numbering
 from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.kinds import likeness
-from hami_operator.scheduling.ledger import Changes, Ledger
+from hami_operator.scheduling.ledger import Changes, Ledger, accounts
 
 MOST_NAMED = 256
 MEMORY_SECONDS = 600
 """How long after its pause a line remembers that it has evicted in vain."""
+SECONDS_PER_NODE = 0.0001
+"""Searches of the whole cluster for a change in somebody's standing are this far apart."""
 
 Place = tuple[tuple[Any, ...], int, str]
 """A pod's turn, its ticket and its UID."""
@@ -84,6 +86,16 @@ class Line:
     calm_until: float = -math.inf
     """It evicts nobody until then."""
     recount: bool = True
+    hunt_at: float = -math.inf
+    """When it is next tried everywhere because some queue or quota has changed hands."""
+    patient_until: float = -math.inf
+    """It does not count as starving until then."""
+    fruitless: int = 0
+    """How often in a row no place has been found to drain for it."""
+    told: Refusal | None = None
+    """What its pods that are outside are told, if it has had any."""
+    last_told: Refusal | None = None
+    told_until: float = -math.inf
 
     def reopen(self) -> None:
         self.rooms, self.prey, self.near = Scope(True), Scope(True), Scope()
@@ -109,10 +121,14 @@ class Lines:
         self._ranks: dict[Hashable, Pod] = {}
         self._alarms: list[tuple[float, int]] = []
         self._serial = count(1)
-        self.namespaces: set[str] = set()
-        """Those in which pods may be waiting."""
+        self._next_hunt = -math.inf
+        self.untold: set[Line] = set()
+        """Those whose pods outside may be waiting for another reason by now."""
         self.stirred = False
         """Some line may have become due."""
+
+    def __len__(self) -> int:
+        return len(self._lines)
 
     def all(self) -> list[Line]:
         return list(self._lines.values())
@@ -123,10 +139,15 @@ class Lines:
 
     def has_rival(self, pod: Pod) -> bool:
         """Whether some other waiting pod may be ahead of this one."""
-        waiting = self._ledger.books.waiting
-        return len(waiting) > (pod.uid in waiting) and not all(
-            self.entitlement.outranks(pod, other) for other in self._ranks.values()
+        books = self._ledger.books
+        return len(books.waiting) > (pod.uid in books.waiting) and not all(
+            self.entitlement.outranks(books, pod, other) for other in self._ranks.values()
         )
+
+    def has_waiters(self, account: str) -> bool:
+        """Whether pods that it bounds may be waiting."""
+        books = self._ledger.books
+        return any(account in (p.namespace, *accounts(books, p)) for p in self._ranks.values())
 
     def expect(self, line: Line, evidence: Evidence) -> None:
         """Have the evidence's latest news compared with the model."""
@@ -157,8 +178,7 @@ class Lines:
             if not (at and line.places[at - 1] == place):
                 line.places.insert(at, place)
             self._ranks[self.entitlement.rank(pod)] = pod
-            self.namespaces.add(pod.namespace)
-            if self.entitlement.outranks(pod, line.pod) or pod.may_preempt > line.pod.may_preempt:
+            if pod.priority > line.pod.priority or pod.may_preempt > line.pod.may_preempt:
                 line.pod = pod
             self.stirred = True
         else:
@@ -185,19 +205,39 @@ class Lines:
             line.evidence[key] = Evidence(self._numbering)
         return line.evidence[key]
 
-    def note(self, line: Line, changes: Changes, books: Snapshot) -> None:
+    def note(self, line: Line, changes: Changes, books: Snapshot, now: float) -> None:
         """Widen the line's scopes by what has changed."""
         pod = line.pod
         if pod.group and pod.group.key in changes.groups:
             line.reopen()
             line.recount |= pod.group.key in changes.shrunk
             line.paused_until = -math.inf
+        if changes.requeued:
+            line.reopen()
         line.rooms.add(changes.opened)
-        if line.group or self.entitlement.may_preempt(books, pod):
+        grounds, own = self.entitlement.grounds(books, pod), accounts(books, pod)
+        if line.group or grounds:
             line.prey.add(Scope(True) if changes.loosened else changes.stirred)
-        line.eased |= pod.namespace in changes.eased
+        eased = pod.namespace in changes.eased or not changes.eased.isdisjoint(own)
+        # A pod that is bound on one node can make loans, or victims for a quota, of those on all.
+        reclaims = any(ground.queue for ground in grounds) and (eased or changes.grown)
+        if reclaims or (grounds and line.near and not changes.grown.isdisjoint(own)):
+            self._hunt_soon(line, now)
+        line.eased |= eased
         line.moved |= bool(changes.stirred or changes.loosened)
         line.retry_near()
+        if line.told and line.rooms:
+            self.untold.add(line)
+
+    def _hunt_soon(self, line: Line, now: float) -> None:
+        if line.hunt_at > now:
+            return
+        line.hunt_at = max(now, self._next_hunt)
+        self._next_hunt = line.hunt_at + SECONDS_PER_NODE * len(self._ledger.books.nodes)
+        if line.hunt_at > now:
+            self.set_alarm(line, line.hunt_at)
+        else:
+            line.prey = Scope(True)
 
     def set_alarm(self, line: Line, when: float) -> None:
         """Then it is tried on every node again."""
@@ -221,5 +261,4 @@ class Lines:
             if not (line.places or unbound or now < line.calm_until + MEMORY_SECONDS):
                 del self._lines[key], self._by_number[line.number]
         pods = [waiter.pod for waiter in books.waiting.values()]
-        self.namespaces = {pod.namespace for pod in pods}
         self._ranks = {self.entitlement.rank(pod): pod for pod in pods}

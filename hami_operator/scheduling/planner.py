@@ -8,17 +8,19 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import BUSY, Reason, Refusal
+from hami_operator.model.reservations import Ground
 from hami_operator.placement import foreign
 from hami_operator.placement.hosts import has_host_room
 from hami_operator.placement.neighbours import repulsions
-from hami_operator.placement.quota import UNLIMITED, least_amount
+from hami_operator.placement.quota import UNLIMITED, Allowance
 from hami_operator.placement.soundness import is_sound
 from hami_operator.scheduling.choosing import Chooser
-from hami_operator.scheduling.entitlement import Entitlement, Priorities
+from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.evidence import Evidence
 from hami_operator.scheduling.hunting import Hunt, Levels
 from hami_operator.scheduling.kinds import EvidenceOf, Kind, kinds_of
-from hami_operator.scheduling.plans import Plan, Proof, awaited, staged
+from hami_operator.scheduling.plans import Plan, Proof, staged
+from hami_operator.scheduling.rights import Cost
 from hami_operator.scheduling.seating import Seating
 from hami_operator.scheduling.slices import Search, finish, passing
 from hami_operator.scheduling.trials import Census
@@ -36,7 +38,7 @@ class Found(NamedTuple):
 
 class Planner:
     def __init__(self, entitlement: Entitlement | None = None) -> None:
-        self.entitlement = entitlement or Priorities()
+        self.entitlement = entitlement or Entitlement()
         self.chooser, self.views = Chooser(self.entitlement), Views(self.entitlement)
         self.placer, self.census = self.chooser.placer, Census()
         self.levels: Levels = {}
@@ -52,17 +54,18 @@ class Planner:
         return self.chooser.seat(*self._open(books, pod, offered))
 
     def outranks_a_seat(self, books: Snapshot, pod: Pod) -> bool:
-        return any(self.entitlement.outranks(pod, each.charge.pod) for each in books.seats.values())
+        overrides = self.entitlement.overrides
+        return any(overrides(books, pod, each.charge) for each in books.seats.values())
 
     def may_take(self, books: Snapshot, seat: Charge) -> bool:
         """Whether a pod's own seat is still there. Only a pod that outranks it can have come."""
         outranks = self.entitlement.outranks
-        if any(outranks(each.charge.pod, seat.pod) for each in books.seats.values()):
-            books, _, nodes = self._open(books, seat.pod, [seat.node])
+        if any(outranks(books, each.charge.pod, seat.pod) for each in books.seats.values()):
+            books, _, nodes = self._open(books.without_drains(), seat.pod, [seat.node])
             if not nodes:
                 return False
         return is_sound(books.book(seat.node).plus(seat), seat) and not (
-            self.chooser.allowance(books, seat.pod).refuses(seat.amount)
+            self.chooser.allowance(books, seat.pod).refuses(seat.amount, books.parts(seat))
         )
 
     def costs(self, books: Snapshot, pod: Pod, offered: Collection[str]) -> dict[str, float]:
@@ -91,13 +94,7 @@ class Planner:
         # Until some node has cards, the likelier cause is that the agent runs nowhere.
         if plain and any(book.node.cards for book in books.nodes.values()):
             found |= dict.fromkeys(plain, Refusal(Reason.NO_GPUS))
-        if allowance is UNLIMITED:
-            return found
-        # Room would be of no use to a pod that is over its quota.
-        cards = (card for name in found for card in view.book(name).node.cards)
-        if over := allowance.refuses(least_amount(pod.request, cards)):
-            return {name: over if each.reason in BUSY else each for name, each in found.items()}
-        return found
+        return found if allowance is UNLIMITED else _with_limits(view, pod, allowance, found)
 
     def _open(
         self, books: Snapshot, pod: Pod, offered: Collection[str], polite: bool = False
@@ -147,11 +144,43 @@ class Planner:
         return Found(None, roomy if ruled else hosts, ruled)
 
     def victims(
-        self, books: Snapshot, pod: Pod, nodes: Collection[str], evidence: Evidence = NO_EVIDENCE
+        self,
+        books: Snapshot,
+        pod: Pod,
+        nodes: Collection[str],
+        evidence: Evidence = NO_EVIDENCE,
+        grounds: Sequence[Ground] | None = None,
     ) -> Search[Found]:
         """Room for one pod once others have left, for which as few as possible are evicted."""
-        (kind,), proof = yield from self.proof(books, [pod], lambda _: evidence, True, nodes)
-        hunt = Hunt(kind, proof.protection(), self.entitlement, self.levels)
+        results = []
+        for ground in self.entitlement.grounds(books, pod) if grounds is None else grounds:
+            results.append((yield from self._victims(books, pod, nodes, evidence, ground)))
+        if plan := self.cheapest(books, [each.plan for each in results]):
+            return Found(plan)
+        near = {name for each in results for name in each.near}
+        return Found(None, near, any(each.ruled for each in results))
+
+    def cheapest(self, books: Snapshot, plans: Iterable[Plan | None]) -> Plan | None:
+        """Of plans for one party. A tie goes to the first."""
+
+        def cost(plan: Plan) -> Cost:
+            pods = [seat.pod for seat in plan.seats]
+            return self.entitlement.right(books, pods, plan.ground).cost(plan.victims)
+
+        found = [plan for plan in plans if plan]
+        return min(found, key=cost) if len(found) > 1 else next(iter(found), None)
+
+    def _victims(
+        self, books: Snapshot, pod: Pod, nodes: Collection[str], evidence: Evidence, ground: Ground
+    ) -> Search[Found]:
+        (kind,), proof = yield from self.proof(
+            books, [pod], lambda _: evidence, True, nodes, ground=ground
+        )
+        protection, allowance = proof.protection(), self.chooser.allowance(proof.trial.books, pod)
+        is_over = allowance.rations and allowance.rules_out(pod.request, books.tree.cards)
+        if is_over and not (yield from protection.relatives()):
+            return Found(None, nodes)
+        hunt = Hunt(kind, protection, self.entitlement, self.levels)
         yield from hunt.consider(proof.trial, nodes)
         while found := (yield from hunt.cheapest(proof.trial)):
             seats: Sequence[Charge] = (found.seat,)
@@ -163,8 +192,7 @@ class Planner:
                     seating = Seating(self.chooser, [kind], [allowed], 1)
                     seats, victims = yield from proof.reseated(seats, victims, seating.search)
             if (yield from proof.works(seats, victims)):
-                leaving = awaited(proof.trial, seats)
-                return Found(Plan(staged(seats, Stage.PROMISED), tuple(victims), leaving))
+                return Found(proof.plan(seats, victims))
         return Found(None, hunt.near, bool(kind.rules.tallies))
 
     def proof(
@@ -175,6 +203,7 @@ class Planner:
         later: bool = False,
         nodes: Collection[str] | None = None,
         polite: bool = False,
+        ground: Ground = Ground(),  # noqa: B008
     ) -> Search[tuple[list[Kind], Proof]]:
         """The party's kinds, and the trial in which it is planned. It must have no seats."""
         kinds = yield from kinds_of(books, pods, evidence_of)
@@ -187,14 +216,15 @@ class Planner:
         view = yield from (
             views.later(books, last, nodes) if later else views.now(books, last, nodes, polite)
         )
+        view = view._replace(unborrowing=ground.queue) if ground.queue else view
         trial = yield from self.census.trial(view, [kind.rules for kind in kinds], later)
-        return kinds, Proof(trial, kinds, self.entitlement)
+        return kinds, Proof(trial, kinds, self.entitlement, ground)
 
     def _without_lower_plans(self, books: Snapshot, pod: Pod) -> Snapshot:
         """Their victims cannot be counted on: a plan whose seat the pod takes evicts nobody."""
         for party, reservation in books.reservations.items():
             owner = books.seats.get(reservation.members[0]) if reservation.victims else None
-            if owner and self.entitlement.outranks(pod, owner.charge.pod):
+            if owner and self.entitlement.outranks(books, pod, owner.charge.pod):
                 books = books.without_reservation(party)
         return books
 
@@ -203,13 +233,28 @@ class Planner:
         seats = plan.seats
         nodes = {each.node for each in (*seats, *plan.victims)}
         pods = [seat.pod for seat in seats]
-        _, proof = yield from self.proof(books, pods, later=plan.waits, nodes=nodes)
+        _, proof = yield from self.proof(
+            books, pods, later=plan.waits, nodes=nodes, ground=plan.ground
+        )
         current = filter(None, (books.charges.get(each.pod.uid) for each in plan.victims))
         victims = list(filter(proof.trial.has, current))
         if not (yield from proof.works(seats, victims)):
             return None
-        return Plan(seats, tuple(victims), awaited(proof.trial, seats) if plan.waits else ())
+        return proof.plan(seats, victims) if plan.waits else Plan(seats)
 
     def ripe(self, books: Snapshot, seats: Iterable[Charge]) -> Search[Plan | None]:
         """The same seats, if their room exists now."""
         return (yield from self.checked(books, Plan(staged(seats, Stage.KEPT))))
+
+
+def _with_limits(
+    view: Snapshot, pod: Pod, allowance: Allowance, found: dict[str, Refusal]
+) -> dict[str, Refusal]:
+    """Room would be of no use to a pod that is over its quota, or its queue's limit there."""
+    known: dict[object, Refusal | None] = {}
+    for name in [name for name, refusal in found.items() if refusal.reason in BUSY]:
+        cards = view.book(name).node.cards
+        if (key := frozenset((card.model, card.memory) for card in cards)) not in known:
+            known[key] = allowance.rules_out(pod.request, cards)
+        found[name] = known[key] or found[name]
+    return found

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.reservations import Ground
 from hami_operator.placement.neighbours import Rules
+from hami_operator.placement.rations import rations
 from hami_operator.placement.soundness import is_sound
 from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.kinds import Kind
@@ -22,6 +24,7 @@ class Plan(NamedTuple):
     victims: tuple[Charge, ...] = ()
     awaited: tuple[Charge, ...] = ()
     """Pods that are leaving anyway, and whose room it may count on."""
+    ground: Ground = Ground()
 
     @property
     def waits(self) -> bool:
@@ -36,13 +39,21 @@ def staged(seats: Iterable[Charge], stage: Stage) -> tuple[Charge, ...]:
 class Proof:
     """Tests plans for one party in one trial, in which their victims are still there."""
 
-    def __init__(self, trial: Trial, kinds: Sequence[Kind], entitlement: Entitlement) -> None:
+    def __init__(
+        self, trial: Trial, kinds: Sequence[Kind], entitlement: Entitlement, ground: Ground
+    ) -> None:
         self.trial, self._kinds, self._entitlement = trial, kinds, entitlement
+        self.ground = ground
         self._rules: dict[str, Rules] = {pod.uid: kind.rules for kind in kinds for pod in kind.pods}
 
     def protection(self) -> Protection:
         pods, rules = [kind.pod for kind in self._kinds], [kind.rules for kind in self._kinds]
-        return Protection(self.trial.books, pods, rules, self._entitlement)
+        right = self._entitlement.right(self.trial.books, pods, self.ground)
+        return Protection(self.trial.books, pods, rules, right)
+
+    def plan(self, seats: Sequence[Charge], victims: Sequence[Charge]) -> Plan:
+        leaving = awaited(self.trial, seats)
+        return Plan(staged(seats, Stage.PROMISED), tuple(victims), leaving, self.ground)
 
     def works(self, seats: Sequence[Charge], victims: Sequence[Charge] = ()) -> Search[bool]:
         protection, planned = self.protection(), {each.pod.uid for each in victims}
@@ -68,7 +79,7 @@ class Proof:
         pod, books = seat.pod, trial.books
         return (
             is_sound(books.book(seat.node).plus(seat), seat)
-            and not self._entitlement.allowance(books, pod).refuses(seat.amount)
+            and not self._entitlement.allowance(books, pod).refuses(seat.amount, books.parts(seat))
             and trial.test(pod, self._rules[pod.uid]).passes(seat.node)
         )
 
@@ -82,8 +93,8 @@ class Proof:
             if not len(by_node[seat.node]) % 4:
                 yield
         protection, needed = self.protection(), list[Charge]()
-        # If a quota is exceeded, any one seat that draws on it shows that.
-        payers = {(seat.pod.traits, *map(bool, seat.amount)): seat for seat in seats}.values()
+        # If a quota or a ration is exceeded, any one seat that draws on it shows that.
+        payers = {_draws_on(end, seat): seat for seat in seats}.values()
         for unit in self.units(victims, protection):
             before, stays = end, []
             for victim in unit:
@@ -129,20 +140,26 @@ class Proof:
         """Each group's victims together and the others alone, in the order of sparing."""
 
         def worth(victim: Charge) -> tuple[object, ...]:
-            return bool(protection.budgets(victim)), victim.pod.priority, victim.amount
+            return bool(protection.budgets(victim)), protection.right.cost([victim])
 
         units: dict[object, list[Charge]] = {}
         for victim in sorted(victims, key=worth, reverse=True):
-            key = id(protection.run(victim)[1]) if victim.pod.group else victim.pod.uid
+            key = id(members) if (members := protection.run(victim)[1]) else victim.pod.uid
             units.setdefault(key, []).append(victim)
         return list(units.values())
+
+
+def _draws_on(trial: Trial, seat: Charge) -> object:
+    models = frozenset(model for model, _ in trial.books.parts(seat))
+    return seat.pod.traits, seat.pod.preemptible, models, *map(bool, seat.amount)
 
 
 def awaited(trial: Trial, seats: Sequence[Charge]) -> tuple[Charge, ...]:
     """The departing pods that can matter to these seats."""
     books = trial.books
     nodes, namespace = {seat.node for seat in seats}, seats[0].pod.namespace
-    far = bool(trial.counts) or namespace in books.quotas
+    queues = {each.pool.queue for each in rations(books, seats[0].pod)}
+    far = bool(trial.counts or queues) or namespace in books.quotas
     names = books.departing if far else nodes
     leaving = (books.charges[uid] for name in names for uid in books.departing.get(name, ()))
     return tuple(
@@ -150,5 +167,6 @@ def awaited(trial: Trial, seats: Sequence[Charge]) -> tuple[Charge, ...]:
         for charge in leaving
         if charge.node in nodes
         or (charge.pod.namespace == namespace and namespace in books.quotas)
+        or not queues.isdisjoint(books.tree.path(charge.pod.namespace))
         or any(tally.counts(charge.pod, books) for tally in trial.counts)
     )

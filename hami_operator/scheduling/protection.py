@@ -1,5 +1,6 @@
 """Who may be evicted for a party, and who has to go with them."""
 
+import heapq
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
@@ -9,17 +10,20 @@ from hami_operator.model.disruptions import Budget
 from hami_operator.model.pods import Group, Pod
 from hami_operator.placement.neighbours import Rules
 from hami_operator.scheduling.budgets import charged_budgets
-from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.groups import run_of
+from hami_operator.scheduling.rights import Right
+from hami_operator.scheduling.slices import Search, mapped, passing
+
+MOST_RELATIVES = 2048
 
 
 class Protection:
     def __init__(
-        self, view: Snapshot, pods: Sequence[Pod], rules: Iterable[Rules], entitlement: Entitlement
+        self, view: Snapshot, pods: Sequence[Pod], rules: Iterable[Rules], right: Right
     ) -> None:
         """The view is a later one, whose budgets have paid for the evictions under way."""
-        self._view, self._entitlement = view, entitlement
-        self._ranks = list({entitlement.rank(pod): pod for pod in pods}.values())
+        self._view, self.right = view, right
+        self._relatives: list[Charge] | None = None
         self._own = pods[0].group and pods[0].group.key
         self._sought = {tally for each in rules for tally in each.sought}
         self._budgets: dict[str, list[Budget]] = {}
@@ -28,23 +32,33 @@ class Protection:
         self.taken: dict[str, Charge] = {}
         """The plan's victims so far. They bear on budgets and on their own groups."""
 
-    def take(self, victims: Iterable[Charge]) -> None:
+    def take(self, victims: Collection[Charge]) -> None:
+        if self.right.takes_loans:
+            self.right.loans.take(victims, self.run)
         for victim in victims:
             self.taken[victim.pod.uid] = victim
             self._spent.update(self.budgets(victim))
             self.run(victim)[1].pop(victim.pod.uid, None)
 
-    @property
-    def rank(self) -> object:
-        return tuple(map(self._entitlement.rank, self._ranks))
+    def worth(self, charge: Charge) -> int | None:
+        running = charge.stage is Stage.BOUND and not charge.pod.terminating
+        return self.right.worth(charge) if running else None
 
-    def outranks(self, charge: Charge) -> bool:
-        pod = charge.pod
-        return (
-            charge.stage is Stage.BOUND
-            and not pod.terminating
-            and all(self._entitlement.outranks(each, pod) for each in self._ranks)
-        )
+    def order(self, charge: Charge) -> tuple[object, ...]:
+        """In which exposed pods are tried."""
+        return self.worth(charge), -charge.amount.memory, self.right.age(charge), charge.pod.uid
+
+    def relatives(self) -> Search[list[Charge]]:
+        """The cheapest exposed pods that share a quota or a queue with the party."""
+        if self._relatives is None:
+            staying = (
+                each for each in self.right.relatives() if self._view.departure(each) is None
+            )
+            exposed = yield from passing(self.exposes, staying)
+            keys = yield from mapped(self.order, exposed)
+            first = heapq.nsmallest(MOST_RELATIVES, range(len(keys)), keys.__getitem__)
+            self._relatives = [exposed[at] for at in first]
+        return self._relatives
 
     def exposes(self, charge: Charge) -> bool:
         """Whether the pod could be the next victim."""
@@ -53,6 +67,8 @@ class Protection:
     def allows(self, victims: Collection[Charge]) -> bool:
         """Whether they could all be evicted, besides those taken."""
         if not all(map(self._is_fair_game, victims)):
+            return False
+        if self.right.takes_loans and not self.right.loans.allows(victims, self.run):
             return False
         if not (charged := list(filter(None, map(self.budgets, victims)))):
             return True
@@ -65,14 +81,16 @@ class Protection:
     def _is_fair_game(self, charge: Charge) -> bool:
         pod, view = charge.pod, self._view
         return (
-            self.outranks(charge)
-            and pod.uid not in view.shielded
+            self.worth(charge) is not None
+            and (pod.uid not in view.shielded or self.right.ground.patient)
             and not (pod.group and pod.group.key == self._own)
             # The party may need to be near it.
             and not any(tally.counts(pod, view) for tally in self._sought)
         )
 
     def budgets(self, charge: Charge) -> list[Budget]:
+        if self.right.ground.patient:
+            return []
         if (uid := charge.pod.uid) not in self._budgets:
             self._budgets[uid] = charged_budgets(self._view, charge.pod)
         return self._budgets[uid]
@@ -80,7 +98,7 @@ class Protection:
     def run(self, charge: Charge) -> tuple[int, dict[str, Charge]]:
         """The minimum of the pod's group, and its members that have a charge and mean to stay."""
         pod, view = charge.pod, self._view
-        if pod.group is None:
+        if pod.group is None or self.right.ground.patient:
             return 0, {}
         if pod.group not in self._runs:
             run = run_of(view, pod)

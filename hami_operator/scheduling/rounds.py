@@ -4,17 +4,20 @@ A job that outlasts its head start is set aside and goes on between rounds, so o
 search holds up no other. If it comes to nothing, that party rests for longer than it took.
 """
 
-import heapq
 from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from hami_operator.model.reservations import Gathering, Offer, Preemption
+from hami_operator.model.reservations import Drain, Gathering, Offer, Preemption
+from hami_operator.scheduling.draining import Drainer
 from hami_operator.scheduling.keeping import Keeper
 from hami_operator.scheduling.ledger import Changes, Ledger
 from hami_operator.scheduling.lines import Line, Lines, Place
+from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.serving import Server
 from hami_operator.scheduling.slices import Search, mapped
+from hami_operator.scheduling.turns import Head, Turns
+from hami_operator.scheduling.window import Window
 
 HEAD_START = 500
 """In steps."""
@@ -24,14 +27,17 @@ REST_PER_STEP, LONGEST_REST = 0.002, 10
 @dataclass
 class _Job:
     owner: Hashable
-    """A line, or a party with a preemption."""
+    """A line, a party with a reservation, the window or the drainer."""
     search: Search[bool]
     steps: int = 0
 
 
 class Rounds:
-    def __init__(self, ledger: Ledger, lines: Lines, keeper: Keeper, server: Server) -> None:
-        self._ledger, self._lines, self._keeper, self._server = ledger, lines, keeper, server
+    def __init__(self, ledger: Ledger, planner: Planner, lines: Lines, keeper: Keeper) -> None:
+        self._ledger, self._lines, self._keeper = ledger, lines, keeper
+        self._server = Server(ledger, planner, lines, keeper)
+        self._window = Window(ledger, planner, lines, keeper)
+        self._drainer = Drainer(ledger, planner, lines, keeper, self._server)
         self._round: Search[None] | None = None
         self._sharing = Changes()
         self._slow: deque[_Job] = deque()
@@ -42,7 +48,8 @@ class Rounds:
 
     @property
     def is_due(self) -> bool:
-        return bool(self._round or self._ledger.changes or self._lines.stirred)
+        ledger = self._ledger
+        return bool(self._round or ledger.changes or ledger.unheard or self._lines.stirred)
 
     @property
     def is_busy(self) -> bool:
@@ -59,7 +66,7 @@ class Rounds:
             job = self._slow.popleft()
             if self._advance(job):
                 self._slow.append(job)
-            else:
+            elif job.owner not in (self._window, self._drainer):
                 self._lines.stirred = True
         elif self.is_due:
             # Taken first, so that a fault ends this round and not all later ones.
@@ -75,10 +82,15 @@ class Rounds:
                 self._round = search
 
     def rouse(self) -> None:
-        """End the rests that are over."""
+        """End the rests that are over, and begin the work that goes by the clock."""
         for owner in [owner for owner, end in self._resting.items() if end <= self._keeper.now]:
             del self._resting[owner]
             self._lines.stirred = True
+        self._window.fill()
+        for owner in (self._window, self._drainer):
+            if owner not in self._resting and owner.is_due:
+                self._resting[owner] = float("inf")
+                self._slow.append(_Job(owner, owner.work()))
 
     def _advance(self, job: _Job) -> bool:
         """One step. Returns whether there are more."""
@@ -109,19 +121,22 @@ class Rounds:
 
     def _share_out(self) -> Search[None]:
         ledger, lines = self._ledger, self._lines
+        yield from self._window.enlist()
+        self._drainer.stir()
         changes = self._sharing = ledger.changes
         ledger.changes, lines.stirred = Changes(), False
-        books = ledger.books
+        books, now = ledger.books, self._keeper.now
         for roster in filter(None, map(books.groups.get, changes.groups)):
             # Who has to leave with a victim depends on the rest of its group.
             if any(bound for _, bound in roster.counts):
                 changes.stirred.update(pod.node for pod in roster.members.values() if pod.node)
-        yield from mapped(lambda line: lines.note(line, changes, books), lines.all())
+        yield from mapped(lambda line: lines.note(line, changes, books, now), lines.all())
         yield from self._tend(changes)
+        turns = Turns(ledger, changes.opened)
         heads = yield from mapped(self._head, lines.all())
-        heapq.heapify(queue := list(filter(None, heads)))
-        while queue:
-            place, _, line = heapq.heappop(queue)
+        yield from mapped(turns.push, filter(None, heads))
+        while head := turns.pop():
+            place, _, line = head
             if line.group:
                 yield from self._run(line, self._server.serve_group(line))
                 continue
@@ -130,7 +145,7 @@ class Rounds:
             elif not place[1] % 64:
                 yield
             if following := self._head(line, place):
-                heapq.heappush(queue, following)
+                turns.push(following)
 
     def _tend(self, changes: Changes) -> Search[None]:
         books = self._ledger.books
@@ -141,6 +156,8 @@ class Rounds:
             reservation = self._ledger.books.reservations.get(party)
             if isinstance(reservation, Preemption):
                 yield from self._run(party, self._server.tend(party))
+            elif isinstance(reservation, Drain):
+                yield from self._run(party, self._drainer.tend(party))
             elif party in changes.parties and isinstance(reservation, Offer | Gathering):
                 seats = self._ledger.books.seats_of(reservation)
                 gathering = isinstance(reservation, Gathering) and not reservation.complete
@@ -149,7 +166,7 @@ class Rounds:
                     self._ledger.changes.groups.add(party.rpartition("/")[0])
                 yield
 
-    def _head(self, line: Line, after: Place | None = None) -> tuple[Place, int, Line] | None:
+    def _head(self, line: Line, after: Place | None = None) -> Head | None:
         if line.is_due and line not in self._resting and (place := self._lines.after(line, after)):
             return place, line.number, line
         return None
@@ -161,4 +178,6 @@ class Rounds:
             return False
         if reservation and reservation.party != place[2]:
             return False
-        return not reservation or (isinstance(reservation, Preemption) and bool(line.rooms))
+        if isinstance(reservation, Preemption):
+            return bool(line.rooms)
+        return not reservation or isinstance(reservation, Drain)

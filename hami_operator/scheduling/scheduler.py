@@ -8,7 +8,15 @@ from typing import NamedTuple
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal, nearest_miss
-from hami_operator.model.reservations import Claim, Gathering, Offer, Preemption, Reservation, Step
+from hami_operator.model.reservations import (
+    Claim,
+    Drain,
+    Gathering,
+    Offer,
+    Preemption,
+    Reservation,
+    Step,
+)
 from hami_operator.model.rosters import takes_part
 from hami_operator.placement.soundness import is_sound
 from hami_operator.scheduling.ageing import SETTLE_SECONDS, Ageing
@@ -16,12 +24,11 @@ from hami_operator.scheduling.effects import ClearClaim, Effect
 from hami_operator.scheduling.evidence import Proposal, is_sample
 from hami_operator.scheduling.gathering import Usher
 from hami_operator.scheduling.groups import run_of
-from hami_operator.scheduling.keeping import SHIELD_SECONDS, Keeper, Timing, with_claims
-from hami_operator.scheduling.ledger import Ledger
+from hami_operator.scheduling.keeping import SHIELD_SECONDS, Keeper, Tuning, with_claims
+from hami_operator.scheduling.ledger import Ledger, accounts
 from hami_operator.scheduling.lines import Line, Lines
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.rounds import Rounds
-from hami_operator.scheduling.serving import Server
 
 WORDING_SECONDS = 60
 """How long a refusal that was worked out over all nodes is repeated."""
@@ -44,16 +51,15 @@ class Scheduler:
         self,
         ledger: Ledger,
         planner: Planner,
-        timing: Timing = Timing(),  # noqa: B008
+        tuning: Tuning = Tuning(),  # noqa: B008
         asks: bool = True,
     ) -> None:
         """Without `asks` there is no kube-scheduler, and our model stands in for it."""
         self.ledger, self.planner = ledger, planner
         self._lines = Lines(ledger, planner.entitlement, asks)
-        self._keeper = Keeper(ledger, self._lines, timing)
+        self._keeper = Keeper(ledger, self._lines, tuning)
         self._usher = Usher(ledger, self._keeper)
-        server = Server(ledger, planner, self._lines, self._keeper)
-        self._rounds = Rounds(ledger, self._lines, self._keeper, server)
+        self._rounds = Rounds(ledger, planner, self._lines, self._keeper)
         self._ageing = Ageing(ledger, planner, self._lines, self._keeper, self._usher)
 
     def effects(self) -> list[Effect]:
@@ -95,21 +101,25 @@ class Scheduler:
         stale = (pod for pod in unbound if pod.uid in claims and pod.uid not in ledger.books.seats)
         ledger.effects += map(ClearClaim, stale)
         ledger.changes.parties.update(ledger.books.reservations)
+        ledger.unheard |= {pod.uid: None for pod in unbound if pod.outside or pod.refused}
         for pod in filter(takes_part, unbound):
             run = run_of(ledger.books, pod, now) if pod.group else None
-            if seat := ledger.books.seats.get(pod.uid):
-                self._enlist(pod, Refusal(Reason.PREEMPTING, seat.charge.node), [seat.charge.node])
+            if refusal := self._awaiting(pod):
+                self._enlist(pod, refusal, () if pod.outside else [refusal.detail])
             elif run and run.running and run.needed > 0:
                 self._enlist(pod, Refusal(Reason.GROUP_FORMING, run.group.name))
 
     def contested(self, pod: Pod) -> Collection[str]:
         """Nodes whose new room the pods ahead of this one have not yet had their turn at."""
         changes = self._rounds.unshared()
-        if not any(each.opened or each.eased for each in changes) or not self._lines.has_rival(pod):
+        if not any(each.opened or each.eased or each.requeued for each in changes):
             return ()
-        if pod.namespace in self._lines.namespaces and any(
-            pod.namespace in each.eased for each in changes
-        ):
+        if not self._lines.has_rival(pod):
+            return ()
+        eased = (changes[0].eased | changes[1].eased).intersection(
+            (pod.namespace, *accounts(self.ledger.books, pod))
+        )
+        if any(each.requeued for each in changes) or any(map(self._lines.has_waiters, eased)):
             return self.ledger.books.nodes
         return changes[0].opened | changes[1].opened
 
@@ -140,8 +150,8 @@ class Scheduler:
         reservation = books.reservation_of(pod.uid)
         if pod.group is None or isinstance(reservation, Gathering):
             return None
-        if isinstance(reservation, Preemption) and reservation.party != pod.uid:
-            return Refusal(Reason.PREEMPTING, books.seats[pod.uid].charge.node)
+        if reservation and reservation.party != pod.uid and (refusal := self._awaiting(pod)):
+            return refusal
         run = run_of(books, pod, self._keeper.now)
         if not run.forming and not (reservation and reservation.party != pod.uid):
             return None
@@ -150,6 +160,14 @@ class Scheduler:
         said = self._lines.line_for(pod, self._keeper.now).refusals.get(run.party)
         lasting = said and said.reason not in (Reason.GROUP_INCOMPLETE, Reason.GROUP_DISAGREES)
         return run.refusal or (lasting and said) or Refusal(Reason.GROUP_FORMING, pod.group.name)
+
+    def _awaiting(self, pod: Pod) -> Refusal | None:
+        """If its seat is on room that other pods have yet to leave."""
+        books = self.ledger.books
+        if not isinstance(reservation := books.reservation_of(pod.uid), Preemption | Drain):
+            return None
+        reason = Reason.DRAINING if isinstance(reservation, Drain) else Reason.PREEMPTING
+        return Refusal(reason, books.seats[pod.uid].charge.node)
 
     def _choose(self, pod: Pod, offered: Collection[str], free: Collection[str]) -> Charge | None:
         books = self.ledger.books.without_charge(pod.uid)
@@ -169,11 +187,9 @@ class Scheduler:
         ledger, now = self.ledger, self._keeper.now
         unsure = len(free) < len(offered) or self.planner.chooser.gave_up
         ledger.release_hold(pod.uid)
-        reservation = ledger.books.reservation_of(pod.uid)
-        if isinstance(reservation, Preemption):
-            node = ledger.books.seats[pod.uid].charge.node
-            return self._refuse(pod, offered, Refusal(Reason.PREEMPTING, node))
-        line = self._lines.line_for(pod, now)
+        reservation, line = ledger.books.reservation_of(pod.uid), self._lines.line_for(pod, now)
+        if refusal := self._awaiting(pod):
+            return self._refuse(pod, offered, refusal, line)
         if isinstance(reservation, Offer | Gathering):
             self._lines.enlist(line, pod, self._known_refusal(pod))
             self._miss_seat(reservation, pod, offered)
@@ -310,7 +326,7 @@ class Scheduler:
             return
         if isinstance(reservation, Gathering) and uid in reservation.present:
             reservation = replace(reservation, present=reservation.present.delete(uid))
-        failures, until = reservation.failed_binds + 1, now + keeper.timing.gather
+        failures, until = reservation.failed_binds + 1, now + keeper.tuning.gather
         keeper.update(replace(reservation, failed_binds=failures, until=until))
 
     def wake_failed(self, uid: str) -> None:

@@ -13,19 +13,27 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
-from hami_operator.model.reservations import Draft, Gathering, Offer, Preemption, Reservation, Step
+from hami_operator.model.reservations import (
+    Draft,
+    Drain,
+    Gathering,
+    Ground,
+    Offer,
+    Preemption,
+    Reservation,
+    Step,
+)
 from hami_operator.scheduling import effects
 from hami_operator.scheduling.evidence import Evidence
 from hami_operator.scheduling.grouping import GroupSearch
 from hami_operator.scheduling.groups import Run, run_of, runs, settles_at
 from hami_operator.scheduling.keeping import Keeper
-from hami_operator.scheduling.kinds import likeness
+from hami_operator.scheduling.kinds import EvidenceOf, likeness
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import Line, Lines, Scope
 from hami_operator.scheduling.planner import Found, Planner
 from hami_operator.scheduling.plans import Plan
 from hami_operator.scheduling.slices import Search, mapped
-from hami_operator.scheduling.victims import Cost
 
 ATTEMPTS = 3
 """How often in a row a search is made again because the books changed under it."""
@@ -55,7 +63,7 @@ class Server:
             scope, line.rooms = line.rooms, Scope()
             found = yield from planner.room(books, pod, scope.nodes(books), evidence, now)
             _remember(line, line.rooms, scope, found)
-        if not found.plan and line.prey and pod.uid not in latest.reservations:
+        if not found.plan and line.prey and _may_evict(latest.reservations.get(pod.uid)):
             scope, line.prey = line.prey, Scope()
             if planner.entitlement.may_preempt(books, pod):
                 found = yield from planner.victims(books, pod, scope.nodes(books), evidence)
@@ -102,7 +110,7 @@ class Server:
     def _serve_run(self, line: Line, run: Run, roomier: bool) -> Search[bool]:
         ledger, now = self._ledger, self._keeper.now
         reservation = ledger.books.reservations.get(run.party)
-        if isinstance(reservation, Gathering) or (reservation and not roomier):
+        if isinstance(reservation, Gathering) or not (roomier or _may_evict(reservation)):
             return False
         if run.missing and line.recount and run.group.owner:
             line.recount = False
@@ -119,7 +127,7 @@ class Server:
             hungry = line.ruled or self._planner.entitlement.may_preempt(ledger.books, line.pod)
             if not (roomier or hungry):
                 return False
-            outcome = yield from self._plan_run(line, run, preempt=reservation is None)
+            outcome = yield from self._plan_run(line, run, preempt=_may_evict(reservation))
             if outcome is True or reservation:
                 return outcome is True
             if isinstance(outcome, Refusal) and run.forming:
@@ -132,13 +140,9 @@ class Server:
         for _ in range(ATTEMPTS):
             latest = ledger.books
             books = latest.without_reservation(run.party)
-            # Members that hold room of their own are being placed already.
-            pods = [pod for pod in run.members(books) if not pod.node]
-            if len(pods) < run.needed or any(
-                p.uid in books.seats or p.uid in books.holds for p in pods
-            ):
+            if not (pods := self.unplaced(books, run)):
                 break
-            search = self._search(line, books, pods, run.needed)
+            search = self.search(line, books, pods, run.needed)
             found = yield from search.plan(preempt, self._keeper.now)
             line.ruled = search.ruled
             if isinstance(found, Plan) and found.victims and self._keeper.now < line.calm_until:
@@ -153,7 +157,17 @@ class Server:
         self._give_up(run.party)
         return outcome
 
-    def _search(self, line: Line, books: Snapshot, pods: list[Pod], needed: int) -> GroupSearch:
+    def unplaced(self, books: Snapshot, run: Run) -> list[Pod]:
+        """None if they are too few, or some hold room of their own and are being placed already."""
+        pods = [pod for pod in run.members(books) if not pod.node]
+        busy = any(pod.uid in books.seats or pod.uid in books.holds for pod in pods)
+        return [] if busy or len(pods) < run.needed else pods
+
+    def search(self, line: Line, books: Snapshot, pods: list[Pod], needed: int) -> GroupSearch:
+        pods = sorted(pods, key=lambda pod: (pod.created, pod.name))
+        return GroupSearch(self._planner, books, pods, needed, self._evidence(line, pods))
+
+    def _evidence(self, line: Line, pods: Sequence[Pod]) -> EvidenceOf:
         known: dict[object, Evidence] = {}
 
         def evidence_of(pod: Pod) -> Evidence:
@@ -166,8 +180,7 @@ class Server:
         for pod in pods if any(pod.hosts.near for pod in pods) else ():
             if pod.hosts.unmodelled and not (evidence := self._lines.evidence(line, pod)).is_blank:
                 known[pod.hosts.unmodelled] = evidence
-        pods = sorted(pods, key=lambda pod: (pod.created, pod.name))
-        return GroupSearch(self._planner, books, pods, needed, evidence_of)
+        return evidence_of
 
     def _replace(self, line: Line, run: Run) -> Search[bool]:
         """A group that runs takes each member that fits, though it preempts only for all."""
@@ -198,12 +211,19 @@ class Server:
             line = self._lines.line_for(waiter.pod, self._keeper.now)
             if line.number != waiter.line:
                 self._lines.enlist(line, waiter.pod, waiter.refusal)
-                self._ledger.effects.append(effects.Wake(waiter.pod))
+                self._retell(waiter.pod)
+
+    def _retell(self, pod: Pod) -> None:
+        """A pod inside hears of a new reason when kube-scheduler next asks about it."""
+        if not pod.outside:
+            self._ledger.effects.append(effects.Wake(pod))
+        elif pod.uid in self._ledger.books.pods:
+            self._ledger.unheard[pod.uid] = None
 
     def _tell(self, line: Line, run: Run, refusal: Refusal) -> Search[None]:
         def tell(pod: Pod) -> None:
             if self._keeper.reword(pod.uid, refusal):
-                self._ledger.effects.append(effects.Wake(pod))
+                self._retell(pod)
 
         if line.refusals.get(run.party) != refusal:
             line.refusals[run.party] = refusal
@@ -219,19 +239,25 @@ class Server:
         seats = tuple(latest.seats_of(preemption))
         if not keeper.is_current(preemption):
             return False
-        if not _is_whole(latest, preemption, seats):
+        if not self.is_whole(latest, preemption, seats):
             keeper.drop(preemption)
             return True
         other = yield from planner.ripe(books, seats)
+        # Once the victims have been evicted, the room is its party's on any ground.
+        ground = preemption.ground if _is_revocable(preemption) else Ground()
+        planned = Plan(seats, preemption.victims, ground=ground)
         if not other and preemption.step is Step.CLEARED:
-            other = yield from self._cheaper(books, party, Plan(seats, preemption.victims))
+            if (confirmed := self._is_confirmed(seats)) is None:
+                return False
+            if not confirmed and keeper.is_current(preemption):
+                keeper.drop(ledger.books.reservations[party])
+                return True
+            other = yield from self._cheaper(books, party, planned)
         if other and keeper.is_current(preemption):
-            forming = party != seats[0].pod.uid and run_of(books, seats[0].pod).forming
-            if not (yield from self._commit(party, other, latest, forming)):
-                self._give_up(party)
+            yield from self._switch(party, other, latest)
             return True
         cleared = preemption.step is Step.CLEARED
-        plan = yield from planner.checked(books, Plan(seats, preemption.victims))
+        plan = yield from planner.checked(books, planned)
         if not keeper.is_current(preemption):
             return False
         if plan is None:
@@ -243,16 +269,46 @@ class Server:
             keeper.evict(preemption, plan)
         return plan is None or cleared
 
+    def ripen(self, drain: Drain) -> Search[bool]:
+        """Offer its party the room, if that exists now."""
+        latest = self._ledger.books
+        plan = yield from self._planner.ripe(latest.without_drains(), latest.seats_of(drain))
+        if plan and self._keeper.is_current(drain):
+            yield from self._switch(drain.party, plan, latest)
+        return bool(plan)
+
+    def _switch(self, party: str, plan: Plan, searched: Snapshot) -> Search[None]:
+        pod = plan.seats[0].pod
+        forming = party != pod.uid and run_of(searched.without_reservation(party), pod).forming
+        if not (yield from self._commit(party, plan, searched, forming)):
+            self._give_up(party)
+
+    def _is_confirmed(self, seats: Sequence[Charge]) -> bool | None:
+        """For pods that were outside when it was planned. None: kube-scheduler has yet to say."""
+        books = self._ledger.books
+        pods = [books.pods.get(seat.pod.uid, seat.pod) for seat in seats]
+        if any(pod.outside for pod in pods):
+            return None
+        if not any(seat.pod.outside for seat in seats):
+            return True
+        evidence_of = self._evidence(self._lines.line_for(pods[0], self._keeper.now), pods)
+        doubts = [
+            evidence
+            for pod, seat in zip(pods, seats, strict=True)
+            if not (evidence := evidence_of(pod)).allows_victims(pod, seat.node)
+        ]
+        return None if doubts and all(each.is_blank for each in doubts) else not doubts
+
     def _as_planned(self, books: Snapshot, own: Reservation) -> Search[Snapshot]:
         """Without the reservation, and without later plans that can still be changed."""
         outranks, owner = self._planner.entitlement.outranks, books.seats.get(own.members[0])
         for party, other in books.reservations.items() if _is_revocable(own) else ():
             if other.serial > own.serial and _is_revocable(other):
                 theirs = books.seats.get(other.members[0])
-                if owner and theirs and not outranks(theirs.charge.pod, owner.charge.pod):
+                if owner and theirs and not outranks(books, theirs.charge.pod, owner.charge.pod):
                     books = books.without_reservation(party)
                     yield
-        return books.without_reservation(own.party)
+        return books.without_reservation(own.party).without_drains()
 
     def _cheaper(self, books: Snapshot, party: str, plan: Plan) -> Search[Plan | None]:
         """The last look, before anyone is evicted, at what has changed since the plan was made."""
@@ -261,14 +317,14 @@ class Server:
         found: Plan | Refusal | None
         if party != pod.uid:
             unbound = [each for each in run_of(books, pod, now).members(books) if not each.node]
-            search = self._search(line, books, unbound or [pod], len(plan.seats))
+            search = self.search(line, books, unbound or [pod], len(plan.seats))
             found = yield from search.plan(True, now)
         else:
             evidence = self._lines.evidence(line, pod)
             found = (yield from planner.room(books, pod, books.nodes, evidence, now)).plan
             found = found or (yield from planner.victims(books, pod, books.nodes, evidence)).plan
-        cheaper = isinstance(found, Plan) and Cost.of(found.victims) < Cost.of(plan.victims)
-        return found if isinstance(found, Plan) and cheaper else None
+        best = planner.cheapest(books, [plan, found if isinstance(found, Plan) else None])
+        return None if best is plan else best
 
     def _commit(
         self, party: str, plan: Plan, searched: Snapshot, together: bool = False
@@ -278,12 +334,14 @@ class Server:
         books, before = ledger.books, ledger.books.reservations.get(party)
         if isinstance(before, Offer | Gathering):
             return False
-        if not all(self._is_free(seat, party) for seat in plan.seats):
+        if not all(self.is_free(seat, party) for seat in plan.seats):
             return False
         draft, checked = keeper.draft(party, plan), plan
         if _has_changed(books, searched):
             yield
-            found = yield from self._planner.checked(ledger.books.without_reservation(party), plan)
+            books = ledger.books.without_reservation(party)
+            books = books.without_drains() if before and before.stored else books
+            found = yield from self._planner.checked(books, plan)
             if not found:
                 return False
             checked = found
@@ -294,7 +352,7 @@ class Server:
         keeper.confirm(draft, checked, together)
         return True
 
-    def _is_free(self, seat: Charge, party: str) -> bool:
+    def is_free(self, seat: Charge, party: str) -> bool:
         books, uid = self._ledger.books, seat.pod.uid
         pod, taken = books.pods.get(uid, seat.pod), books.seats.get(uid)
         known = uid in books.waiting or (party != uid and uid in books.pods)
@@ -304,6 +362,15 @@ class Server:
             and uid not in books.charges
             and (taken is None or taken.party == party)
         )
+
+    @staticmethod
+    def is_whole(books: Snapshot, reservation: Reservation, seats: Sequence[Charge]) -> bool:
+        """Whether its seats would still let its party start."""
+        if len(seats) < len(reservation.members):
+            return False
+        pod = books.pods.get(seats[0].pod.uid, seats[0].pod)
+        run = run_of(books, pod) if pod.group else None
+        return run is None or (run.needed <= len(seats) and not (run.forming and run.refusal))
 
     def _give_up(self, party: str) -> None:
         if isinstance(draft := self._ledger.books.reservations.get(party), Draft):
@@ -322,23 +389,19 @@ def _remember(line: Line, rest: Scope, tried: Scope, found: Found) -> None:
         line.worded_until = 0
 
 
+def _may_evict(reservation: Reservation | None) -> bool:
+    """Whether a party that has this still looks for victims."""
+    return reservation is None or isinstance(reservation, Drain)
+
+
 def _is_revocable(reservation: Reservation) -> bool:
     return isinstance(reservation, Preemption) and reservation.step is not Step.EVICTING
 
 
 def _has_changed(books: Snapshot, before: Snapshot) -> bool:
     """In anything that a plan rests on."""
-    facts = ("nodes", "kept", "departing", "quotas", "budgets", "shielded")
+    facts = ("nodes", "kept", "departing", "quotas", "budgets", "shielded", "tree")
     return any(getattr(books, name) is not getattr(before, name) for name in facts)
-
-
-def _is_whole(books: Snapshot, preemption: Preemption, seats: Sequence[Charge]) -> bool:
-    """Whether its seats would still let its party start."""
-    if len(seats) < len(preemption.members):
-        return False
-    pod = books.pods.get(seats[0].pod.uid, seats[0].pod)
-    run = run_of(books, pod) if pod.group else None
-    return run is None or (run.needed <= len(seats) and not (run.forming and run.refusal))
 
 
 def _is_certain(books: Snapshot, checked: Snapshot, preemption: Preemption, plan: Plan) -> bool:

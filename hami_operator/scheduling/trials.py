@@ -59,7 +59,10 @@ class Trial(NamedTuple):
             if (domain := tally.place_of(charge, books)) is not None:
                 counts = counts.set(tally, counted(counts[tally], domain, sign))
         nodes = books.nodes.set(charge.node, book)
-        return Trial(books._replace(nodes=nodes, spent=books.spending(charge, sign)), counts)
+        use = books.using(charge, sign) if books.tree.queues else books.use
+        return Trial(
+            books._replace(nodes=nodes, spent=books.spending(charge, sign), use=use), counts
+        )
 
 
 def rules_for(books: Snapshot, pod: Pod) -> Search[Rules]:

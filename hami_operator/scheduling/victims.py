@@ -12,55 +12,41 @@ from hami_operator.model.allocations import Allocation, Grant, Share
 from hami_operator.model.cards import IDLE, Card, Usage
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.nodebooks import NodeBook
+from hami_operator.model.parts import Parts
 from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import Refusal
 from hami_operator.model.requests import Ask, Request, Role
 from hami_operator.placement.accepting import card_refusal
-from hami_operator.placement.fit import fit
+from hami_operator.placement.fit import fit, is_ample
 from hami_operator.placement.foreign import takes_whole
 from hami_operator.placement.hosts import Shortfall
 from hami_operator.placement.neighbours import Rules
-from hami_operator.placement.quota import least_amount
+from hami_operator.placement.quota import UNLIMITED, least_amount
+from hami_operator.placement.rations import least_parts
 from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.protection import Protection
+from hami_operator.scheduling.rights import Cost
 from hami_operator.scheduling.slices import Search
 from hami_operator.scheduling.trials import Trial
 
 MOST_LAYOUTS = 256
 MOST_BRANCHES = 2000
 """Past these the best plan so far stands. The first one found is the greedy one."""
+SPARE_RELATIVES = 16
+"""For a quota or a queue, so many more pods on other nodes are considered than would be enough."""
 
 _WORK_PER_STEP = 300
-_NOBODY = -(2**63)
 _Layout = Mapping[int, Sequence[Ask]]
 """The containers that go on each card, by the card's place in the node's list."""
 _Gone = dict[str, Charge]
-
-
-class Cost(NamedTuple):
-    """Compared in this order."""
-
-    top_priority: int = _NOBODY
-    pods: int = 0
-    memory: int = 0
-    cores: int = 0
-
-    @classmethod
-    def of(cls, victims: Collection[Charge]) -> "Cost":
-        top, memory, cores = _NOBODY, 0, 0
-        for charge in victims:
-            amount = charge.amount
-            top = max(top, charge.pod.priority)
-            memory, cores = memory + amount.memory, cores + amount.cores
-        return cls(top, len(victims), memory, cores)
 
 
 class Eviction(NamedTuple):
     cost: Cost
     seat: Charge
     victims: tuple[Charge, ...]
-    """A group's other members can be on other nodes."""
+    """Those that go with their group, or for a quota or a queue, can be on other nodes."""
 
 
 class _Lack(NamedTuple):
@@ -87,23 +73,31 @@ class Victims:
         self._request = pod.request._replace(asks=()) if whole else pod.request
         """What it needs of single cards."""
         self._test = trial.test(pod, rules)
+        self._cost = protection.right.cost
         self._candidates = sorted(
-            filter(protection.exposes, self._book.charges.values()),
-            key=lambda each: (each.pod.priority, -each.amount.memory, each.pod.uid),
+            filter(protection.exposes, self._book.charges.values()), key=protection.order
         )
+        self._relatives: Sequence[Charge] = ()
+        self._elsewhere: dict[str, Charge] = {}
+        """The relatives on other nodes that may be needed."""
+        self._known: dict[tuple[Amount, Parts], list[_Lack] | None] = {}
         self._tenants: dict[str, list[tuple[Charge, Usage]]] = {}
         for charge in self._candidates:
             for card, usage in charge.footprint:
                 self._tenants.setdefault(card, []).append((charge, usage))
-        self._reach = {each.pod.uid: each for each in self._candidates}
+        self._reach: dict[str, Charge] = {}
         """The candidates, and the rest of their groups."""
-        for members in {id(m): m for _, m in map(protection.run, self._candidates)}.values():
-            self._reach |= {uid: each for uid, each in members.items() if trial.has(each)}
+        self._reach_for(self._candidates)
         self._best: tuple[_Gone, _Layout] | None = None
         self._bound: Cost | None = None
         self._floor, self._branches, self._work = Cost(), 0, 0
         self.needs_others = False
         """A quota, or a pod on another node, is in the way."""
+
+    def _reach_for(self, charges: Collection[Charge]) -> None:
+        self._reach |= {each.pod.uid: each for each in charges}
+        for members in {id(m): m for _, m in map(self._protection.run, charges)}.values():
+            self._reach |= {uid: each for uid, each in members.items() if self._trial.has(each)}
 
     def cheapest(self, given: Iterable[str], floor: Cost) -> Search[Eviction | None]:
         """The best plan that evicts the `given` pods too. None can cost less than `floor`."""
@@ -117,11 +111,19 @@ class Victims:
         totals = _card_totals(book, self._pod.request)
         lacking = self._weighed([*self._test.shortfalls(book), *totals])
         # The cheap necessary conditions come first. Most nodes that cannot help fail them.
-        if lacking is None or self._quotas(least_amount(request, book.node.cards)) is None:
+        if lacking is None:
+            return None
+        books, cards = self._trial.books, book.node.cards
+        allowance = self._entitlement.allowance(books, self._pod)
+        if not (cards and is_ample(allowance, request, cards)) and allowance is not UNLIMITED:
+            self._relatives = yield from self._protection.relatives()
+        least = tuple(least_parts(request, cards).items()) if allowance.rations else ()
+        if self._quotas(least_amount(request, cards), least if len(least) == 1 else ()) is None:
             return None
         yield
         for layout in self._layouts():
-            quotas = self._quotas(self._seat(layout).amount)
+            seat = self._seat(layout)
+            quotas = self._quotas(seat.amount, books.parts(seat))
             if quotas is not None:
                 yield from self._descend(layout, lacking + quotas, start, frozenset())
             if self._is_done():
@@ -137,7 +139,7 @@ class Victims:
             after.book(book.node.name), request, self._entitlement.allowance(after, self._pod)
         )
         seat = self._seat(layout if isinstance(found, Refusal) else found)
-        return Eviction(Cost.of(gone.values()), seat, tuple(gone.values()))
+        return Eviction(self._cost(gone.values()), seat, tuple(gone.values()))
 
     def _is_done(self) -> bool:
         if self._bound is None:
@@ -149,8 +151,26 @@ class Victims:
         allocation = where if isinstance(where, tuple) else _allocation(where, node.cards, request)
         return Charge.of(self._pod, node.name, allocation, Stage.PROMISED)
 
-    def _quotas(self, amount: Amount) -> list[_Lack] | None:
-        return self._weighed(self._entitlement.shortfalls(self._trial.books, self._pod, amount))
+    def _quotas(self, amount: Amount, parts: Parts) -> list[_Lack] | None:
+        if (amount, parts) not in self._known:
+            books = self._trial.books
+            shortfalls = list(self._entitlement.shortfalls(books, self._pod, amount, parts))
+            for shortfall in shortfalls:
+                self._look_elsewhere(shortfall)
+            self._known[amount, parts] = self._weighed(shortfalls)
+        return self._known[amount, parts]
+
+    def _look_elsewhere(self, shortfall: Shortfall) -> None:
+        found, lacking, spare = [], shortfall.amount, SPARE_RELATIVES
+        for each in self._relatives:
+            relief = each.node != self._book.node.name and shortfall.relief(each)
+            if relief and self._trial.has(each) and self._protection.exposes(each):
+                found.append(each)
+                spare, lacking = spare - (lacking <= 0), lacking - relief
+            if not spare:
+                break
+        self._elsewhere |= {each.pod.uid: each for each in found}
+        self._reach_for(found)
 
     def _weighed(self, shortfalls: Iterable[Shortfall]) -> list[_Lack] | None:
         """None if all the candidates together cannot make one of them good."""
@@ -200,7 +220,7 @@ class Victims:
         tenants = self._tenants.get(card.uuid, [])
         for count in range(len(tenants) + 1):
             if _holds(card, used, [ask], self._request):
-                return Cost.of([charge for charge, _ in tenants[:count]])
+                return self._cost([charge for charge, _ in tenants[:count]])
             used = used.plus(tenants[count][1], -1) if count < len(tenants) else used
         return None
 
@@ -211,7 +231,7 @@ class Victims:
         if self._work > _WORK_PER_STEP:
             self._work = 0
             yield
-        cost = Cost.of(gone.values())
+        cost = self._cost(gone.values())
         if self._is_done():
             return
         useful, fewest = self._obstacles(layout, lacking, gone, spared)
@@ -222,7 +242,7 @@ class Victims:
         tried = set()
         for charge in useful:
             # Of several pods that differ only in name, it does not matter which goes first.
-            if (likeness := _likeness(charge)) not in tried:
+            if (likeness := self._likeness(charge)) not in tried:
                 tried.add(likeness)
                 more = self._with(gone, charge)
                 if more is not None and spared.isdisjoint(more):
@@ -257,21 +277,24 @@ class Victims:
         """A pod may also help by taking its group's members on other nodes with it."""
         helpers = [
             charge
-            for charge in self._candidates
+            for charge in (*self._candidates, *self._elsewhere.values())
             if (uid := charge.pod.uid) not in gone and uid not in spared
             if uid in reliefs or not reliefs.keys().isdisjoint(self._protection.run(charge)[1])
         ]
-        return sorted(helpers, key=lambda each: (each.pod.priority, -reliefs.get(each.pod.uid, 0)))
+        worth = self._protection.worth
+        return sorted(helpers, key=lambda each: (worth(each), -reliefs.get(each.pod.uid, 0)))
 
     def _with(self, gone: _Gone, victim: Charge) -> _Gone | None:
         more = self._protection.closed(gone, victim)
         return more if self._protection.allows(more.values()) else None
 
-
-def _likeness(charge: Charge) -> object:
-    pod = charge.pod
-    asked = pod.request, pod.hosts, pod.traits, pod.priority, pod.problem
-    return charge.footprint, asked, pod.namespace, pod.labels, pod.group, pod.started, pod.ready
+    def _likeness(self, charge: Charge) -> object:
+        pod = charge.pod
+        asked = pod.request, pod.hosts, pod.traits, pod.priority, pod.preemptible, pod.problem
+        remote = pod.uid in self._elsewhere
+        takes = (charge.amount, self._trial.books.parts(charge)) if remote else charge.footprint
+        state = pod.started, pod.ready, pod.lasting
+        return takes, asked, pod.namespace, pod.labels, pod.group, state
 
 
 def _card_totals(book: NodeBook, request: Request) -> Iterator[Shortfall]:

@@ -1,6 +1,7 @@
 """The books as one pod sees them, with the seats taken that it must leave alone.
 
-A view changes the nodes, the spending and the budgets. Its other indices are those of the books.
+A view changes the nodes, the spending, the queues' use and the budgets. Its other indices are
+those of the books.
 """
 
 from collections import Counter
@@ -13,6 +14,8 @@ from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount, Traits
+from hami_operator.model.use import Use
+from hami_operator.placement.rations import rations
 from hami_operator.scheduling.budgets import charged_budgets, spend
 from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.slices import Search, mapped
@@ -36,6 +39,12 @@ class Views:
         if not books.seats:
             return books
         seen = yield from self._paged(books, pod, _among(books.kept, nodes), False, polite)
+        if rations(books, pod):
+            uses = (
+                (yield from self._use(books, pod, False, polite)),
+                (yield from self._use(books, pod, True, polite)),
+            )
+            seen = seen._replace(use=Use.peak(*uses, books.tree.path(pod.namespace)))
         if pod.namespace not in books.quotas:
             return seen
         present = yield from self._spent(books, pod, False, polite)
@@ -50,6 +59,8 @@ class Views:
         """Once the departing pods have gone and the seats are taken."""
         changing = {*_among(books.kept, nodes), *_among(books.departing, nodes)}
         seen = yield from self._paged(books, pod, changing, True, False)
+        if books.tree.queues:
+            seen = seen._replace(use=(yield from self._use(books, pod, True, False)))
         if pod.namespace in books.quotas:
             spent = yield from self._spent(books, pod, True, False)
             seen = seen._replace(spent=books.spent.set(pod.namespace, Map(spent)))
@@ -67,7 +78,7 @@ class Views:
             for uid, seat in (books.kept.get(node) or {}).items()
             if uid != pod.uid
             and uid not in books.charges
-            and (polite or not self._entitlement.outranks(pod, seat.pod))
+            and (polite or not self._entitlement.overrides(books, pod, seat))
         ]
 
     def _paged(
@@ -103,6 +114,26 @@ class Views:
             leaving = (books.charges[uid] for here in books.departing.values() for uid in here)
             yield from mapped(lambda charge: count(charge, -1), leaving)
         return spent
+
+    def _use(self, books: Snapshot, pod: Pod, later: bool, polite: bool) -> Search[Use]:
+        """Seats count only in the pod's own queues: they make no loan of another queue's pods."""
+        use, tree, own = books.use, books.tree, set(books.tree.path(pod.namespace))
+
+        def come(seat: Charge) -> None:
+            nonlocal use
+            if later or seat.stage is Stage.KEPT:
+                shared = own.intersection(tree.path(seat.pod.namespace))
+                use = use.plus_in(shared, seat.pod, books.seats[seat.pod.uid].parts)
+
+        def leave(uid: str) -> None:
+            nonlocal use
+            use = use.plus(tree, books.charges[uid].pod, books.parts(books.charges[uid]), -1)
+
+        nodes = books.kept if own else ()
+        yield from mapped(come, (s for name in nodes for s in self.seats(books, pod, name, polite)))
+        if later:
+            yield from mapped(leave, (uid for here in books.departing.values() for uid in here))
+        return use
 
 
 def _among(names: Collection[str], wanted: Collection[str] | None) -> list[str]:

@@ -41,8 +41,8 @@ def keep(promise, holds, text):
 
 
 class Run(World):
-    def __init__(self, seed):
-        super().__init__()
+    def __init__(self, seed, **tuning):
+        super().__init__(**{"patience": 0} | tuning)
         self.rng, self.seen, self.quiet, self.owed = random.Random(seed), Counter(), False, []
         rng = self.rng
         for name in ("n1", "n2", "n3")[: rng.randint(2, 3)]:

@@ -16,7 +16,6 @@ from hami_operator.placement.placer import Placer
 from hami_operator.placement.quota import allowance
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.slices import finish
-from hami_operator.scheduling.victims import Cost
 from tests.values import ask, card, node, place, pod
 
 GUARDED = Map(app="guarded")
@@ -82,16 +81,6 @@ def works(books, preemptor, name, victims):
     left = [charge for charge in team if charge not in victims]
     if len(left) < len(team) and 0 < len(left) < TEAM.minimum:
         return False
-    # Pods on other nodes go only with their group, and only when it could not stay.
-    if elsewhere := [charge for charge in victims if charge.node != name]:
-        here = sum(charge.node == name for charge in team)
-        if (
-            left
-            or not here
-            or len(team) - here >= TEAM.minimum
-            or not all(c.pod.group for c in elsewhere)
-        ):
-            return False
     allowed = books.budgets["default"]["b"].allowed if books.budgets else len(victims)
     if sum(charge.pod.labels == GUARDED for charge in victims) > allowed:
         return False
@@ -116,13 +105,11 @@ def test_the_plan_is_the_cheapest_that_exists(seed):
         )
         best, plan = next(working, None), plan_for(books, preemptor, planner)
         assert bool(plan) == bool(best)
-        if plan and {plan.seats[0].node} >= {c.node for c in plan.victims if not c.pod.group}:
+        if plan:
             planned += 1
-            assert Cost.of(plan.victims) == cost(best)
+            assert cost(plan.victims) == cost(best)
             victims = [books.charges[each.pod.uid] for each in plan.victims]
             assert works(books, preemptor, plan.seats[0].node, victims)
-        elif plan:  # Some victims only give their quota back, which spares others.
-            assert Cost.of(plan.victims) <= cost(best)
     assert planned >= 3
 
 

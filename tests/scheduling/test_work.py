@@ -25,6 +25,8 @@ def steps(cluster):
 def test_a_high_pod_over_its_quota_is_told_so_and_then_costs_nothing():
     cluster = Cluster(12, 4, quota=0)
     (greedy,) = cluster.submit(1, Ask(MAIN, 4, 8000), priority=9)
+    cluster.scheduler.step(NOW)
+    cluster.scheduler.tick(NOW)
     assert steps(cluster) < 3 * 12
     for later in range(100):
         cluster.scheduler.tick(NOW + later)

@@ -8,10 +8,13 @@ from immutables import Map
 
 from hami_operator.model.disruptions import Budget
 from hami_operator.model.hosts import Hosts, Peers, Spread
+from hami_operator.model.parts import CARD
 from hami_operator.model.pods import Group
+from hami_operator.model.queues import Entry, Queue
 from hami_operator.model.refusals import Refusal
 from hami_operator.model.selectors import Requirement
 from hami_operator.scheduling import effects
+from hami_operator.scheduling.keeping import Tuning
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.scheduler import Scheduler
@@ -37,6 +40,10 @@ def spread(app, key=ZONE):
     return Hosts(spreads=(Spread(peers(app, key)),))
 
 
+def entry(guaranteed=0, limit=None, model=""):
+    return Entry(model, round(guaranteed * CARD), limit and round(limit * CARD))
+
+
 def only(*names):
     return Hosts(((Requirement(HOST, "In", names),),))
 
@@ -46,11 +53,11 @@ class World:
 
     patience = 20_000
 
-    def __init__(self):
-        self.now = 1e9
+    def __init__(self, **tuning):
+        self.now, self.tuning, self.queues = 1e9, Tuning(**tuning), {}
         self.nodes, self.pods, self.quotas, self.budgets = {}, {}, {}, {}
         self.ledger = Ledger()
-        self.scheduler = Scheduler(self.ledger, Planner())
+        self.scheduler = Scheduler(self.ledger, Planner(), self.tuning)
         self.queue, self.unschedulable = deque(), set()
         self.assumed, self.in_bind, self.arriving = {}, set(), deque()
         self.due, self.claims, self.refusals = deque(), {}, {}
@@ -88,6 +95,16 @@ class World:
     def quota(self, quota):
         self.quotas[quota.namespace] = quota
         self.ledger.see_quota(quota)
+
+    def gpu_queue(self, name, *entries, **fields):
+        """Unless told otherwise it has the namespace of its name, and is the youngest."""
+        known = self.queues.get(name)
+        given = {
+            "namespaces": (name,),
+            "created": known.created if known else f"{len(self.queues)}",
+        }
+        self.queues[name] = Queue(name, entries=entries, **given | fields)
+        self.ledger.see_queue(self.queues[name])
 
     def budget(self, app, allowed, **fields):
         self.budgets[app] = Budget("default", app, peers(app).selector, allowed, **fields)
@@ -135,7 +152,10 @@ class World:
 
     def reasons(self, app):
         waiting = (pod for pod in self.unbound if pod.labels["app"] == app)
-        return {self.refusals[pod.uid].reason for pod in waiting}
+        known = {uid: each.refusal for uid, each in self.books.waiting.items()}
+        return {
+            (known if pod.outside else known | self.refusals)[pod.uid].reason for pod in waiting
+        }
 
     def _requeue(self):
         self.queue += sorted(self.unschedulable)
@@ -148,14 +168,10 @@ class World:
         if not self.queue:
             return
         self.queue.remove(uid := max(self.queue, key=lambda uid: self.pods[uid].priority))
-        if (pod := self.pods[uid]).node or uid in self.assumed:
+        if (pod := self.pods[uid]).node or uid in self.assumed or pod.outside or pod.gated:
             return
         present = [*self.bound, *self.assumed.values()]
-
-        def passes(name, others):
-            return oracle.is_host(self.nodes, others, pod, name) and not self.unusable(pod, name)
-
-        offered = [name for name in self.nodes if passes(name, present)]
+        offered = [name for name in self.nodes if self._passes(pod, name, present)]
         answer = self.scheduler.filter(pod, offered, self.now) if offered else None
         if answer and answer.nodes:
             self.assumed[uid] = replace(pod, node=answer.nodes[-1])
@@ -165,16 +181,26 @@ class World:
             self.lonely.add(uid)
         if answer:
             self.refusals[uid] = answer.refusal
+        if not pod.refused:
+            self.put(replace(pod, refused=True))
         if len(offered) < len(self.nodes):
             self.unschedulable.add(uid)
+        self._propose(pod, offered, present)
+
+    def _passes(self, pod, name, others):
+        return oracle.is_host(self.nodes, others, pod, name) and not self.unusable(pod, name)
+
+    def _propose(self, pod, offered, present):
         proposed = {}
         for name in self.nodes.keys() - set(offered) if pod.may_preempt else ():
             victims = [
                 each for each in present if each.node == name and each.priority < pod.priority
             ]
-            if passes(name, [each for each in present if each not in victims]):
+            if self._passes(pod, name, [each for each in present if each not in victims]):
                 for victim in list(victims):
-                    if passes(name, [e for e in present if e is victim or e not in victims]):
+                    if self._passes(
+                        pod, name, [e for e in present if e is victim or e not in victims]
+                    ):
                         victims.remove(victim)
                 proposed[name] = [victim.uid for victim in victims]
         if proposed:
@@ -203,7 +229,8 @@ class World:
             return
         self.scheduler.sending(uid, self.now)
         del self.assumed[uid]
-        self.placed.append(replace(self.pods[uid], node=charge.node, allocation=charge.allocation))
+        where = {"node": charge.node, "allocation": charge.allocation, "bound_at": int(self.now)}
+        self.placed.append(replace(self.pods[uid], **where))
         self.put(self.placed[-1])
         self._requeue()
 
@@ -233,6 +260,13 @@ class World:
                 self.put(replace(self.pods[pod.uid], woken=int(self.now * 1e9)))
                 if pod.uid not in self.lonely:
                     self.queue.append(pod.uid)
+            case effects.LetIn(pod) if pod.uid in self.pods and self.pods[pod.uid].outside:
+                self.put(replace(self.pods[pod.uid], outside=False, woken=int(self.now * 1e9)))
+                self.queue.append(pod.uid)
+            case effects.StoreClaims(plan, claims):
+                for claim in claims if self.books.is_current(plan) else ():
+                    self.claims[claim.seat.pod.uid] = claim
+                    self.queue.append(claim.seat.pod.uid)
             case effects.ClearClaim(pod):
                 self.claims.pop(pod.uid, None)
                 self.queue.append(pod.uid)
@@ -271,7 +305,7 @@ class World:
                     budget = self.budgets[pod.labels["app"]]
                     self.budget(budget.name, budget.allowed - 1, frees_unready=budget.frees_unready)
                 if self.replaces(pod):
-                    self.add(replace(pod, uid=f"{pod.uid}+", node="", allocation=()))
+                    self.add(replace(pod, uid=f"{pod.uid}+", node="", allocation=(), refused=False))
 
     def tick(self, seconds=0.5):
         self.now += seconds
@@ -286,7 +320,7 @@ class World:
         """A new leader starts from what the API server holds."""
         self.assumed, self.in_bind, self.arriving, self.due = {}, set(), deque(), deque()
         self.ledger.abdicate()
-        self.scheduler = Scheduler(self.ledger, Planner())
+        self.scheduler = Scheduler(self.ledger, Planner(), self.tuning)
         self.scheduler.take_over(self.unbound, self.claims, self.now)
         while self.scheduler.is_sharing:
             self.step()

@@ -1,0 +1,217 @@
+"""Room for a party that smaller ones keep passing: it is kept as running pods end.
+
+That leaves cards idle, so there are two bounds. Drains together cover a small part of the cluster,
+or else there is only one. And a place is given up when none of the pods in the way has ended for a
+while; those pods are then not counted on for a time.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import NamedTuple
+
+from hami_operator.model.books import Snapshot
+from hami_operator.model.charges import Charge
+from hami_operator.model.pods import Pod
+from hami_operator.model.refusals import BUSY, RATIONED, Reason
+from hami_operator.model.reservations import Drain, Ground
+from hami_operator.placement.accepting import has_room
+from hami_operator.scheduling.groups import run_of
+from hami_operator.scheduling.keeping import Keeper
+from hami_operator.scheduling.ledger import Ledger
+from hami_operator.scheduling.lines import Line, Lines
+from hami_operator.scheduling.planner import Planner
+from hami_operator.scheduling.plans import Plan
+from hami_operator.scheduling.serving import Server
+from hami_operator.scheduling.slices import Search, mapped
+from hami_operator.scheduling.turns import Head, Turns
+
+MOST_COVERED = 0.05
+"""Of the cluster's cards."""
+FOR_A_SERVICE, FOR_A_JOB, SHORTEST_WAIT = 2, 12, 10
+"""How many times the patience a drain waits for the next pod to end, but at least 10 s."""
+MOST_DOUBLINGS = 5
+SEARCHES_PER_REVIEW = 4
+SECONDS_PER_LINE = 0.002
+"""Reviews are a second apart, and further where there are many lines to look through."""
+
+_CURABLE = BUSY | RATIONED | {Reason.KEPT, Reason.NO_HOST, Reason.TAKEN, Reason.DRAINING}
+_CURABLE |= {Reason.GROUP_NO_ROOM, Reason.GROUP_FORMING}
+
+
+class _Stayer(NamedTuple):
+    until: float = -math.inf
+    strikes: int = 0
+
+
+class Drainer:
+    def __init__(
+        self, ledger: Ledger, planner: Planner, lines: Lines, keeper: Keeper, server: Server
+    ) -> None:
+        self._ledger, self._planner, self._lines = ledger, planner, lines
+        self._keeper, self._server = keeper, server
+        self._stayers: dict[str, _Stayer] = {}
+        self._rested_at = self._review_at = -math.inf
+
+    def stir(self) -> None:
+        """The lines may have changed."""
+        self._review_at = -math.inf
+
+    @property
+    def is_due(self) -> bool:
+        due = self._keeper.now >= max(self._rested_at, self._review_at)
+        return due and self._patience > 0 and bool(self._ledger.books.waiting)
+
+    def work(self) -> Search[bool]:
+        """Begin drains for the parties that starve, in their turn."""
+        ledger, turns = self._ledger, Turns(self._ledger)
+        self._rested_at = self._keeper.now + max(1, SECONDS_PER_LINE * len(self._lines))
+        self._review_at = math.inf
+        self._stayers = {uid: s for uid, s in self._stayers.items() if uid in ledger.books.charges}
+        for head in filter(None, (yield from mapped(self._starving, self._lines.all()))):
+            turns.push(head)
+        for _ in range(SEARCHES_PER_REVIEW):
+            if not (first := turns.pop()):
+                break
+            (_, _, uid), _, line = first
+            if not (waiter := ledger.books.waiting.get(uid)):
+                continue
+            if not self._has_space(waiter.pod):
+                break  # Later parties must not keep it out for ever.
+            if (yield from self._begin(line, waiter.pod)):
+                line.fruitless = 0
+                self._drop_outranked(waiter.pod)
+                if following := self._starving(line):
+                    turns.push(following)
+            else:
+                line.fruitless = min(line.fruitless + 1, MOST_DOUBLINGS)
+                line.patient_until = self._keeper.now + self._patience * 2 ** (line.fruitless - 2)
+        return True
+
+    @property
+    def _patience(self) -> float:
+        return self._keeper.tuning.patience
+
+    def _starving(self, line: Line) -> Head | None:
+        """The line's first pod without a seat, if it has waited long and the line stands still."""
+        books, now = self._ledger.books, self._keeper.now
+        place = self._lines.after(line)
+        while place and place[2] in books.seats and not line.group:
+            place = self._lines.after(line, place)
+        if not place or place[2] in books.seats:
+            return None
+        pod, refusal, *_ = books.waiting[place[2]]
+        if refusal.reason not in _CURABLE or not (pod.created and (pod.request.asks or line.group)):
+            return None
+        since = datetime.fromisoformat(pod.created).timestamp()
+        due = max(since + self._patience, line.patient_until, line.paused_until)
+        self._review_at = min(self._review_at, due)
+        return (place, line.number, line) if now >= due else None
+
+    def _drains(self) -> list[tuple[Drain, list[Charge]]]:
+        books = self._ledger.books
+        drains = (each for each in books.reservations.values() if isinstance(each, Drain))
+        return [(drain, seats) for drain in drains if (seats := books.seats_of(drain))]
+
+    def _most_covered(self) -> float:
+        return MOST_COVERED * sum(self._ledger.books.tree.cards.values())
+
+    def _has_space(self, pod: Pod) -> bool:
+        books, outranks = self._ledger.books, self._planner.entitlement.outranks
+        firm = [seats for _, seats in self._drains() if not outranks(books, pod, seats[0].pod)]
+        needed = pod.request.devices * max(1, run_of(books, pod).needed if pod.group else 1)
+        return not firm or sum(map(_cards, firm)) + needed <= self._most_covered()
+
+    def _drop_outranked(self, pod: Pod) -> None:
+        drains, outranks = self._drains(), self._planner.entitlement.outranks
+        covered = sum(_cards(seats) for _, seats in drains)
+        for drain, seats in sorted(drains, key=lambda each: -each[0].serial):
+            if covered > self._most_covered() and outranks(self._ledger.books, pod, seats[0].pod):
+                self._keeper.drop(drain)
+                covered -= _cards(seats)
+
+    def _begin(self, line: Line, pod: Pod, before: Drain | None = None) -> Search[bool]:
+        ledger, now = self._ledger, self._keeper.now
+        yield from self._server.digest(line)
+        latest = ledger.books
+        run = run_of(latest, pod, now) if line.group else None
+        party = run.party if run else pod.uid
+        books = latest.without_reservation(party) if before else latest
+        ground = Ground(stayers=frozenset(u for u, s in self._stayers.items() if now < s.until))
+        plan = None
+        if not run:
+            evidence = self._lines.evidence(line, pod)
+            found = yield from self._planner.victims(books, pod, books.nodes, evidence, [ground])
+            plan = found.plan
+        elif run.needed > 1 and not run.refusal and (pods := self._server.unplaced(books, run)):
+            plan = yield from self._server.search(line, books, pods, run.needed).with_victims(
+                ground
+            )
+        # Its line may have been served during the search.
+        current = ledger.books.reservations.get(party)
+        if not (plan and (plan.victims or plan.awaited)) or (current and current is not before):
+            return False
+        plan = Plan(plan.seats, (), (*plan.victims, *plan.awaited), ground)
+        if not all(self._server.is_free(seat, party) for seat in plan.seats):
+            return False
+        self._keeper.drain(party, plan, now + self._wait_for(plan.awaited))
+        if len(plan.awaited) == 1 and not before:
+            # One end is enough, so it lacks only its turn. That must not undo the queues' weights.
+            line.patient_until = now + self._patience
+        return True
+
+    def _wait_for(self, awaited: Sequence[Charge]) -> float:
+        """Each time that it has given up on a job it waits twice as long, so any is outlasted."""
+        if any(each.pod.lasting for each in awaited):
+            return max(FOR_A_SERVICE * self._patience, SHORTEST_WAIT)
+        strikes = max(self._stayers.get(each.pod.uid, _Stayer()).strikes for each in awaited)
+        return max(FOR_A_JOB * self._patience, SHORTEST_WAIT) * 2.0**strikes
+
+    def tend(self, party: str) -> Search[bool]:
+        """Note the pods that have ended, and hand the room over or give the place up."""
+        books, keeper = self._ledger.books, self._keeper
+        if not isinstance(drain := books.reservations.get(party), Drain):
+            return False
+        seats = books.seats_of(drain)
+        left = tuple(each for each in drain.awaited if each.pod.uid in books.charges)
+        if not self._server.is_whole(books, drain, seats):
+            keeper.drop(drain)
+        elif not left:
+            if not (yield from self._server.ripen(drain)) and keeper.is_current(drain):
+                keeper.drop(drain)
+        elif len(left) < len(drain.awaited) or drain.until == math.inf:
+            keeper.update(replace(drain, awaited=left, until=keeper.now + self._wait_for(left)))
+        elif keeper.now >= drain.until:
+            yield from self._move_on(drain, seats)
+        return True
+
+    def _move_on(self, drain: Drain, seats: Sequence[Charge]) -> Search[None]:
+        keeper, idle = self._keeper, _keeps_idle(self._ledger.books, seats)
+        stuck = [each for each in drain.awaited if each.pod.lasting] or drain.awaited
+        for pod in (each.pod for each in stuck):
+            strikes = min(self._stayers.get(pod.uid, _Stayer()).strikes + 1, MOST_DOUBLINGS)
+            rest = self._patience * (FOR_A_SERVICE * 2**strikes if pod.lasting else FOR_A_JOB)
+            self._stayers[pod.uid] = _Stayer(keeper.now + max(rest, 2 * SHORTEST_WAIT), strikes)
+        line = self._lines.line_for(seats[0].pod, keeper.now)
+        if (yield from self._begin(line, seats[0].pod, drain)) or not keeper.is_current(drain):
+            return
+        keeper.drop(drain)
+        line.patient_until = keeper.now + self._patience
+        # Waiting there has cost nothing, so it may try again once others have had their turn.
+        for uid in () if idle else {each.pod.uid for each in stuck} & self._stayers.keys():
+            self._stayers[uid] = self._stayers[uid]._replace(until=-math.inf)
+
+
+def _cards(seats: Iterable[Charge]) -> int:
+    return sum(seat.pod.request.devices for seat in seats)
+
+
+def _keeps_idle(books: Snapshot, seats: Sequence[Charge]) -> bool:
+    """Whether another pod could use one of its cards."""
+    for seat in seats:
+        book, own = books.book(seat.node), dict(seat.footprint)
+        cards = zip(book.node.cards, book.used, strict=True)
+        if not own or any(card.uuid in own and has_room(card, used) for card, used in cards):
+            return True
+    return False

@@ -1,0 +1,111 @@
+"""Whose room a party may take on one ground, and what each such pod's leaving costs."""
+
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from hami_operator.model.books import Snapshot
+from hami_operator.model.charges import Charge
+from hami_operator.model.pods import Pod
+from hami_operator.model.reservations import Ground
+from hami_operator.scheduling.loans import Loans
+
+_NOBODY = -(2**80)
+_LOAN, _LOAN_IN_THE_FAMILY = -(2**41), -(2**40)
+"""Below every priority. Taking what a relative's guarantee covers would make that one reclaim."""
+_OUT_OF_REACH = 2**40
+
+
+class Cost(NamedTuple):
+    """Compared in this order."""
+
+    top: int = _NOBODY
+    """The greatest worth."""
+    pods: int = 0
+    cards: int = 0
+    age: int = _NOBODY
+    """Of the oldest. This and the cards count only when loans are taken back."""
+    memory: int = 0
+    cores: int = 0
+
+
+class Right:
+    def __init__(self, view: Snapshot, pods: Sequence[Pod], ground: Ground) -> None:
+        self._view, self.ground, self._namespace = view, ground, pods[0].namespace
+        self._priority = min(pod.priority for pod in pods)
+        self._own = view.tree.path(self._namespace)
+        self._worths: dict[object, int | None] = {}
+
+    @cached_property
+    def loans(self) -> Loans:
+        return Loans(self._view, self._own)
+
+    @property
+    def rank(self) -> object:
+        """While it is equal, so is each pod's worth."""
+        return object() if self._view.tree.queues or self.ground.patient else self._priority
+
+    @property
+    def takes_loans(self) -> bool:
+        return bool(self._view.tree.queues) and not self.ground.patient
+
+    def worth(self, charge: Charge) -> int | None:
+        """The pods with the least go first. None for one that the party has no right against."""
+        pod, stayers = charge.pod, self.ground.stayers
+        if stayers is not None:
+            return None if pod.uid in stayers else int(pod.lasting)
+        if self._view.tree.path(pod.namespace) in ((), self._own):
+            return pod.priority if pod.priority < self._priority else None
+        models = tuple(model for model, _ in self._view.parts(charge))
+        key = pod.namespace, pod.priority, pod.preemptible, pod.group, models
+        if key not in self._worths:
+            self._worths[key] = self._in_another_queue(pod, models)
+        return self._worths[key]
+
+    def _in_another_queue(self, pod: Pod, models: tuple[str, ...]) -> int | None:
+        lower = pod.priority if pod.priority < self._priority else None
+        theirs, loans = self._view.tree.path(pod.namespace), self.loans
+        # A group's launcher, and its members on other models, leave with its borrowers.
+        among = None if pod.group and self._has_cards(pod.group.key) else models
+        lent = (
+            pod.preemptible and among != () and loans.is_beyond(loans.apart(pod.namespace), among)
+        )
+        if lent and self.ground.queue and self.ground.queue not in theirs:
+            level = _LOAN if loans.is_beyond(theirs, among) else _LOAN_IN_THE_FAMILY
+            return level + bisect_left(self._priorities(theirs[-1]), pod.priority)
+        return lower if not models or (lent and not self._own) else None
+
+    def _has_cards(self, group: str) -> bool:
+        roster = self._view.groups.get(group)
+        return bool(roster and any(pod.allocation for pod in roster.members.values()))
+
+    def _priorities(self, queue: str) -> list[int]:
+        """A borrower's priority counts only against its own queue's other pods."""
+        tenants, spaces = self._view.tenants, self._view.tree.wanted[queue]
+        return sorted({each for name in spaces if name in tenants for each in tenants[name]})
+
+    def age(self, charge: Charge) -> int:
+        """Binding times are whole seconds, and versions break their ties."""
+        pod = charge.pod
+        return -(pod.bound_at * 2**40 + pod.version) if self.ground.queue else 0
+
+    def cost(self, victims: Collection[Charge]) -> Cost:
+        top, age, cards, memory, cores = _NOBODY, _NOBODY, 0, 0, 0
+        for charge in victims:
+            amount, worth = charge.amount, self.worth(charge)
+            top = max(top, _OUT_OF_REACH if worth is None else worth)
+            age, cards = max(age, self.age(charge)), cards + len(charge.footprint)
+            memory, cores = memory + amount.memory, cores + amount.cores
+        return Cost(top, len(victims), cards * bool(self.ground.queue), age, memory, cores)
+
+    def relatives(self) -> Iterator[Charge]:
+        """The pods, on any node, whose leaving could give the party's quotas or queues room."""
+        view, spaces = self._view, [self._namespace]
+        if self._own:
+            spaces = [name for name in view.tenants if view.tree.path(name)[:1] == self._own[:1]]
+        for name in spaces:
+            by_priority = view.tree.path(name) == self._own and not self.ground.patient
+            for priority, charges in (view.tenants.get(name) or {}).items():
+                if priority < self._priority or not by_priority:
+                    yield from charges.values()

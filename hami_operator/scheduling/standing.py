@@ -1,0 +1,59 @@
+"""Where queues stand against their guarantees."""
+
+import math
+from collections.abc import Collection, Iterable
+
+from hami_operator.model.books import Snapshot
+from hami_operator.model.pods import Pod
+from hami_operator.model.queues import Pool
+from hami_operator.placement.rations import least_parts
+
+
+def guaranteed_models(
+    books: Snapshot,
+    pod: Pod,
+    queues: Iterable[str] | None = None,
+    times: int = 1,
+    emptied: bool = False,
+    seated: bool = False,
+) -> set[str]:
+    """Those on which so many such pods stay within a guarantee of one of the pod's queues.
+
+    With `emptied` the queue counts as using nothing, and with `seated` as using its seats too.
+    """
+    path = books.tree.path(pod.namespace) if queues is None else queues
+    left = [
+        (pool, room)
+        for queue in path
+        for pool in books.tree.pools[queue]
+        if pool.guaranteed
+        and (room := pool.guaranteed - (0 if emptied else _used(books, pool, seated))) > 0
+    ]
+    least = least_parts(pod.request, books.tree.cards) if left else {}
+    return {m for pool, room in left for m in pool.models if least.get(m, math.inf) * times <= room}
+
+
+def borrowers(books: Snapshot) -> set[str]:
+    """The queues that are beyond a guarantee."""
+    pools = (pool for queue in books.use.queues for pool in books.tree.pools[queue])
+    return {pool.queue for pool in pools if books.use.of(pool) > pool.guaranteed}
+
+
+def fullness(books: Snapshot, queue: str, models: Collection[str]) -> float:
+    """From -1 to 0 within its guarantee, and then what it has borrowed for each unit of weight.
+
+    Room that is kept for its pods counts, or one queue would get all that comes free at once.
+    """
+    weight, least = books.tree.queues[queue].weight, math.inf
+    for pool in books.tree.pools[queue]:
+        if not pool.models.isdisjoint(models):
+            excess = _used(books, pool, seated=True) - pool.guaranteed
+            if excess < 0:
+                least = min(least, excess / pool.guaranteed)
+            elif weight:
+                least = min(least, excess / weight)
+    return least
+
+
+def _used(books: Snapshot, pool: Pool, seated: bool) -> int:
+    return books.use.of(pool) + (books.seat_use.of(pool) if seated else 0)
