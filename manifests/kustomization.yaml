@@ -3,6 +3,7 @@ kind: Kustomization
 
 resources:
   - namespace.yaml
+  - queues.yaml
   - rbac.yaml
   - priority.yaml
   - operator.yaml

@@ -22,6 +22,7 @@ from tests.bodies import amounts, pod_body
 MINOR = int(binaries.kubernetes()[0].split(".")[1])
 """Of the Kubernetes under test."""
 OPERATOR = "system:serviceaccount:hami-system:hami-operator"
+QUEUES = path("gpuqueues", group="hami.io/v1alpha1")
 
 
 async def eventually(probe, what="the condition", seconds=40):
@@ -77,15 +78,27 @@ class Lab:
         self.sandbox, self.api = sandbox, api
         self.namespace = f"lab-{secrets.token_hex(3)}"
         self.selector = {"lab": self.namespace}
+        self._teams = []
 
     async def clear(self):
+        for team in self._teams:
+            await team.clear()
         for plural, group in (("deployments", "apps/v1"), ("jobs", "batch/v1"), ("pods", "")):
             everything = path(plural, self.namespace, group=group)
             options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
             await self.api.call("DELETE", everything, options, seconds=60)
-        await self.api.call(
-            "DELETE", path("nodes"), params={"labelSelector": f"lab={self.namespace}"}
-        )
+        for everything in (path("nodes"), QUEUES):
+            own = {"labelSelector": f"lab={self.namespace}"}
+            await self.api.call("DELETE", everything, params=own)
+
+    async def team(self, short, **labels):
+        """Another namespace on the same nodes, as a lab that is cleared with this one."""
+        team = Lab(self.sandbox, self.api)
+        team.namespace, team.selector = f"{self.namespace}-{short}", self.selector
+        metadata = {"name": team.namespace, "labels": labels}
+        await self.api.post(path("namespaces"), {"metadata": metadata})
+        self._teams.append(team)
+        return team
 
     async def apply(self, kind, plural, name, spec, group=""):
         body = {"apiVersion": group or "v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
@@ -109,6 +122,25 @@ class Lab:
             ] == [value for value in (memory and memory * 2**20, cores) if value is not None]
 
         await eventually(known, f"quota {name}")
+
+    async def queue(self, *cards, name=None, **spec):
+        """Makes or replaces a GpuQueue, and returns its name once the operator knows it.
+
+        Unless told otherwise it has this lab's namespace, and that name.
+        """
+        name = name or self.namespace
+        spec = {"namespaces": [self.namespace], "cards": list(cards)} | spec
+        metadata = {"name": name, "labels": self.selector}
+        body = {"apiVersion": "hami.io/v1alpha1", "kind": "GpuQueue", "metadata": metadata}
+        await self.api.call(
+            "PATCH",
+            f"{QUEUES}/{name}",
+            body | {"spec": spec},
+            params={"fieldManager": "test"},
+            content_type="application/apply-patch+yaml",
+        )
+        await asyncio.sleep(0.2)  # Until the status says so.
+        return name
 
     # Nodes.
 
