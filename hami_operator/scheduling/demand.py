@@ -1,0 +1,225 @@
+"""What each queue's waiting pods ask for, and how much of that its guarantee owes them."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import NamedTuple
+
+from hami_operator.model.books import Snapshot
+from hami_operator.model.nodebooks import NodeBook
+from hami_operator.model.nodes import Node
+from hami_operator.model.pods import Group, Pod
+from hami_operator.model.queues import Pool
+from hami_operator.model.refusals import Refusal
+from hami_operator.model.requests import Request
+from hami_operator.placement import hosts, quota
+from hami_operator.placement.fit import fit
+from hami_operator.placement.rations import least_parts, rations
+from hami_operator.scheduling.groups import Run, run_of
+from hami_operator.scheduling.slices import Search, mapped, passing
+
+_PODS_PER_STEP = 256
+_BRIEF_TAINTS = "node.kubernetes.io/"
+"""Kubernetes sets these on a node that is cordoned or in trouble."""
+
+
+@dataclass
+class Demand:
+    pods: int = 0
+    waiting: Counter[Pool] = field(default_factory=Counter)
+    unmet: Counter[Pool] = field(default_factory=Counter)
+
+
+@dataclass
+class _Alike:
+    pod: Pod
+    least: dict[str, int]
+    """What one of them comes to on each model that it accepts."""
+    turn: tuple[str, str]
+    pods: int = 0
+
+
+class _Party(NamedTuple):
+    needed: int
+    """So many of its GPU pods start together, or none does."""
+    kinds: list[_Alike]
+
+
+def demands(books: Snapshot) -> Search[dict[str, Demand]]:
+    """For the queues that have waiting pods, themselves or in their descendants."""
+    by_queue: dict[str, list[_Party]] = {}
+    for party in (yield from _parties(books)):
+        for name in books.tree.path(party.kinds[0].pod.namespace):
+            by_queue.setdefault(name, []).append(party)
+    found, empty = {}, _EmptyCluster(books)
+    for name, parties in by_queue.items():
+        tally = _Tally(books, name, empty)
+        for party in parties:
+            yield from tally.add(party)
+        found[name] = tally.demand
+    return found
+
+
+def _waiting(books: Snapshot) -> Search[list[Pod]]:
+    owners, found = books.tree.owners, list[Pod]()
+    pods = iter(books.pods.values() if owners else ())
+    while some := list(islice(pods, _PODS_PER_STEP)):
+        unbound = (pod for pod in some if not pod.node and pod.namespace in owners)
+        found += (p for p in unbound if p.ours and not (p.terminating or p.uid in books.charges))
+        yield
+    return found
+
+
+def _parties(books: Snapshot) -> Search[list[_Party]]:
+    """The choosiest come first, and the order does not depend on that of the books."""
+    runs: dict[Group, Run] = {}
+    sizes: dict[Request, dict[str, int]] = {}
+    alike: dict[Hashable, _Alike] = {}
+    members: dict[Hashable, list[_Alike]] = {}
+    without_cards = Counter[Run]()
+
+    def file(pod: Pod) -> None:
+        run, request = None, pod.request
+        if pod.group and not pod.gated:
+            run = runs.get(pod.group) or runs.setdefault(pod.group, run_of(books, pod))
+        if not request.asks:
+            without_cards.update([run] if run else [])
+            return
+        standing = pod.namespace, pod.preemptible, pod.traits, pod.gated, bool(pod.problem)
+        key = run, request, pod.hosts.alternatives, pod.hosts.tolerations, standing
+        if (kind := alike.get(key)) is None:
+            if request not in sizes:
+                sizes[request] = least_parts(request, books.tree.cards)
+            kind = alike[key] = _Alike(pod, sizes[request], (pod.created, pod.key))
+            members.setdefault(run or len(alike), []).append(kind)
+        kind.pods, kind.turn = kind.pods + 1, min(kind.turn, (pod.created, pod.key))
+
+    def party(item: tuple[Hashable, list[_Alike]]) -> tuple[tuple[int, str, str], _Party]:
+        run, kinds = item[0], sorted(item[1], key=_order)
+        needed = 0
+        if isinstance(run, Run) and run.refusal:
+            needed = run.unbound + 1
+        elif isinstance(run, Run) and run.forming:
+            needed = run.needed - without_cards[run]
+        return _order(kinds[0]), _Party(needed, kinds)
+
+    yield from mapped(file, (yield from _waiting(books)))
+    ordered = yield from mapped(party, members.items())
+    return [each for _, each in sorted(ordered, key=lambda pair: pair[0])]
+
+
+def _order(kind: _Alike) -> tuple[int, str, str]:
+    return len(kind.least), *kind.turn
+
+
+class _Tally:
+    """One queue's waiting pods, let into its guarantee one party after another."""
+
+    def __init__(self, books: Snapshot, queue: str, empty: "_EmptyCluster") -> None:
+        self.demand = Demand()
+        self._books, self._queue, self._empty = books, queue, empty
+        self._room = {p: p.guaranteed - books.use.of(p) for p in books.tree.pools[queue]}
+        self._taken = Counter[Hashable]()
+        """Of each pool's room, and of each of the `_bounds`."""
+
+    def add(self, party: _Party) -> Search[None]:
+        taken = Counter[Hashable]()
+        owed = []
+        for kind in party.kinds:
+            owed.append((yield from self._owed(kind, taken)))
+            yield
+        if sum(count for each in owed for count in each.values()) < party.needed:
+            owed = [{} for _ in owed]
+        else:
+            self._taken.update(taken)
+        for kind, counts in zip(party.kinds, owed, strict=True):
+            self.demand.pods += kind.pods
+            for model, count in counts.items():
+                self.demand.unmet[self._pool(model)] += count * kind.least[model]
+                self.demand.waiting[self._pool(model)] += count * kind.least[model]
+            for model in self._models(kind)[:1]:
+                rest = kind.pods - sum(counts.values())
+                self.demand.waiting[self._pool(model)] += rest * kind.least[model]
+
+    def _pool(self, model: str) -> Pool:
+        return next(pool for pool in self._room if model in pool.models)
+
+    def _models(self, kind: _Alike) -> list[str]:
+        """In the order of the queue's entries, but those on which the pod is smaller first."""
+        models = [m for pool in self._room for m in sorted(pool.models) if m in kind.least]
+        return sorted(models, key=kind.least.__getitem__)
+
+    def _owed(self, kind: _Alike, taken: Counter[Hashable]) -> Search[dict[str, int]]:
+        """How many of the pods stay within the guarantee, on each model."""
+        pod, left, counts = kind.pod, kind.pods, {}
+        for model in () if pod.gated or pod.problem else self._models(kind):
+            pool, size = self._pool(model), max(1, kind.least[model])
+            if not left or self._room[pool] - self._taken[pool] - taken[pool] < size:
+                continue
+            bounds = [(pool, self._room[pool], size), *self._bounds(pod, model, size)]
+            most = min((room - self._taken[key] - taken[key]) // need for key, room, need in bounds)
+            if most > 0 and (yield from self._empty.holds(pod, model)):
+                count = counts[model] = min(left, most)
+                taken.update({key: count * need for key, _, need in bounds})
+                left -= count
+        return counts
+
+    def _bounds(self, pod: Pod, model: str, size: int) -> Iterator[tuple[Hashable, int, int]]:
+        """Quotas, and the limits of the queues below: each with its room and one pod's need."""
+        books = self._books
+        for ration in rations(books, pod):
+            path = books.tree.paths[ration.pool.queue]
+            if model in ration.pool.models and self._queue in path[:-1]:
+                yield (ration.pool, ration.firm), ration.left, size
+        for each in (books.quotas.get(pod.namespace) or {}).values():
+            if each.covers(pod.traits):
+                cards = (card for card in books.tree.cards if card.model == model)
+                need, spent = quota.least_amount(pod.request, cards), quota.spent(books, each)
+                for side, limit in enumerate(each.limits):
+                    if limit is not None and need[side]:
+                        yield (pod.namespace, each.name, side), limit - spent[side], need[side]
+
+
+class _EmptyCluster:
+    """The nodes as they would be with no pod on them, and in good health."""
+
+    def __init__(self, books: Snapshot) -> None:
+        self._books = books
+        self._shapes: dict[Hashable, list[NodeBook]] = {}
+
+    def holds(self, pod: Pod, model: str) -> Search[bool]:
+        for book in (yield from self._nodes(pod, model)):
+            if hosts.has_host_room(book, pod) and not isinstance(fit(book, pod.request), Refusal):
+                return True
+            yield
+        return False
+
+    def _nodes(self, pod: Pod, model: str) -> Search[list[NodeBook]]:
+        """One of each shape that the pod may go to, with only its cards of this model."""
+        by_name = pod.request.selector.names_cards
+        key = model, by_name, pod.hosts.alternatives, pod.hosts.tolerations
+        if key not in self._shapes:
+
+            def suits(node: Node) -> bool:
+                if all(card.model != model for card in node.cards):
+                    return False
+                taints = hosts.untolerated(node.taints, pod.hosts)
+                brief = all(taint.key.startswith(_BRIEF_TAINTS) for taint in taints)
+                return brief and hosts.is_selected(node, pod.hosts)
+
+            nodes = yield from passing(suits, (book.node for book in self._books.nodes.values()))
+            shapes = yield from mapped(lambda node: node.name if by_name else _shape(node), nodes)
+            distinct = dict(zip(shapes, nodes, strict=True)).values()
+            self._shapes[key] = yield from mapped(lambda node: _emptied(node, model), distinct)
+        return self._shapes[key]
+
+
+def _shape(node: Node) -> Hashable:
+    return node.cpu, node.ram, node.others, tuple(card[2:] for card in node.cards)
+
+
+def _emptied(node: Node, model: str) -> NodeBook:
+    cards = [c._replace(healthy=True, cordoned=False) for c in node.cards if c.model == model]
+    slots = sum(card.slots for card in cards)
+    return NodeBook.of(replace(node, cards=tuple(cards), devices=slots, problem=None))

@@ -1,0 +1,85 @@
+"""What is written in a queue and has no effect, in words with a remedy."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from hami_operator.model.books import Snapshot
+from hami_operator.model.guarantees import guarantor
+from hami_operator.model.parts import in_cards
+from hami_operator.model.queues import Pool, Queue
+from hami_operator.model.tree import Tree
+
+_MOST_NAMED = 5
+
+
+class Problem(NamedTuple):
+    reason: str
+    """One word, as in a condition."""
+    message: str
+
+
+def problems(books: Snapshot, queue: Queue) -> Iterator[Problem]:
+    """The gravest come first."""
+    tree = books.tree
+    yield from _of_parent(tree, queue)
+    if lost := sorted(s for s in tree.wanted[queue.name] if tree.owners[s] != queue.name):
+        taken = _some(f"{space} (in {tree.owners[space]})" for space in lost)
+        yield Problem(
+            "NamespaceTaken",
+            f"An older queue has the namespace {taken}. Take it out of one of the two queues.",
+        )
+    for number, pool in enumerate(tree.pools[queue.name][: len(queue.entries)]):
+        yield from _of_entry(tree, pool, f"cards[{number}] ({pool.entry.model or 'any model'})")
+    # Without the right to list namespaces, a reader knows none.
+    if books.namespaces and (absent := [s for s in queue.namespaces if s not in books.namespaces]):
+        yield Problem(
+            "NamespaceMissing",
+            f"There is no namespace {_some(absent)}. Create it, or correct spec.namespaces.",
+        )
+
+
+def _of_parent(tree: Tree, queue: Queue) -> Iterator[Problem]:
+    if not queue.parent or len(tree.paths[queue.name]) > 1:
+        return
+    if queue.parent not in tree.queues:
+        yield Problem(
+            "ParentMissing",
+            f"There is no GpuQueue {queue.parent}, so this queue counts as having no parent. "
+            "Create it, or correct spec.parent.",
+        )
+    else:
+        yield Problem(
+            "ParentCycle",
+            f"Its parent {queue.parent} is also its descendant, so this queue counts as having no "
+            "parent. Remove spec.parent from one queue of the cycle.",
+        )
+
+
+def _of_entry(tree: Tree, pool: Pool, entry: str) -> Iterator[Problem]:
+    if not pool.models and any(map(pool.entry.matches, tree.capacity)):
+        yield Problem(
+            "EntryHidden",
+            f"{entry} has no effect, as earlier entries count every card that it matches. "
+            "Move it above them, or remove it.",
+        )
+    elif not pool.models:
+        remedy = "Add nodes with cards that the operator can share."
+        if tree.capacity:
+            remedy = f"Name one of {_some(sorted(tree.capacity))}, or add such cards."
+        yield Problem("NoSuchCard", f"{entry} matches no card in the cluster. {remedy}")
+    elif pool.guaranteed < pool.entry.guaranteed:
+        parent = guarantor(tree.queues, tree.paths[pool.queue])
+        source = f"the guarantee of {parent}" if parent else "the cluster"
+        remedy = f"raise that of {parent}" if parent else "add cards"
+        yield Problem(
+            "GuaranteeBeyondParent" if parent else "GuaranteeBeyondCluster",
+            f"{entry} guarantees {in_cards(pool.entry.guaranteed)}, and {source} has only "
+            f"{in_cards(pool.guaranteed)} left for it. Lower this guarantee or another queue's, "
+            f"or {remedy}.",
+        )
+
+
+def _some(names: Iterable[str]) -> str:
+    names = list(names)
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
