@@ -12,6 +12,7 @@ from aiohttp import web
 
 from hami_operator import __version__
 from hami_operator.admission.certificate import CertificateKeeper
+from hami_operator.admission.gating import Door
 from hami_operator.admission.webhook import Webhook
 from hami_operator.cache.device_cache import DeviceCache
 from hami_operator.cluster.api import Api, ClusterError, connect
@@ -23,6 +24,7 @@ from hami_operator.handlers.feed import Feed
 from hami_operator.handlers.watching import run_kopf
 from hami_operator.instruments import Instruments
 from hami_operator.metrics.endpoint import MetricsEndpoint
+from hami_operator.model.pods import Pod
 from hami_operator.reconciler.leading import Leader
 from hami_operator.reconciler.term import Parts
 from hami_operator.scheduling.planner import Planner
@@ -45,7 +47,7 @@ class Operator:
         cache, instruments, planner = DeviceCache(), Instruments(), Planner()
         defaults = settings.defaults
         self._kinds = (
-            kinds.Pods(defaults, planner.placer.learn),
+            kinds.Pods(defaults, self._arrived),
             kinds.Nodes(defaults),
             kinds.Quotas(defaults),
             kinds.LimitRanges(defaults),
@@ -61,6 +63,11 @@ class Operator:
         self._api = api
         self._leader = Leader(self._parts)
         self._certificate = CertificateKeeper(api, settings)
+        self._door = Door(settings)
+
+    def _arrived(self, pod: Pod) -> None:
+        self._parts.planner.placer.learn(pod)
+        self._door.see(pod)
 
     async def run(self) -> None:
         parts = self._parts
@@ -103,7 +110,8 @@ class Operator:
         parts, settings = self._parts, self._parts.settings
         address, metrics = settings.listen_address, MetricsEndpoint(parts, self._leader)
         probes = {"GET /healthz": self._healthz, "GET /readyz": self._readyz}
-        webhook = {"POST /webhook": Webhook(settings, parts.cache, parts.instruments).review}
+        admission = Webhook(settings, parts.cache, parts.instruments, self._door)
+        webhook = {"POST /webhook": admission.review}
         autoscaler = simulation.routes(settings.defaults)
         for server in (
             listening(address, settings.metrics_port, {"GET /metrics": metrics.scrape, **probes}),

@@ -2,11 +2,13 @@
 
 import base64
 import logging
+import time
 
 import jsonpatch
 import orjson
 from aiohttp import web
 
+from hami_operator.admission.gating import Door
 from hami_operator.admission.mutation import admit, check_quotas
 from hami_operator.admission.trial import Trials, questions_in
 from hami_operator.cache.device_cache import DeviceCache
@@ -20,10 +22,10 @@ log = logging.getLogger(__name__)
 
 class Webhook:
     def __init__(
-        self, settings: OperatorSettings, cache: DeviceCache, instruments: Instruments
+        self, settings: OperatorSettings, cache: DeviceCache, instruments: Instruments, door: Door
     ) -> None:
         self._settings, self._cache, self._instruments = settings, cache, instruments
-        self._trials = Trials(settings.defaults)
+        self._trials, self._door = Trials(settings.defaults), door
 
     async def review(self, request: web.Request) -> web.Response:
         body = await read_json(request)
@@ -37,17 +39,19 @@ class Webhook:
             said = await self._trials.reply(questions, asked["namespace"], self._cache.snapshot())
             answer = {"uid": uid, "allowed": False, "status": {"code": 400, "message": said}}
         else:
-            answer = {"uid": uid, **self._answer(pod)}
+            answer = {"uid": uid, **self._answer(pod, bool(asked.get("dryRun")))}
             self._instruments.admissions.labels("allowed" if answer["allowed"] else "refused").inc()
         return reply(
             {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": answer}
         )
 
-    def _answer(self, original: Json) -> Json:
+    def _answer(self, original: Json, dry_run: bool) -> Json:
         books = self._cache.snapshot()
         try:
             pod, warnings = admit(original, self._settings, books)
             check_quotas(pod, books, self._settings)
+            if not dry_run:
+                self._door.receive(pod, books, time.monotonic())
         except FormatError as error:
             log.info("%s", _printable(f"Refused pod {_name(original)} at admission: {error}"))
             return {"allowed": False, "status": {"code": 400, "message": str(error)}}

@@ -1,4 +1,4 @@
-"""Our writes to waiting pods: wake-ups and claims.
+"""Our writes to waiting pods: wake-ups, lifted gates and claims.
 
 kube-scheduler cannot see cards, so without a wake-up it may leave a pod for five minutes.
 """
@@ -15,13 +15,14 @@ from hami_operator.model.pods import Pod
 from hami_operator.model.reservations import Claim, Reservation
 from hami_operator.reconciler.driving import Driver
 from hami_operator.reconciler.term import Term
-from hami_operator.scheduling.effects import Wake
+from hami_operator.scheduling.effects import LetIn, Wake
 
 log = logging.getLogger(__name__)
 
 PARALLEL_WRITES = 16
 """In each namespace, so that a slow webhook in one holds up no other."""
 ATTEMPTS = 6
+LONGEST_PAUSE = 10
 
 
 class Prompter:
@@ -29,6 +30,8 @@ class Prompter:
         self._term, self._cache, self._driver = term, term.parts.cache, driver
         self._lanes: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._pods: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._entering: dict[str, LetIn] = {}
+        """By UID, the latest wish for each pod whose gate is being lifted."""
 
     @asynccontextmanager
     async def turn(self, pod: Pod) -> AsyncIterator[None]:
@@ -62,6 +65,44 @@ class Prompter:
                     scheduler.wake_failed(pod.uid)
             else:
                 return
+
+    async def let_in(self, wish: LetIn) -> None:
+        """Nobody else will lift the gate, so this goes on until it is done."""
+        pod, pause = wish.pod, 0.05
+        under_way, self._entering[pod.uid] = pod.uid in self._entering, wish
+        if under_way:
+            return
+        try:
+            while self._waits(pod):
+                try:
+                    async with self.turn(pod):
+                        await self._enter(wish := self._entering[pod.uid])
+                except NotFound:
+                    return
+                except ClusterError as error:
+                    await asyncio.sleep(pause := min(2 * pause, LONGEST_PAUSE))
+                    if self._waits(pod):
+                        log.warning("Cannot lift the gate of pod %s: %s", pod.key, error)
+                        async with self._driver.deciding() as scheduler:
+                            scheduler.wake_failed(pod.uid)
+                else:
+                    if self._entering[pod.uid] is wish:
+                        return
+        finally:
+            del self._entering[pod.uid]
+
+    async def _enter(self, wish: LetIn) -> None:
+        books = self._cache.snapshot()
+        pod, seat = books.pods.get(wish.pod.uid, wish.pod), books.seats.get(wish.pod.uid)
+        # A nomination keeps CPU and RAM, so one whose seat has gone meanwhile would do harm.
+        nominate = wish.nominate if seat and seat.charge.node == wish.nominate else ""
+        if not self._waits(pod):
+            return
+        self._term.parts.instruments.wakes.inc()
+        if pod.outside:
+            await self._term.let_in(pod, nominate)
+        else:
+            await self._term.touch(pod, nominate)
 
     async def store(self, plan: Reservation, claim: Claim, nominate: bool) -> None:
         pod = claim.seat.pod

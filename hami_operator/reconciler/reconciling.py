@@ -19,6 +19,7 @@ from hami_operator.reconciler.prompting import Prompter
 from hami_operator.reconciler.reminding import Reminder
 from hami_operator.reconciler.reporting import Reporter
 from hami_operator.reconciler.takeover import Takeover
+from hami_operator.reconciler.telling import Teller
 from hami_operator.reconciler.term import NotNow, Term
 from hami_operator.scheduling import effects
 from hami_operator.scheduling.scheduler import Answer
@@ -46,6 +47,7 @@ class Reconciler:
         """Keep house until the term ends."""
         self.term.spawn(self.driver.run())
         self.term.spawn(self._reminder.run())
+        self.term.spawn(Teller(self.term, self.driver, self._prompter).run())
         reporter = Reporter(self.term)
         while self.term.current:
             async with self.driver.deciding() as scheduler:
@@ -59,6 +61,8 @@ class Reconciler:
         match effect:
             case effects.Wake():
                 spawn(self._prompter.wake(effect))
+            case effects.LetIn():
+                spawn(self._prompter.let_in(effect))
             case effects.StoreClaims(plan, claims):
                 for claim in claims:
                     spawn(self._prompter.store(plan, claim, nominate=False))

@@ -105,6 +105,6 @@ def _facts(node: Node) -> object:
 
 def _depends_on_retries(books: Snapshot, pod: Pod) -> bool:
     """We find room for a pod that we have refused, unless only kube-scheduler can judge it."""
-    if pod.node or pod.uid in books.seats or not takes_part(pod):
+    if pod.node or pod.outside or pod.uid in books.seats or not takes_part(pod):
         return False
     return pod.uid not in books.waiting or bool(pod.hosts.unmodelled)

@@ -40,7 +40,8 @@ class Takeover:
                     uids.append(pod.uid)
                     if claims.is_stored(body):
                         stored[pod.uid] = claims.read_claim(body, pod)
-                    touches.append(self._term.spawn(self._void(pod)))
+                    if not pod.outside:  # No Binding can be on its way for one that is.
+                        touches.append(self._term.spawn(self._void(pod)))
                     await pace.step()
         await asyncio.gather(*touches)
         for pods in self._blocked.values():

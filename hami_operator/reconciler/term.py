@@ -11,7 +11,7 @@ from hami_operator.cache.device_cache import DeviceCache
 from hami_operator.cache.freshness import Freshness
 from hami_operator.cluster.api import TIMEOUT, Api, ClusterError, NotFound, path
 from hami_operator.cluster.leadership import Leadership
-from hami_operator.formats import Json, names
+from hami_operator.formats import Json, gates, names
 from hami_operator.instruments import Instruments
 from hami_operator.model.pods import Pod
 from hami_operator.scheduling.planner import Planner
@@ -104,10 +104,32 @@ class Term:
         self, pod: Pod, nominate: str = "", version: int = 0, seconds: float = TIMEOUT
     ) -> None:
         """Raise the pod's version. That wakes it, and voids any Binding made for an older one."""
-        patch = _annotating(pod, {names.WAKE: str(int(self.now() * 1e9))}, nominate)
+        patch = self._waking(pod, nominate)
         if version:
             patch["metadata"]["resourceVersion"] = str(version)
         await self._patch(pod, patch, seconds)
+
+    async def let_in(self, pod: Pod, nominate: str) -> None:
+        """The status cannot change in the same write, and must be right before the gate goes."""
+        status = gates.UNTOLD if pod.told else {}
+        if nominate and nominate != pod.nominated:
+            status = status | {"nominatedNodeName": nominate}
+        if status:
+            await self._patch(pod, {"metadata": {"uid": pod.uid}, "status": status})
+        body = await self.api.patch(
+            pod_path(pod), self._waking(pod) | gates.LIFT, "strategic-merge"
+        )
+        if body["status"].get("message"):  # The watch had not shown it yet.
+            await self._patch(pod, {"metadata": {"uid": pod.uid}, "status": gates.UNTOLD})
+
+    async def tell(self, pod: Pod, message: str) -> None:
+        """Only at the version that we know, so that it never lands on a pod that was let in."""
+        metadata = {"uid": pod.uid, "resourceVersion": str(pod.version)}
+        patch = {"metadata": metadata, "status": gates.told(message)}
+        await self.api.patch(f"{pod_path(pod)}/status", patch, "strategic-merge")
+
+    def _waking(self, pod: Pod, nominate: str = "") -> Json:
+        return _annotating(pod, {names.WAKE: str(int(self.now() * 1e9))}, nominate)
 
     async def annotate(self, pod: Pod, annotations: Json, nominate: str = "") -> None:
         body = await self._patch(pod, _annotating(pod, annotations, nominate))

@@ -5,6 +5,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from hami_operator.admission import webhook
+from hami_operator.admission.gating import Door
 from hami_operator.cache.device_cache import DeviceCache
 from hami_operator.instruments import Instruments
 from hami_operator.settings import OperatorSettings
@@ -18,9 +19,9 @@ async def test_a_fault_of_ours_is_logged_and_not_blamed_on_the_caller(monkeypatc
 
     monkeypatch.setattr(webhook, "admit", broken)
     app = web.Application()
-    app.router.add_post(
-        "/", webhook.Webhook(OperatorSettings(), DeviceCache(), Instruments()).review
-    )
+    settings = OperatorSettings()
+    hook = webhook.Webhook(settings, DeviceCache(), Instruments(), Door(settings))
+    app.router.add_post("/", hook.review)
     request = {"uid": "1", "namespace": "team", "object": pod_body("a", gpu=1)}
     async with TestClient(TestServer(app)) as client:
         answer = (await (await client.post("/", json={"request": request})).json())["response"]
