@@ -19,6 +19,7 @@ from hami_operator.cluster.api import Api, ClusterError, connect
 from hami_operator.cluster.leadership import Leadership
 from hami_operator.extender import simulation
 from hami_operator.extender.verbs import Extender
+from hami_operator.formats.queues import Stored
 from hami_operator.handlers import kinds
 from hami_operator.handlers.feed import Feed
 from hami_operator.handlers.watching import run_kopf
@@ -45,7 +46,7 @@ async def run(settings: OperatorSettings) -> None:
 class Operator:
     def __init__(self, api: Api, settings: OperatorSettings) -> None:
         cache, instruments, planner = DeviceCache(), Instruments(), Planner()
-        defaults = settings.defaults
+        defaults, statuses = settings.defaults, dict[str, Stored]()
         self._kinds = (
             kinds.Pods(defaults, self._arrived),
             kinds.Nodes(defaults),
@@ -54,12 +55,14 @@ class Operator:
             kinds.Budgets(defaults),
             kinds.Namespaces(defaults),
             kinds.Slices(defaults),
-            kinds.Queues(defaults),
+            kinds.Queues(defaults, statuses),
         )
         leadership = Leadership(api, settings.namespace, settings.identity or socket.gethostname())
         # A write that has waited out throttling must not go out in another term, or in none.
         leader_api = api.under(lambda: leadership.term)
-        self._parts = Parts(leader_api, cache, planner, leadership, {}, settings, instruments)
+        self._parts = Parts(
+            leader_api, cache, planner, leadership, {}, settings, instruments, statuses
+        )
         self._api = api
         self._leader = Leader(self._parts)
         self._certificate = CertificateKeeper(api, settings)

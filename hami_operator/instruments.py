@@ -5,6 +5,8 @@ import time
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 
+from hami_operator.scheduling.metering import Meter
+
 _QUICK = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
 _SLOW = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60)
 _LAGS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 0.75, 1, 2.5, 5, 10, 30)
@@ -31,6 +33,9 @@ class Instruments:
         self.expired_holds = self._count("expired_holds", "Holds whose bind call never came.")
         self.wakes = self._count("wakes", "Times that a waiting pod was prompted to retry.")
         self.evictions = self._count("evictions", "Pods evicted for pods of higher priority.")
+        self.reclaims = self._count("reclaims", "Pods evicted to give borrowed cards back.")
+        self.drains = self._count("drains_begun", "Times that room began to be kept as pods end.")
+        self.meter = Meter()
         self.admissions = self._count("admissions", "Pods reviewed at creation.", "result")
         for result in ("placed", "refused"):
             self.decisions.labels(result)

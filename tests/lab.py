@@ -132,15 +132,33 @@ class Lab:
         spec = {"namespaces": [self.namespace], "cards": list(cards)} | spec
         metadata = {"name": name, "labels": self.selector}
         body = {"apiVersion": "hami.io/v1alpha1", "kind": "GpuQueue", "metadata": metadata}
-        await self.api.call(
+        made = await self.api.call(
             "PATCH",
             f"{QUEUES}/{name}",
             body | {"spec": spec},
             params={"fieldManager": "test"},
             content_type="application/apply-patch+yaml",
         )
-        await asyncio.sleep(0.2)  # Until the status says so.
+
+        def answered(status):
+            return status["conditions"][0]["observedGeneration"] == made["metadata"]["generation"]
+
+        await self.standing(answered, name)
         return name
+
+    async def standing(self, condition=bool, name=None):
+        """The queue's status, once it meets the condition."""
+        where, seen = f"{QUEUES}/{name or self.namespace}", [None]
+
+        async def probe():
+            seen[0] = (await self.api.get(where)).get("status")
+            return seen[0] and condition(seen[0])
+
+        try:
+            await eventually(probe, f"the status of {where}")
+        except AssertionError as error:
+            raise AssertionError(f"{error}: {seen[0]}") from None
+        return seen[0]
 
     # Nodes.
 

@@ -1,12 +1,17 @@
 """A GpuQueue object. Its schema in the manifests has refused what cannot be read."""
 
+from typing import NamedTuple
+
 from hami_operator.formats import Json
 from hami_operator.formats.choices import read_model
 from hami_operator.formats.selectors import read_selector
-from hami_operator.model.parts import CARD
+from hami_operator.model.accounts import AMOUNTS, Account, Balance
+from hami_operator.model.parts import CARD, in_cards
 from hami_operator.model.queues import Entry, Queue
 
 GROUP, VERSION, PLURAL = "hami.io", "v1alpha1", "gpuqueues"
+MOST_NAMESPACES, MOST_PROBLEMS = 100, 8
+"""In a status."""
 
 
 def read_queue(body: Json) -> Queue:
@@ -29,3 +34,75 @@ def _entry(body: Json) -> Entry:
         round(body.get("guaranteed", 0) * CARD),
         None if limit is None else round(limit * CARD),
     )
+
+
+class Stored(NamedTuple):
+    """What a queue's object holds besides its spec."""
+
+    uid: str
+    generation: int
+    status: Json
+    """Without its conditions' times, so that it compares with what `status_of` makes."""
+    since: dict[tuple[str, str], str]
+    """Those times, by type and status."""
+
+
+def read_stored(body: Json) -> Stored:
+    metadata, status = body["metadata"], body.get("status") or {}
+    conditions = [dict(each) for each in status.get("conditions") or ()]
+    since = {(each["type"], each["status"]): each.pop("lastTransitionTime") for each in conditions}
+    status = status | {"conditions": conditions}
+    return Stored(metadata["uid"], metadata["generation"], status, since)
+
+
+def status_of(account: Account, generation: int) -> Json:
+    totals, problems = account.totals, account.problems[:MOST_PROBLEMS]
+    valid = "True", "Valid", "All of the spec has effect."
+    met = "True", "NothingOwed", "No waiting pod is owed cards."
+    if problems:
+        valid = "False", problems[0].reason, " ".join(each.message for each in problems)
+    if unmet := totals["unmet"]:
+        message = (
+            f"Waiting pods are owed {in_cards(unmet)} of the guaranteed cards. "
+            "If that lasts, `kubectl hami why` in their namespace gives the cause."
+        )
+        met = "False", "PodsWaiting", message
+    return {
+        "namespaces": list(account.namespaces[:MOST_NAMESPACES]),
+        "waitingPods": account.waiting_pods,
+        **{name: _cards(totals[name]) for name in AMOUNTS},
+        "cards": [_balance(each) for each in account.balances],
+        "conditions": [
+            dict(zip(("type", "status", "reason", "message"), each, strict=True))
+            | {"observedGeneration": generation}
+            for each in (("Valid", *valid), ("GuaranteeMet", *met))
+        ],
+    }
+
+
+def _balance(balance: Balance) -> Json:
+    model, limit = balance.pool.entry.model, balance.limit
+    return {
+        **({"model": model} if model else {}),
+        "models": sorted(balance.pool.models),
+        **({} if limit is None else {"limit": _cards(limit)}),
+        **{name: _cards(getattr(balance, name)) for name in AMOUNTS},
+    }
+
+
+def _cards(amount: int) -> float:
+    return round(amount / CARD, 3)
+
+
+def answers_spec(stored: Stored, status: Json) -> bool:
+    """Whether the stored status already says the same of the spec, whatever its figures."""
+    return status["conditions"][0] in stored.status["conditions"]
+
+
+def status_patch(stored: Stored, status: Json, now: str) -> Json:
+    """A merge patch, which does not land on another queue of the same name."""
+    conditions = [
+        each | {"lastTransitionTime": stored.since.get((each["type"], each["status"]), now)}
+        for each in status["conditions"]
+    ]
+    return {"metadata": {"uid": stored.uid}, "status": status | {"conditions": conditions}}

@@ -1,5 +1,7 @@
 """How each kind of object enters and leaves the books."""
 
+import asyncio
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 
@@ -205,16 +207,42 @@ class Namespaces(Kind):
 
 
 class Queues(Kind):
-    group, plural, versions, optional = queues.GROUP, queues.PLURAL, (queues.VERSION,), True
+    """Not optional: without the watch, queues made later would be ignored."""
+
+    group, plural, versions = queues.GROUP, queues.PLURAL, (queues.VERSION,)
+    patience = 20.0
+    """The definition is installed with us, and may not be served yet."""
+
+    def __init__(self, defaults: Defaults, stored: dict[str, queues.Stored]) -> None:
+        super().__init__(defaults)
+        self._stored = stored
+
+    async def discover(self, api: Api) -> str | None:
+        deadline = time.monotonic() + self.patience
+        while not await self._is_served(api):
+            if time.monotonic() > deadline:
+                raise ClusterError(
+                    f"the CustomResourceDefinition {self.plural}.{self.group} is missing; "
+                    "run `helm upgrade` or `kubectl apply -k` with this version's manifests"
+                )
+            await asyncio.sleep(0.5)
+        return await super().discover(api)
+
+    async def _is_served(self, api: Api) -> bool:
+        # Kopf looks only once, and starts from the list of groups.
+        listed = any(each["name"] == self.group for each in (await api.get("/apis"))["groups"])
+        return listed and bool(await api.find(self.path(self.versions[0])))
 
     def known(self, books: Snapshot) -> Iterable[str]:
         return books.tree.queues
 
     def see(self, ledger: Ledger, body: Json, listed: bool) -> None:
         ledger.see_queue(queues.read_queue(body))
+        self._stored[self.key(body)] = queues.read_stored(body)
 
     def lose(self, ledger: Ledger, key: str) -> None:
         ledger.lose_queue(key)
+        self._stored.pop(key, None)
 
     def entry(self, books: Snapshot, key: str) -> object:
         return books.tree.queues.get(key)

@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 
 from hami_operator.cluster.api import ClusterError, Conflict, NotFound, Rejected, Throttled
 from hami_operator.cluster.events import post_event
 from hami_operator.model.charges import Charge
 from hami_operator.model.pods import Group, Pod
+from hami_operator.reconciler.announcing import Causes, Notice
 from hami_operator.reconciler.driving import Driver
 from hami_operator.reconciler.prompting import PARALLEL_WRITES, Prompter
 from hami_operator.reconciler.term import Term, pod_path
@@ -43,7 +44,7 @@ class Evictor:
             scheduler.prepared(plan, refused, stored, self._term.now())
 
     async def evict(self, effect: Evict) -> None:
-        plan, by_node = effect.plan, {seat.node: seat for seat in effect.seats}
+        plan, causes = effect.plan, Causes(self._cache.snapshot(), effect)
         refused: list[Charge] = []
         untried: list[Charge] = []
         broken: set[Group] = set()
@@ -61,7 +62,7 @@ class Evictor:
                 return
             if evicted:
                 broken.update(filter(None, [victim.pod.group]))
-                self._announce(victim, by_node.get(victim.node, effect.seats[0]))
+                self._announce(causes.notice(victim))
             else:
                 refused.append(victim)
 
@@ -103,26 +104,11 @@ class Evictor:
                 break
         return True
 
-    def _announce(self, victim: Charge, seat: Charge) -> None:
-        pod, preemptor = victim.pod, seat.pod
-        self._term.parts.instruments.evictions.inc()
-        log.info(
-            "Evicted pod %s (priority %d) from %s for pod %s (priority %d), which needs %s",
-            *(pod.key, pod.priority, victim.node, preemptor.key, preemptor.priority),
-            "its room"
-            if victim.node == seat.node
-            else f"another of its group to leave {seat.node}",
-        )
-        cause = f"which has a higher priority ({preemptor.priority} against {pod.priority})"
-        by, of = f"pod {preemptor.key}", f"pod {pod.key}"
-        if pod.namespace != preemptor.namespace:
-            # Those who read a namespace's Events may have no right to know other teams' pods.
-            by = of = "a pod of another namespace"
-        events: Sequence[tuple[Pod, str, str]] = (
-            (pod, "Preempted", f"Preempted by {by}, {cause}, on {victim.node}"),
-            (preemptor, "Preempting", f"Preempting {of} to make room on node {seat.node}"),
-        )
-        for subject, reason, message in events:
+    def _announce(self, notice: Notice) -> None:
+        instruments = self._term.parts.instruments
+        (instruments.reclaims if notice.reclaim else instruments.evictions).inc()
+        log.info("%s", notice.line)
+        for subject, reason, message in notice.events:
             self._term.spawn(self._post(subject, reason, message))
 
     async def _post(self, pod: Pod, reason: str, message: str) -> None:

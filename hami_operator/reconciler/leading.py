@@ -2,8 +2,11 @@
 
 import asyncio
 import logging
+from collections.abc import Mapping
 
 from hami_operator.cluster.api import ClusterError
+from hami_operator.model.accounts import Account
+from hami_operator.reconciler.accounting import run_meter
 from hami_operator.reconciler.publishing import publish
 from hami_operator.reconciler.reconciling import Reconciler
 from hami_operator.reconciler.term import NotNow, Parts, Term
@@ -22,6 +25,10 @@ class Leader:
     @property
     def leading(self) -> bool:
         return self._reconciler is not None and self._reconciler.term.current
+
+    @property
+    def accounts(self) -> Mapping[str, Account]:
+        return self._reconciler.accountant.accounts if self._reconciler else {}
 
     async def reconciler(self) -> Reconciler:
         """Waits a while for one. An error would put the pod into kube-scheduler's back-off."""
@@ -43,6 +50,7 @@ class Leader:
         reconciler = Reconciler(term)
         try:
             term.spawn(publish(term))
+            term.spawn(run_meter(term))
             await reconciler.take_over()
             log.info("Leading")
             self._reconciler = reconciler

@@ -11,6 +11,8 @@ from hami_operator.formats.pods import count_groups
 from hami_operator.model.charges import Stage
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.refusals import Reason
+from hami_operator.reconciler.accounting import Accountant
+from hami_operator.reconciler.announcing import drain_line
 from hami_operator.reconciler.binding import Binder
 from hami_operator.reconciler.driving import Driver
 from hami_operator.reconciler.evicting import Evictor
@@ -39,6 +41,7 @@ class Reconciler:
         self._evictor = Evictor(term, self.driver, self._prompter)
         self.binder = Binder(term, self.driver, self._handover)
         self._reminder = Reminder(term, self._prompter.wake)
+        self.accountant = Accountant(term)
 
     async def take_over(self) -> None:
         await Takeover(self.term, self.driver, self._prompter).run()
@@ -48,6 +51,7 @@ class Reconciler:
         self.term.spawn(self.driver.run())
         self.term.spawn(self._reminder.run())
         self.term.spawn(Teller(self.term, self.driver, self._prompter).run())
+        self.term.spawn(self.accountant.run())
         reporter = Reporter(self.term)
         while self.term.current:
             async with self.driver.deciding() as scheduler:
@@ -64,6 +68,8 @@ class Reconciler:
             case effects.LetIn():
                 spawn(self._prompter.let_in(effect))
             case effects.StoreClaims(plan, claims):
+                log.info("%s", drain_line(plan, claims))
+                self._parts.instruments.drains.inc()
                 for claim in claims:
                     spawn(self._prompter.store(plan, claim, nominate=False))
             case effects.ClearClaim(pod):

@@ -12,6 +12,7 @@ from hami_operator.cache.freshness import Freshness
 from hami_operator.cluster.api import TIMEOUT, Api, ClusterError, NotFound, path
 from hami_operator.cluster.leadership import Leadership
 from hami_operator.formats import Json, gates, names
+from hami_operator.formats.queues import Stored
 from hami_operator.instruments import Instruments
 from hami_operator.model.pods import Pod
 from hami_operator.scheduling.planner import Planner
@@ -34,6 +35,8 @@ class Parts:
     watches: dict[str, Freshness]
     settings: OperatorSettings
     instruments: Instruments
+    statuses: dict[str, Stored]
+    """Each queue's, as last seen. They are kept out of the books, as nothing is decided by them."""
 
     @property
     def fresh(self) -> bool:

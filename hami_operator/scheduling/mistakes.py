@@ -1,8 +1,8 @@
 """What is written in a queue and has no effect, in words with a remedy."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
+from hami_operator.model.accounts import Problem
 from hami_operator.model.books import Snapshot
 from hami_operator.model.guarantees import guarantor
 from hami_operator.model.parts import in_cards
@@ -10,12 +10,6 @@ from hami_operator.model.queues import Pool, Queue
 from hami_operator.model.tree import Tree
 
 _MOST_NAMED = 5
-
-
-class Problem(NamedTuple):
-    reason: str
-    """One word, as in a condition."""
-    message: str
 
 
 def problems(books: Snapshot, queue: Queue) -> Iterator[Problem]:

@@ -1,0 +1,94 @@
+"""What the log and the Events say of evictions and drains."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hami_operator.model.books import Snapshot
+from hami_operator.model.charges import Charge
+from hami_operator.model.pods import Pod
+from hami_operator.model.reservations import Claim, Drain
+from hami_operator.scheduling.effects import Evict
+
+
+class Notice(NamedTuple):
+    reclaim: bool
+    line: str
+    events: Sequence[tuple[Pod, str, str]]
+    """Each with its subject, reason and message."""
+
+
+class Causes:
+    """Why each victim of one plan has to go."""
+
+    def __init__(self, books: Snapshot, effect: Evict) -> None:
+        self._books, self._guarantee = books, effect.plan.ground.queue
+        self._seats, self._first = {seat.node: seat for seat in effect.seats}, effect.seats[0]
+        members = [(each.pod.group.key, each) for each in effect.plan.victims if each.pod.group]
+        self._in_the_way = {key: self._seats[v.node] for key, v in members if v.node in self._seats}
+        self._with_cards = {key for key, each in members if each.footprint}
+
+    def notice(self, victim: Charge) -> Notice:
+        pod, (seat, need) = victim.pod, self._need(victim)
+        preemptor, reclaim = seat.pod, self._is_loan(victim)
+        by, of = f"pod {preemptor.key}", f"pod {pod.key}"
+        if reclaim:
+            borrower = self._books.tree.owners[pod.namespace]
+            cause = (
+                f"which takes back cards that GpuQueue {borrower} had borrowed, "
+                f"under the guarantee of GpuQueue {self._guarantee}"
+            )
+            line = f"Evicted {of} from {victim.node} for {by}, {cause}, and needs {need}"
+        else:
+            cause = f"which has a higher priority ({preemptor.priority} against {pod.priority})"
+            line = (
+                f"Evicted {of} (priority {pod.priority}) from {victim.node} for {by} "
+                f"(priority {preemptor.priority}), which needs {need}"
+            )
+        if pod.namespace != preemptor.namespace:
+            # Those who read a namespace's Events may have no right to know other teams' pods.
+            by = of = "a pod of another namespace"
+        told = f"Preempted by {by}, {cause}, on {victim.node}"
+        telling = f"Preempting {of} to make room on node {seat.node}"
+        if victim.node != seat.node:
+            told, telling = (f"{each}; it needs {need}" for each in (told, telling))
+        if reclaim:
+            telling += f", under the guarantee of GpuQueue {self._guarantee}"
+        return Notice(reclaim, line, ((pod, "Preempted", told), (preemptor, "Preempting", telling)))
+
+    def _is_loan(self, victim: Charge) -> bool:
+        """A plan that reclaims may also evict pods of lower priority."""
+        pod = victim.pod
+        theirs = self._books.tree.path(pod.namespace)
+        has_cards = victim.footprint or (pod.group and pod.group.key in self._with_cards)
+        return bool(self._guarantee and theirs and self._guarantee not in theirs and has_cards)
+
+    def _need(self, victim: Charge) -> tuple[Charge, str]:
+        """The seat that it leaves for, and what that lacks."""
+        if seat := self._seats.get(victim.node):
+            return seat, "its room"
+        pod, books, preemptor = victim.pod, self._books, self._first.pod
+        if pod.group and (seat := self._in_the_way.get(pod.group.key)):
+            return seat, f"another of the victim's group to leave {seat.node}"
+        quotas = (books.quotas.get(pod.namespace) or {}).values()
+        shared = [
+            f"ResourceQuota {each.name}"
+            for each in quotas
+            if pod.namespace == preemptor.namespace
+            if each.covers(pod.traits) and each.covers(preemptor.traits)
+        ]
+        shared += (
+            f"GpuQueue {name}"
+            for name in books.tree.path(pod.namespace)
+            if name in books.tree.path(preemptor.namespace)
+        )
+        return self._first, f"the victim's part of {' or '.join(sorted(shared)) or 'a quota'}"
+
+
+def drain_line(drain: Drain, claims: Sequence[Claim]) -> str:
+    pod, nodes = claims[0].seat.pod, sorted({each.seat.node for each in claims})
+    party = f"group {pod.group.key}" if pod.group and len(claims) > 1 else f"pod {pod.key}"
+    where = nodes[0] + (f" and {len(nodes) - 1} more" if len(nodes) > 1 else "")
+    return (
+        f"Keeping room on {where} for {party}, which has waited long; "
+        f"pods that have yet to end: {len(drain.awaited)}"
+    )
