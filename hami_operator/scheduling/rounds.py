@@ -66,7 +66,9 @@ class Rounds:
             job = self._slow.popleft()
             if self._advance(job):
                 self._slow.append(job)
-            elif job.owner not in (self._window, self._drainer):
+            elif job.owner is self._window:
+                self._drainer.stir()  # A pod starves only once we know why it waits.
+            elif job.owner is not self._drainer:
                 self._lines.stirred = True
         elif self.is_due:
             # Taken first, so that a fault ends this round and not all later ones.

@@ -62,7 +62,7 @@ class Window:
         if pod.outside:
             place = self._planner.entitlement.turn(pod), self._ledger.books.waiting[uid].ticket, uid
             heapq.heappush(self._outside, place)
-            if not (line.group or line.told):
+            if not line.group and line.told in (None, Refusal(Reason.UNTRIED)):
                 line.told = refusal
                 self._lines.untold.add(line)
 
@@ -99,8 +99,9 @@ class Window:
         lines = self._lines
         for line in [each for each in lines.untold if self._keeper.now >= each.told_until]:
             lines.untold.discard(line)
-            line.told_until = self._keeper.now + max(WORDING_SECONDS, SECONDS_PER_LINE * len(lines))
             if (head := lines.after(line)) and not line.pod.problem:
+                rest = max(WORDING_SECONDS, SECONDS_PER_LINE * len(lines))
+                line.told_until = self._keeper.now + rest
                 found = yield from self._reason(self._ledger.books.waiting[head[2]].pod)
                 if not (line.told and {line.told.reason, found.reason} <= _PASSING):
                     line.told = found

@@ -135,3 +135,14 @@ def test_a_release_costs_the_same_however_many_wait(world):
         world.settle(0)
         costs.append(world.steps - before)
     assert costs[1] <= costs[0]
+
+
+def test_a_pod_outside_gets_its_drain_though_nothing_else_happens():
+    world = World(window=1, patience=60)
+    world.node("n1", 2)
+    world.run("old", 2)
+    world.create("hopeless", cards=3)
+    world.settle(5)
+    (pod,) = world.create("large", cards=2, outside=True)
+    world.settle(70)
+    assert world.books.waiting[pod.uid].refusal.reason is Reason.DRAINING
