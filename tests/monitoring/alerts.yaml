@@ -210,3 +210,22 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: a, device_uuid: A}
             exp_annotations: {summary: "3GiB of A on a is used outside any share."}
+  - interval: 1m
+    input_series:
+      # a stays short through a failover. b gets its cards after ten minutes.
+      - {series: 'hami_operator_queue_unmet_cards{instance="x",queue="a",model="H100"}', values: 1.5x8 stale}
+      - {series: 'hami_operator_queue_unmet_cards{instance="y",queue="a",model="H100"}', values: _x8 1.5x8}
+      - {series: 'hami_operator_queue_unmet_cards{instance="x",queue="b"}', values: 2x10 0x6}
+      - {series: 'hami_operator_queue_problem{queue="a",reason="ParentMissing"}', values: 1x16}
+      - {series: 'hami_operator_queue_problem{queue="b",reason="NamespaceMissing"}', values: 1x5 stale}
+    alert_rule_test:
+      - alertname: HamiGuaranteeUnmet
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: a}
+            exp_annotations: {summary: "Pods in GpuQueue a wait for 1.5 of its guaranteed cards."}
+      - alertname: HamiQueueInvalid
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: a, reason: ParentMissing}
+            exp_annotations: {summary: "Some of GpuQueue a has no effect: ParentMissing."}

@@ -112,6 +112,7 @@ async def prometheus(lab, tmp_path_factory):
                 await prometheus.until(
                     "min(hami_operator_waiting_pods{reason='CardTooSmall'}) == 1"
                 )
+                await prometheus.until("min(hami_operator_queue_waiting_pods) == 1")
                 await prometheus.until("vGPU_device_memory_usage_in_bytes")
                 await prometheus.until("count(vGPUMemoryAllocated) == 3")
                 yield prometheus
@@ -134,6 +135,7 @@ async def put_to_work(lab, agent):
         return (await lab.api.get(path("resourcequotas", lab.namespace, "team")))["status"]
 
     await eventually(counted)
+    await lab.queue({"guaranteed": 1})
     on_a, on_b = ({NVIDIA.use_uuids: card} for card in (A, B))
     busy = await lab.run("busy", mem=3000, cores=30, annotations=on_a)
     put_region(agent.regions, busy["metadata"]["uid"], region_bytes([A], last_kernel=time.time()))
@@ -232,3 +234,11 @@ async def test_alerts_and_the_manual_name_the_real_series(lab, prometheus):
     known = exported | {labels["__name__"] for labels, _ in await prometheus.query('{job!=""}')}
     for rule in rules(ALERTS):
         assert set(re.findall(r"hami_\w+", rule["expr"])) <= known
+
+
+async def test_the_manuals_bill_runs(lab, prometheus):
+    manual = (MANIFESTS.parent / "docs" / "monitoring.md").read_text()
+    bill = re.search(r"```promql\n(.*card_seconds.*)\n```", manual)[1]
+    await prometheus.until(f"{bill} > 0")
+    payer = {"namespace": lab.namespace, "queue": lab.namespace, "model": "NVIDIA A10"}
+    assert [labels for labels, _ in await prometheus.query(bill)] == [payer]

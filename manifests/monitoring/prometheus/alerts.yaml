@@ -65,6 +65,18 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: GPU pods name another scheduler, and will get no card.
+        - alert: HamiGuaranteeUnmet
+          expr: sum by (queue) (max by (queue, model) (hami_operator_queue_unmet_cards)) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Pods in GpuQueue {{ $labels.queue }} wait for {{ $value }} of its guaranteed cards.
+        - alert: HamiQueueInvalid
+          expr: max by (queue, reason) (hami_operator_queue_problem) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "Some of GpuQueue {{ $labels.queue }} has no effect: {{ $labels.reason }}."
     - name: hami-nodes
       rules:
         - alert: HamiNodeOutOfService

@@ -1,5 +1,7 @@
 """What each dashboard shows."""
 
+from typing import Any
+
 from manifests.monitoring.source.panels import (
     BYTES,
     COUNT,
@@ -99,7 +101,44 @@ def cluster() -> tuple[str, str]:
             Column("Really used", BYTES, total(USED, by="node")),
             Column("Stranded", BYTES, "max by (node) (hami_operator_node_stranded_memory_bytes)"),
         ),
+        *queues(),
     )
+
+
+def queues() -> list[Any]:
+    def cards(amount: str) -> str:
+        return total(f"hami_operator_queue_{amount}_cards", "queue, model", "queue")
+
+    return [
+        table(
+            "Queues, in cards",
+            {"queue": "Queue"},
+            Column("Used", COUNT, cards("used")),
+            Column("Guaranteed", COUNT, cards("honoured")),
+            Column("Borrowed", COUNT, cards("borrowed")),
+            Column("Waiting", COUNT, cards("waiting")),
+            Column("Unmet", COUNT, cards("unmet")),
+            Column("Waiting pods", COUNT, "max by (queue) (hami_operator_queue_waiting_pods)"),
+            about="A parent's figures include its descendants'.",
+        ),
+        graph("Cards used, top ten queues", COUNT, {"{{queue}}": f"topk(10, {cards('used')})"}),
+        graph(
+            "Cards borrowed, top ten queues",
+            COUNT,
+            {"{{queue}}": f"topk(10, {cards('borrowed')})"},
+        ),
+        graph(
+            "Guarantee unmet, top ten queues",
+            COUNT,
+            {"{{queue}}": f"topk(10, {cards('unmet')})"},
+            "Cards that waiting pods could use of the guarantee and have not got.",
+        ),
+        graph(
+            "Cards kept for pods that have waited long",
+            COUNT,
+            {"Cards": "max(hami_operator_drain_cards)", "Drains": "max(hami_operator_drains)"},
+        ),
+    ]
 
 
 def node() -> tuple[str, str]:
@@ -269,6 +308,7 @@ def scheduler() -> tuple[str, str]:
             COUNT,
             {
                 "Waiting": total(WAITING, "reason"),
+                "Outside kube-scheduler": "max(hami_operator_outside_pods)",
                 "With room kept for them": "max(hami_operator_claims)",
                 "Being bound": "max(hami_operator_holds)",
             },
@@ -279,6 +319,8 @@ def scheduler() -> tuple[str, str]:
             {
                 "Wakes": rate("hami_operator_wakes_total"),
                 "Evictions": rate("hami_operator_evictions_total"),
+                "Reclaims": rate("hami_operator_reclaims_total"),
+                "Drains begun": rate("hami_operator_drains_begun_total"),
                 "Expired holds": rate("hami_operator_expired_holds_total"),
                 "Repairs of the books": rate("hami_operator_drift_repairs_total"),
             },
