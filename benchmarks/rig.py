@@ -67,10 +67,10 @@ async def latest_version(api):
     return (await api.get(PODS, limit="1"))["metadata"]["resourceVersion"]
 
 
-async def pod_events(api, since, **params):
+async def pod_events(api, since, where=PODS, **params):
     """Each pod as it changes, with the time."""
     while True:
-        async with aclosing(api.watch(PODS, since, 600, **params)) as events:
+        async with aclosing(api.watch(where, since, 600, **params)) as events:
             async for event in events:
                 since = event["object"]["metadata"]["resourceVersion"]
                 yield time.monotonic(), event["object"]

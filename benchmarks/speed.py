@@ -2,13 +2,27 @@
 
 import asyncio
 import statistics
+from itertools import chain
 
 import click
 import costs
 import loading
+import patience
+import sharing
 import throughput
 
-PARTS = ("costs", "throughput", "waiting", "groups", "restart", "largest")
+PARTS = (
+    "costs",
+    "throughput",
+    "waiting",
+    "queues",
+    "sharing",
+    "patience",
+    "groups",
+    "restart",
+    "largest",
+)
+SIMULATED = {"sharing": sharing.rows, "patience": patience.rows}
 
 
 def note(name, figures):
@@ -69,6 +83,16 @@ async def measure(parts, nodes, rounds):
             ("failed binds", "0"),
         ):
             yield f"With as many pods waiting: {key}", run[key], target
+    if "queues" in parts:
+        cases = {
+            "no queues": lambda: throughput.queued(nodes, pods, queues=False),
+            "queues": lambda: throughput.queued(nodes, pods),
+        }
+        runs = await interleaved(cases, rounds)
+        ratio = runs["queues"]["pods/s"] / runs["no queues"]["pods/s"]
+        yield "Pods/s, 200 queues / none", ratio, ">= 0.9"
+    for row in chain(*(rows() for part, rows in SIMULATED.items() if part in parts)):
+        yield row
     if "groups" in parts:
         run = note("64 pods", await throughput.groups(nodes))
         yield "A group of 64 / 64 loose pods", run["group s"] / run["loose s"], "<= 2"

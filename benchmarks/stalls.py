@@ -9,6 +9,7 @@ scheduler, or of one review at admission. The garbage collector is set as in the
 import gc
 import time
 from dataclasses import replace
+from itertools import cycle
 
 import click
 from immutables import Map
@@ -21,7 +22,9 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import Card
 from hami_operator.model.hosts import Hosts, Peers
 from hami_operator.model.nodes import Node
+from hami_operator.model.parts import CARD
 from hami_operator.model.pods import Group, Pod
+from hami_operator.model.queues import Entry, Queue
 from hami_operator.model.quotas import Quota
 from hami_operator.model.requests import Ask, Container, Request
 from hami_operator.model.reservations import Gathering
@@ -49,34 +52,51 @@ class Clock:
             self.longest, self.total = max(self.longest, spent), self.total + spent
 
 
-class Cluster:
-    """Nodes of 8 cards, each card with as many low pods of a quarter of it."""
+def _node(name, model):
+    cards = tuple(Card(f"{name}-{i}", i, model, 16000) for i in range(8))
+    return Node(name, cards, 80, labels=Map(host=name))
 
-    def __init__(self, nodes, tenants=0, quota=None):
+
+class Cluster:
+    """Nodes of 8 cards, each card with as many low pods of a quarter of it.
+
+    With `whole` the pod takes all of it. The nodes take the low pods' namespaces in turn.
+    """
+
+    def __init__(self, nodes, tenants=0, quota=None, queues=(), spaces=("others",), whole=False):
         books = Snapshot.of(quotas=[Quota("team", "q", quota)] * (quota is not None))
-        for name in (f"n{number}" for number in range(nodes)):
-            cards = tuple(Card(f"{name}-{i}", i, "A10", 16000) for i in range(8))
-            books = books.with_node(Node(name, cards, 80, labels=Map(host=name)))
-            for card, at in ((card, at) for card in cards for at in range(tenants)):
-                size, uid = 4000 - 10 * at, f"low-{card.uuid}-{at}"
+        for queue in queues:
+            books = books.with_queue(queue)
+        for number, space in zip(range(nodes), cycle(spaces)):
+            name = f"n{number}"
+            books = books.with_node(node := _node(name, "A10"))
+            for card, at in ((card, at) for card in node.cards for at in range(tenants)):
+                size, uid = 16000 if whole else 4000 - 10 * at, f"low-{card.uuid}-{at}"
                 grant = Grant(MAIN, (Share(card.uuid, size, 0),))
                 wants = Request((Ask(MAIN, 1, size),))
-                books = books.with_pod(Pod(uid, "others", uid, wants, name, (grant,)))
+                books = books.with_pod(Pod(uid, space, uid, wants, name, (grant,)))
         self.ledger, self.clock, self.names = Ledger(books), Clock(), list(books.nodes)
         self.scheduler, self.evicted = Scheduler(self.ledger, Planner()), []
         self.scheduler.planner.placer.warm(books, self.names)
         gc.collect()
 
-    def submit(self, count, ask, group=False, sizes=1, **fields):
+    def add(self, name, model):
+        """An empty node, which is the first to be offered."""
+        self.ledger.see_node(_node(name, model), 1)
+        self.names.insert(0, name)
+        self.scheduler.planner.placer.warm(self.ledger.books, [name])
+
+    def submit(self, count, ask, group=False, sizes=1, spaces=("team",), **fields):
         fields = {"group": Group("team", "g", count) if group else None} | fields
         pods = [
-            Pod(f"p{n}", "team", f"p{n}", Request((ask._replace(memory=memory),)), **fields)
-            for n in range(count)
+            Pod(f"p{n}", space, f"p{n}", Request((ask._replace(memory=memory),)), **fields)
+            for n, space in zip(range(count), cycle(spaces))
             for memory in [ask.memory + n % sizes]
         ]
         for pod in pods:
             self.clock(self.ledger.see_pod, pod)
-            self.clock(self.scheduler.filter, pod, self.names[:100], NOW)
+            if not pod.outside:
+                self.clock(self.scheduler.filter, pod, self.names[:100], NOW)
         return pods
 
     def work(self):
@@ -92,6 +112,18 @@ class Cluster:
                     for victim in effect.plan.victims:
                         clock(self.ledger.lose_pod, victim.pod.uid)
         clock(scheduler.tick, NOW)
+
+    def release(self, uid):
+        """Only what follows counts in the total. Returns the CPU time until a seat is kept."""
+        self.work()
+        self.work()
+        self.clock.total, seats = 0.0, len(self.ledger.books.seats)
+        self.clock(self.ledger.lose_pod, uid)
+        while self.scheduler.is_sharing and len(self.ledger.books.seats) == seats:
+            self.clock(self.scheduler.step, NOW, True)
+        delay = self.clock.total
+        self.work()
+        return delay
 
     def start(self, pods):
         """Take a group from its seats through filter and bind."""
@@ -142,16 +174,89 @@ def shapes(scale, quota):
     (small,) = cluster.submit(1, Ask(MAIN, 1, 10))
     pods = cluster.submit(1000 * scale + 1, Ask(MAIN, 1, 5000), sizes=10**4)[1:]
     cluster.ledger.see_pod(replace(small, uid="own", node="n0", allocation=_share("n0-0")))
-    cluster.work()
-    longest, cluster.clock = cluster.clock.longest, Clock()
-    cluster.ledger.lose_pod("own")
-    cluster.work()
-    cluster.clock.longest = max(longest, cluster.clock.longest)
+    cluster.release("own")
     return cluster.result(pods)
 
 
 def _share(card):
     return (Grant(MAIN, (Share(card, 10, 0),)),)
+
+
+def queue(name, guaranteed=0, limit=None, model="", **fields):
+    entry = Entry(model, guaranteed * CARD, limit and limit * CARD)
+    return Queue(name, **{"namespaces": (name,), "entries": (entry,)} | fields)
+
+
+def reclaim(nodes, members=1, cards=1):
+    cluster = Cluster(nodes, 1, queues=[queue("team", members * cards), queue("others")])
+    pods = cluster.submit(members, Ask(MAIN, cards, cores=100), group=members > 1)
+    cluster.work()
+    cluster.start(pods)
+    return cluster.result(pods)
+
+
+def _seat_after_a_release(cluster, pods):
+    delay = cluster.release("low-n0-0-0")
+    clock, outcome = cluster.result(pods)
+    return clock, f"{len(cluster.ledger.books.seats)} seat in {1000 * delay:.1f} ms, {outcome}"
+
+
+def all_wait(count):
+    """Each queue has a node, of which six cards are guaranteed, and ten pods that wait."""
+    spaces = [f"team-{number}" for number in range(count)]
+    queues = [queue(name, 6, 16) for name in spaces]
+    cluster = Cluster(count, 1, queues=queues, spaces=spaces, whole=True)
+    pods = cluster.submit(10 * count, Ask(MAIN, 1, cores=100), spaces=spaces, outside=True)
+    return _seat_after_a_release(cluster, pods)
+
+
+def all_unlike(count):
+    cluster = Cluster(100, 1, whole=True)
+    spaces = [f"team-{number}" for number in range(count // 10_000 | 1)]
+    pods = cluster.submit(count, Ask(MAIN, 1, 6000), sizes=10_000, spaces=spaces, outside=True)
+    return _seat_after_a_release(cluster, pods)
+
+
+def over_limit(nodes):
+    """Its queue's pods fill that limit, and it may go only to a node that is empty."""
+    cluster = Cluster(nodes, 4, queues=[queue("team", limit=nodes * 797 // 100)], spaces=["team"])
+    cluster.add("own", "A10")
+    hosts = Hosts(((Requirement("host", "In", ("own",)),),))
+    pods = cluster.submit(1, Ask(MAIN, 4, cores=100), priority=9, hosts=hosts)
+    cluster.work()
+    return cluster.result(pods)
+
+
+def drain(members):
+    cluster = Cluster(4 * members, 1)
+    pods = cluster.submit(members, Ask(MAIN, 8, cores=100), True, created="2001-01-01T00:00:00Z")
+    cluster.work()
+    cluster.work()
+    return cluster.result(pods)
+
+
+def selectors(count):
+    """Half of the queues come before the namespaces, and half after them."""
+    cluster = Cluster(100, 1)
+    ledger, clock = cluster.ledger, cluster.clock
+    for number in range(count):
+        wanted = (Requirement("team", "In", (str(number),)),)
+        clock(ledger.see_queue, queue(f"q{number}", 1, namespaces=(), selector=wanted))
+        for each in range(10 * count) if number == count // 2 else ():
+            clock(ledger.see_namespace, f"space-{each}", Map(team=str(each % count)))
+    pods = cluster.submit(1, Ask(MAIN, 1, 1000), spaces=["space-0"])
+    cluster.work()
+    return cluster.result(pods)
+
+
+def barred(nodes):
+    """The model that it may have is full, and the other is empty."""
+    cluster = Cluster(nodes // 2, 1, queues=[queue("team", limit=0, model="H100")])
+    for number in range(nodes // 2):
+        cluster.add(f"h{number}", "H100")
+    pods = cluster.submit(1, Ask(MAIN, 2, cores=100))
+    cluster.work()
+    return cluster.result(pods)
 
 
 def review(annotations=None, inits=0):
@@ -184,6 +289,14 @@ CASES = {
     "A high group of 100, apart, on as many full nodes": lambda s: apart(100 * s),
     "1,000 shapes on 1,000 nodes, a round": lambda s: shapes(s, None),
     "The same under a quota": lambda s: shapes(s, 4000),
+    "Queues: a reclaim on 1,000 full nodes": lambda s: reclaim(1000 * s),
+    "Queues: a group reclaims 256 cards on 100 full nodes": lambda s: reclaim(100 * s, 64 * s, 4),
+    "Queues: a release with 200 that all wait": lambda s: all_wait(200 * s),
+    "Queues: a release with 10,000 unlike pods waiting": lambda s: all_unlike(10_000 * s),
+    "Queues: a high pod over its limit, 5,000 lower pods": lambda s: over_limit(157 * s),
+    "Queues: a drain for a group of 64 nodes": lambda s: drain(64 * s),
+    "Queues: loading 200 with selectors, 2,000 namespaces": lambda s: selectors(200 * s),
+    "Queues: a limit of 0 on one of two models, 1,000 nodes": lambda s: barred(1000 * s),
     "1,000 GPU init containers": lambda s: review(inits=1000 * s),
     "200 KB of UUIDs": lambda s: review({NVIDIA.use_uuids: f"{'a' * 39}," * 5000 * s}),
     "255 KiB of annotations": lambda s: review({"note": "x" * 255 * 1024 * s}),

@@ -3,6 +3,9 @@
 That leaves cards idle, so there are two bounds. Drains together cover a small part of the cluster,
 or else there is only one. And a place is given up when none of the pods in the way has ended for a
 while; those pods are then not counted on for a time.
+
+A large party that only succeeds one other pod leaves nothing idle, and makes no new room for its
+kind either. So it does not stop the next party from draining.
 """
 
 import math
@@ -71,13 +74,15 @@ class Drainer:
         self._stayers = {uid: s for uid, s in self._stayers.items() if uid in ledger.books.charges}
         for head in filter(None, (yield from mapped(self._starving, self._lines.all()))):
             turns.push(head)
+        owners = ledger.books.tree.owners
+        queues = {owners.get(line.pod.namespace) for line in self._lines.all() if line.places}
         for _ in range(SEARCHES_PER_REVIEW):
             if not (first := turns.pop()):
                 break
             (_, _, uid), _, line = first
             if not (waiter := ledger.books.waiting.get(uid)):
                 continue
-            if not self._has_space(waiter.pod):
+            if not self._has_space(waiter.pod, contested=len(queues) > 1):
                 break  # Later parties must not keep it out for ever.
             if (yield from self._begin(line, waiter.pod)):
                 line.fruitless = 0
@@ -117,9 +122,15 @@ class Drainer:
     def _most_covered(self) -> float:
         return MOST_COVERED * sum(self._ledger.books.tree.cards.values())
 
-    def _has_space(self, pod: Pod) -> bool:
+    def _has_space(self, pod: Pod, contested: bool) -> bool:
+        """Where queues compete, successions count too. Many of them would undo the weights."""
         books, outranks = self._ledger.books, self._planner.entitlement.outranks
-        firm = [seats for _, seats in self._drains() if not outranks(books, pod, seats[0].pod)]
+        firm = [
+            seats
+            for drain, seats in self._drains()
+            if not outranks(books, pod, seats[0].pod)
+            and (contested or not _is_succession(books, drain, seats))
+        ]
         needed = pod.request.devices * max(1, run_of(books, pod).needed if pod.group else 1)
         return not firm or sum(map(_cards, firm)) + needed <= self._most_covered()
 
@@ -160,6 +171,17 @@ class Drainer:
             # One end is enough, so it lacks only its turn. That must not undo the queues' weights.
             line.patient_until = now + self._patience
         return True
+
+    def pass_on(self, line: Line, drain: Drain, seat: Charge) -> None:
+        """If its pod has found room elsewhere, what was gathered goes to the next of its kind."""
+        books = self._ledger.books
+        new = books.seats.get(drain.party)
+        if not new or new.charge.node == seat.node or not _keeps_idle(books, [seat]):
+            return
+        if head := self._starving(line):
+            heir, ground = books.waiting[head[0][2]].pod, Ground(stayers=frozenset())
+            plan = Plan((seat._replace(pod=heir),), (), drain.awaited, ground)
+            self._keeper.drain(heir.uid, plan, drain.until)
 
     def _wait_for(self, awaited: Sequence[Charge]) -> float:
         """Each time that it has given up on a job it waits twice as long, so any is outlasted."""
@@ -205,6 +227,10 @@ class Drainer:
 
 def _cards(seats: Iterable[Charge]) -> int:
     return sum(seat.pod.request.devices for seat in seats)
+
+
+def _is_succession(books: Snapshot, drain: Drain, seats: Sequence[Charge]) -> bool:
+    return len(drain.awaited) == 1 and _cards(seats) > 1 and not _keeps_idle(books, seats)
 
 
 def _keeps_idle(books: Snapshot, seats: Sequence[Charge]) -> bool:

@@ -5,14 +5,15 @@ search holds up no other. If it comes to nothing, that party rests for longer th
 """
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 
 from hami_operator.model.reservations import Drain, Gathering, Offer, Preemption
 from hami_operator.scheduling.draining import Drainer
 from hami_operator.scheduling.keeping import Keeper
 from hami_operator.scheduling.ledger import Changes, Ledger
-from hami_operator.scheduling.lines import Line, Lines, Place
+from hami_operator.scheduling.leftovers import leftovers
+from hami_operator.scheduling.lines import Line, Lines, Place, Scope
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.serving import Server
 from hami_operator.scheduling.slices import Search, mapped
@@ -143,11 +144,29 @@ class Rounds:
                 yield from self._run(line, self._server.serve_group(line))
                 continue
             if (waiter := ledger.books.waiting.get(place[2])) and self._wants_a_look(line, place):
+                before = ledger.books
                 yield from self._run(line, self._server.serve_pod(line, waiter.pod))
+                if isinstance(drain := before.reservations.get(place[2]), Drain):
+                    self._drainer.pass_on(line, drain, before.seats[place[2]].charge)
+                if ledger.books.seats is not before.seats:
+                    yield from self._excuse(turns, changes.opened)
             elif not place[1] % 64:
                 yield
             if following := self._head(line, place):
                 turns.push(following)
+
+    def _excuse(self, turns: Turns, opened: Collection[str]) -> Search[None]:
+        """Take out the lines for which the seats have left nothing."""
+        books = self._ledger.books
+        if not (left := leftovers(books, opened)):
+            return
+
+        def stays(line: Line) -> bool:
+            if line not in self._resting and left.rule_out(books, self._lines.entitlement, line):
+                line.rooms = Scope()
+            return line.is_due
+
+        yield from turns.keep(stays)
 
     def _tend(self, changes: Changes) -> Search[None]:
         books = self._ledger.books

@@ -6,11 +6,12 @@ no queue come after the guarantees, and compete with the borrowers by priority a
 """
 
 import heapq
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from hami_operator.placement.accepting import accepts_model
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import Line, Place
+from hami_operator.scheduling.slices import Search, mapped, passing
 from hami_operator.scheduling.standing import fullness, guaranteed_models
 
 Head = tuple[Place, int, Line]
@@ -40,6 +41,12 @@ class Turns:
         if first and not (unqueued and first[0][0] and unqueued[0][0] < first[0][2]):
             return heapq.heappop(self._heads[first[1]])
         return heapq.heappop(unqueued) if unqueued else None
+
+    def keep(self, stays: Callable[[Line], bool]) -> Search[None]:
+        heads = [head for some in self._heads.values() for head in some]
+        heads = yield from passing(lambda head: stays(head[2]), heads)
+        self._heads, self._order, self._unsorted = {"": []}, [], set()
+        yield from mapped(self.push, heads)
 
     def _first(self) -> tuple[_Key, str] | None:
         """Serving a queue only makes it and its relatives fuller, so old keys are lower bounds."""

@@ -166,3 +166,27 @@ def test_a_pod_that_fits_no_node_keeps_nothing_and_hides_no_other(world):
     world.settle(70)
     assert world.reasons("large") == {Reason.DRAINING}
     assert len(drained(world)) == 1
+
+
+def test_a_pod_that_only_succeeds_another_does_not_stop_the_next_from_draining(world):
+    world.run("running", cards=4, on="n1")
+    world.run("small", 4)
+    world.create("large", 2, cards=4)
+    world.settle(140)
+    assert drained(world) == ["n1", "n2"]
+
+
+def test_gathered_room_passes_to_the_next_in_line_when_its_pod_starts_elsewhere(world):
+    services = world.run("web", 4, on="n1", lasting=True)
+    jobs = world.run("job", 4, on="n2")
+    world.create("large", 2, cards=4)
+    world.settle(70)
+    for pod in jobs[:3]:
+        world.remove(pod.uid)
+    world.create("small", 3)
+    world.settle(5)
+    for pod in services:
+        world.remove(pod.uid)
+    world.settle(5)
+    assert len(world.running("large")) == 1
+    assert not world.running("small")

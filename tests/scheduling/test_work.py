@@ -103,3 +103,22 @@ def test_a_search_that_raises_costs_only_its_own_pods_a_turn(monkeypatch):
         steps(cluster)
     steps(cluster)
     assert isinstance(cluster.ledger.books.reservation_of(other.uid), Offer)
+
+
+def test_once_freed_room_is_taken_the_other_lines_do_not_look_at_it(monkeypatch):
+    cluster = Cluster(2, 1, whole=True)
+    cluster.submit(50, Ask(MAIN, 1, 9000), sizes=50)
+    cluster.ledger.see_pod(small := replace(pod(ask(7000)), created="later"))
+    cluster.scheduler.filter(small, cluster.names, NOW)
+    steps(cluster)
+    served, serve = [], Server.serve_pod
+
+    def counting(self, line, waiting):
+        served.append(waiting.uid)
+        return serve(self, line, waiting)
+
+    monkeypatch.setattr(Server, "serve_pod", counting)
+    cluster.ledger.lose_pod("low-n0-0-0")
+    steps(cluster)
+    assert served == ["p0", small.uid]
+    assert set(cluster.ledger.books.seats) == set(served)
