@@ -18,7 +18,7 @@ from hami_operator.placement.hosts import Shortfall
 from hami_operator.placement.quota import Allowance
 from hami_operator.placement.rations import Ration, rations
 from hami_operator.scheduling.rights import Right
-from hami_operator.scheduling.standing import borrowers, guaranteed_models
+from hami_operator.scheduling.standing import borrowers, guaranteed_models, may_stay_within
 
 
 class Entitlement:
@@ -60,14 +60,15 @@ class Entitlement:
         if not pod.may_preempt:
             return []
         lower = min(books.priorities, default=pod.priority) < pod.priority
-        found = [Ground()] if lower else []
-        path = books.tree.path(pod.namespace)
-        for queue in reversed(path if pod.request.asks else ()):
-            # Pods of its own queue that it displaces give their part of the guarantee back.
-            room = guaranteed_models(books, pod, [queue], emptied=lower and _has_lower(books, pod))
+        found, path = [], books.tree.path(pod.namespace) if pod.request.asks else ()
+        # Pods of its own queue that it displaces give their part of the guarantee back.
+        emptied = bool(path) and lower and _has_lower(books, pod)
+        for queue in reversed(path):
+            room = may_stay_within(books, pod, queue, emptied)
             if room and (len(path) > 1 or not self._borrowing(books) <= {queue}):
                 found.append(Ground(queue))
-        return found
+        # Rather than reclaim, it borrows room that is coming free anyway.
+        return [Ground(), *found] if lower or (found and books.departing) else found
 
     def may_preempt(self, books: Snapshot, pod: Pod) -> bool:
         return bool(self.grounds(books, pod))

@@ -19,14 +19,17 @@ from hami_operator.model.reservations import (
     Reservation,
     Step,
 )
-from hami_operator.placement.soundness import in_card_order
+from hami_operator.placement.hosts import has_host_room
+from hami_operator.placement.soundness import in_card_order, is_sound
 from hami_operator.scheduling import effects
 from hami_operator.scheduling.evidence import SAMPLED_FROM
 from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import MEMORY_SECONDS, Line, Lines
 from hami_operator.scheduling.plans import Plan
+from hami_operator.scheduling.slices import finish
 from hami_operator.scheduling.standing import guaranteed_models
+from hami_operator.scheduling.views import Views
 
 OFFER_SECONDS = 6
 """Longer than kube-scheduler's longest back-off in the manifests."""
@@ -56,7 +59,7 @@ class Keeper:
     def __init__(self, ledger: Ledger, lines: Lines, tuning: Tuning) -> None:
         self._ledger, self._lines, self.tuning = ledger, lines, tuning
         self.now = 0.0
-        self._serial = count(1)
+        self._serial, self._views = count(1), Views(lines.entitlement)
 
     def update(self, reservation: Reservation, seats: Iterable[Charge] = ()) -> None:
         self._ledger.books = self._ledger.books.with_reservation(reservation, seats)
@@ -80,7 +83,8 @@ class Keeper:
             nominated=bool(before and before.nominated),
         )
         self.update(draft, plan.seats)
-        staying = (each for each in plan.victims if ledger.books.departure(each) != FOR_GOOD)
+        # It may fail its check, so it takes over no other plan's victims yet.
+        staying = (each for each in plan.victims if ledger.books.departure(each) is None)
         ledger.books = ledger.books.with_departures(staying, party)
         # It may have taken the seats of a preemptor that it outranks.
         rivals = {uid for seat in plan.seats for uid in ledger.books.kept[seat.node]}
@@ -92,6 +96,7 @@ class Keeper:
         books, first = self._ledger.books, plan.seats[0]
         patience = self.now + SECONDS_PER_WAITER * books.inside
         draft = replace(draft, since=self.now)
+        self._displace(plan.seats)
         if plan.waits:
             self._preempt(draft, plan)
             return
@@ -118,6 +123,8 @@ class Keeper:
     def _preempt(self, draft: Draft, plan: Plan) -> None:
         ledger = self._ledger
         self._spare_all_but(draft, plan.victims)
+        staying = (each for each in plan.victims if ledger.books.departure(each) != FOR_GOOD)
+        ledger.books = ledger.books.with_departures(staying, draft.party)
         step = Step.PLANNED if plan.victims else Step.EVICTING
         preemption = draft.become(
             Preemption,
@@ -199,6 +206,7 @@ class Keeper:
             if not ((earlier := ledger.books.reservation_of(uid)) and earlier.stored):
                 line.patient_until = self.now + self.tuning.patience
         ledger.hold(seat, self.now + self.tuning.hold)
+        self._displace([seat])
         if not (reservation := ledger.books.reservation_of(uid)):
             return
         seat, own = seat._replace(stage=Stage.KEPT), ledger.books.seats[uid].charge
@@ -211,6 +219,20 @@ class Keeper:
             self._vacate(reservation.party, keeping=[seat])
             offer = reservation.become(Offer, victims=(), until=self.now + OFFER_SECONDS)
             self.update(offer, [seat])
+
+    def _displace(self, taken: Iterable[Charge]) -> None:
+        """End the seats that these have taken, or a third pod would seem to have lost its own."""
+        ledger, outranks = self._ledger, self._lines.entitlement.outranks
+        for seat in taken:
+            for other in (ledger.books.kept.get(seat.node) or {}).values():
+                books, pod = ledger.books, other.pod
+                if pod.uid in books.charges or not outranks(books, seat.pod, pod):
+                    continue
+                if isinstance(reservation := books.reservation_of(pod.uid), Offer | Preemption):
+                    view = self._views.now if other.stage is Stage.KEPT else self._views.later
+                    book = finish(view(books.without_drains(), pod, [seat.node])).book(seat.node)
+                    if not (is_sound(book.plus(other), other) and has_host_room(book, pod)):
+                        self.lose(reservation, excused=True)
 
     def _vacate(self, party: str, keeping: Sequence[Charge] = ()) -> Reservation | None:
         ledger = self._ledger

@@ -60,7 +60,10 @@ class Planner:
     def may_take(self, books: Snapshot, seat: Charge) -> bool:
         """Whether a pod's own seat is still there. Only a pod that outranks it can have come."""
         outranks = self.entitlement.outranks
-        if any(outranks(books, each.charge.pod, seat.pod) for each in books.seats.values()):
+        party, here = books.seats[seat.pod.uid].party, books.kept[seat.node]
+        # A pod that has taken its room may have left that of another queue's pod alone.
+        shared = bool(books.tree.queues) and any(books.seats[uid].party != party for uid in here)
+        if shared or any(outranks(books, s.charge.pod, seat.pod) for s in books.seats.values()):
             books, _, nodes = self._open(books.without_drains(), seat.pod, [seat.node])
             if not nodes:
                 return False

@@ -300,15 +300,15 @@ class Server:
         return None if doubts and all(each.is_blank for each in doubts) else not doubts
 
     def _as_planned(self, books: Snapshot, own: Reservation) -> Search[Snapshot]:
-        """Without the reservation, and without later plans that can still be changed."""
+        """Without the reservation, and without later plans that have cost nothing yet."""
         outranks, owner = self._planner.entitlement.outranks, books.seats.get(own.members[0])
-        for party, other in books.reservations.items() if _is_revocable(own) else ():
-            if other.serial > own.serial and _is_revocable(other):
+        for party, other in books.reservations.items():
+            if other.serial > own.serial and isinstance(other, Preemption) and not other.paid:
                 theirs = books.seats.get(other.members[0])
                 if owner and theirs and not outranks(books, theirs.charge.pod, owner.charge.pod):
                     books = books.without_reservation(party)
                     yield
-        return books.without_reservation(own.party).without_drains()
+        return _with_the_settled(books.without_reservation(own.party), own)
 
     def _cheaper(self, books: Snapshot, party: str, plan: Plan) -> Search[Plan | None]:
         """The last look, before anyone is evicted, at what has changed since the plan was made."""
@@ -340,7 +340,7 @@ class Server:
         if _has_changed(books, searched):
             yield
             books = ledger.books.without_reservation(party)
-            books = books.without_drains() if before and before.stored else books
+            books = _with_the_settled(books, before) if before and before.stored else books
             found = yield from self._planner.checked(books, plan)
             if not found:
                 return False
@@ -387,6 +387,14 @@ def _remember(line: Line, rest: Scope, tried: Scope, found: Found) -> None:
         line.retry_near()
     if found.plan or found.near:
         line.worded_until = 0
+
+
+def _with_the_settled(books: Snapshot, own: Reservation) -> Snapshot:
+    """A draft may be out of date, and must not undo a plan for which pods have been evicted."""
+    for party, other in books.reservations.items() if own.paid else ():
+        if isinstance(other, Draft) and not other.paid:
+            books = books.without_reservation(party)
+    return books.without_drains()
 
 
 def _may_evict(reservation: Reservation | None) -> bool:

@@ -1,36 +1,39 @@
 """Where queues stand against their guarantees."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.model.queues import Pool
-from hami_operator.placement.rations import least_parts
+from hami_operator.placement.rations import Ration, hopeless, least_parts
 
 
-def guaranteed_models(
-    books: Snapshot,
-    pod: Pod,
-    queues: Iterable[str] | None = None,
-    times: int = 1,
-    emptied: bool = False,
-    seated: bool = False,
-) -> set[str]:
+def guaranteed_models(books: Snapshot, pod: Pod, times: int = 1, seated: bool = False) -> set[str]:
     """Those on which so many such pods stay within a guarantee of one of the pod's queues.
 
-    With `emptied` the queue counts as using nothing, and with `seated` as using its seats too.
+    With `seated`, the room that is kept for a queue's pods counts as used.
     """
-    path = books.tree.path(pod.namespace) if queues is None else queues
     left = [
         (pool, room)
-        for queue in path
+        for queue in books.tree.path(pod.namespace)
         for pool in books.tree.pools[queue]
-        if pool.guaranteed
-        and (room := pool.guaranteed - (0 if emptied else _used(books, pool, seated))) > 0
+        if pool.guaranteed and (room := pool.guaranteed - _used(books, pool, seated)) > 0
     ]
     least = least_parts(pod.request, books.tree.cards) if left else {}
     return {m for pool, room in left for m in pool.models if least.get(m, math.inf) * times <= room}
+
+
+def may_stay_within(books: Snapshot, pod: Pod, queue: str, emptied: bool) -> bool:
+    """Even if only with cards of several models. With `emptied`, as if the queue used nothing."""
+    pools = books.tree.pools[queue]
+    left = [
+        Ration(pool, pool.guaranteed - (0 if emptied else books.use.of(pool))) for pool in pools
+    ]
+    if not any(each.left > 0 for each in left):
+        return False
+    least = least_parts(pod.request, books.tree.cards)
+    return bool(least) and not hopeless(left, least)
 
 
 def borrowers(books: Snapshot) -> set[str]:

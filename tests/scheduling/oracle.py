@@ -1,6 +1,7 @@
 """What fits where, by brute force. It shares no logic with the scheduler.
 
-A cluster here is a dictionary of nodes, a list of bound pods and a list of quotas.
+A cluster here is a dictionary of nodes, a list of bound pods and a list of quotas. A quota can
+also be a function, which says whether a placed pod may join the bound ones.
 """
 
 from dataclasses import replace
@@ -82,13 +83,15 @@ def overdrawn_cards(nodes, bound):
 
 
 def is_within_quota(quotas, bound, pod):
+    if not all(quota(bound, pod) for quota in quotas if callable(quota)):
+        return False
     own = [each for each in (*bound, pod) if each.namespace == pod.namespace]
     memory = sum(share.memory for share in shares(own))
     cards = sum(each.request.devices for each in own)
     return not pod.allocation or all(
         limit is None or used <= limit
         for quota in quotas
-        if quota.namespace == pod.namespace
+        if not callable(quota) and quota.namespace == pod.namespace
         for used, limit in ((memory, quota.memory), (cards, quota.cards))
     )
 

@@ -14,7 +14,6 @@ from immutables import Map
 
 from hami_operator.model.hosts import Hosts, Port
 from hami_operator.model.quotas import Quota
-from hami_operator.model.reservations import Step
 from hami_operator.model.selectors import Taint
 from hami_operator.placement.neighbours import HostTest
 from hami_operator.scheduling import effects, rounds, victims
@@ -25,7 +24,7 @@ from tests.scheduling.world import HOST, ZONE, World, apart, near, only, spread
 from tests.values import card
 
 SEEDS, ROUNDS, MOVES = 24, 50, 30
-UNDECIDED = (Step.PLANNED, Step.CLEARED)
+MODELS = {16000: "A10", 10000: "T4"}
 FABRIC = "example.com/fabric"
 
 
@@ -47,7 +46,10 @@ class Run(World):
         rng = self.rng
         for name in ("n1", "n2", "n3")[: rng.randint(2, 3)]:
             sizes = [rng.choice([16000, 16000, 10000]) for _ in range(rng.randint(1, 3))]
-            cards = [card(i, name, memory=size, slots=3) for i, size in enumerate(sizes)]
+            cards = [
+                card(i, name, memory=size, slots=3, model=MODELS[size])
+                for i, size in enumerate(sizes)
+            ]
             others = Map({FABRIC: rng.choice([0, 1, 2])})
             self.node(name, cards, rng.choice("xxy"), cpu=8000, pods=5, others=others)
 
@@ -67,6 +69,7 @@ class Run(World):
         }
         if common["hosts"] == Hosts() and rng.random() < 0.4:
             common["namespace"] = "team"
+        common |= self.extras(common)
 
         def shape():
             memory = rng.choice([0, 0, 4000, 7000, 9000])
@@ -88,6 +91,20 @@ class Run(World):
             self.create(app, minimum=minimum, **shape(), **common)
         else:
             self.create(app, rng.choice([1, 1, 2, 3]), **shape(), **common)
+
+    def extras(self, common):
+        return {}
+
+    def bounds(self, ground=None):
+        return list(self.quotas.values())
+
+    def outranks(self, pod, other):
+        return pod.priority > other.priority
+
+    def judge_right(self, party, doomed, staying):
+        """Returns the grounds on which the party could evict each subset of these pods."""
+        keep(9, all(v.priority < p.priority for v in doomed for p in party), "a victim's priority")
+        return lambda _: [None]
 
     def end_a_pod(self):
         if self.pods:
@@ -118,7 +135,7 @@ class Run(World):
             over = list(oracle.overdrawn_cards(self.nodes, [*self.bound, pod]))
             keep(1, not over, f"{over} overcommitted by {pod}")
             staying = [each for each in self.bound if not each.terminating]
-            within = oracle.is_within_quota(self.quotas.values(), staying, pod)
+            within = oracle.is_within_quota(self.bounds(), staying, pod)
             keep(1, within or self.requoted, f"{pod} is over its quota")
             self.seen["groups placed" if pod.group else "placed"] += 1
         return super().put(pod)
@@ -145,41 +162,46 @@ class Run(World):
         doomed = [self.pods[each.pod.uid] for each in effect.plan.victims]
         self.owed.append((party, len(self.placed)))
         self.seen["group evictions" if len(party) > 1 else "evictions"] += 1
-        keep(9, all(v.priority < p.priority for v in doomed for p in party), "a victim's priority")
-        books = self.books
+        books = self.books.without_drains()
         for name, other in books.reservations.items():
-            later = other.serial > effect.plan.serial and getattr(other, "step", 0) in UNDECIDED
-            if later and books.seats_of(other)[0].pod.priority <= party[0].priority:
+            later = other.serial > effect.plan.serial and hasattr(other, "step") and not other.paid
+            if later and not self.outranks(books.seats_of(other)[0].pod, party[0]):
                 books = books.without_reservation(name)
         seats = (seat.charge for seat in books.seats.values() if seat.party != effect.plan.party)
 
         def is_leaving(charge):
             if not (other := books.departure(charge)):
                 return other is not None
-            return books.seats_of(books.reservations[other])[0].pod.priority >= party[0].priority
+            return not self.outranks(party[0], books.seats_of(books.reservations[other])[0].pod)
 
         staying = {
             each.pod.uid: replace(each.pod, node=each.node, allocation=each.allocation)
             for each in (
-                *(seat for seat in seats if seat.pod.priority >= party[0].priority),
+                *(seat for seat in seats if not self.outranks(party[0], seat.pod)),
                 *(c for c in books.charges.values() if not is_leaving(c)),
             )
         }
+        grounds = self.judge_right(party, doomed, staying)
         for size in range(1, len(doomed) + 1):
             for spared in combinations(doomed, size):
                 after = [*staying.values(), *spared]
-                sizes = Counter(pod.group for pod in after if pod.group)
+                sizes = Counter(
+                    pod.group for pod in after if pod.group and pod.uid in books.charges
+                )
                 if any(
                     0 < sizes[p.group] < p.group.minimum
                     for p in doomed
                     if p.group and p not in spared
                 ):
                     continue
-                runs = oracle.can_run(self.nodes, after, self.quotas.values(), party, len(party))
+                runs = any(
+                    oracle.can_run(self.nodes, after, self.bounds(ground), party, len(party))
+                    for ground in grounds([pod for pod in doomed if pod not in spared])
+                )
                 keep(9, not runs, f"{spared} could have been spared for {party}")
 
     def check_at_rest(self):
-        books = self.books
+        books = self.books.without_drains()
         truth = {pod.uid: (pod.node, pod.allocation) for pod in self.bound}
         keep(2, {uid: c[1:3] for uid, c in books.charges.items()} == truth, "charges differ")
         keep(
@@ -187,11 +209,12 @@ class Run(World):
             not (books.holds or books.seats or books.reservations or books.departing),
             "kept room",
         )
-        keep(2, not any(pod.uid in self.claims for pod in self.unbound), "a claim was left")
+        unseated = (pod for pod in self.unbound if pod.uid not in self.books.seats)
+        keep(2, not any(pod.uid in self.claims for pod in unseated), "a claim was left")
         for party, since in self.owed:
             later = self.placed[since:]
             started = {pod.uid for pod in later} >= {pod.uid for pod in party}
-            ousted = any(pod.priority > party[0].priority for pod in later)
+            ousted = any(self.outranks(pod, party[0]) for pod in later)
             as_group = sum(pod.group == party[0].group is not None for pod in later) >= len(party)
             keep(9, started or as_group or ousted, f"pods were evicted in vain for {party}")
         for pod in self.unbound:
@@ -199,9 +222,12 @@ class Run(World):
             if pod.group and not any(each.group == pod.group for each in self.bound):
                 pods = [each for each in self.unbound if each.group == pod.group]
                 needed = pod.group.minimum
-            fits = oracle.can_run(self.nodes, self.bound, self.quotas.values(), pods, needed)
-            keep(3, not fits, f"{pods} would fit")
+            self.check_waiting(pods, needed)
             self.seen["waited"] += 1
+
+    def check_waiting(self, pods, needed):
+        fits = oracle.can_run(self.nodes, self.bound, self.bounds(), pods, needed)
+        keep(3, not fits, f"{pods} would fit")
 
     def play(self):
         moves = {
@@ -223,7 +249,7 @@ class Run(World):
             self.collect()
             self.quiet = True
             self.settle(40)
-            while self.books.terminating or self.books.reservations:
+            while self.books.terminating or self.books.without_drains().reservations:
                 self.settle(40)
                 self.seen["long settles"] += 1
                 keep(2, self.seen["long settles"] < 100, "it never comes to rest")
