@@ -159,7 +159,7 @@ spec:
     - name: changed
       expression: >-
         variables.edited.filter(key,
-          key.matches('^(nvidia[.]com/((no)?use-gpu(type|uuid)|vgpu-mode|numa-bind)|hami[.]io/(gpu|node)-scheduler-policy)$')
+          key.matches('^(nvidia[.]com/((no)?use-gpu(type|uuid)|vgpu-mode|numa-bind)|hami[.]io/((gpu|node)-scheduler-policy|preemptible))$')
           ? has(oldObject.spec.nodeName) && 'hami.io/vgpu-node' in variables.before
           : key.matches('(?i)^(hami[.]io/gpu|nvidia[.]com/v?gpu[-_.]?(mem|core))'))
   validations:
@@ -190,7 +190,7 @@ spec:
     - name: stray
       expression: >-
         object.metadata.?annotations.orValue({}).filter(key,
-          key.matches('^(hami[.]io/(gpu|pod-group-min$)|nvidia[.]com/(no)?use-gpu)')
+          key.matches('^(hami[.]io/(gpu|pod-group-min$|preemptible$)|nvidia[.]com/(no)?use-gpu)')
           && !variables.template.?metadata.?annotations[?key].hasValue())
   validations:
     - expression: variables.stray.size() == 0

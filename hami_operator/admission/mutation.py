@@ -21,7 +21,7 @@ from hami_operator.formats.limits import (
     resources,
     whole_limit,
 )
-from hami_operator.formats.pods import read_group, read_pod, read_request
+from hami_operator.formats.pods import is_preemptible, read_group, read_pod, read_request
 from hami_operator.formats.quantities import quantity
 from hami_operator.model.books import Snapshot
 from hami_operator.model.requests import Request
@@ -70,6 +70,7 @@ def admit(original: Json, settings: OperatorSettings, books: Snapshot = _NO_BOOK
     request = read_request(pod, settings.defaults)
     if read_group(metadata) or request.asks:
         check_demands(pod)
+        is_preemptible(annotations)  # It raises for nonsense.
         may_pass = books.foreign_nodes and scheduler == _DEFAULT_SCHEDULER and not asked
         if may_pass and is_meant_for_them(books, read_pod(pod, settings.defaults)):
             return Admitted(pod, warnings)

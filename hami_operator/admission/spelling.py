@@ -20,7 +20,7 @@ _NO_LIST = re.compile(r"""[][;|"']""")
 _CHOICES = (
     *_LISTS,
     *(NVIDIA.use_modes, NVIDIA.numa_bind, names.NODE_POLICY, names.CARD_POLICY),
-    *(names.WEIGHTS, names.GROUP_MINIMUM),
+    *(names.WEIGHTS, names.GROUP_MINIMUM, names.PREEMPTIBLE),
 )
 _ANNOTATIONS = (*names.ASK_KEYS, *_CHOICES)
 _AMOUNT = re.compile(

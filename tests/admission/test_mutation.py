@@ -123,6 +123,7 @@ def test_which_containers_the_annotations_are_for():
         (pod_body(mem=1, annotations={names.NODE_POLICY: "sprad"}), "did you mean spread?"),
         (pod_body(mem=1, annotations={names.WEIGHTS: "slot=0,core=0,memory=0"}), "slot=1,core=1"),
         (pod_body(mem=1, annotations={NVIDIA.use_modes: "hami"}), "did you mean hami-core?"),
+        (pod_body(mem=1, annotations={names.PREEMPTIBLE: "flase"}), "did you mean false?"),
         (pod_body(annotations={names.GROUP_MINIMUM: "0"}), "from 1 up"),
         (pod_body(annotations={names.GROUP_MINIMUM: "2"}), names.GROUP_LABEL),
         (
@@ -231,6 +232,8 @@ def test_a_mount_that_overrides_the_share_is_refused(where):
         ("annotations", NVIDIA.ban_models, "T4; A10", "with commas between"),
         ("annotations", "cdi.k8s.io/mine", "nvidia.com/gpu=all", "beside its share"),
         ("annotations", "nvidia.com/gpu-type", "T4", f"did you mean {NVIDIA.use_models}?"),
+        ("annotations", "hami.io/preemptable", "false", f"did you mean {names.PREEMPTIBLE}?"),
+        ("labels", names.PREEMPTIBLE, "false", "does nothing as a label"),
         ("limits", "nvidia.com/GPU", "1", "write the limit nvidia.com/gpu"),
         ("labels", names.ASK_MEMORY, "8Gi", "write the annotation hami.io/gpu-memory"),
         ("labels", NVIDIA.use_models, "T4", "does nothing as a label"),

@@ -257,13 +257,14 @@ async def test_an_edit_that_could_have_no_effect_is_refused(lab):
     for typed in ('["A10"]', "'A10'", "T4; A10"):
         with pytest.raises(Rejected, match="with commas between"):
             await annotate("a", {NVIDIA.use_models: typed})
-    await annotate("a", {NVIDIA.use_models: "A10"})
+    await annotate("a", {NVIDIA.use_models: "A10", names.PREEMPTIBLE: "true"})
     await lab.bound("a")
     for name, change in (
         ("a", {names.ASK_MEMORY: "8Gi"}),
         ("a", {names.ASK_CORES: "30"}),
         ("a", {NVIDIA.use_models: "T4"}),
         ("a", {names.ASK_MEMORY: None}),
+        ("a", {names.PREEMPTIBLE: "false"}),
         ("a", {NVIDIA.memory: "8000"}),
         ("plain", {names.ASK_COUNT: "1"}),
     ):
@@ -273,7 +274,7 @@ async def test_an_edit_that_could_have_no_effect_is_refused(lab):
 
 
 async def test_a_request_on_the_workload_and_not_its_template_is_pointed_out(lab):
-    asked = {names.ASK_MEMORY: "4Gi"}
+    asked = {names.ASK_MEMORY: "4Gi", names.PREEMPTIBLE: "false"}
 
     async def create(template):
         spec = {
@@ -285,8 +286,9 @@ async def test_a_request_on_the_workload_and_not_its_template_is_pointed_out(lab
         await lab.sandbox.plane.kubectl("create", *flags, stdin=json.dumps(job))
 
     await create({"metadata": {"annotations": asked}})
-    with pytest.raises(SandboxError, match="gpu-memory does nothing on a Job; move it"):
-        await create({})
+    for key in asked:
+        with pytest.raises(SandboxError, match=f"{key} does nothing on a Job; move it"):
+            await create({"metadata": {"annotations": {k: asked[k] for k in asked.keys() - {key}}}})
 
 
 async def test_the_event_of_a_waiting_pod_reads_as_written(lab):
