@@ -1,13 +1,16 @@
 """What the live benchmarks share: a throw-away cluster, and traces as Kubernetes objects."""
 
 import asyncio
+import statistics
 import tempfile
 import time
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 
+import click
+
 from hami_operator.cluster.api import connect, path
-from hami_operator.formats import names
+from hami_operator.formats import gates, names
 from hami_operator.sandbox.cluster import Options, Sandbox
 from hami_operator.sandbox.nodes import node_body
 from hami_operator.vendors.nvidia import NVIDIA
@@ -54,13 +57,13 @@ def pod_object(pod):
 
 
 async def create_all(api, where, bodies):
+    """Returns how many of them admission has gated."""
     queue = iter(bodies)
 
     async def worker():
-        for body in queue:
-            await api.post(where, body)
+        return sum([gates.is_set((await api.post(where, b)).get("spec", {})) for b in queue])
 
-    await asyncio.gather(*(worker() for _ in range(8)))
+    return sum(await asyncio.gather(*(worker() for _ in range(8))))
 
 
 async def latest_version(api):
@@ -76,6 +79,10 @@ async def pod_events(api, since, where=PODS, **params):
                 yield time.monotonic(), event["object"]
 
 
+def is_bound(pod):
+    return "nodeName" in pod["spec"]
+
+
 def is_refused(pod):
     conditions = pod["status"].get("conditions", ())
     return any(each.get("reason") == "Unschedulable" for each in conditions)
@@ -84,3 +91,20 @@ def is_refused(pod):
 def peak_mebibytes(process):
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def note(name, figures):
+    click.echo(
+        f"{name}: " + ", ".join(f"{value:.3g} {key}" for key, value in figures.items()), err=True
+    )
+    return figures
+
+
+def medians(runs):
+    return {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+
+
+async def report(rows):
+    print("| Measure | Result | Target |\n|---|---|---|")
+    async for name, value, target in rows:
+        print(f"| {name} | {value:.3g} | {target} |", flush=True)

@@ -1,7 +1,6 @@
 """`make bench`: every speed target, as a ratio within one run. It needs an idle machine."""
 
 import asyncio
-import statistics
 from itertools import chain
 
 import click
@@ -10,6 +9,8 @@ import loading
 import patience
 import sharing
 import throughput
+import waiting
+from rig import medians, note, report
 
 PARTS = (
     "costs",
@@ -23,17 +24,6 @@ PARTS = (
     "largest",
 )
 SIMULATED = {"sharing": sharing.rows, "patience": patience.rows}
-
-
-def note(name, figures):
-    click.echo(
-        f"{name}: " + ", ".join(f"{value:.3g} {key}" for key, value in figures.items()), err=True
-    )
-    return figures
-
-
-def medians(runs):
-    return {key: statistics.median(run[key] for run in runs) for key in runs[0]}
 
 
 async def interleaved(cases, rounds):
@@ -75,14 +65,8 @@ async def measure(parts, nodes, rounds):
         yield "Pods/s, scraped / not", rate["scraped"] / rate["ours"], ">= 0.9"
         yield "Writes per pod", runs["ours"]["pod writes per pod"], "1"
     if "waiting" in parts:
-        cases = {"waiting": lambda: throughput.ours(nodes, pods, waiting=True)}
-        run = (await interleaved(cases, rounds))["waiting"]
-        for key, target in (
-            ("pods/s", ""),
-            ("s from a release to the next bind", ""),
-            ("failed binds", "0"),
-        ):
-            yield f"With as many pods waiting: {key}", run[key], target
+        async for row in waiting.measure(nodes, 10 * nodes, rounds):
+            yield row
     if "queues" in parts:
         cases = {
             "no queues": lambda: throughput.queued(nodes, pods, queues=False),
@@ -110,12 +94,7 @@ async def measure(parts, nodes, rounds):
 @click.option("--nodes", default=1000, type=click.IntRange(200), show_default=True)
 @click.option("--rounds", default=3, type=click.IntRange(1), show_default=True)
 def main(parts, nodes, rounds):
-    async def report():
-        print("| Measure | Result | Target |\n|---|---|---|")
-        async for name, value, target in measure(parts or PARTS, nodes, rounds):
-            print(f"| {name} | {value:.3g} | {target} |", flush=True)
-
-    asyncio.run(report())
+    asyncio.run(report(measure(parts or PARTS, nodes, rounds)))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,6 @@ from hami_operator.cluster.api import connect, path
 from hami_operator.formats import names
 from hami_operator.sandbox import binaries
 from hami_operator.sandbox.control_plane import ControlPlane
-from hami_operator.sandbox.nodes import cards, node_body
 from hami_operator.sandbox.processes import Processes
 from hami_operator.simulator.synthetic import independent
 from hami_operator.vendors.nvidia import NVIDIA
@@ -35,7 +34,7 @@ def workload(nodes, pods):
     return trace.model_nodes(), trace.model_pods()[:pods]
 
 
-async def _binds(api, processes, count, start, on_first=lambda: None):
+async def binds(api, processes, count, start, on_first=lambda: None):
     """The stock scheduler spreads, so it is left with a few large pods that fit nowhere."""
     refused = set()
     since, times, writes, before = await rig.latest_version(api), {}, 0, {}
@@ -89,7 +88,7 @@ async def stock(nodes, pods, dra=False):
                     "--leader-elect=false",
                 )
                 quick = ("--kube-api-qps=5000", "--kube-api-burst=5000")
-                return await _binds(
+                return await binds(
                     api,
                     processes,
                     pods,
@@ -150,8 +149,8 @@ async def _describe_devices(api, hosts, arrivals):
 
 
 @asynccontextmanager
-async def _installed(hosts):
-    async with rig.cluster(*IDLE) as (sandbox, api):
+async def installed(hosts, **options):
+    async with rig.cluster(*IDLE, **options) as (sandbox, api):
         await rig.create_all(api, path("nodes"), map(rig.node_object, hosts))
         yield sandbox, api
 
@@ -161,22 +160,14 @@ async def _scrape(url):
         return await response.read()
 
 
-async def ours(nodes, pods, scraped=False, waiting=False):
-    """With `waiting`, every other pod in the queue is one that no card can hold."""
+async def ours(nodes, pods, scraped=False):
     hosts, arrivals = workload(nodes, pods)
     bodies = list(map(rig.pod_object, arrivals))
-    if waiting:
-        # A restarted scheduler queues pods in the order of their names.
-        bodies = [
-            each
-            for body in bodies
-            for each in (_asking(f"{body['metadata']['name']}-w", 99_000), body)
-        ]
-    async with _installed(hosts) as (sandbox, api):
+    async with installed(hosts) as (sandbox, api):
         processes, url = sandbox.processes, sandbox.state.replicas[0].url("metrics")
         await _scrape(url)
         await processes.stop("scheduler-0", number=signal.SIGTERM)
-        await rig.create_all(api, rig.PODS, bodies)
+        gated = await rig.create_all(api, rig.PODS, bodies)
         nodes_before = await api.items(path("nodes"))
         scraping = []
 
@@ -184,7 +175,7 @@ async def ours(nodes, pods, scraped=False, waiting=False):
             while scraped:
                 await asyncio.gather(_scrape(url), asyncio.sleep(5))
 
-        result = await _binds(
+        result = await binds(
             api,
             processes,
             pods,
@@ -193,10 +184,8 @@ async def ours(nodes, pods, scraped=False, waiting=False):
         )
         scraping[0].cancel()
         assert await api.items(path("nodes")) == nodes_before
-        if waiting:
-            result["s from a release to the next bind"] = await _release_delay(api)
         failed = (await _scrape(url)).partition(b'bind_seconds_count{result="failed"} ')[2]
-        return result | {"failed binds": float(failed.split()[0])}
+        return result | {"failed binds": float(failed.split()[0]), "gated": gated}
 
 
 async def queued(nodes, pods, teams=200, queues=True):
@@ -206,7 +195,7 @@ async def queued(nodes, pods, teams=200, queues=True):
     """
     hosts, arrivals = workload(nodes, pods)
     spaces, cards = [f"team-{number}" for number in range(teams)], sum(len(h.cards) for h in hosts)
-    async with _installed(hosts) as (sandbox, api):
+    async with installed(hosts) as (sandbox, api):
         await sandbox.processes.stop("scheduler-0", number=signal.SIGTERM)
         await rig.create_all(api, path("namespaces"), ({"metadata": {"name": s}} for s in spaces))
         for at, space in enumerate(spaces):
@@ -217,7 +206,7 @@ async def queued(nodes, pods, teams=200, queues=True):
             await rig.create_all(api, _QUEUES, _queues(spaces, cards))
         # The operator reads the queues and writes their first status before the clock starts.
         await asyncio.sleep(10)
-        return await _binds(
+        return await binds(
             api, sandbox.processes, pods, lambda: sandbox.processes.start("scheduler-0")
         )
 
@@ -240,42 +229,10 @@ def _asking(name, memory, **annotations):
     return {"metadata": metadata, "spec": {"containers": [{"name": "main", "image": "app"}]}}
 
 
-async def _until(api, name, condition):
-    pod = await api.get(f"{rig.PODS}/{name}")
-    events = rig.pod_events(
-        api, pod["metadata"]["resourceVersion"], fieldSelector=f"metadata.name={name}"
-    )
-    async with asyncio.timeout(300), aclosing(events):
-        while not condition(pod):
-            _, pod = await anext(events)
-
-
-def _is_bound(pod):
-    return "nodeName" in pod["spec"]
-
-
-async def _release_delay(api):
-    """One card of its own kind, which passes from pod to pod."""
-    await api.post(
-        path("nodes"), node_body("large", cards("large", 1, "L", 50_000), lock_free=True)
-    )
-    await api.post(rig.PODS, _asking("turn-0", 50_000))
-    await _until(api, "turn-0", _is_bound)
-    delays = []
-    for turn in (1, 2, 3):
-        await api.post(rig.PODS, _asking(f"turn-{turn}", 50_000))
-        await _until(api, f"turn-{turn}", rig.is_refused)
-        started = time.monotonic()
-        await api.delete(f"{rig.PODS}/turn-{turn - 1}", gracePeriodSeconds=0)
-        await _until(api, f"turn-{turn}", _is_bound)
-        delays.append(time.monotonic() - started)
-    return statistics.median(delays)
-
-
 async def groups(nodes, size=64, rounds=5):
     """Seconds from creating the first pod to binding the last."""
     seconds = {"loose": [], "group": []}
-    async with _installed(workload(nodes, 0)[0]) as (_, api):
+    async with installed(workload(nodes, 0)[0]) as (_, api):
         for turn in range(rounds):
             for kind, each in seconds.items():
                 bodies = [_asking(f"{kind}-{turn}-{number}", 8000) for number in range(size)]
@@ -287,6 +244,6 @@ async def groups(nodes, size=64, rounds=5):
                 async with asyncio.timeout(120), aclosing(rig.pod_events(api, since)) as events:
                     while len(bound) < size:
                         now, pod = await anext(events)
-                        bound |= {pod["metadata"]["name"]} if _is_bound(pod) else set()
+                        bound |= {pod["metadata"]["name"]} if rig.is_bound(pod) else set()
                 each.append(now - started)
     return {f"{kind} s": statistics.median(each) for kind, each in seconds.items()}
