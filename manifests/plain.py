@@ -11,6 +11,7 @@ CHART = Path(__file__).parent
 HELM = "kubernetes-helm=4"
 _FLAGS = (
     "--namespace=hami-system",
+    "--no-hooks",
     "--set=agent.settings.split_count=10",
     # kustomization.yaml knows the images by these names, and gives them their tags.
     "--set=image.tag=TAG",

@@ -14,6 +14,7 @@ COMMANDS = {
     "fit": "Tell whether a manifest would fit now, and on which cards.",
     "doctor": "Check the installation, and name a fix for each finding.",
     "from-hami": "Print Helm values that carry over a running HAMi's settings.",
+    "ungate": "Lift the operator's scheduling gate from all pods, once it is gone.",
     "run": "Run the operator.",
     "agent": "Run the node agent.",
     "sandbox": "Run a local cluster with simulated cards.",

@@ -140,6 +140,18 @@ class Client:
         quoted = (each.partition('"')[2][:-1] for each in response.headers.get_list("Warning"))
         return answer, [re.sub(r"\\(.)", r"\1", each) for each in quoted]
 
+    def patch(self, resource: Resource, target: Json, changes: Json, part: str = "") -> Json:
+        """A strategic merge into that very object, or into its subresource `part`."""
+        namespace, name, uid = map(target["metadata"].get, ("namespace", "name", "uid"))
+        response = self._send(
+            "PATCH",
+            resource.path(namespace, name) + (part and f"/{part}"),
+            headers={"Content-Type": "application/strategic-merge-patch+json"},
+            json=changes | {"metadata": {"uid": uid}},
+        )
+        named = resource._replace(plural=f"{resource.plural}/{part}") if part else resource
+        return self._answer(response, _right("patch", named, namespace))
+
     def delete_all(self, resource: Resource, namespace: str, labels: str) -> None:
         right = _right("deletecollection", resource, namespace)
         options = {"labelSelector": labels, "propagationPolicy": "Background"}

@@ -1,5 +1,6 @@
 """A queue that is longer than the window."""
 
+import json
 import signal
 
 import pytest
@@ -8,7 +9,9 @@ from hami_operator.cluster.api import path
 from hami_operator.formats import gates, names
 from hami_operator.sandbox.cluster import Options, Sandbox
 from tests.cluster.priorities import ranked, staying
+from tests.console.conftest import Plugin
 from tests.lab import complaint, eventually
+from tests.manifests.helm import render
 
 FULL = "CardInsufficientMemory"
 THEIRS = {"name": "example.com/theirs"}
@@ -106,7 +109,7 @@ async def test_a_drain_for_a_pod_outside_outlasts_a_restart_that_does_not_write_
     await lab.sandbox.until_ready()
     await lab.delete("job-0")
     await lab.create("small", gpu=1, spec=job)
-    await lab.waits("small", "RoomKeptForOthers")
+    await lab.waits("small", "nodes are available")
     assert await lab.get("large") == before
     await lab.delete("job-1")
     await lab.running("large")
@@ -119,3 +122,26 @@ async def test_a_nomination_stays_on_a_pod_whose_gate_is_lifted(lab):
     await lab.api.patch(f"{lab.path('pod')}/status", {"status": {"nominatedNodeName": "n1"}})
     lifted = await lab.api.patch(lab.path("pod"), {"spec": {"schedulingGates": None}})
     assert lifted["status"]["nominatedNodeName"] == "n1"
+
+
+async def test_no_pod_is_left_behind_our_gate_once_the_operator_is_gone(lab):
+    """This is the last test, as it takes the operator away. It has the rights of Helm's hook."""
+    await lab.node(lock_free=True)
+    await lab.run("running", gpu=1)
+    await fill_window(lab)
+    await outside(lab, "ours", gpu=1)
+    await outside(lab, "both", gpu=1, spec={"schedulingGates": [THEIRS]})
+    await told(lab, "ours", FULL)
+    kubectl, hami = lab.sandbox.plane.kubectl, Plugin(lab)
+    await lab.sandbox.processes.stop("operator-0")
+    await kubectl("delete", "deployment/hami-operator", "-nhami-system")
+    findings = (await hami.json("doctor", status=1))["findings"]
+    assert [f["fix"] for f in findings if f["check"] == "gates"] == ["kubectl hami ungate"]
+    for each in await render():
+        if each["metadata"]["name"] == "hami-operator-ungate" and each["kind"] != "Job":
+            await kubectl("apply", "-f-", stdin=json.dumps(each))
+    account = "--as=system:serviceaccount:hami-system:hami-operator-ungate"
+    assert await hami.json("ungate", account) == {"lifted": 2, "failures": {}}
+    ours, both = await lab.get("ours"), await lab.get("both")
+    assert ("schedulingGates" in ours["spec"], "message" in ours["status"]) == (False, False)
+    assert both["spec"]["schedulingGates"] == [THEIRS]

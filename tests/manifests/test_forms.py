@@ -62,7 +62,7 @@ async def test_kustomize_and_helm_make_the_same_objects(kustomize):
     built = kustomize(("kustomization.yaml", "# - monitoring/", "- monitoring/"))
     built.remove(one(built, "Namespace"))
     version = images(built)["kube-scheduler"].partition(":")[2]
-    assert meaning(built) == meaning(await render(MONITORING, version=version))
+    assert meaning(built) == meaning(await render(MONITORING, "--no-hooks", version=version))
 
 
 async def test_helm_3_makes_the_same_objects():
@@ -90,7 +90,7 @@ def test_kustomize_takes_images_and_settings_from_where_the_docs_say(kustomize):
 async def test_both_forms_can_leave_out_the_agent(kustomize):
     built = meaning(kustomize(("kustomization.yaml", "  - agent.yaml\n", "")))
     assert not any("agent" in name for _, name in built)
-    rendered = meaning(await render({"agent": {"enabled": False}}))
+    rendered = meaning(await render({"agent": {"enabled": False}}, "--no-hooks"))
     assert built.keys() - rendered.keys() == {("Namespace", "hami-system")}
     assert rendered.keys() <= built.keys()
 

@@ -23,6 +23,7 @@ CHECKS: dict[str, Check] = {
     "kueue": kueue.kueue,
     "versions": versions.versions,
     "hami": leftovers.hami,
+    "gates": leftovers.gates,
 }
 
 

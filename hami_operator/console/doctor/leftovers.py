@@ -1,10 +1,11 @@
-"""What is left of HAMi, or has come back with a `helm upgrade` of its release."""
+"""What is left of HAMi or has come back with a `helm upgrade`, and what is left of us."""
 
-from hami_operator.console import from_hami
+from hami_operator.console import from_hami, ungating
 from hami_operator.console.doctor.nodes import name_of, selected
 from hami_operator.console.findings import Verdict, Verdicts
 from hami_operator.console.installation import Installation
-from hami_operator.console.text import natural, some
+from hami_operator.console.text import counted, natural, some
+from hami_operator.formats import names
 
 
 def hami(site: Installation) -> Verdicts:
@@ -28,3 +29,10 @@ def hami(site: Installation) -> Verdicts:
                 f"{nodes}: both our agent and HAMi's {name_of(body)} are meant to run here",
                 "give the two DaemonSets nodes that do not overlap, as in docs/from-hami.md",
             )
+
+
+def gates(site: Installation) -> Verdicts:
+    """Says nothing while the operator is installed, as lifting them is its job."""
+    if not site.operator and (count := sum(1 for _ in ungating.outside(site.client))):
+        message = f"nobody will lift the gate {names.GATE} from {counted(count, 'pod')}"
+        yield Verdict("failed", message, "kubectl hami ungate")
