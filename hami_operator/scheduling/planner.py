@@ -8,7 +8,7 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import BUSY, Reason, Refusal
-from hami_operator.model.reservations import Ground
+from hami_operator.model.reservations import Drain, Ground
 from hami_operator.placement import foreign
 from hami_operator.placement.hosts import has_host_room
 from hami_operator.placement.neighbours import repulsions
@@ -97,7 +97,17 @@ class Planner:
         # Until some node has cards, the likelier cause is that the agent runs nowhere.
         if plain and any(book.node.cards for book in books.nodes.values()):
             found |= dict.fromkeys(plain, Refusal(Reason.NO_GPUS))
-        return found if allowance is UNLIMITED else _with_limits(view, pod, allowance, found)
+        found = found if allowance is UNLIMITED else _with_limits(view, pod, allowance, found)
+        return found | self._drained(books, pod, found)
+
+    def _drained(self, books: Snapshot, pod: Pod, found: dict[str, Refusal]) -> dict[str, Refusal]:
+        """A drain's cards are free for all to see, so it would mislead to call them full."""
+        drains = (each for each in books.reservations.values() if isinstance(each, Drain))
+        nodes = {seat.node for drain in drains for seat in books.seats_of(drain)}
+        if not (busy := [name for name in nodes if name in found and found[name].reason in BUSY]):
+            return {}
+        still = self.refusals(books.without_drains(), pod, busy)
+        return {name: Refusal(Reason.KEPT) for name in busy if name not in still}
 
     def _open(
         self, books: Snapshot, pod: Pod, offered: Collection[str], polite: bool = False

@@ -190,3 +190,13 @@ def test_gathered_room_passes_to_the_next_in_line_when_its_pod_starts_elsewhere(
     world.settle(5)
     assert len(world.running("large")) == 1
     assert not world.running("small")
+
+
+def test_a_pod_that_only_a_drain_keeps_out_is_told_so(world):
+    world.run("small", 4, on="n2", lasting=True)
+    world.run("small", 3)
+    world.create("large", cards=4)
+    world.settle(70)
+    world.create("late")
+    world.settle(5)
+    assert world.reasons("late") == {Reason.KEPT}
