@@ -2,7 +2,7 @@
 
 `kubectl hami fit` puts its questions in an annotation of a pod that it creates as a dry run. So the
 API server has checked the caller's right, and tells us the namespace. The answers travel back as
-that pod's refusal. They are counts and causes, and name no pod, node or budget.
+that pod's refusal. They are counts, causes and queues, and name no pod, node or budget.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -66,7 +66,7 @@ class Question:
         pod = read_pod(self.pod, defaults)
         group = pod.group and pod.group._replace(owner=self.owner, job=self.job)
         # Whoever set a gate lifts it in time, and the question is what happens then.
-        pod = replace(pod, node="", allocation=(), gated=False, group=group)
+        pod = replace(pod, node="", allocation=(), gated=False, outside=False, group=group)
         return Batch(pod, self.count, self.at_first, self.old, self.staying, self.each_node)
 
 
@@ -83,14 +83,20 @@ class Room:
     misrouted: bool = False
     reason: str = ""
     message: str = ""
+    queue: str = ""
+    borrowed: int = 0
+    reclaims: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, outcome: Outcome) -> "Room":
         if outcome.unsure:
             message = "too many pods already wait to tell what room they would leave"
-            return cls(outcome.wanted, reason=UNKNOWN, message=message)
+            return cls(outcome.wanted, reason=UNKNOWN, message=message, queue=outcome.queue)
         counts = outcome.wanted, len(outcome.seats), len(outcome.leavers), outcome.spare
         room = cls(*counts, outcome.spare_is_floor, outcome.stuck_by, outcome.misrouted)
+        room = replace(
+            room, queue=outcome.queue, borrowed=outcome.borrowed, reclaims=dict(outcome.reclaims)
+        )
         if not (refusal := outcome.refusal):
             return room
         return replace(room, reason=refusal.reason, message=_words(refusal, outcome))
@@ -99,10 +105,13 @@ class Room:
 def _words(refusal: Refusal, outcome: Outcome) -> str:
     lack = cause(refusal) + " once pods that already wait have had their turn" * outcome.overtaken
     if outcome.guarded:
+        whom = "pods" if outcome.queue else "pods of lower priority"
         return (
-            f"{lack}, and a PodDisruptionBudget keeps it from evicting pods of lower priority; "
+            f"{lack}, and a PodDisruptionBudget keeps it from evicting {whom}; "
             "have that budget relaxed"
         )
+    if not outcome.outrankable:
+        return f"{lack}; wait for a pod to finish"
     return lack + words(refusal).removeprefix(cause(refusal))
 
 

@@ -12,6 +12,7 @@ COMMANDS = {
     "status": "Show what is free, who holds the rest, and who waits.",
     "why": "Explain why a pod waits, and what would get it placed.",
     "fit": "Tell whether a manifest would fit now, and on which cards.",
+    "queues": "Show what each GpuQueue is guaranteed, uses and borrows.",
     "doctor": "Check the installation, and name a fix for each finding.",
     "from-hami": "Print Helm values that carry over a running HAMi's settings.",
     "ungate": "Lift the operator's scheduling gate from all pods, once it is gone.",

@@ -17,7 +17,7 @@ import orjson
 from hami_operator import __version__
 from hami_operator.console import AccessError
 from hami_operator.console.kubeconfig import Target, credentials
-from hami_operator.formats import Json
+from hami_operator.formats import Json, queues
 
 PAGE = 1000
 RENEW_SECONDS = 10
@@ -41,6 +41,7 @@ BUDGETS = Resource("poddisruptionbudgets", "policy")
 PRIORITY_CLASSES = Resource("priorityclasses", "scheduling.k8s.io")
 DEPLOYMENTS, DAEMON_SETS = Resource("deployments", "apps"), Resource("daemonsets", "apps")
 WEBHOOKS = Resource("mutatingwebhookconfigurations", "admissionregistration.k8s.io")
+GPU_QUEUES = Resource(queues.PLURAL, queues.GROUP, queues.VERSION)
 RUNTIME_CLASSES = Resource("runtimeclasses", "node.k8s.io")
 
 

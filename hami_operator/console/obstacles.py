@@ -8,8 +8,9 @@ from functools import reduce
 from immutables import Map
 
 from hami_operator.console.forms import Form, Rewrite
-from hami_operator.console.quotas import quota_figures, spenders
-from hami_operator.console.rehearsal import party, without
+from hami_operator.console.quotas import quota_figures
+from hami_operator.console.rationing import no_reclaim, queue_figures
+from hami_operator.console.rehearsal import party, rehearse
 from hami_operator.console.remedies import Remedy, easing
 from hami_operator.console.shrinking import Smaller, shrunk, smaller
 from hami_operator.console.spots import Holder, holders
@@ -18,16 +19,19 @@ from hami_operator.console.text import natural, size
 from hami_operator.formats.refusals import cause
 from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import Card
+from hami_operator.model.charges import Charge
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import Reason
 from hami_operator.model.requests import Selector
+from hami_operator.model.reservations import Drain, Ground
 from hami_operator.model.selectors import Requirement, selects
 from hami_operator.placement import neighbours
 from hami_operator.placement.hosts import admits, is_selected, untolerated
 from hami_operator.placement.neighbours import HostTest
 from hami_operator.placement.quota import all_cards, allowance, least_amount
+from hami_operator.scheduling.fitting import ABOVE_ALL
 from hami_operator.scheduling.foresight import host_model
 from hami_operator.scheduling.grouping import GroupSearch
 from hami_operator.scheduling.planner import Planner
@@ -38,8 +42,6 @@ from hami_operator.vendors.nvidia import NVIDIA
 MOST_MEMBERS = 64
 """For a larger group no smaller request is sought, as each try is a search of its own."""
 NO_NODE_AT_FAULT = (Reason.BAD_REQUEST, Reason.GROUP_INCOMPLETE, Reason.GROUP_DISAGREES)
-_ABOVE_ALL = 2**31
-"""Higher than any PriorityClass."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,12 @@ class Obstacles:
     cards: list[Exclusion] = field(default_factory=list)
     """Those that the pod's selectors rule out, or that are out of service."""
     quotas: list[str] = field(default_factory=list)
+    queues: list[str] = field(default_factory=list)
+    """The standing of its GpuQueue, and of those above."""
+    no_reclaim: str = ""
+    """Why it takes no cards back for its queue."""
+    kept_for: list[Holder] = field(default_factory=list)
+    """It would fit but for the room that is kept for these pods, which have waited long."""
     in_the_way: list[Holder] = field(default_factory=list)
     """The pod would fit once these have ended."""
     only_its_own: bool = False
@@ -66,7 +74,9 @@ class Obstacles:
     """The disruption budgets that keep it from preempting."""
     remedies: list[Remedy] = field(default_factory=list)
     untried: bool = False
-    """A budget or a quota is all that stops it, but too many pods go first to give a figure."""
+    """A budget, quota or queue is all that stops it, but too many pods go first for a figure."""
+    levers: list[str] = field(default_factory=list)
+    """What would help, in a few words each."""
 
 
 def obstacles(
@@ -101,16 +111,23 @@ def obstacles(
     limited = limited or _is_group_over_quota(seen, pod)
     others = _in_the_way(books, pod, planner, kin)
     own = _in_the_way(books, pod, planner) if kin and not others else []
-    budgets, remedies, untried = easing(books, pod, planner)
+    budgets, remedies, untried, levers = easing(books, pod, planner)
+    kept_for = _kept_for(books, pod, planner)
+    # Cards that are taken back would not cure a limit.
+    explained = budgets or kept_for or allowance(seen, pod).rules_out(pod.request, seen.tree.cards)
     found = Obstacles(
         _ranked(nodes),
         _ranked(cards),
         list(quota_figures(seen, pod)) if limited else [],
-        others or own,
+        list(queue_figures(books, pod)),
+        "" if explained else no_reclaim(books, pod, others or own),
+        holders(kept_for),
+        holders(others or own),
         only_its_own=bool(own),
         budgets=budgets,
         remedies=remedies,
         untried=untried,
+        levers=levers,
     )
     if not form:
         return found
@@ -174,28 +191,40 @@ def _is_group_over_quota(books: Snapshot, pod: Pod) -> bool:
 
 def _in_the_way(
     books: Snapshot, pod: Pod, planner: Planner, spared: Collection[str] = ()
-) -> list[Holder]:
-    """Whom it would evict if it outranked everyone, and nothing protected them."""
+) -> list[Charge]:
+    """Whom it would evict if it outranked everyone, and nothing protected them.
+
+    No priority reaches into other queues, and an end gives it no room that a drain keeps. There,
+    they are the pods that a drain of its own would wait for.
+    """
     pods, needed = party(books, pod)
-    mighty = [replace(each, priority=_ABOVE_ALL, may_preempt=True) for each in pods]
-    shielded = books.shielded.update(dict.fromkeys(spared, math.inf))
-    bare = books._replace(budgets=Map(), groups=Map(), shielded=shielded)
+    ground = Ground(stayers=frozenset(spared))
+    if not books.tree.queues and books.without_drains() is books:
+        pods = [replace(each, priority=ABOVE_ALL, may_preempt=True) for each in pods]
+        shielded = books.shielded.update(dict.fromkeys(spared, math.inf))
+        books, ground = books._replace(budgets=Map(), groups=Map(), shielded=shielded), Ground()
+    if needed > 1:
+        plan = finish(GroupSearch(planner, books, pods, needed).with_victims(ground))
+    else:
+        alone = replace(pods[0], group=None)
+        plan = finish(planner.victims(books, alone, books.nodes, grounds=[ground])).plan
+    return [*plan.victims, *plan.awaited] if plan else []
 
-    def search(view: Snapshot) -> Plan | None:
-        if needed > 1:
-            found = finish(GroupSearch(planner, view, mighty, needed).plan(preempt=True))
-            return found if isinstance(found, Plan) else None
-        return finish(planner.victims(view, replace(mighty[0], group=None), books.nodes)).plan
 
-    if plan := search(bare):
-        return holders((*plan.victims, *plan.awaited))
-    # Preemption does not look on other nodes for a quota's sake, but an end there helps.
-    if pod.namespace not in books.quotas or not (plan := search(bare._replace(quotas=Map()))):
+def _kept_for(books: Snapshot, pod: Pod, planner: Planner) -> list[Charge]:
+    """The seats of the drains that keep it out."""
+    if (bare := books.without_drains()) is books or not (plans := rehearse(bare, pod, (), planner)):
         return []
-    leaving = [*plan.victims, *plan.awaited]
-    amount = reduce(Amount.plus, (seat.amount for seat in plan.seats))
-    more = spenders(without(books, (each.pod.uid for each in leaving)), pod, amount, spared)
-    return [] if more is None else holders([*leaving, *more])
+    drains = (each for each in books.reservations.values() if isinstance(each, Drain))
+    seats = [seat for drain in drains for seat in books.seats_of(drain)]
+    nodes, root = {seat.node for seat in plans[0].seats}, books.tree.path(pod.namespace)[:1]
+    # A seat elsewhere takes its part of a quota or a limit.
+    return [seat for seat in seats if seat.node in nodes] or [
+        seat
+        for seat in seats
+        if seat.pod.namespace == pod.namespace
+        or (root and books.tree.path(seat.pod.namespace)[:1] == root)
+    ]
 
 
 def _fitting(

@@ -54,6 +54,11 @@ def holder_words(pod: Holder) -> str:
     )
 
 
+def reclaim_words(reclaims: Mapping[str, int]) -> Iterator[str]:
+    for queue, count in sorted(reclaims.items()):
+        yield f"the cards that GpuQueue {queue} has borrowed for {counted(count, 'pod')}"
+
+
 def group_field(group: GroupStatus | None) -> Iterator[str]:
     if group:
         counts = f"{group.running} placed, {group.waiting} waiting, {group.missing} missing"
@@ -69,6 +74,9 @@ def obstacle_fields(found: Obstacles, message: str, wide: bool) -> Iterator[str]
         yield from field("Nodes", lines(found.nodes), wide)
     yield from field("Cards", lines(found.cards), wide)
     yield from field("Quota", found.quotas)
+    yield from field("Standing", found.queues)
+    yield from field("No reclaim", [found.no_reclaim])
+    yield from field("Kept for", map(holder_words, found.kept_for), wide)
     yield from field("In the way", map(holder_words, found.in_the_way), wide)
     for number, remedy in enumerate(found.remedies):
         yield from remedy_field(remedy, "Or" if number else "Remedy")

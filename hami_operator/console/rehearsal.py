@@ -6,10 +6,11 @@ from hami_operator.console.status import queue_order
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.model.rosters import takes_part
-from hami_operator.scheduling.fitting import Batch, Fitting, carried_out
+from hami_operator.scheduling.fitting import Batch, Fitting, carried_out, newest
 from hami_operator.scheduling.foresight import foresee, hosts
 from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.kinds import likeness
+from hami_operator.scheduling.lineup import Lineup
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.plans import Plan
 from hami_operator.scheduling.slices import finish
@@ -40,14 +41,20 @@ def rivals(books: Snapshot, pod: Pod) -> list[Pod]:
     )
 
 
-def is_ahead(other: Pod, pod: Pod) -> bool:
-    """Of two pods made in the same second, either may be first."""
-    return queue_order(other)[:2] <= queue_order(pod)[:2]
+def _may_be_ahead(books: Snapshot, other: Pod, pod: Pod) -> bool:
+    """Between queues it depends on what each has got by then."""
+    apart = books.tree.path(other.namespace) != books.tree.path(pod.namespace)
+    return apart or queue_order(other)[:2] <= queue_order(pod)[:2]
 
 
-def rehearse(books: Snapshot, pod: Pod, first: Sequence[Pod], planner: Planner) -> list[Plan]:
-    """The plans of those that go first and get room, then the pod's. Empty if it gets none."""
-    books, plans = _in_turn(books, first, planner)
+def rehearse(
+    books: Snapshot, pod: Pod, others: Sequence[Pod], planner: Planner, last: bool = False
+) -> list[Plan]:
+    """The plans of the others that go first and get room, then the pod's. Empty if it gets none.
+
+    Of two pods made in the same second, either may be first. With `last`, all the others are.
+    """
+    books, plans = _in_turn(books, others, planner, None if last else pod)
     return [*plans, plan] if (plan := _plan(books, pod, planner)) else []
 
 
@@ -58,8 +65,8 @@ def how_many(
     ahead = [
         other
         for other in others
-        if (more.count and other.priority >= more.pod.priority)
-        or any(is_ahead(other, each) for each in own)
+        if (more.count and _may_be_ahead(books, other, newest(more.pod)))
+        or any(_may_be_ahead(books, other, each) for each in own)
     ]
     queue = sorted([*ahead, *own], key=lambda each: queue_order(each)[:2])
     books, _ = _in_turn(books, queue, planner)
@@ -69,20 +76,28 @@ def how_many(
     return len(made) + sum(bool(each.node) or each.uid in fitting.seats for each in bound)
 
 
-def _in_turn(books: Snapshot, pods: Sequence[Pod], planner: Planner) -> tuple[Snapshot, list[Plan]]:
+def _in_turn(
+    books: Snapshot, pods: Sequence[Pod], planner: Planner, until: Pod | None = None
+) -> tuple[Snapshot, list[Plan]]:
     plans: list[Plan] = []
     hopeless: set[Hashable] = set()
-    for other in pods:
-        kind = likeness(books, other, volumes=False), other.group
-        if kind in hopeless or books.pods[other.uid].node:
-            continue
+
+    def kind(pod: Pod) -> Hashable:
+        return likeness(books, pod, volumes=False), pod.group
+
+    def wants(pod: Pod) -> bool:
+        # One that has been placed may have been evicted since.
+        return pod.uid in books.pods and not (books.pods[pod.uid].node or kind(pod) in hopeless)
+
+    lineup = Lineup(books, pods, planner.entitlement)
+    while other := lineup.pop(books, wants, until):
         if (len(plans) + len(hopeless)) * max(100, len(books.nodes)) >= MOST_WORK:
             raise LongQueueError
         if plan := _plan(books, other, planner):
             plans.append(plan)
             books = finish(carried_out(books, plan))
         else:
-            hopeless.add(kind)
+            hopeless.add(kind(other))
     return books, plans
 
 

@@ -14,6 +14,7 @@ from hami_operator.model.cards import WHOLE, Card, Usage
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.model.reservations import Drain
 from hami_operator.placement.accepting import has_room, hindrance
 from hami_operator.placement.foreign import misrouted
 from hami_operator.scheduling.entitlement import Entitlement
@@ -113,6 +114,20 @@ class Waiting:
     seconds: int
     reason: str
     message: str
+    outside: bool = False
+    """It waits behind our gate, where kube-scheduler does not try it."""
+
+
+@dataclass(frozen=True)
+class Drained:
+    """Room that is kept, as running pods end, for a pod that has waited long."""
+
+    namespace: str
+    name: str
+    node: str
+    cards: int
+    awaited: int | None
+    """How many pods have yet to end for it, or its group. None if the user may not see all."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +139,7 @@ class Status:
     namespaces: list[NamespaceTotals]
     quotas: list[QuotaStatus]
     queue: list[Waiting]
+    drains: list[Drained]
 
 
 @dataclass(frozen=True)
@@ -134,6 +150,7 @@ class MemberStatus:
     namespaces: list[NamespaceTotals]
     quotas: list[QuotaStatus]
     queue: list[Waiting]
+    drains: list[Drained]
     missing_permissions: list[str]
 
 
@@ -170,10 +187,24 @@ def member_status(survey: Survey, scope: Scope, missing: Sequence[str]) -> Membe
 
 def _tenancy(
     survey: Survey, scope: Scope
-) -> tuple[list[NamespaceTotals], list[QuotaStatus], list[Waiting]]:
+) -> tuple[list[NamespaceTotals], list[QuotaStatus], list[Waiting], list[Drained]]:
     books, queue = survey.books, _queue(survey, scope)
     queued = Counter(each.namespace for each in queue)
-    return holdings.namespaces(books, scope, queued), holdings.quotas(books, scope), queue
+    namespaces = holdings.namespaces(books, scope, queued)
+    return namespaces, holdings.quotas(books, scope), queue, _drains(survey, scope)
+
+
+def _drains(survey: Survey, scope: Scope) -> list[Drained]:
+    books = survey.books
+    found = (
+        Drained(pod.namespace, pod.name, seat.node, len(seat.footprint), awaited)
+        for drain in books.reservations.values()
+        if isinstance(drain, Drain)
+        for awaited in [None if survey.namespace else len(drain.awaited)]
+        for seat in books.seats_of(drain)
+        if scope.shows((pod := seat.pod).namespace) and scope.includes(seat.node)
+    )
+    return sorted(found, key=lambda each: (natural(each.node), each.namespace, each.name))
 
 
 def has_gpus(book: NodeBook) -> bool:
@@ -283,8 +314,11 @@ def _queue(survey: Survey, scope: Scope) -> list[Waiting]:
             pod.name,
             pod.priority,
             max(0, int((survey.now - datetime.fromisoformat(pod.created)).total_seconds())),
-            waiting_reason(pod, survey.complaints[pod.uid], pod.uid in wrong),
+            Reason.DRAINING
+            if isinstance(survey.books.reservation_of(pod.uid), Drain)
+            else waiting_reason(pod, survey.complaints[pod.uid], pod.uid in wrong),
             survey.complaints[pod.uid],
+            pod.outside,
         )
         for pod in sorted(filter(is_queued, survey.books.pods.values()), key=queue_order)
         if scope.shows(pod.namespace)

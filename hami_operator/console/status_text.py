@@ -7,6 +7,7 @@ from hami_operator.console import text
 from hami_operator.console.holdings import NamespaceTotals, PodShares, QuotaStatus
 from hami_operator.console.status import (
     CardStatus,
+    Drained,
     ForeignNode,
     MemberStatus,
     NodeStatus,
@@ -36,6 +37,7 @@ def render(
         _troubles(status, most),
         _namespaces(status.namespaces, most),
         _quotas(status.quotas, most),
+        _drains(status.drains, most),
         _queue(status.queue, most),
     )
 
@@ -45,6 +47,7 @@ def _member(status: MemberStatus, wide: bool, most: int | None) -> Iterator[str]
         _namespaces(status.namespaces, None),
         _pods(status.pods, wide, most),
         _quotas(status.quotas, None),
+        _drains(status.drains, most),
         _queue(status.queue, None if wide else MOST_ROWS),
         ["Not shown: what is free, which takes the right to list nodes and all pods."],
     )
@@ -230,6 +233,20 @@ def _quotas(quotas: Sequence[QuotaStatus], most: int | None) -> list[str]:
     return table(header, rows) + _left_out(len(quotas), most) if rows else []
 
 
+def _drains(drains: Sequence[Drained], most: int | None) -> list[str]:
+    rows = [
+        (
+            f"{each.namespace}/{each.name}",
+            each.node,
+            each.cards,
+            "-" if each.awaited is None else each.awaited,
+        )
+        for each in drains[:most]
+    ]
+    header = ("ROOM KEPT FOR", "NODE", "CARDS", "PODS TO END")
+    return table(header, rows) + _left_out(len(drains), most) if rows else []
+
+
 def _queue(queue: Sequence[Waiting], most: int | None) -> Iterator[str]:
     if not queue:
         yield "No pod waits for GPUs."
@@ -243,4 +260,6 @@ def _queue(queue: Sequence[Waiting], most: int | None) -> Iterator[str]:
         reasons = Counter(each.reason for each in queue).most_common()
         yield from more
         yield from text.wrapped(", ".join(f"{n:,} {reason}" for reason, n in reasons), "In all: ")
+    if outside := sum(each.outside for each in queue):
+        yield f"Outside kube-scheduler until their turn: {counted(outside, 'pod')}"
     yield f"Next: kubectl hami why -n {queue[0].namespace} {queue[0].name}"

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from hami_operator.console import client as api
@@ -14,9 +14,11 @@ from hami_operator.formats import Json, claims, names, publication
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import read_node, read_slice
 from hami_operator.formats.pods import LIVE, count_groups, read_pod
+from hami_operator.formats.queues import read_queue
 from hami_operator.formats.quotas import read_quota
 from hami_operator.formats.selectors import read_budget, read_labels
 from hami_operator.model.books import Snapshot
+from hami_operator.model.hosts import Labels
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.reservations import Claim
 from hami_operator.model.rosters import takes_part
@@ -80,14 +82,30 @@ def survey_namespace(client: Client, defaults: Defaults, namespace: str) -> Surv
 
 
 def _for_planning(client: Client, sources: Sequence[Source]) -> Survey:
-    found = assemble(list_all(client, sources), client.now)
-    ledger, pods = Ledger(found.books), found.books.pods.values()
-    rules = (peers for pod in pods for peers in (*pod.hosts.apart, *pod.hosts.near))
-    if any(peers.namespace_selector for peers in rules):
-        with suppress(Forbidden):  # A namespace is then known by its name alone.
-            for body in client.items(api.NAMESPACES):
-                ledger.see_namespace(body["metadata"]["name"], read_labels(body["metadata"]))
-    return as_of(found._replace(books=ledger.books), client.now)
+    # Without the right to list them, a namespace is known by its name alone.
+    more = [Source(api.NAMESPACES, _namespace, optional=True), *_queues(client)]
+    return as_of(assemble(list_all(client, [*sources, *more]), client.now), client.now)
+
+
+def _namespace(body: Json) -> tuple[str, Labels]:
+    return body["metadata"]["name"], read_labels(body["metadata"])
+
+
+def _queues(client: Client) -> list[Source]:
+    """None without the definition. A list could not tell: it would be forbidden first."""
+    resource = api.GPU_QUEUES
+    try:
+        served = client.call(f"/apis/{resource.group}/{resource.version}", f"get {resource.group}")
+    except Refused as error:
+        if error.status == HTTPStatus.NOT_FOUND:
+            return []
+        raise
+    plurals = {each["name"] for each in served["resources"]}
+    return [Source(resource, lambda body: body)] if resource.plural in plurals else []
+
+
+def queue_bodies(client: Client) -> list[Json]:
+    return [body for source in _queues(client) for body in client.items(source.resource)]
 
 
 def nodes(labels: str = "") -> Source:
@@ -163,13 +181,26 @@ def assemble(listings: Iterable[Listing], now: datetime) -> Survey:
     )
     for name, node in values(_SLICES):
         books = books.with_slice(name, node)
+    for name, labels in values(api.NAMESPACES.plural):
+        books = books.with_namespace(name, labels)
+    queues, namespace = (
+        list(values(api.GPU_QUEUES.plural)),
+        by_kind[api.PODS.plural].source.namespace,
+    )
+    for body in () if namespace else queues:
+        queue = read_queue(body)
+        if queue.selector is not None and not books.namespaces:
+            selected = (body.get("status") or {}).get("namespaces") or ()
+            queue = queue._replace(namespaces=tuple(selected), selector=None)
+        books = books.with_queue(queue)
     live = (each.claim for each in seen if each.claim and takes_part(each.pod))
     return Survey(
         with_claims(books, live, now.timestamp()),
         {each.pod.uid: each.complaint for each in seen if not each.pod.node},
         now,
-        by_kind[api.PODS.plural].source.namespace,
+        namespace,
         api.NODES.plural in by_kind,
+        queues,
     )
 
 

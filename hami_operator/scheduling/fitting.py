@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
@@ -11,7 +11,7 @@ from immutables import Map
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge
 from hami_operator.model.pods import Pod
-from hami_operator.model.refusals import BUSY, Reason, Refusal
+from hami_operator.model.refusals import BUSY, RATIONED, Reason, Refusal
 from hami_operator.model.rosters import takes_part
 from hami_operator.model.selectors import NODE_NAME, Requirement
 from hami_operator.placement import foreign
@@ -20,6 +20,7 @@ from hami_operator.scheduling.budgets import charged_budgets, spend
 from hami_operator.scheduling.evidence import host_test
 from hami_operator.scheduling.foresight import foreseeing
 from hami_operator.scheduling.kinds import likeness
+from hami_operator.scheduling.lineup import Lineup
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.plans import Plan
 from hami_operator.scheduling.slices import Search, mapped, passing
@@ -29,8 +30,10 @@ _ALL_SPARE = 1000
 """Many batches share this many tries at further pods."""
 MOST_WORK = 100_000
 """The tries at pods that already wait, times the nodes."""
+ABOVE_ALL = 2**31
+"""Higher than any PriorityClass."""
 
-_SHORT_OF_ROOM = (*BUSY, Reason.TAKEN, Reason.QUOTA, Reason.NO_HOST, Reason.KEPT)
+_SHORT_OF_ROOM = (*BUSY, *RATIONED, Reason.TAKEN, Reason.NO_HOST, Reason.KEPT)
 
 
 @dataclass(frozen=True)
@@ -55,12 +58,20 @@ class Outcome:
     seats: list[Charge] = field(default_factory=list)
     leavers: list[Charge] = field(default_factory=list)
     """Pods that are evicted for it, or that it has to wait for."""
+    queue: str = ""
+    """The GpuQueue that its pods count against."""
+    borrowed: int = 0
+    """How many of them are beyond its guarantee."""
+    reclaims: Counter[str] = field(default_factory=Counter)
+    """How many pods of each other queue are evicted to give cards back."""
     refusal: Refusal | None = None
     """Of the first pod that does not fit."""
     refused: tuple[Snapshot, Pod] | None = None
     """That pod, and the books as it found them."""
     guarded: bool = False
     """It would get room by evicting, but for a disruption budget."""
+    outrankable: bool = True
+    """False if the room that is kept from it would be so whatever its priority."""
     overtaken: bool = False
     """It is short of room, and pods that already wait took some."""
     unsure: bool = False
@@ -100,16 +111,40 @@ def carried_out(books: Snapshot, plan: Plan) -> Search[Snapshot]:
     return books
 
 
-class _Queue:
+def newest(pod: Pod) -> Pod:
+    """For its turn: a pod that has yet to be created is younger than all that wait."""
+    return replace(pod, created="9999-12-31T00:00:00Z")
+
+
+def reclaimed(books: Snapshot, pod: Pod, leavers: Iterable[Charge]) -> Counter[str]:
+    """How many of the pods that leave for it give borrowed cards back, by their queue."""
+    owners = books.tree.owners
+    if not (own := owners.get(pod.namespace)):
+        return Counter()
+    return Counter(q for each in leavers if (q := owners.get(each.pod.namespace, own)) != own)
+
+
+def priority_helps(books: Snapshot, pod: Pod, planner: Planner) -> Search[bool]:
+    """For a pod that others are ahead of. Only queues keep priority from counting."""
+    if not books.tree.queues:
+        return True
+    mighty = replace(pod, priority=ABOVE_ALL)
+    offered = yield from _hosts(books, mighty, planner)
+    return isinstance((yield from foreseeing(books, mighty, planner, offered)), Plan)
+
+
+class _Waiters:
     """The pods that already wait. Room that comes free is theirs before it is a new pod's."""
 
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
-        self._pods: list[tuple[Pod, int]] = []
-        """In their turn, each with the number of its kind."""
+        self._pods: list[Pod] = []
+        """In their turn."""
+        self._kinds: dict[str, int] = {}
+        """The number of each one's kind, by UID."""
         self._failed: set[int] = set()
-        self._floor = math.inf
-        """Those with at least this priority have had their turn since room last came free."""
+        self._lineup: Lineup | None = None
+        """Those that have not had their turn since room last came free."""
         self.tries, self.took_room, self.is_too_long = 0, False, False
 
     def gather(self, books: Snapshot, batches: Sequence[Batch]) -> Search[None]:
@@ -131,21 +166,25 @@ class _Queue:
                 kinds[key] = len(kinds)
                 yield from self._plan(books, pod, kinds[key])
             if kinds[key] not in self._failed:
-                self._pods.append((pod, kinds[key]))
+                self._pods.append(pod)
+                self._kinds[pod.uid] = kinds[key]
         self.wake()
 
     def wake(self) -> None:
-        self._failed, self._floor = set(), math.inf
+        self._failed, self._lineup = set(), None
 
-    def served(self, books: Snapshot, priority: float) -> Search[Snapshot]:
-        """The books once those with at least this priority have had their turn."""
-        for pod, kind in self._pods if priority < self._floor and not self.is_too_long else ():
+    def served(self, books: Snapshot, new: Pod | None = None) -> Search[Snapshot]:
+        """The books once those that go before a new pod, or else all, have had their turn."""
+
+        def wants(pod: Pod) -> bool:
+            return self._kinds[pod.uid] not in self._failed and self._waits(books, pod)
+
+        lineup = self._lineup = self._lineup or Lineup(books, self._pods, self._planner.entitlement)
+        last = new and newest(new)
+        while not self.is_too_long and (pod := lineup.pop(books, wants, last)):
             yield
-            if kind in self._failed or pod.priority < priority or not self._waits(books, pod):
-                continue
-            if plan := (yield from self._plan(books, pod, kind)):
+            if plan := (yield from self._plan(books, pod, self._kinds[pod.uid])):
                 books, self.took_room = (yield from carried_out(books, plan)), True
-        self._floor = min(self._floor, priority)
         return books
 
     @staticmethod
@@ -171,19 +210,22 @@ class Fitting:
     def __init__(self, books: Snapshot, planner: Planner, loosened: bool = False) -> None:
         """`loosened`: the books have other quotas than the pods that wait have met so far."""
         self._books, self._planner, self._loosened = books, planner, loosened
-        self.queue = _Queue(planner)
+        self.waiters = _Waiters(planner)
         self.seats: dict[str, Charge] = {}
         """Of the new pods, by UID."""
         self._spares: dict[Pod, int] = {}
 
     def outcomes(self, batches: Sequence[Batch]) -> Search[list[Outcome]]:
         outcomes = yield from self.placed(batches)
+        yield from self._count_loans(outcomes)
         most = max(2, min(MOST_SPARE, _ALL_SPARE // max(1, len(batches))))
         for batch, outcome in zip(batches, outcomes, strict=True):
             if outcome.refused:
                 outcome.guarded = yield from self._is_guarded(*outcome.refused)
+            if outcome.refused and outcome.refusal and outcome.refusal.reason is Reason.KEPT:
+                outcome.outrankable = yield from priority_helps(*outcome.refused, self._planner)
             if batch.pod.request.asks and outcome.fits and not batch.each_node:
-                self._books = yield from self.queue.served(self._books, batch.pod.priority)
+                self._books = yield from self.waiters.served(self._books, batch.pod)
                 outcome.spare = yield from self._spare(batch.pod, most)
                 outcome.spare_is_floor = outcome.spare == most
         return outcomes
@@ -192,7 +234,7 @@ class Fitting:
         """Without what is spare."""
         old = (uid for batch in batches for uid in batch.old)
         if self._loosened or any(uid in self._books.charges for uid in old):
-            yield from self.queue.gather(self._books, batches)
+            yield from self.waiters.gather(self._books, batches)
         copies = []
         for at, batch in enumerate(batches):
             copies.append((yield from self._copies(batch, at)))
@@ -202,12 +244,30 @@ class Fitting:
             yield from mapped(self._remove, list(waiting) if batch.staying else batch.old)
         if self._loosened or any(batch.old and not batch.staying for batch in batches):
             # That room is free before any new pod exists, so priority does not keep it for them.
-            self._books = yield from self.queue.served(self._books, -math.inf)
-        outcomes = [Outcome(len(pods)) for pods in copies]
+            self._books = yield from self.waiters.served(self._books)
+        owners = self._books.tree.owners
+        outcomes = [
+            Outcome(len(pods), queue=owners.get(pod.namespace, "") if pod.request.asks else "")
+            for pods, pod in zip(copies, (batch.pod for batch in batches), strict=True)
+        ]
         turns = [(each.at_first == 0, -each.pod.priority, at) for at, each in enumerate(batches)]
         for *_, at in sorted(turns):
             yield from self._place(batches[at], copies[at], outcomes[at])
         return outcomes
+
+    def _count_loans(self, outcomes: Sequence[Outcome]) -> Search[None]:
+        """Once the old pods have gone. The youngest are the first to be taken back."""
+        books, use = self._books, self._books.use
+        for outcome in reversed([each for each in outcomes if each.queue]):
+            for seat in reversed(outcome.seats):
+                yield
+                parts = books.parts(seat)
+                if seat.pod.preemptible and any(
+                    use.of(pool) > pool.guaranteed and not pool.models.isdisjoint(dict(parts))
+                    for pool in books.tree.pools[outcome.queue]
+                ):
+                    outcome.borrowed += 1
+                    use = use.plus(books.tree, seat.pod, parts, -1)
 
     def _copies(self, batch: Batch, at: int) -> Search[list[Pod]]:
         pod = batch.pod
@@ -231,7 +291,7 @@ class Fitting:
 
     def _remove(self, uid: str) -> None:
         self._books = self._books.without_pod(uid)
-        self.queue.wake()
+        self.waiters.wake()
 
     def _place(self, batch: Batch, pods: Sequence[Pod], outcome: Outcome) -> Search[None]:
         if any(pod.request.asks and not pod.ours for pod in pods[:1]):
@@ -249,7 +309,7 @@ class Fitting:
                     offered = None
                     continue
                 before = self._books
-                self._books = yield from self.queue.served(before, pod.priority)
+                self._books = yield from self.waiters.served(before, pod)
                 if offered is None or batch.each_node or self._books is not before:
                     offered = yield from _hosts(self._books, pod, self._planner)
                 found = yield from foreseeing(self._books, pod, self._planner, offered)
@@ -260,13 +320,14 @@ class Fitting:
                     outcome.stuck_by = batch.staying - len(old) - placed + 1
                 else:
                     outcome.refusal, outcome.refused = found, (self._books, pod)
-                    outcome.overtaken = self.queue.took_room and found.reason in _SHORT_OF_ROOM
-        outcome.unsure = bool(pods) and self.queue.is_too_long and not outcome.refusal
+                    outcome.overtaken = self.waiters.took_room and found.reason in _SHORT_OF_ROOM
+        outcome.unsure = bool(pods) and self.waiters.is_too_long and not outcome.refusal
         yield from mapped(self._remove, old)
         outcome.seats = [self.seats[pod.uid] for pod in pods if pod.uid in self.seats]
 
     def _carry_out(self, plan: Plan, outcome: Outcome) -> Search[None]:
         outcome.leavers += (*plan.victims, *plan.awaited)
+        outcome.reclaims += reclaimed(self._books, plan.seats[0].pod, plan.victims)
         self.seats |= {seat.pod.uid: seat for seat in plan.seats}
         yield from mapped(lambda seat: self._planner.placer.learn(seat.pod), plan.seats)
         books = yield from carried_out(self._books, plan)

@@ -38,7 +38,7 @@ def foresee(
 def foreseeing(
     books: Snapshot, pod: Pod, planner: Planner, offered: Collection[str]
 ) -> Search[Plan | Refusal]:
-    pod = replace(pod, sampled=False, nominated="", has_preferences=False)
+    pod = replace(pod, sampled=False, nominated="", has_preferences=False, outside=False)
     ledger = Ledger(books)
     scheduler = Scheduler(ledger, planner, asks=False)
     if scheduler.filter(pod, offered, _MUCH_LATER).nodes:

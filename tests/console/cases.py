@@ -23,12 +23,14 @@ from hami_operator.formats.pods import read_pod
 from hami_operator.formats.quotas import read_quota
 from hami_operator.formats.refusals import explain
 from hami_operator.model.books import Snapshot
+from hami_operator.model.parts import CARD
+from hami_operator.model.queues import Entry
 from hami_operator.scheduling.planner import Planner
 from hami_operator.settings import OperatorSettings
 from hami_operator.vendors.nvidia import NVIDIA
 from tests import values
 from tests.bodies import container, pod_body
-from tests.scheduling.world import World
+from tests.scheduling.world import World, entry
 
 _QUOTA_KEYS = {" of GPU memory": NVIDIA.memory, " cores": NVIDIA.cores, " card": NVIDIA.count}
 
@@ -43,7 +45,7 @@ class _World(World):
 class Case:
     """The same seed gives the same case, so each remedy is tried on a fresh one."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, queues=False):
         self.dice = dice = random.Random(seed)
         self.settings = OperatorSettings(
             memory_factor=dice.choice([1, 1, 256, 1000]),
@@ -58,6 +60,8 @@ class Case:
         self.replicas = self._old_replicas() if dice.random() < 0.3 else 0
         self._fill()
         self._limit()
+        if queues:
+            self._share()
         for number in range(dice.choice([0, 0, 1, 2])):
             rival = self._manifest(f"rival{number}", simple=True)
             self.create(rival, dice.choice([0, 10, 20]), dice.choice(["default", "other"]))
@@ -140,6 +144,20 @@ class Case:
             options = [(NVIDIA.memory, "30000Mi"), (NVIDIA.cores, "150"), (NVIDIA.count, "3")]
             self.set_quota(dict(dice.sample(options, dice.randint(1, 3))))
 
+    def _share(self):
+        """The queues come after the running pods, which may so be beyond any limit."""
+        dice = self.dice
+        parent = dice.choice(["", "", "top"])
+        if parent:
+            self.world.gpu_queue("top", entry(dice.choice([0, 2]), dice.choice([None, 2, 3])))
+        for name in dice.choice([["default"], ["other"], *[["default", "other"]] * 4]):
+            guaranteed = dice.choice([0, 0.5, 1, 1, 2])
+            limit = dice.choice([None, None, guaranteed + dice.choice([0, 0.5])])
+            entries = [entry(guaranteed, limit)] * (dice.random() < 0.9)
+            self.world.gpu_queue(name, *entries, parent=parent)
+        if dice.random() < 0.3:
+            self.manifest["metadata"]["annotations"][names.PREEMPTIBLE] = "false"
+
     def set_quota(self, limits):
         self.hard |= {f"limits.{key}": value for key, value in limits.items()}
         body = {"metadata": {"namespace": "default", "name": "team"}, "spec": {"hard": self.hard}}
@@ -179,7 +197,8 @@ class Case:
         world, defaults = self.world, self.settings.defaults
         live = [pod for pod in world.pods.values() if pod.namespace == "default" or not as_member]
         nodes = () if as_member else world.nodes.values()
-        books = Snapshot.of(nodes, live, world.quotas.values(), world.budgets.values())
+        queues = () if as_member else world.queues.values()
+        books = Snapshot.of(nodes, live, world.quotas.values(), world.budgets.values(), queues)
         pod, body = world.pods[self.own[0]], self.bodies[self.own[0]]
         said = explain(world.books.waiting[pod.uid].refusal)
         condition = {"type": "PodScheduled", "status": "False", "message": said}
@@ -213,13 +232,16 @@ class Case:
                 resources = members[where.split()[3]].setdefault("resources", {})
                 sections = [resources.setdefault("limits", {})]
                 sections += [resources.get("requests", {})] * ("its requests" in where)
-            for entry in entries.split(" with "):
-                key, _, value = entry.removeprefix("no ").partition(": ")
+            for item in entries.split(" with "):
+                key, _, value = item.removeprefix("no ").partition(": ")
                 for section in sections:
                     if not value:
                         section.pop(key, None)
                     elif section is sections[0] or key in section:
                         section[key] = json.loads(value)
+        self._create_again(manifest)
+
+    def _create_again(self, manifest):
         for uid in self.own:
             self.world.remove(uid)
         self.own = self.create_own(manifest)
@@ -229,12 +251,35 @@ class Case:
         if raised := re.search(r"raise ResourceQuota team to (.*)", advice):
             found = re.findall(rf"(\w+)({'|'.join(_QUOTA_KEYS)})", raised[1])
             self.set_quota({_QUOTA_KEYS[unit]: value for value, unit in found})
+        if f"again without {names.PREEMPTIBLE}" in advice:
+            del self.manifest["metadata"]["annotations"][names.PREEMPTIBLE]
+            self._create_again(self.manifest)
         for command in commands:
+            if command.startswith("patch gpuqueue/"):
+                _, subject, *_, change = shlex.split(command)
+                self._patch_queue(subject.split("/")[1], json.loads(change))
+                continue
             _, _, _, subject, *_, change = shlex.split(command)
             kind, name = subject.split("/")
             spec = json.loads(change)["spec"]
             self._patch_budget(name, spec) if kind == "pdb" else self._patch_deployment(spec)
         self.world.settle(12)
+
+    def _patch_queue(self, name, steps):
+        queue, before = self.world.queues[name], self.world.books.tree.pools
+        entries = list(queue.entries)
+        for step in steps:
+            if step["path"] == "/spec/cards":
+                (added,) = step["value"]
+                entries = [Entry(**{key: round(value * CARD) for key, value in added.items()})]
+            else:
+                *_, at, key = step["path"].split("/")
+                entries[int(at)] = entries[int(at)]._replace(**{key: round(step["value"] * CARD)})
+        for each in entries:
+            assert each.limit is None or each.limit >= each.guaranteed, "the API server refuses"
+        self.world.gpu_queue(name, *entries, parent=queue.parent)
+        for other, pools in self.world.books.tree.pools.items():
+            assert pools[0].guaranteed >= before[other][0].guaranteed, "it takes a guarantee"
 
     def _patch_budget(self, app, spec):
         budget, running = self.world.budgets[app], self.world.running(app)

@@ -14,9 +14,9 @@ SEEDS = (301, 600, *range(int(os.environ.get("REMEDY_SEEDS", "100"))))
 """These have every kind of advice, and catch every planted fault."""
 
 
-def waiting(seed):
+def waiting(seed, queues=False):
     try:
-        case = Case(seed)
+        case = Case(seed, queues)
     except FormatError as error:
         assert "ResourceQuota" in str(error) or "say which is meant" in str(error)
         return None
@@ -32,11 +32,11 @@ def advice(paragraphs):
             yield Case.follow, text
 
 
-def try_remedies(seeds):
+def try_remedies(seeds, queues=False):
     """Returns all the advice that was followed."""
     followed = []
     for seed in seeds:
-        if not (case := waiting(seed)):
+        if not (case := waiting(seed, queues)):
             continue
         printed = case.why()
         steps, by_label = list(advice(printed)), dict(printed)
@@ -44,7 +44,7 @@ def try_remedies(seeds):
         if "In the way" in by_label and not case.has_rivals:
             steps.append((Case.end, by_label["In the way"]))
         for number, (act, text) in enumerate(steps):
-            act(fresh := Case(seed) if number else case, text)
+            act(fresh := Case(seed, queues) if number else case, text)
             assert fresh.is_placed, f"seed {seed}: {text}"
             followed.append(f"{act.__name__}: {text}" + " for a group" * (case.members > 1))
         for words, label in (("ask for less", "Would fit"), ("wait for a pod", "In the way")):
@@ -59,6 +59,13 @@ def test_every_printed_remedy_gets_the_pod_admitted_and_placed():
         *("no nvidia.com/gpumem-percentage", "minAvailable", "AlwaysAllow", "raise ResourceQuota"),
         *("maxUnavailable: 1", "maxUnavailable: 2", "end: ", "for a group"),
     )
+    seen = Counter(kind for kind in kinds for text in followed if kind in text)
+    assert min(seen[kind] for kind in kinds) >= 1, seen
+
+
+def test_so_does_every_remedy_on_a_cluster_with_queues():
+    followed = try_remedies(SEEDS, queues=True)
+    kinds = ("limit: ", "guaranteed: ", "GpuQueue top", "again without", "minAvailable", "end: ")
     seen = Counter(kind for kind in kinds for text in followed if kind in text)
     assert min(seen[kind] for kind in kinds) >= 1, seen
 

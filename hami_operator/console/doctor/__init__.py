@@ -3,7 +3,16 @@
 from collections.abc import Callable, Iterator
 
 from hami_operator.console.client import Forbidden, Refused
-from hami_operator.console.doctor import books, control, kueue, leftovers, nodes, quotas, versions
+from hami_operator.console.doctor import (
+    books,
+    control,
+    kueue,
+    leftovers,
+    nodes,
+    queues,
+    quotas,
+    versions,
+)
 from hami_operator.console.findings import Finding, Verdicts
 from hami_operator.console.installation import Installation
 from hami_operator.formats import FormatError
@@ -20,6 +29,7 @@ CHECKS: dict[str, Check] = {
     "registrations": nodes.registrations,
     "pods": books.pods,
     "quotas": quotas.quotas,
+    "queues": queues.queues,
     "kueue": kueue.kueue,
     "versions": versions.versions,
     "hami": leftovers.hami,

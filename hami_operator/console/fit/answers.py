@@ -31,6 +31,12 @@ class Answer:
     """One for each pod that fits, if the user may see the cards."""
     evictions: int = 0
     evicts: list[Holder] = field(default_factory=list)
+    queue: str = ""
+    """The GpuQueue that its pods count against."""
+    borrowed: int = 0
+    """How many of the new pods would be beyond its guarantee, and so may be reclaimed."""
+    reclaims: dict[str, int] = field(default_factory=dict)
+    """How many of the evicted pods give borrowed cards back, by their queue."""
     spare: int | None = None
     """How many more would fit without eviction, on top of all the workloads."""
     spare_is_floor: bool = False

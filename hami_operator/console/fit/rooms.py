@@ -67,8 +67,8 @@ def in_books(
             found = replace(found, in_the_way=[], only_its_own=False)
         # That advice is for one more pod, and has to hold for them all.
         if outcome.wanted - len(outcome.seats) > len(party(then, pod)[0]):
-            found = replace(found, remedies=[])
-        tries = fitting.queue.tries + sum(each.wanted for each in outcomes)
+            found = replace(found, remedies=[], levers=[])
+        tries = fitting.waiters.tries + sum(each.wanted for each in outcomes)
         if is_alone or not form or tries > MOST_RETRIED:
             return found
         largest = max((card.memory for card in all_cards(books)), default=0)

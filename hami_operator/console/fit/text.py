@@ -13,6 +13,7 @@ from hami_operator.console.paragraphs import (
     headline,
     holder_words,
     obstacle_fields,
+    reclaim_words,
     spot_words,
 )
 from hami_operator.console.text import counted
@@ -51,11 +52,26 @@ def _answer(each: Answer, wide: bool) -> Iterator[str]:
     yield from field("Runs now", [staying or "", going or ""])
     spots = Counter(map(spot_words, each.spots)).items()
     yield from field("Room on", (f"{at} x{n}" if n > 1 else at for at, n in spots), wide)
-    unnamed = [f"{counted(each.evictions, 'pod')} of lower priority"] if each.evictions else []
-    yield from field("Evicts", list(map(holder_words, each.evicts)) or unnamed, wide)
+    yield from field("Queue", [_queue(each)])
+    yield from field("Evicts", list(map(holder_words, each.evicts)) or _unnamed(each), wide)
+    yield from field("Reclaims", reclaim_words(each.reclaims), wide)
     if each.spare is not None:
         more = f"{'at least ' * each.spare_is_floor}{counted(each.spare, 'more such pod')}"
         yield from field("Spare", [f"room for {more}" if each.spare else "no room for another"])
     yield from field("Cause", [each.reason and f"{each.reason}: {each.message}"])
     yield from group_field(each.group)
     yield from obstacle_fields(each.obstacles, each.message, wide)
+
+
+def _queue(each: Answer) -> str:
+    if not (each.queue and (each.placed or 0) > each.running):
+        return each.queue
+    if not each.borrowed:
+        return f"{each.queue}, within its guarantee"
+    loans = f"{counted(each.borrowed, 'pod')} would run on borrowed cards"
+    return f"{each.queue}; {loans}, and may be evicted to give them back"
+
+
+def _unnamed(each: Answer) -> list[str]:
+    lower = each.evictions - sum(each.reclaims.values())
+    return [f"{counted(lower, 'pod')} of lower priority"] if lower else []

@@ -20,7 +20,7 @@ from hami_operator.console.fit.verdicts import verdict
 from hami_operator.console.fit.workloads import Contents
 from hami_operator.console.surveying import survey, survey_namespace
 from hami_operator.console.text import some
-from hami_operator.formats import FormatError, Json
+from hami_operator.formats import FormatError, Json, names
 from hami_operator.formats.quotas import read_quota
 from hami_operator.model.books import Snapshot
 from hami_operator.settings import OperatorSettings
@@ -135,6 +135,7 @@ class WhatIf:
         labels = [section(each.body, "metadata", "labels") for each in tried]
         labels += (section(c.part.pod or {}, "metadata", "labels") for c in placed)
         gates = sorted({g["name"] for spec in specs for g in spec.get("schedulingGates") or ()})
+        gates = [each for each in gates if each != names.GATE]
         queues = sorted({str(each[KUEUE_QUEUE]) for each in labels if KUEUE_QUEUE in each})
         old = {pod["metadata"]["uid"] for case in placed for pod in case.old}
         pods = self._cluster.pods.values() if self._cluster else ()

@@ -16,16 +16,20 @@ _LACKING_ROOM = {
     Reason.EXCLUSIVE: "",
     Reason.TAKEN: "",
     Reason.QUOTA: "",
+    Reason.LIMIT: "",
+    Reason.GUARANTEE: "",
     Reason.TOO_SMALL: "add larger cards",
     Reason.TOO_FEW_CARDS: "add a node with more",
     Reason.SLOTS: "raise the split count",
     Reason.DEVICES: "raise the split count",
     Reason.NUMA: f"drop {NVIDIA.numa_bind}",
     Reason.NO_HOST: "loosen those",
-    Reason.KEPT: "raise its priority",
+    Reason.KEPT: "",
     Reason.GROUP_NO_ROOM: f"lower {names.GROUP_MINIMUM}",
 }
 """Each with its advice on which the findings have no bearing."""
+_RATIONS = {Reason.QUOTA: "quota", Reason.LIMIT: "limit", Reason.GUARANTEE: "guarantee"}
+RAISE_ITS_PRIORITY = "raise its priority"
 
 
 def with_cause(
@@ -55,16 +59,15 @@ def _message(refusal: Refusal, found: Obstacles, outrun: bool) -> str:
     wait = "wait for a pod to finish" * bool(found.in_the_way and not found.only_its_own)
     if found.budgets:
         budgets = " and ".join(found.budgets)
-        why = f", and PodDisruptionBudget {budgets} keeps it from evicting pods of lower priority"
-        helps = found.untried or any(each.commands for each in found.remedies)
-        options = ["relax the budget" * helps, wait]
+        whom = "pods" if found.queues else "pods of lower priority"
+        why = f", and PodDisruptionBudget {budgets} keeps it from evicting {whom}"
+        options = [*found.levers, wait]
     elif outrun:
         why = ", and pods that wait ahead of it could take the room of its workload's old pods"
-        options = ["raise its priority", _less(found), wait]
+        options = [*found.levers, _less(found), wait]
     elif refusal.reason in _LACKING_ROOM:
         why = ", as its own workload's pods hold the rest" * found.only_its_own
-        quota = "raise the quota" * bool(found.remedies or found.untried)
-        options = [quota, _LACKING_ROOM[refusal.reason], _less(found), wait]
+        options = [*found.levers, _LACKING_ROOM[refusal.reason], _less(found), wait]
     else:
         return words(refusal)
     *first, last = list(filter(None, options)) or [_last_resort(refusal)]
@@ -78,6 +81,8 @@ def _less(found: Obstacles) -> str:
 
 
 def _last_resort(refusal: Refusal) -> str:
-    if refusal.reason is Reason.QUOTA:
-        return "it needs a larger quota, and room beside the pods that run or wait ahead of it"
+    if larger := _RATIONS.get(refusal.reason):
+        return f"it needs a larger {larger}, and room beside the pods that run or wait ahead of it"
+    if refusal.reason is Reason.KEPT:
+        return "wait for those to start"
     return "it needs more cards that it can use"

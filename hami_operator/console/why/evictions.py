@@ -8,7 +8,7 @@ from hami_operator.console.obstacles import Obstacles
 from hami_operator.console.remedies import Remedy
 from hami_operator.console.text import age
 from hami_operator.console.why.explanations import Explanation
-from hami_operator.formats import Json
+from hami_operator.formats import Json, names
 
 _REASONS = ("Preempted", "Evicted", "TaintManagerEviction")
 _CALLED_OFF = "Cancelling deletion"
@@ -16,6 +16,12 @@ _AGAINST_PREEMPTION = Remedy(
     "to keep such a pod running, give it a priority as high as its preemptor's, or a "
     "PodDisruptionBudget"
 )
+_AGAINST_RECLAIM = Remedy(
+    "it ran on borrowed cards, which no priority protects. To keep such a pod running, give it "
+    f'{names.PREEMPTIBLE}: "false", so that it starts only within its queue\'s guarantee, or have '
+    "that guarantee raised"
+)
+_RECLAIMED = "takes back cards"
 
 
 def time_of(event: Json) -> datetime:
@@ -38,13 +44,14 @@ def eviction_words(event: Json, now: datetime) -> str:
 
 
 def evicted(known: Explanation, event: Json, now: datetime) -> Explanation:
+    remedy = _AGAINST_RECLAIM if _RECLAIMED in event.get("message", "") else _AGAINST_PREEMPTION
     return replace(
         known,
         waiting=False,
         evicted=True,
         reason=event["reason"],
         message=eviction_words(event, now),
-        obstacles=Obstacles(remedies=[_AGAINST_PREEMPTION] * (event["reason"] == "Preempted")),
+        obstacles=Obstacles(remedies=[remedy] * (event["reason"] == "Preempted")),
     )
 
 

@@ -44,6 +44,10 @@ class Explanation:
     spot: Spot | None = None
     """Where it is, or would go."""
     evicts: list[Holder] = field(default_factory=list)
+    reclaims: dict[str, int] = field(default_factory=dict)
+    """How many of those give borrowed cards back, by their queue."""
+    queue: str = ""
+    """The GpuQueue that it counts against."""
     group: GroupStatus | None = None
     pods: PodCounts | None = None
     """A workload's."""

@@ -130,7 +130,7 @@ class Inquiry:
         kin = read_kin(family)
         if not (kin.old and (body := self._next_pod(family, family.pods[0]))):
             return known
-        pod = replace(read_pod(body, self._defaults), ours=True, gated=False)
+        pod = replace(read_pod(body, self._defaults), ours=True, gated=False, outside=False)
         if not (survey := self._survey(pod)[0]):
             return known
         books, where = survey.books, known.namespace
@@ -216,7 +216,7 @@ class Inquiry:
             form, kin = Form(body, self._settings), read_kin(family, body)
             if family and pod.uid in kin.old and (made := self._next_pod(family, body)):
                 new = confined(read_pod(made, self._defaults), volumes)
-                kin = kin._replace(successor=replace(new, ours=True, gated=False))
+                kin = kin._replace(successor=replace(new, ours=True, gated=False, outside=False))
             known = pods.explain(known, pod, survey._replace(books=books), self._planner, form, kin)
         return replace(known, missing_permissions=missing)
 

@@ -7,21 +7,25 @@ from dataclasses import replace
 
 from hami_operator.console.forms import Form
 from hami_operator.console.obstacles import Obstacles, with_smaller
+from hami_operator.console.queues import lineage, standings
 from hami_operator.console.quotas import holding, quota_figures, raise_words, spenders
 from hami_operator.console.rehearsal import party, without
-from hami_operator.console.remedies import Remedy
-from hami_operator.console.spots import Holder, holders
-from hami_operator.console.surveys import recorded_reason
+from hami_operator.console.remedies import RAISE_THE_QUOTA, Remedy
+from hami_operator.console.spots import Holder, holders, spot
+from hami_operator.console.surveys import Survey, recorded_reason
 from hami_operator.console.why.causes import with_cause, with_sentence
 from hami_operator.console.why.explanations import Explanation
 from hami_operator.console.why.rollouts import Kin, Runs, unstick
+from hami_operator.console.why.standing import with_standing
 from hami_operator.formats.quantities import BYTES_FROM
+from hami_operator.formats.refusals import cause
 from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import Card
 from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import BUSY, Reason, Refusal
 from hami_operator.model.requests import Ask, Request, Selector
+from hami_operator.model.reservations import Drain
 from hami_operator.placement.quota import all_cards, allowance, least_amount, spent
 
 _NO_ROOM = re.compile(rf"{'|'.join((*BUSY, Reason.TAKEN))}|Insufficient|anti-affinity|free ports")
@@ -64,14 +68,15 @@ class _Bill:
         return allowance(books, pod).refuses(self.amount(pod))
 
 
-def explain(known: Explanation, pod: Pod, books: Snapshot, form: Form, kin: Kin) -> Explanation:
-    said = known.scheduler_message
+def explain(known: Explanation, pod: Pod, survey: Survey, form: Form, kin: Kin) -> Explanation:
+    books, said = survey.books, known.scheduler_message
     recorded, bill = recorded_reason(said), _Bill(books, pod, said)
     over = bill.refusal(books, pod) if recorded is Reason.QUOTA else None
     if over:
         known = replace(known, obstacles=_over_quota(pod, books, bill, form, kin), quota_only=True)
 
-    lacks_room, new = bool(over or _NO_ROOM.search(said)), kin.successor
+    lacks_room = bool(over or recorded in (Reason.LIMIT, Reason.GUARANTEE) or _NO_ROOM.search(said))
+    new = kin.successor
     sure = in_place(books, new or pod, kin)
 
     def runs(gone: Collection[str], wanted: int) -> int:
@@ -81,14 +86,32 @@ def explain(known: Explanation, pod: Pod, books: Snapshot, form: Form, kin: Kin)
         return max(sure(gone, wanted) * lacks_room, bool(hope))
 
     stuck = unstick(kin, books, runs, exact=False)
-    if stuck and not over and (cause := re.search(rf"{recorded}: ([^;]*)", said)):
-        known = replace(known, message=f"{cause[1]}{stuck.words}")
-    known = with_cause(known, over, stuck)
+    if stuck and not over and (lack := re.search(rf"{recorded}: ([^;]*)", said)):
+        known = replace(known, message=f"{lack[1]}{stuck.words}")
+    known = _with_kept_room(with_cause(known, over, stuck), pod, survey, recorded)
+    if pod.request.asks and (queues := lineage(standings(survey), pod.namespace)):
+        is_full = recorded in (*BUSY, Reason.GROUP_NO_ROOM, Reason.DRAINING)
+        return with_standing(known, pod, queues, is_full and not stuck)
     # Other teams' pods are taken to have the default priority, but only its own hold its quota.
     lowest = min(books.priorities, default=pod.priority)
     outranks = pod.may_preempt and pod.priority > (lowest if over else min(0, lowest))
     short = lacks_room or recorded in (Reason.NO_HOST, Reason.GROUP_NO_ROOM)
     return with_sentence(known, _UNSEEN_VICTIMS) if outranks and short and not stuck else known
+
+
+def _with_kept_room(
+    known: Explanation, pod: Pod, survey: Survey, recorded: Reason | None
+) -> Explanation:
+    books = survey.books
+    if recorded is Reason.KEPT and survey.queues:  # Whom it is kept for may be in another queue.
+        return replace(known, message=f"{cause(Refusal(recorded))}; wait for a pod to finish")
+    if not isinstance(drain := books.reservation_of(pod.uid), Drain):
+        return known
+    seat = books.seats[pod.uid].charge
+    found = replace(known.obstacles, in_the_way=holders(drain.awaited))
+    known = replace(known, obstacles=found, spot=spot(books, seat.node, seat.allocation))
+    known = with_cause(known, Refusal(Reason.DRAINING, seat.node), None)
+    return with_sentence(known, "Other namespaces' pods among those are not shown")
 
 
 def in_place(books: Snapshot, pod: Pod, kin: Kin) -> Runs:
@@ -132,6 +155,7 @@ def _over_quota(pod: Pod, books: Snapshot, bill: _Bill, form: Form, kin: Kin) ->
         in_the_way=others or own,
         only_its_own=bool(own),
         remedies=[Remedy(", and ".join(advice))],
+        levers=[RAISE_THE_QUOTA],
     )
     if not bill.may_shrink:
         return found

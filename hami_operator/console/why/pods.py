@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from hami_operator.console.forms import Form
-from hami_operator.console.obstacles import NO_NODE_AT_FAULT, obstacles
+from hami_operator.console.obstacles import NO_NODE_AT_FAULT, Obstacles, obstacles
+from hami_operator.console.rationing import queue_figures
 from hami_operator.console.rehearsal import (
     LongQueueError,
     how_many,
@@ -18,18 +19,20 @@ from hami_operator.console.spots import holders, spot
 from hami_operator.console.status import waiting_reason
 from hami_operator.console.surveys import Survey, complaint, recorded_reason
 from hami_operator.console.why import members
-from hami_operator.console.why.causes import with_cause
+from hami_operator.console.why.causes import RAISE_ITS_PRIORITY, with_cause
 from hami_operator.console.why.explanations import Explanation, describe, group_status
 from hami_operator.console.why.rollouts import Kin, Runs, unstick
-from hami_operator.formats import Json
+from hami_operator.formats import Json, names
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.refusals import words
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
-from hami_operator.scheduling.fitting import Batch
+from hami_operator.model.reservations import Drain
+from hami_operator.scheduling.fitting import Batch, priority_helps, reclaimed
 from hami_operator.scheduling.foresight import foresee, hosts
 from hami_operator.scheduling.planner import Planner
+from hami_operator.scheduling.slices import finish
 
 _ONLY_THE_LEADER_SEES = (Reason.GROUP_PAUSED, Reason.STALLED)
 _UNUSABLE_CLAIM = re.compile(r"persistentvolumeclaim|resourceclaim", re.IGNORECASE)
@@ -56,15 +59,16 @@ def from_record(
     if pod.terminating:
         return replace(known, waiting=False, reason="Terminating", message="it is being deleted")
     reason = waiting_reason(pod, said, is_astray)
-    gates = ", ".join(gate["name"] for gate in body["spec"].get("schedulingGates") or ())
+    gates = (gate["name"] for gate in body["spec"].get("schedulingGates") or ())
+    theirs = ", ".join(name for name in gates if name != names.GATE)
     message = {
         "WrongScheduler": (
             f"it names {body['spec'].get('schedulerName')}, and only {defaults.scheduler} gives "
             "out cards; create it again, with that schedulerName if it still lacks it"
         ),
-        "SchedulingGated": f"no scheduler looks at it until these gates are removed: {gates}",
+        "SchedulingGated": f"no scheduler looks at it until these gates are removed: {theirs}",
         "NotYetTried": "no scheduler has looked at it yet; if this lasts, run kubectl hami doctor",
-    }.get(reason, said)
+    }.get(reason, said.removeprefix(f"{reason}: ") if pod.outside else said)
     return replace(known, reason=reason, message=message, group=group_status(books, pod))
 
 
@@ -89,17 +93,26 @@ def explain(
     if blocked := _blocked_group(pod, survey):
         return replace(known, reason="GroupMemberBlocked", message=blocked)
     if survey.namespace:
-        return members.explain(known, pod, books, form, kin)
+        return members.explain(known, pod, survey, form, kin)
     recorded = recorded_reason(said)
+    if pod.request.asks:
+        known = replace(known, queue=books.tree.owners.get(pod.namespace, ""))
     outcome = foresee(books, pod, planner, hosts(books, pod, planner))
     if isinstance(outcome, Refusal):
+        if isinstance(drain := books.reservation_of(pod.uid), Drain):
+            return _draining(known, outcome, pod, drain, books, planner, form, kin)
         return _refused(known, outcome, pod, books, planner, form, kin)
     own = next((seat for seat in outcome.seats if seat.pod.uid == pod.uid), None)
     if recorded and pod.hosts.unmodelled and pod.uid not in books.seats:
         return known  # Only kube-scheduler knows which nodes its volumes allow.
     known = replace(known, spot=own and spot(books, own.node, own.allocation))
     if evicts := holders((*outcome.victims, *outcome.awaited)):
-        known = replace(known, evicts=evicts)
+        known = replace(
+            known,
+            evicts=evicts,
+            reclaims=dict(reclaimed(books, pod, (*outcome.victims, *outcome.awaited))),
+            obstacles=Obstacles(queues=list(queue_figures(books, pod))),
+        )
         if pod.uid in books.seats:
             refusal = Refusal(Reason.PREEMPTING, books.seats[pod.uid].charge.node)
             return replace(known, reason=refusal.reason, message=words(refusal))
@@ -142,6 +155,26 @@ def rehearsing(books: Snapshot, pod: Pod, planner: Planner, kin: Kin, queue: boo
     return runs
 
 
+def _draining(
+    known: Explanation,
+    refusal: Refusal,
+    pod: Pod,
+    drain: Drain,
+    books: Snapshot,
+    planner: Planner,
+    form: Form,
+    kin: Kin,
+) -> Explanation:
+    """What would start it sooner is the same as if no room were kept for it."""
+    bare = books.without_reservation(drain.party)
+    if refusal.reason is not Reason.DRAINING:  # Its stored claim has turned out not to work.
+        return _refused(known, refusal, pod, bare, planner, form, kin)
+    found, seat = obstacles(bare, pod, planner, form, kin.uids), books.seats[pod.uid].charge
+    found = replace(found, in_the_way=holders(drain.awaited), only_its_own=False)
+    known = replace(known, obstacles=found, spot=spot(books, seat.node, seat.allocation))
+    return with_cause(known, refusal, unstick(kin, bare, rehearsing(bare, pod, planner, kin)))
+
+
 def _refused(
     known: Explanation,
     refusal: Refusal,
@@ -157,6 +190,16 @@ def _refused(
         stuck = unstick(kin, books, rehearsing(books, pod, planner, kin))
         alone = rehearsing(books, pod, planner, kin, queue=False)
         outrun = not stuck and bool(unstick(kin, books, alone))
+        if (outrun and not _has_rivals_in_other_queues(books, pod)) or (
+            refusal.reason is Reason.KEPT and finish(priority_helps(books, pod, planner))
+        ):
+            levers = [RAISE_ITS_PRIORITY, *known.obstacles.levers]
+            known = replace(known, obstacles=replace(known.obstacles, levers=levers))
     # Without a reason of ours, kube-scheduler gave up before it came to the cards.
     ours = refusal if recorded_reason(said) or not said else None
     return with_cause(known, ours, stuck, outrun)
+
+
+def _has_rivals_in_other_queues(books: Snapshot, pod: Pod) -> bool:
+    paths = {books.tree.path(each.namespace) for each in rivals(books, pod)}
+    return bool(paths - {(), books.tree.path(pod.namespace)})

@@ -8,6 +8,7 @@ from hami_operator.console.paragraphs import (
     headline,
     holder_words,
     obstacle_fields,
+    reclaim_words,
     spot_words,
 )
 from hami_operator.console.why.explanations import Explanation
@@ -41,6 +42,7 @@ def render_why(each: Explanation, wide: bool) -> Iterator[str]:
         yield from field("Room on" if each.waiting else "Placed on", [spot_words(each.spot)])
     yield from group_field(each.group)
     yield from field("Evicts", map(holder_words, each.evicts), wide)
+    yield from field("Reclaims", reclaim_words(each.reclaims), wide)
     yield from field("Evicted", each.evictions, wide)
     yield from obstacle_fields(each.obstacles, each.message, wide)
     if each.obstacles.rewrites:
