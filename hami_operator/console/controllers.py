@@ -20,6 +20,17 @@ def revision(body: Json) -> int:
     return int(text) if text.isdecimal() else 0
 
 
+def first_ordinal(stateful_set: Json) -> int:
+    return (stateful_set["spec"].get("ordinals") or {}).get("start") or 0
+
+
+def is_held_back(stateful_set: Json, pod_name: str) -> bool:
+    """Below the partition, a StatefulSet would create the pod again as it was."""
+    rolling = (stateful_set["spec"].get("updateStrategy") or {}).get("rollingUpdate") or {}
+    place = int(pod_name.rpartition("-")[2]) - first_ordinal(stateful_set)
+    return place < (rolling.get("partition") or 0)
+
+
 def most_unavailable(body: Json, replicas: int) -> int:
     """How many of its pods may be down while they are replaced. Only a Deployment surges."""
     if body["kind"] != "Deployment":

@@ -13,7 +13,7 @@ from immutables import Map
 from hami_operator.console import rationing
 from hami_operator.console.quotas import raise_words, raised
 from hami_operator.console.rehearsal import LongQueueError, party, rehearse, rivals
-from hami_operator.console.text import counted
+from hami_operator.console.text import counted, natural
 from hami_operator.formats import Json, names
 from hami_operator.model.books import Snapshot
 from hami_operator.model.disruptions import Budget
@@ -64,6 +64,18 @@ def patch(namespace: str, kind: str, name: str, spec: Json) -> str:
     change = orjson.dumps({"spec": spec}).decode()
     # A budget's name may be anything, and by itself could pass for a flag.
     return kubectl(namespace, "patch", f"{kind}/{name}", "--type=merge", "-p", change)
+
+
+def deleting(workload: Json, namespace: str, pods: Sequence[str], advice: str) -> Remedy:
+    """Have its old pods created again from its new template."""
+    # The pods come back under the same names, and kubectl may then wait for their end for ever.
+    command = kubectl(namespace, "delete", "pod", *sorted(pods, key=natural), "--wait=false")
+    if workload["spec"].get("updateStrategy") != {"type": "RollingUpdate"}:
+        return Remedy(advice, [command])
+    # With no partition, Kubernetes may create a deleted pod from the old template again.
+    change = {"updateStrategy": {"rollingUpdate": {"partition": 0}}}
+    first = patch(namespace, "statefulset", workload["metadata"]["name"], change)
+    return Remedy(f"set partition: 0 and {advice}", [first, command])
 
 
 def easing(books: Snapshot, pod: Pod, planner: Planner) -> Easing:

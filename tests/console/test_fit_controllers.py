@@ -64,6 +64,7 @@ async def test_a_stateful_set_s_waiting_pod_may_outlast_its_template(lab, fit, p
     await apply(lab, body)
     if policy == "OrderedReady":
         assert "delete pod s-0" in report["message"]
+        assert report["obstacles"]["remedies"][0]["commands"][-1].endswith("s-0 --wait=false")
         assert (await fit(body, status=1))["reason"] == "RolloutStuck"
         await follow(lab, report)
     await lab.count("s", running=1)

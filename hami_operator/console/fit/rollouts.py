@@ -1,6 +1,6 @@
 """How each of Kubernetes' controllers replaces its pods, and what to do if it never would."""
 
-from hami_operator.console.controllers import most_unavailable
+from hami_operator.console.controllers import first_ordinal, is_held_back, most_unavailable
 from hami_operator.console.fit import objects
 from hami_operator.console.fit.objects import section
 from hami_operator.formats import Json
@@ -32,14 +32,12 @@ def members(body: Json, wanted: int) -> list[str]:
     """The names of a StatefulSet's pods."""
     if _kind(body) != "StatefulSet":
         return []
-    start = section(body, "spec", "ordinals").get("start") or 0
-    return [f"{objects.name(body)}-{start + at}" for at in range(wanted)]
+    return [f"{objects.name(body)}-{first_ordinal(body) + at}" for at in range(wanted)]
 
 
 def held_back(body: Json, wanted: int) -> list[str]:
     """The members that a partition keeps on the old template."""
-    names = members(body, wanted)
-    return names and names[: _rolling(body).get("partition") or 0]
+    return [name for name in members(body, wanted) if is_held_back(body, name)]
 
 
 def staying(body: Json, wanted: int, new: int) -> int:

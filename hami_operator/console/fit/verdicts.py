@@ -10,7 +10,7 @@ from hami_operator.console.fit.questions import Case
 from hami_operator.console.fit.rooms import Found
 from hami_operator.console.fit.tried import Fault
 from hami_operator.console.obstacles import Obstacles
-from hami_operator.console.remedies import Remedy, kubectl
+from hami_operator.console.remedies import deleting
 from hami_operator.console.spots import spot
 from hami_operator.console.text import counted, some
 from hami_operator.console.why import describe
@@ -57,8 +57,9 @@ def verdict(case: Case, found: Found | None, books: Snapshot | None, defaults: D
     also = [fault.message for fault in faults[1:] if not fault.final]
     (reason, message, _), warnings = faults[0], answer.warnings + also
     if reason == _STUCK and rollouts.is_one_by_one(tried.body) and found:
-        command = kubectl(tried.namespace, "delete", "pod", *_blockers(case, found.room))
-        remedy = Remedy("once it is applied, delete the pods that it waits for", [command])
+        advice = "delete the pods that it waits for"
+        remedy = deleting(tried.body, tried.namespace, _blockers(case, found.room), advice)
+        remedy = replace(remedy, advice=f"once it is applied, {remedy.advice}")
         answer = replace(answer, obstacles=Obstacles(remedies=[remedy]))
     return replace(answer, reason=reason, message=message, warnings=warnings, spare=None)
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import combinations, islice
 from typing import NamedTuple
 
-from hami_operator.console.controllers import controller, most_unavailable, revision
+from hami_operator.console.controllers import controller, is_held_back, most_unavailable, revision
 from hami_operator.console.fit.native import Quotas
-from hami_operator.console.remedies import Remedy, kubectl, patch
+from hami_operator.console.remedies import Remedy, deleting, patch
 from hami_operator.console.spots import Holder, holders
 from hami_operator.console.text import counted, natural
 from hami_operator.console.why.explanations import Explanation
@@ -71,12 +71,9 @@ def read_kin(family: Family | None, pod: Json | None = None) -> Kin:
 
 
 def _is_outdated(pod: Json, body: Json) -> bool:
-    """Below the partition, a StatefulSet would create the pod again as it was."""
-    spec, metadata = body["spec"], pod["metadata"]
-    partition = spec["updateStrategy"].get("rollingUpdate", {}).get("partition", 0)
-    ordinal = int(metadata["name"].rpartition("-")[2]) - spec.get("ordinals", {}).get("start", 0)
-    own = metadata["labels"].get("controller-revision-hash")
-    return bool(ordinal >= partition and own != body["status"].get("updateRevision", own))
+    own = pod["metadata"]["labels"].get("controller-revision-hash")
+    differs = own != body["status"].get("updateRevision", own)
+    return bool(differs) and not is_held_back(body, pod["metadata"]["name"])
 
 
 def _has_moved(pod: Json, template: Json) -> bool:
@@ -156,19 +153,11 @@ def is_held_by_quota(known: Explanation) -> bool:
 
 
 def _deleting(body: Json, pods: Sequence[Pod], caveat: str) -> Stuck:
-    where, name = body["metadata"]["namespace"], body["metadata"]["name"]
-    fix, names = f"delete {counted(len(pods), 'old pod')}", [pod.name for pod in pods]
+    fix, name = f"delete {counted(len(pods), 'old pod')}", body["metadata"]["name"]
     advice = f"{fix}, which StatefulSet {name} then creates from its new template{caveat}"
-    # The pods come back under the same names, and kubectl may then wait for their end for ever.
-    commands = [kubectl(where, "delete", "pod", *sorted(names, key=natural), "--wait=false")]
-    if body["spec"]["updateStrategy"] == {"type": "RollingUpdate"}:
-        # With no partition, Kubernetes may create a deleted pod from the old template again.
-        change = {"updateStrategy": {"rollingUpdate": {"partition": 0}}}
-        commands.insert(0, patch(where, "statefulset", name, change))
-        advice = f"set partition: 0 and {advice}"
     return Stuck(
         f", and its StatefulSet's template has changed, but no pod is being replaced; {fix}",
-        Remedy(advice, commands),
+        deleting(body, body["metadata"]["namespace"], [pod.name for pod in pods], advice),
     )
 
 
