@@ -5,6 +5,7 @@ import logging
 import operator
 import time
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from hami_operator.cluster.api import ClusterError, Conflict, NotFound, path
 from hami_operator.formats import Json, queues
@@ -20,10 +21,19 @@ log = logging.getLogger(__name__)
 TICK_SECONDS = 0.25
 ANSWERS_PER_TICK = 8
 """Statuses that answer a change of spec. Of those with only new figures, one is written a tick."""
-SHORTEST_REST, REST, REST_AFTER_AN_EDIT = 1, 100, 10
-"""The accounts are worked out again after a second, or after so many times as long as it took."""
+REST, REST_AFTER_AN_EDIT = 100, 2
+"""After working out the accounts, we rest for so many times as long as it took."""
+SHORTEST_REST, LONGEST_REST = 1, 30
 RETRY_SECONDS = 10
 METER_SECONDS = 0.5
+
+
+class _Write(NamedTuple):
+    """A queue's last. The one that lies furthest back is next."""
+
+    at: float = 0
+    over: queues.Stored | None = None
+    """While this is what we know, the write has failed or the watch has yet to show it."""
 
 
 class Accountant:
@@ -35,8 +45,7 @@ class Accountant:
         """The UID and generation of each queue in those books."""
         self._ended = self._took = 0.0
         self._wanted: dict[str, Json] = {}
-        self._turns: dict[str, float] = {}
-        """The queue whose status was written longest ago is next, and none before its time."""
+        self._writes: dict[str, _Write] = {}
 
     async def run(self) -> None:
         while True:
@@ -56,7 +65,7 @@ class Accountant:
         if not edited and all(map(operator.is_, _inputs(books), _inputs(self._books))):
             return
         rest = REST_AFTER_AN_EDIT * self._took if edited else max(SHORTEST_REST, REST * self._took)
-        if time.monotonic() < self._ended + rest:
+        if time.monotonic() < self._ended + min(rest, LONGEST_REST):
             return
         self._took, started = 0, time.monotonic()
         for _ in self._reckon(books, specs):
@@ -73,24 +82,25 @@ class Accountant:
             wanted[name] = self._wanted[name] if same else queues.status_of(account, specs[name][1])
             yield
         self.accounts, self._wanted, self._books, self._specs = found, wanted, books, specs
-        self._turns = {name: self._turns.get(name, 0) for name in found}
+        self._writes = {name: self._writes.get(name, _Write()) for name in found}
 
     def _due(self) -> list[str]:
-        now, answers, others = time.monotonic(), list[str](), list[str]()
+        now = time.monotonic()
+        answers, others = list[tuple[float, str]](), list[tuple[float, str]]()
         for name, status in self._wanted.items():
-            stored = self._stored.get(name)
-            current = stored and stored[:2] == self._specs[name] and self._turns[name] <= now
-            if stored and current and stored.status != status:
-                (others if queues.answers_spec(stored, status) else answers).append(name)
-        answers.sort(key=self._turns.__getitem__)
-        return answers[:ANSWERS_PER_TICK] or sorted(others, key=self._turns.__getitem__)[:1]
+            stored, last = self._stored.get(name), self._writes[name]
+            if not stored or stored[:2] != self._specs[name] or stored.status == status:
+                continue
+            if now >= last.at + RETRY_SECONDS * (stored is last.over):
+                (others if queues.answers_spec(stored, status) else answers).append((last.at, name))
+        return [name for _, name in sorted(answers)[:ANSWERS_PER_TICK] or sorted(others)[:1]]
 
     async def _write(self, name: str) -> None:
         if not (stored := self._stored.get(name)):
             return
         where = path(queues.PLURAL, name=name, group=f"{queues.GROUP}/{queues.VERSION}")
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-        pause: float = TICK_SECONDS
+        self._writes[name] = _Write(time.monotonic(), stored)
         try:
             patch = queues.status_patch(stored, self._wanted[name], now)
             await self._term.api.patch(f"{where}/status", patch)
@@ -98,8 +108,6 @@ class Accountant:
             pass  # It has been deleted, as the watch will show.
         except ClusterError as error:
             log.warning("Cannot write the status of GpuQueue %s: %s", name, error)
-            pause = RETRY_SECONDS
-        self._turns[name] = time.monotonic() + pause
 
 
 def _inputs(books: Snapshot) -> tuple[object, ...]:

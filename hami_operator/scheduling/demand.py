@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
+from heapq import heappop, heappush
 from itertools import islice
 from typing import NamedTuple
 
@@ -37,7 +38,12 @@ class _Alike:
     least: dict[str, int]
     """What one of them comes to on each model that it accepts."""
     turn: tuple[str, str]
+    run: Run | None
     pods: int = 0
+
+    @property
+    def order(self) -> tuple[int, str, str]:
+        return len(self.least), *self.turn
 
 
 class _Party(NamedTuple):
@@ -48,17 +54,13 @@ class _Party(NamedTuple):
 
 def demands(books: Snapshot) -> Search[dict[str, Demand]]:
     """For the queues that have waiting pods, themselves or in their descendants."""
-    by_queue: dict[str, list[_Party]] = {}
+    tallies, empty = dict[str, _Tally](), _EmptyCluster(books)
     for party in (yield from _parties(books)):
         for name in books.tree.path(party.kinds[0].pod.namespace):
-            by_queue.setdefault(name, []).append(party)
-    found, empty = {}, _EmptyCluster(books)
-    for name, parties in by_queue.items():
-        tally = _Tally(books, name, empty)
-        for party in parties:
-            yield from tally.add(party)
-        found[name] = tally.demand
-    return found
+            if name not in tallies:
+                tallies[name] = _Tally(books, name, empty)
+            yield from tallies[name].add(party)
+    return {name: tally.demand for name, tally in tallies.items()}
 
 
 def _waiting(books: Snapshot) -> Search[list[Pod]]:
@@ -76,7 +78,6 @@ def _parties(books: Snapshot) -> Search[list[_Party]]:
     runs: dict[Group, Run] = {}
     sizes: dict[Request, dict[str, int]] = {}
     alike: dict[Hashable, _Alike] = {}
-    members: dict[Hashable, list[_Alike]] = {}
     without_cards = Counter[Run]()
 
     def file(pod: Pod) -> None:
@@ -91,26 +92,29 @@ def _parties(books: Snapshot) -> Search[list[_Party]]:
         if (kind := alike.get(key)) is None:
             if request not in sizes:
                 sizes[request] = least_parts(request, books.tree.cards)
-            kind = alike[key] = _Alike(pod, sizes[request], (pod.created, pod.key))
-            members.setdefault(run or len(alike), []).append(kind)
+            kind = alike[key] = _Alike(pod, sizes[request], (pod.created, pod.key), run)
         kind.pods, kind.turn = kind.pods + 1, min(kind.turn, (pod.created, pod.key))
 
-    def party(item: tuple[Hashable, list[_Alike]]) -> tuple[tuple[int, str, str], _Party]:
-        run, kinds = item[0], sorted(item[1], key=_order)
-        needed = 0
-        if isinstance(run, Run) and run.refusal:
-            needed = run.unbound + 1
-        elif isinstance(run, Run) and run.forming:
-            needed = run.needed - without_cards[run]
-        return _order(kinds[0]), _Party(needed, kinds)
-
     yield from mapped(file, (yield from _waiting(books)))
-    ordered = yield from mapped(party, members.items())
-    return [each for _, each in sorted(ordered, key=lambda pair: pair[0])]
+    parties: dict[Hashable, _Party] = {}
+    heap: list[tuple[tuple[int, str, str], int, _Alike]] = []
+    # One sort of ten thousand kinds would be a long step.
+    yield from mapped(lambda kind: heappush(heap, (kind.order, len(heap), kind)), alike.values())
+
+    def join(number: int) -> None:
+        kind = heappop(heap)[2]
+        if (key := kind.run or number) not in parties:
+            parties[key] = _Party(_needed(kind.run, without_cards), [])
+        parties[key].kinds.append(kind)
+
+    yield from mapped(join, range(len(heap)))
+    return list(parties.values())
 
 
-def _order(kind: _Alike) -> tuple[int, str, str]:
-    return len(kind.least), *kind.turn
+def _needed(run: Run | None, without_cards: Counter[Run]) -> int:
+    if run and run.refusal:
+        return run.unbound + 1  # No room would let it start.
+    return run.needed - without_cards[run] if run and run.forming else 0
 
 
 class _Tally:
@@ -141,6 +145,7 @@ class _Tally:
             for model in self._models(kind)[:1]:
                 rest = kind.pods - sum(counts.values())
                 self.demand.waiting[self._pool(model)] += rest * kind.least[model]
+            yield
 
     def _pool(self, model: str) -> Pool:
         return next(pool for pool in self._room if model in pool.models)
