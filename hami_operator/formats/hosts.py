@@ -1,15 +1,15 @@
 """What a pod's spec demands of its node, read as kube-scheduler reads it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from hami_operator.formats import Json
 from hami_operator.formats.caching import remembered
 from hami_operator.formats.selectors import equalities, read_requirements, read_selector
-from hami_operator.model.hosts import ANYWHERE, Hosts, Peers, Port, Spread
-from hami_operator.model.selectors import Requirement, Toleration
+from hami_operator.model.hosts import ANYWHERE, Alternatives, Hosts, Peers, Port, Spread
+from hami_operator.model.selectors import Toleration
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_LOCAL_VOLUMES = frozenset(
+LOCAL_VOLUMES = frozenset(
     ("name", "configMap", "secret", "projected", "downwardAPI", "emptyDir", "hostPath")
 ) | {"image", "nfs", "gitRepo"}
 """The keys of a volume that suits every node."""
@@ -43,16 +43,20 @@ def _shared(hosts: Hosts) -> Hosts:
     return hosts
 
 
-def _alternatives(selector: Json | None, affinity: Json) -> tuple[tuple[Requirement, ...], ...]:
+def _alternatives(selector: Json | None, affinity: Json) -> Alternatives:
     always = equalities(selector)
     if not (options := (affinity.get(_REQUIRED) or {}).get("nodeSelectorTerms")):
         return (always,)
+    return tuple(always + each for each in read_node_terms(options))
+
+
+def read_node_terms(terms: Iterable[Json]) -> Alternatives:
     read = (
         read_requirements(t.get("matchExpressions")) + read_requirements(t.get("matchFields"))
-        for t in options
+        for t in terms
     )
     # An empty alternative selects no node.
-    return tuple(always + each for each in read if each)
+    return tuple(filter(None, read))
 
 
 def _toleration(body: Json) -> Toleration:
@@ -101,7 +105,7 @@ def _unmodelled(metadata: Json, spec: Json) -> Iterator[str]:
     for volume in spec.get("volumes") or ():
         if claim := volume.get("persistentVolumeClaim"):
             yield f"claim {claim.get('claimName')}"
-        elif not volume.keys() <= _LOCAL_VOLUMES:
+        elif not volume.keys() <= LOCAL_VOLUMES:
             yield own
     if spec.get("resourceClaims"):
         yield own

@@ -9,6 +9,10 @@ NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _ANY_ADDRESS = "0.0.0.0"
 
 Labels = Mapping[str, str]
+Alternatives = tuple[tuple[Requirement, ...], ...]
+"""A node must meet all the requirements of one of these."""
+Reach = tuple[Alternatives, ...]
+"""The nodes that a pod's volumes allow: those that pass each of these."""
 
 
 class Port(NamedTuple):
@@ -56,8 +60,7 @@ class Spread(NamedTuple):
 class Hosts(NamedTuple):
     """A bound pod keeps only `ports` and `apart`, which still bear on others."""
 
-    alternatives: tuple[tuple[Requirement, ...], ...] = ((),)
-    """A node must meet all the requirements of one of these."""
+    alternatives: Alternatives = ((),)
     tolerations: tuple[Toleration, ...] = ()
     ports: tuple[Port, ...] = ()
     apart: tuple[Peers, ...] = ()
@@ -66,7 +69,7 @@ class Hosts(NamedTuple):
     """Required affinity."""
     spreads: tuple[Spread, ...] = ()
     unmodelled: tuple[str, ...] = ()
-    """Its volumes and resource claims. Only kube-scheduler knows which nodes those allow."""
+    """Its volumes and resource claims. The books do not say which nodes those allow."""
 
     @property
     def order_matters(self) -> bool:

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from hami_operator.cluster.api import ClusterError, path
 from hami_operator.formats import names
 from hami_operator.formats.pods import count_groups
 from hami_operator.model.charges import Stage
+from hami_operator.model.hosts import Reach
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.refusals import Reason
 from hami_operator.reconciler.accounting import Accountant
@@ -23,6 +24,7 @@ from hami_operator.reconciler.reporting import Reporter
 from hami_operator.reconciler.takeover import Takeover
 from hami_operator.reconciler.telling import Teller
 from hami_operator.reconciler.term import NotNow, Term
+from hami_operator.reconciler.volumes import VolumeReader
 from hami_operator.scheduling import effects
 from hami_operator.scheduling.scheduler import Answer
 
@@ -84,6 +86,8 @@ class Reconciler:
                 self.binder.look_up(pod)
             case effects.CountFinished(group):
                 spawn(self._count_finished(group))
+            case effects.ReadVolumes(pods):
+                spawn(self._read_volumes(pods))
             case effects.HoldExpired():
                 self._parts.instruments.expired_holds.inc()
 
@@ -114,6 +118,13 @@ class Reconciler:
     async def propose(self, pod: Pod, victims: Mapping[str, list[str]]) -> bool:
         async with self.driver.deciding() as scheduler:
             return scheduler.propose(pod, victims, self.term.now())
+
+    async def _read_volumes(self, pods: Sequence[Pod]) -> None:
+        answers: Mapping[str, Reach | None] = {}
+        try:
+            answers = await VolumeReader(self.term.api).read(pods)
+        finally:
+            self.driver.scheduler.volumes_read(answers)
 
     async def _count_finished(self, group: Group) -> None:
         """A Job's last pod can be replaced after the rest have succeeded, and left the books."""

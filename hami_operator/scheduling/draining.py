@@ -109,8 +109,7 @@ class Drainer:
         pod, refusal, *_ = books.waiting[place[2]]
         if refusal.reason not in _CURABLE or not (pod.created and (pod.request.asks or line.group)):
             return None
-        since = datetime.fromisoformat(pod.created).timestamp()
-        due = max(since + self._patience, line.patient_until, line.paused_until)
+        due = max(starves_at(pod, self._patience), line.patient_until, line.paused_until)
         self._review_at = min(self._review_at, due)
         return (place, line.number, line) if now >= due else None
 
@@ -223,6 +222,12 @@ class Drainer:
         # Waiting there has cost nothing, so it may try again once others have had their turn.
         for uid in () if idle else {each.pod.uid for each in stuck} & self._stayers.keys():
             self._stayers[uid] = self._stayers[uid]._replace(until=-math.inf)
+
+
+def starves_at(pod: Pod, patience: float) -> float:
+    if not (pod.created and patience > 0):
+        return math.inf
+    return datetime.fromisoformat(pod.created).timestamp() + patience
 
 
 def _cards(seats: Iterable[Charge]) -> int:

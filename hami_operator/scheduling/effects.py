@@ -69,6 +69,12 @@ class CountFinished(NamedTuple):
     group: Group
 
 
+class ReadVolumes(NamedTuple):
+    """Read which nodes their volumes allow. Always report to `Scheduler.volumes_read`."""
+
+    pods: tuple[Pod, ...]
+
+
 class HoldExpired(NamedTuple):
     pod: Pod
 
@@ -83,5 +89,6 @@ Effect = (
     | Resume
     | LookUp
     | CountFinished
+    | ReadVolumes
     | HoldExpired
 )

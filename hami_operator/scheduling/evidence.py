@@ -5,6 +5,7 @@ evicted where kube-scheduler has said no without a cause that we know, nor, for 
 or claims, where it has not said yes.
 """
 
+import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
@@ -63,11 +64,20 @@ class Proposal(NamedTuple):
     victims: Mapping[str, Collection[str]]
 
 
+class Reading(NamedTuple):
+    """What a pod's claims and volumes said of the nodes. Neither set has any if we are unsure."""
+
+    at: float = -math.inf
+    allowed: int = 0
+    excluded: int = 0
+
+
 class Evidence:
     def __init__(self, numbering: Numbering | None = None) -> None:
         """Without a numbering nobody can ask kube-scheduler, and the model is all there is."""
         self._only_model, self.numbering = numbering is None, numbering or Numbering()
         self._accepted = self._barred = self._last = 0
+        self.reading = Reading()
         self._spurned: dict[str, float] = {}
         """Nodes on which a seat was not taken up, and until when none is kept there again."""
         self.given: dict[str, tuple[str, ...]] = {}
@@ -78,23 +88,34 @@ class Evidence:
 
     @property
     def key(self) -> object:
-        return self._accepted, self._barred, (*self._spurned.items(), *self.given.items())
+        sets = self._accepted, self._barred, self.reading.allowed, self.reading.excluded
+        return sets, (*self._spurned.items(), *self.given.items())
 
     @property
     def is_blank(self) -> bool:
-        return not (self._accepted or self._spurned)
+        return not (
+            self._accepted or self._spurned or self.reading.allowed or self.reading.excluded
+        )
 
     def allows(self, pod: Pod, name: str, now: float) -> bool:
         """Keeping free room costs little. So where the model covers the pod, it is worth a try."""
-        barred = pod.hosts.unmodelled and self.numbering.has(self._barred, name)
+        barred = pod.hosts.unmodelled and self._rules_out(name)
         return not barred and now >= self._spurned.get(name, now)
 
     def allows_victims(self, pod: Pod, name: str) -> bool:
-        if name in self._spurned or self.numbering.has(self._barred, name):
+        if name in self._spurned or self._rules_out(name):
             return False
         # A pod that is outside is let in before anyone is evicted, and its plan checked again.
         trusted = self._only_model or not pod.hosts.unmodelled or pod.outside
-        return trusted or self.numbering.has(self._accepted, name)
+        return trusted or self.numbering.has(self._accepted | self.reading.allowed, name)
+
+    def _rules_out(self, name: str) -> bool:
+        return self.numbering.has(self._barred | self.reading.excluded & ~self._accepted, name)
+
+    def needs_reading(self, pod: Pod, name: str) -> bool:
+        """Whether we have only the pod's claims to go by for this node."""
+        unseen = pod.hosts.unmodelled and not self.numbering.has(self._accepted, name)
+        return bool(unseen) and not self._only_model
 
     def accept(self, pod: Pod, names: Collection[str]) -> list[str]:
         """kube-scheduler would put the pod on these. Returns those of which that is news."""

@@ -115,7 +115,7 @@ class Lines:
     def __init__(self, ledger: Ledger, entitlement: Entitlement, asks: bool = True) -> None:
         """Without `asks` there is no kube-scheduler, and our model stands in for it."""
         self._ledger, self.entitlement = ledger, entitlement
-        self._numbering = Numbering() if asks else None
+        self.numbering, self._asks = Numbering(), asks
         self._lines: dict[Hashable, Line] = {}
         self._by_number: dict[int, Line] = {}
         self._ranks: dict[Hashable, Pod] = {}
@@ -124,6 +124,8 @@ class Lines:
         self._next_hunt = -math.inf
         self.untold: set[Line] = set()
         """Those whose pods outside may be waiting for another reason by now."""
+        self.doubted: dict[str, Pod] = {}
+        """Pods whose volumes must be read before anyone is evicted for them."""
         self.stirred = False
         """Some line may have become due."""
 
@@ -202,7 +204,7 @@ class Lines:
     def evidence(self, line: Line, pod: Pod) -> Evidence:
         key = likeness(self._ledger.books, pod) if line.group else ""
         if key not in line.evidence:
-            line.evidence[key] = Evidence(self._numbering)
+            line.evidence[key] = Evidence(self.numbering if self._asks else None)
         return line.evidence[key]
 
     def note(self, line: Line, changes: Changes, books: Snapshot, now: float) -> None:

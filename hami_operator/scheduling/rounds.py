@@ -18,6 +18,7 @@ from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.serving import Server
 from hami_operator.scheduling.slices import Search, mapped
 from hami_operator.scheduling.turns import Head, Turns
+from hami_operator.scheduling.volumes import Volumes
 from hami_operator.scheduling.window import Window
 
 HEAD_START = 500
@@ -28,7 +29,7 @@ REST_PER_STEP, LONGEST_REST = 0.002, 10
 @dataclass
 class _Job:
     owner: Hashable
-    """A line, a party with a reservation, the window or the drainer."""
+    """A line, a party with a reservation, or one of the chores."""
     search: Search[bool]
     steps: int = 0
 
@@ -37,8 +38,10 @@ class Rounds:
     def __init__(self, ledger: Ledger, planner: Planner, lines: Lines, keeper: Keeper) -> None:
         self._ledger, self._lines, self._keeper = ledger, lines, keeper
         self._server = Server(ledger, planner, lines, keeper)
-        self._window = Window(ledger, planner, lines, keeper)
+        self.volumes = Volumes(ledger, lines, keeper)
+        self._window = Window(ledger, planner, lines, keeper, self.volumes)
         self._drainer = Drainer(ledger, planner, lines, keeper, self._server)
+        self._chores: tuple[Window, Volumes, Drainer] = self._window, self.volumes, self._drainer
         self._round: Search[None] | None = None
         self._sharing = Changes()
         self._slow: deque[_Job] = deque()
@@ -69,7 +72,7 @@ class Rounds:
                 self._slow.append(job)
             elif job.owner is self._window:
                 self._drainer.stir()  # A pod starves only once we know why it waits.
-            elif job.owner is not self._drainer:
+            elif job.owner not in self._chores:
                 self._lines.stirred = True
         elif self.is_due:
             # Taken first, so that a fault ends this round and not all later ones.
@@ -90,7 +93,7 @@ class Rounds:
             del self._resting[owner]
             self._lines.stirred = True
         self._window.fill()
-        for owner in (self._window, self._drainer):
+        for owner in self._chores:
             if owner not in self._resting and owner.is_due:
                 self._resting[owner] = float("inf")
                 self._slow.append(_Job(owner, owner.work()))

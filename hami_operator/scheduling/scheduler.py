@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.hosts import Reach
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal, nearest_miss
 from hami_operator.model.reservations import (
@@ -328,6 +329,10 @@ class Scheduler:
             reservation = replace(reservation, present=reservation.present.delete(uid))
         failures, until = reservation.failed_binds + 1, now + keeper.tuning.gather
         keeper.update(replace(reservation, failed_binds=failures, until=until))
+
+    def volumes_read(self, answers: Mapping[str, Reach | None]) -> None:
+        """By UID. None where they cannot be told, and nothing where a call failed."""
+        self._rounds.volumes.hear(answers)
 
     def wake_failed(self, uid: str) -> None:
         if isinstance(offer := self.ledger.books.reservation_of(uid), Offer):

@@ -247,7 +247,7 @@ class Server:
         ground = preemption.ground if _is_revocable(preemption) else Ground()
         planned = Plan(seats, preemption.victims, ground=ground)
         if not other and preemption.step is Step.CLEARED:
-            if (confirmed := self._is_confirmed(seats)) is None:
+            if (confirmed := self._is_confirmed(seats, preemption.since)) is None:
                 return False
             if not confirmed and keeper.is_current(preemption):
                 keeper.drop(ledger.books.reservations[party])
@@ -283,21 +283,26 @@ class Server:
         if not (yield from self._commit(party, plan, searched, forming)):
             self._give_up(party)
 
-    def _is_confirmed(self, seats: Sequence[Charge]) -> bool | None:
-        """For pods that were outside when it was planned. None: kube-scheduler has yet to say."""
+    def _is_confirmed(self, seats: Sequence[Charge], since: float) -> bool | None:
+        """For pods that were outside when it was planned, or have volumes. None: not yet known."""
         books = self._ledger.books
         pods = [books.pods.get(seat.pod.uid, seat.pod) for seat in seats]
         if any(pod.outside for pod in pods):
             return None
-        if not any(seat.pod.outside for seat in seats):
+        if not any(seat.pod.outside or seat.pod.hosts.unmodelled for seat in seats):
             return True
         evidence_of = self._evidence(self._lines.line_for(pods[0], self._keeper.now), pods)
-        doubts = [
-            evidence
-            for pod, seat in zip(pods, seats, strict=True)
-            if not (evidence := evidence_of(pod)).allows_victims(pod, seat.node)
-        ]
-        return None if doubts and all(each.is_blank for each in doubts) else not doubts
+        confirmed: bool | None = True
+        for pod, seat in zip(pods, seats, strict=True):
+            evidence = evidence_of(pod)
+            unseen = evidence.needs_reading(pod, seat.node)
+            if unseen and evidence.reading.at < since:
+                # kube-scheduler goes first, as it may know more.
+                self._lines.doubted |= {pod.uid: pod} if pod.refused else {}
+                confirmed = None
+            elif not evidence.allows_victims(pod, seat.node):
+                return False
+        return confirmed
 
     def _as_planned(self, books: Snapshot, own: Reservation) -> Search[Snapshot]:
         """Without the reservation, and without later plans that have cost nothing yet."""

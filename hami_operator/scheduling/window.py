@@ -21,6 +21,7 @@ from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import Line, Lines
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.slices import Search, mapped, passing
+from hami_operator.scheduling.volumes import Volumes
 
 ENLISTED_PER_ROUND = 256
 MOST_ENTERING = 256
@@ -33,7 +34,10 @@ _PASSING = BUSY | {Reason.KEPT}
 
 
 class Window:
-    def __init__(self, ledger: Ledger, planner: Planner, lines: Lines, keeper: Keeper) -> None:
+    def __init__(
+        self, ledger: Ledger, planner: Planner, lines: Lines, keeper: Keeper, volumes: Volumes
+    ) -> None:
+        self._volumes = volumes
         self._ledger, self._planner, self._lines, self._keeper = ledger, planner, lines, keeper
         self._outside: list[tuple[object, int, str]] = []
         """A heap of places, some of whose pods have left."""
@@ -47,9 +51,12 @@ class Window:
     def _enlist(self, uid: str) -> None:
         self._ledger.unheard.pop(uid, None)
         books, now = self._ledger.books, self._keeper.now
-        pod, waiter = books.pods.get(uid), books.waiting.get(uid)
+        pod = books.pods.get(uid)
         if not pod or uid in books.charges or not takes_part(pod):
             return
+        if pod.hosts.unmodelled:
+            self._volumes.notice(pod)
+        waiter = self._ledger.books.waiting.get(uid)
         # Its volumes may be what is wrong, and then room would be kept for it in vain.
         if not (waiter or pod.outside or (pod.refused and not pod.hosts.unmodelled)):
             return

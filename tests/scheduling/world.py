@@ -68,6 +68,8 @@ class World:
         """Pods that lacked their peers everywhere. No wake-up reaches those."""
         self.unusable = lambda pod, node: False
         """What only kube-scheduler knows, such as the zone of a volume."""
+        self.reach, self.reads = lambda pod: None, []
+        """What reading a pod's claims gives, and the pods that were asked for."""
         self.replaces = lambda pod: False
         self.steps, self._version = 0, 0
 
@@ -264,24 +266,28 @@ class World:
                 self.put(replace(self.pods[pod.uid], outside=False, woken=int(self.now * 1e9)))
                 self.queue.append(pod.uid)
             case effects.StoreClaims(plan, claims):
-                for claim in claims if self.books.is_current(plan) else ():
-                    self.claims[claim.seat.pod.uid] = claim
-                    self.queue.append(claim.seat.pod.uid)
+                self._store(plan, claims)
             case effects.ClearClaim(pod):
                 self.claims.pop(pod.uid, None)
                 self.queue.append(pod.uid)
             case effects.Prepare(plan, claims, _):
                 refused = [each for each in plan.victims if not self._may_go(each.pod.uid)]
-                for claim in claims if self.books.is_current(plan) and not refused else ():
-                    self.claims[claim.seat.pod.uid] = claim
-                    self.queue.append(claim.seat.pod.uid)
+                self._store(plan, () if refused else claims)
                 self.scheduler.prepared(plan, refused, not refused, self.now)
+            case effects.ReadVolumes(pods):
+                self.reads += pods
+                self.scheduler.volumes_read({pod.uid: self.reach(pod) for pod in pods})
             case effects.Evict(plan):
                 self._evict(plan)
             case effects.Resume(uids, refusal):
                 for uid in [uid for uid in uids if uid in self.in_bind]:
                     self.in_bind.remove(uid)
                     self.fail_bind(uid) if refusal else self._bind(uid)
+
+    def _store(self, plan, claims):
+        for claim in claims if self.books.is_current(plan) else ():
+            self.claims[claim.seat.pod.uid] = claim
+            self.queue.append(claim.seat.pod.uid)
 
     def _may_go(self, uid):
         if not (pod := self.pods.get(uid)) or pod.terminating:
