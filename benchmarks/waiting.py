@@ -19,7 +19,7 @@ from hami_operator.formats import gates, names
 from hami_operator.sandbox.nodes import cards, node_body
 from hami_operator.vendors.nvidia import NVIDIA
 
-RELEASES = 9
+RELEASES, PODS_PER_ROUND = 9, 500
 CALM_SECONDS = 1.1
 """Longer than kube-scheduler's first back-off."""
 IDLE_SECONDS = 20
@@ -138,7 +138,7 @@ def _is_told(pod):
 
 async def measure(nodes, pods, rounds, **settings):
     """Rows of a measure, its value, and its target."""
-    hosts, arrivals = throughput.workload(nodes, nodes)
+    hosts, arrivals = throughput.workload(nodes, PODS_PER_ROUND)
     options = {"settings": settings, "lease_seconds": LEASE_SECONDS}
     async with throughput.installed(hosts, **options) as (sandbox, api):
         run = Run(sandbox, api, arrivals)

@@ -10,8 +10,8 @@ from hami_operator.scheduling.metering import Meter
 _QUICK = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
 _SLOW = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60)
 _LAGS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 0.75, 1, 2.5, 5, 10, 30)
-_LAG_PROBE_SECONDS = 0.01
-"""A stall can be longer than the lag that it causes by this much."""
+_LAG_PROBE_SECONDS = 0.04
+"""A stall can be longer than its lag by this much. Probing is most of an idle operator's work."""
 
 
 class Instruments:

@@ -31,7 +31,7 @@ class Reporter:
         self._nodes = books.nodes
 
     def _findings(self, books: Snapshot) -> Iterator[_Finding]:
-        for name, book in books.nodes.items():
+        for name, book in () if books.nodes is self._nodes else books.nodes.items():
             if book is self._nodes.get(name):
                 continue
             for charge, card in book.lost_cards():

@@ -17,7 +17,7 @@ from hami_operator.reconciler.term import Term
 
 log = logging.getLogger(__name__)
 
-LOOK_SECONDS, SECONDS_PER_WAITER = 0.25, 0.0005
+LOOK_SECONDS, SECONDS_PER_WAITER = 0.25, 0.0002
 """Between two looks through the waiting pods, of which there may be many."""
 QUIET_SECONDS, BUSY_PAUSE = 1, 0.25
 """So soon after a call from kube-scheduler, a write is followed by so long a pause."""
