@@ -6,7 +6,7 @@ from hami_operator.console.status import queue_order
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.model.rosters import takes_part
-from hami_operator.scheduling.fitting import Batch, Fitting, carried_out, newest
+from hami_operator.scheduling.fitting import Batch, Fitting, carried_out, newest, reclaimed
 from hami_operator.scheduling.foresight import foresee, hosts
 from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.kinds import likeness
@@ -55,7 +55,15 @@ def rehearse(
     Of two pods made in the same second, either may be first. With `last`, all the others are.
     """
     books, plans = _in_turn(books, others, planner, None if last else pod)
-    return [*plans, plan] if (plan := _plan(books, pod, planner)) else []
+    if not (plan := _plan(books, pod, planner)):
+        return []
+    if reclaimed(books, pod, plan.victims):
+        # A pod of its queue that outranks it may take the room, though too large to reclaim it.
+        above = [each for each in others if planner.entitlement.outranks(books, each, pod)]
+        freed = without(books, (each.pod.uid for each in plan.victims))
+        if above and not _plan(_in_turn(freed, above, planner)[0], pod, planner):
+            return []
+    return [*plans, plan]
 
 
 def how_many(

@@ -210,7 +210,7 @@ async def test_fit_names_what_it_left_out(lab, hami):
     body = lab.body("pod", gpu=1)
     body["spec"]["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
     documents = yaml.safe_dump_all([{"kind": "Service", "metadata": {"name": "web"}}, body])
-    report = await hami.json("fit", "-f-", stdin=documents)
+    report = await hami.json("fit", "-f-", stdin=documents, status=1)  # It lacks its claim.
     assert report["skipped"] == ["Service web"]
     assert report["not_considered"][0] == "its volumes"
 

@@ -64,7 +64,7 @@ def test_every_printed_remedy_gets_the_pod_admitted_and_placed():
 
 
 def test_so_does_every_remedy_on_a_cluster_with_queues():
-    followed = try_remedies(SEEDS, queues=True)
+    followed = try_remedies((119, *SEEDS), queues=True)
     kinds = ("limit: ", "guaranteed: ", "GpuQueue top", "again without", "minAvailable", "end: ")
     seen = Counter(kind for kind in kinds for text in followed if kind in text)
     assert min(seen[kind] for kind in kinds) >= 1, seen
