@@ -41,7 +41,7 @@ async def test_a_member_sees_the_namespace_s_use_as_the_operator_counts_it(lab, 
     await lab.waits("late", "ResourceQuotaNotFit")
 
     report = await hami.json("status", f"--as={user}")
-    assert set(report) == {"pods", "namespaces", "quotas", "queue", "missing_permissions"}
+    assert set(report) == {"pods", "namespaces", "quotas", "queue", "drains", "missing_permissions"}
     assert [(p["name"], p["node"], p["shares"][0]["memory_mib"]) for p in report["pods"]] == [
         ("half", node, 8000),
         ("whole", node, 16000),
