@@ -20,6 +20,8 @@ from tests.chaos.objects import Finding
 from tests.chaos.rig import open_rig
 from tests.chaos.run import Run
 
+SETTINGS = {"window_pods": 6, "patience_seconds": 2}
+"""So that pods wait behind the gate, and places are drained."""
 MOST_GROWTH = 1.1
 MOST_EXTRA_TASKS = 10
 
@@ -65,7 +67,7 @@ async def _run(directory, seed, pods, faults, kinds, rate, lease, watch_cache, a
     def say(text):
         print(f"{time.strftime('%X')} seed {seed}, {text}", flush=True)
 
-    async with open_rig(directory, lease, watch_cache) as rig:
+    async with open_rig(directory, lease, watch_cache, **SETTINGS) as rig:
         await _keep_only_the_disruption_controller(rig.processes)
         run = Run(rig, seed, rate, kinds=kinds, say=say)
         try:

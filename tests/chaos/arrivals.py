@@ -8,13 +8,15 @@ MEMORY = 16000
 PRIORITIES = {"chaos-low": 10, "chaos-middle": 20, "chaos-high": 30}
 POOL = {"pool": "churn"}
 GUARDED = {"guarded": "yes"}
+DEMAND = {"": 25, "greedy": 30, "modest": 10, "rival": 17, "tenant": 18}
+"""By team. The first is the lab's own namespace, which is in no queue."""
 _ORDINARY = {"one": 72, "wide": 6, "pair": 7, "init": 6, "whole": 2, "plain": 2, "group": 5}
 _URGENT = {"one": 2, "wide": 1, "whole": 3, "plain": 1, "group": 4}
 
 
 class Arrivals:
-    def __init__(self, lab, limited_namespace, rng):
-        self._lab, self._limited, self._rng, self._serial = lab, limited_namespace, rng, 0
+    def __init__(self, lab, rng):
+        self._lab, self._rng, self._serial = lab, rng, 0
 
     def ordinary(self):
         return self._draw(_ORDINARY, priorities=(88, 8, 4), cpus=(0, 0, "500m", 1, 1, 2, 4), odd=1)
@@ -22,7 +24,12 @@ class Arrivals:
     def urgent(self):
         return self._draw(_URGENT, priorities=(0, 1, 2), cpus=(0, 1, 4, 10), odd=4)
 
-    def _draw(self, shapes, priorities, cpus, odd):
+    def reclaimer(self):
+        """It outranks nobody, and its queue is seldom at its guarantee."""
+        shapes, demand = {"whole": 3, "wide": 1}, {"modest": 1, "rival": 1}
+        return self._draw(shapes, priorities=(1, 0, 0), cpus=(0, 1, 4), odd=1, demand=demand)
+
+    def _draw(self, shapes, priorities, cpus, odd, demand=DEMAND):
         """`odd` multiplies the chances of anti-affinity and of the extended resource."""
         rng = self._rng
         self._serial += 1
@@ -52,7 +59,11 @@ class Arrivals:
                 minimum = rng.randint(2, 3)
                 labels[names.GROUP_LABEL], annotations[names.GROUP_MINIMUM] = name, str(minimum)
                 size = minimum + rng.randint(0, 1)
-        namespace = self._limited if rng.random() < 0.2 else self._lab.namespace
+        team = rng.choices(list(demand), list(demand.values()))[0]
+        namespace = f"{self._lab.namespace}-{team}" if team else self._lab.namespace
+        if team and rng.random() < 0.08:
+            annotations[names.PREEMPTIBLE] = "false"
+        spec["restartPolicy"] = rng.choice(("Always", "Never"))
         options = {"init": init, "labels": labels, "annotations": annotations, "spec": spec}
         bodies = [self._lab.body(f"{name}-{i}", *members, **options) for i in range(size)]
         return [body | {"metadata": body["metadata"] | {"namespace": namespace}} for body in bodies]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tests.chaos.evictions import Evictions
 from tests.chaos.objects import Finding
+from tests.chaos.reclaims import Reclaims, plain_loans
 from tests.chaos.room import Cluster, footprint, within
 
 
@@ -14,8 +15,11 @@ class Review(NamedTuple):
     """Evictions that were in vain because the cluster changed, by what changed."""
 
 
-def check_rest(cluster, charged):
-    """What must hold once nothing moves. `charged` is the operator's own figure for each card."""
+def check_rest(cluster, charged, window=0):
+    """What must hold once nothing moves. `charged` is the operator's own figure for each card.
+
+    Pods may be outside only while `window` or more are inside, and with 0 none may.
+    """
     used = cluster.room().used
     for card in (card for node in cluster.nodes.values() for card in node.cards):
         if (theirs := charged.get(card)) != used[card]:
@@ -28,6 +32,11 @@ def check_rest(cluster, charged):
                 yield Finding("partial group", f"{pod.group} is partly bound and the rest fits")
             else:
                 yield Finding("idle room", f"{pod.key} waits and fits")
+        elif loans := plain_loans(cluster, pod):
+            yield Finding("unmet guarantee", f"{pod.key} could reclaim {[v.key for v in loans]}")
+    outside = [pod.key for pod in cluster.waiting if pod.outside]
+    if outside and not 0 < window <= len(cluster.waiting) - len(outside):
+        yield Finding("stranded", f"{outside} are behind the gate, and the window has space")
 
 
 def review(changes, disturbances=(), calms=()):
@@ -37,7 +46,8 @@ def review(changes, disturbances=(), calms=()):
     the operator's books right and nothing under way.
     """
     cluster, capacities, findings = Cluster(), {}, []
-    evictions = Evictions(changes, cluster, disturbances, calms)
+    reclaims = Reclaims(cluster)
+    evictions = Evictions(changes, cluster, reclaims, disturbances, calms)
     for change in changes:
         found = [*evictions.before(change)]
         new, old = change.value, cluster.apply(change)
@@ -45,6 +55,7 @@ def review(changes, disturbances=(), calms=()):
             capacities |= new.cards  # A Binding may land just after its card was removed.
         elif new and change.kind == "pods":
             found += _check_pod(cluster, capacities, old, new)
+        found += reclaims.after(change, old)
         found += evictions.after(change, old)
         findings += (Finding(kind, f"at revision {change.revision}, {why}") for kind, why in found)
     findings += (Finding(kind, f"at the end, {why}") for kind, why in evictions.close())

@@ -40,12 +40,14 @@ class _Window:
     """Every version of a pod that was current at some time in it."""
     upcoming: list
     """The versions of pods just after it."""
+    since: float
 
 
 class Evictions:
     """Is shown each change in turn, before and after the cluster takes it."""
 
-    def __init__(self, changes, cluster, disturbances, calms):
+    def __init__(self, changes, cluster, reclaims, disturbances, calms):
+        self._reclaims, self._queues = reclaims, cluster.queues_in_force
         self._changes, self._cluster, self._disturbances = changes, cluster, disturbances
         self._times = [change.time for change in changes]
         self._calms, self._last_calm = sorted(calms), float("-inf")
@@ -81,27 +83,37 @@ class Evictions:
         faults = (end for start, end in self._disturbances if start <= now + SLACK_SECONDS)
         until = bisect_right(self._times, max([now, *faults]) + SLACK_SECONDS)
         upcoming = list(pods_in(self._changes[len(self._past) : until]))
-        return _Window(recent, [*replaced, *self._cluster.pods.values()], upcoming)
+        return _Window(recent, [*replaced, *self._cluster.pods.values()], upcoming, since)
 
     # At the eviction.
 
     def _judge(self, victim, window):
         askers = _askers(victim, window)
-        if reason := self._needless(victim, askers, window):
-            yield "needless eviction", f"{victim.key} was evicted, but {reason}"
+        if objection := self._objection(victim, askers, window):
+            yield objection[0], f"{victim.key} was evicted, but {objection[1]}"
         plan = askers and self._note(victim, askers, window)
         if plan and victim.evicted == BY_SCHEDULER and (name := self._broken_budget(plan, window)):
             yield "broken budget", f"{victim.key} was deleted against budget {name}"
 
-    def _needless(self, victim, askers, window):
-        """Empty if some pod had reason to want this victim gone."""
+    def _objection(self, victim, askers, window):
+        """None if some pod had the right, and reason, to want this victim gone."""
         if not askers:
-            return "no waiting pod asked for that"
-        if all(pod.priority <= victim.priority for pod in askers):
-            return "only for a pod of no higher priority"
+            return "needless eviction", "no waiting pod asked for that"
+        evicted = {pod.uid: pod for pod in window.seen if pod.evicted and pod.uid != victim.uid}
+        # A group's other members leave with those that borrow, whatever they hold themselves.
+        mates = (p for p in window.seen if victim.group and p.group == victim.group and p.node)
+        loan = max((victim, *mates), key=lambda pod: any(pod.shares))
+        objections = [
+            self._reclaims.objection(
+                loan, pod, window.since, [evicted[uid] for uid in pod.victims if uid in evicted]
+            )
+            for pod in askers
+        ]
+        if all(objections):
+            return objections[-1]
         if any(self._needs(asker, victim, window) for asker in askers):
-            return ""
-        return f"{askers[-1].key} had room without that"
+            return None
+        return "needless eviction", f"{askers[-1].key} had room without that"
 
     def _needs(self, asker, victim, window):
         """The operator may rightly have counted more than was bound at that revision.
@@ -110,10 +122,16 @@ class Evictions:
         preemptors and for waiting pods whose turn comes first.
         """
         cluster, seen = self._cluster, window.seen
+        plan = [pod for pod in seen if pod.uid in asker.victims]
+        if self._queues.are_related(asker, victim) and any(
+            self._queues.apart(pod, asker) for pod in plan if pod.party != victim.party
+        ):
+            return True  # It may have to go for the asker to be within the guarantee.
         company, needed = cluster.company(asker)
         own = {pod.uid for pod in company}
         unbound = {pod.uid: pod for pod in seen if pod.waiting and pod.uid not in own}
-        counted = {p.uid: p._replace(shares=p.kept, node=p.target) for p in seen if p.kept}
+        seated = (*seen, *(pod for pod in window.upcoming if pod.patient))
+        counted = {p.uid: p._replace(shares=p.kept, node=p.target) for p in seated if p.kept}
         counted |= {pod.uid: pod for pod in seen if pod.node and pod.live}
         counted |= {pod.uid: pod for pod in window.upcoming if pod.node and pod.uid in unbound}
         # A plan has no victim to spare, but a group may have to go as a whole.
@@ -122,10 +140,14 @@ class Evictions:
         others = [pod for uid, pod in counted.items() if uid not in gone]
         # Where room was held or kept for a pod that was not bound is not stored anywhere.
         fresh = {pod.uid for pod in seen if pod.waiting and (pod.group or not pod.refused)}
+        churned = any(_is_loss(*pair) and pair[0].key != victim.key for pair in window.recent)
         unknown = [
             pod
             for uid, pod in unbound.items()
-            if uid not in counted and (uid in fresh or pod.priority >= asker.priority)
+            if uid not in counted
+            if uid in fresh
+            or pod.priority >= asker.priority
+            or (not self._queues.outranks(asker, pod) and (churned or cluster.fits(pod)))
         ]
         others += map(_on_no_node, unknown)
         changed = {change.key for change, old in window.recent if _alters_node(change, old)}
@@ -150,7 +172,7 @@ class Evictions:
     def _note(self, victim, askers, window):
         """The plan that this eviction belongs to. None if its pod has been bound meanwhile."""
         asker, pods = askers[-1], self._cluster.pods
-        key = (asker.group or asker.uid, asker.victims)
+        key = (asker.party, asker.victims)
         if key not in self._plans:
             if asker.key in pods and pods[asker.key].node:
                 return None
@@ -177,9 +199,10 @@ class Evictions:
             return ""
         if _is_loss(change, old) and (old.uid in plan.company or "" != old.group == asker.group):
             return "the preemptor was deleted"
-        if new and new.priority > asker.priority and not old.node and (new.node or new.target):
+        if new and self._queues.outranks(new, asker) and not old.node and (new.node or new.target):
             limited = any(each.namespace == new.namespace for each in self._cluster.quotas.values())
             same_quota = limited and new.namespace == asker.namespace
+            same_quota |= self._queues.are_related(new, asker)
             if same_quota or (new.node or new.target) in plan.nodes:
                 return "a pod of higher priority took the room"
         return ""
@@ -212,6 +235,7 @@ class Evictions:
 def _askers(victim, window):
     """The pods that wanted the victim gone, each in its latest such version."""
     named = [pod for pod in window.seen if victim.uid in pod.victims and not pod.node]
+    named = [pod for pod in named if not pod.patient]
     if not named and victim.evicted == BY_SCHEDULER:
         # kube-scheduler deletes at once, and what is stored on the preemptor may come later.
         waited = {pod.uid for pod in window.seen if pod.waiting}

@@ -1,4 +1,4 @@
-"""Every revision of every pod, node, quota and budget, read from etcd, where they are JSON.
+"""Every revision of every pod, node, quota, queue and budget, read from etcd, where they are JSON.
 
 A watch through the API server would have gaps at the very faults that are being tested.
 """
@@ -10,11 +10,12 @@ from base64 import b64decode, b64encode
 
 import aiohttp
 
-from tests.chaos.objects import Change, read_budget, read_node, read_pod, read_quota
+from tests.chaos.objects import Change, read_budget, read_node, read_pod, read_queue, read_quota
 from tests.chaos.room import Cluster
 
 API_FLAG = "--storage-media-type=application/json"
 _READERS = {
+    "hami.io": ("queues", read_queue),
     "minions": ("nodes", read_node),
     "poddisruptionbudgets": ("budgets", read_budget),
     "pods": ("pods", read_pod),
@@ -46,10 +47,14 @@ class History:
 
     def _note(self, entry):
         _, _, folder, key = b64decode(entry["key"]).decode().split("/", 3)
-        self.revision = int(entry["mod_revision"])
         if folder in _READERS:
             kind, read = _READERS[folder]
             value = read(json.loads(b64decode(entry["value"]))) if "value" in entry else None
+            if kind == "queues":
+                key = key.rpartition("/")[2]
+                if self.now.queues.get(key) == value:  # Only its status is new.
+                    return
+            self.revision = int(entry["mod_revision"])
             change = Change(self.revision, time.monotonic(), kind, key, value)
             self.changes.append(change)
             self.now.apply(change)

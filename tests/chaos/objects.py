@@ -1,11 +1,13 @@
 """What the checker reads from the stored objects.
 
 It knows what the runs ask for: limits in MiB and cores in app and plain init containers, CPU, an
-extended resource, a node selector, anti-affinity by host name, and quotas without scopes.
+extended resource, a node selector, anti-affinity by host name, quotas without scopes, and queues
+that list their namespaces and have one entry for all models.
 """
 
 import json
 import re
+from math import inf
 from typing import NamedTuple
 
 _COUNTED = ("cpu", "example.com/fabric")
@@ -56,10 +58,19 @@ class Pod(NamedTuple):
     received: tuple = ()
     """(container, memory, card), as the simulated device plugin served them."""
     uid: str = ""
+    preemptible: bool = True
+    patient: bool = False
+    """Its room is kept until pods end by themselves."""
+    outside: bool = False
+    """It is behind the operator's gate."""
 
     @property
     def namespace(self):
         return self.key.rpartition("/")[0]
+
+    @property
+    def party(self):
+        return self.group or self.uid
 
     @property
     def live(self):
@@ -87,6 +98,15 @@ class Quota(NamedTuple):
     namespace: str
     memory: float
     cores: float
+    cards: float = inf
+
+
+class Queue(NamedTuple):
+    name: str
+    namespaces: tuple = ()
+    guaranteed: float = 0
+    limit: float = inf
+    parent: str = ""
 
 
 class Budget(NamedTuple):
@@ -102,9 +122,9 @@ class Change(NamedTuple):
     revision: int
     time: float
     kind: str
-    """One of `pods`, `nodes`, `quotas` and `budgets`."""
+    """One of `pods`, `nodes`, `quotas`, `queues` and `budgets`."""
     key: str
-    value: Pod | Node | Quota | Budget | None
+    value: Pod | Node | Quota | Queue | Budget | None
 
 
 def pods_in(changes):
@@ -121,9 +141,17 @@ def read_node(body):
 
 def read_quota(body):
     hard = body["spec"]["hard"]
-    limits = (hard.get(f"limits.nvidia.com/{name}") for name in ("gpumem", "gpucores"))
-    amounts = (_thousandths(text) // 1000 if text else float("inf") for text in limits)
+    limits = (hard.get(f"limits.nvidia.com/{name}") for name in ("gpumem", "gpucores", "gpu"))
+    amounts = (_thousandths(text) // 1000 if text else inf for text in limits)
     return Quota(body["metadata"]["namespace"], *amounts)
+
+
+def read_queue(body):
+    spec = body["spec"]
+    (entry,) = spec.get("cards") or [{}]
+    amounts = entry.get("guaranteed", 0), entry.get("limit", inf)
+    namespaces = tuple(spec.get("namespaces", ()))
+    return Queue(body["metadata"]["name"], namespaces, *amounts, spec.get("parent", ""))
 
 
 def read_budget(body):
@@ -171,6 +199,9 @@ def read_pod(body):
             for memory, card in re.findall(r"(\d+) MiB of ([^,]+)", given)
         ),
         uid=metadata["uid"],
+        preemptible=notes.get("hami.io/preemptible") != "false",
+        patient=plan.get("patient", False),
+        outside={"name": "hami.io/queue"} in spec.get("schedulingGates", ()),
     )
 
 

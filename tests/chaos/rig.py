@@ -37,7 +37,7 @@ async def open_rig(directory, lease_seconds, watch_cache=False, **settings):
 
         await sandbox.up(Options(0, 2, settings, lease_seconds, flags, detour))
         stack.push_async_callback(sandbox.down)
-        rig = Rig(sandbox, proxy, lease_seconds)
+        rig = Rig(sandbox, proxy, lease_seconds, settings.get("window_pods", 0))
         for work in (rig.history.record(), rig.tend()):
             rig.tasks.append(task := asyncio.create_task(work))
             stack.callback(task.cancel)
@@ -45,7 +45,9 @@ async def open_rig(directory, lease_seconds, watch_cache=False, **settings):
 
 
 class Rig:
-    def __init__(self, sandbox, proxy, lease_seconds):
+    def __init__(self, sandbox, proxy, lease_seconds, window):
+        """A window of 0 stands for one that is never full."""
+        self.window = window
         self.sandbox, self.proxy, self.lease_seconds = sandbox, proxy, lease_seconds
         self.processes, self.replicas = sandbox.processes, sandbox.state.replicas
         flags = dict(word.partition("=")[::2] for word in self.processes.command("etcd"))

@@ -1,9 +1,11 @@
 """The cluster at one revision, and what still fits into it."""
 
 from collections import Counter, defaultdict
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import combinations
 from operator import add, le
+
+from tests.chaos.queues import Queues
 
 
 def plus(a, b):
@@ -41,10 +43,11 @@ def _clash(one, other):
 
 
 class Room:
-    """What is left on the nodes, and of the quotas, beside some bound pods."""
+    """What is left on the nodes, and of the quotas and queues, beside some bound pods."""
 
-    def __init__(self, nodes, pods, quotas=()):
-        self._nodes, self._quotas = nodes, quotas
+    def __init__(self, nodes, pods, quotas, queues):
+        self._nodes, self._quotas, self._queues = nodes, quotas, queues
+        self._counted = Counter()
         self._tenants, self._devices = defaultdict(list), Counter()
         self.used, self.spent = _ledger(), _ledger()
         """By card, and by namespace."""
@@ -54,16 +57,26 @@ class Room:
     def add(self, pod):
         self._tenants[pod.node].append(pod)
         self._devices[pod.node] += _devices(pod)
+        self._counted[pod.namespace] += _devices(pod)
+        vars(self).pop("use", None)
         for card, amounts in footprint(pod.needs, pod.shares).items():
             self.used[card] = plus(self.used[card], amounts)
             self.spent[pod.namespace] = plus(self.spent[pod.namespace], amounts)
 
-    def within_quota(self, namespace, more=()):
+    @cached_property
+    def use(self):
+        """By the queues' accounts."""
+        use = Counter()
+        for pod in (pod for tenants in self._tenants.values() for pod in tenants):
+            use.update(self._queues.bill(pod, footprint(pod.needs, pod.shares).values()))
+        return use
+
+    def within_quota(self, namespace, more=(), cards=0):
         spent = self.spent[namespace]
         for amounts in more:
             spent = plus(spent, amounts)
         quotas = (quota for quota in self._quotas if quota.namespace == namespace)
-        return all(within(spent, (quota.memory, quota.cores)) for quota in quotas)
+        return all(within((*spent[:2], self._counted[namespace] + cards), q[1:]) for q in quotas)
 
     def takes(self, pods):
         """How many of the pods fit, placed one after another."""
@@ -93,7 +106,11 @@ class Room:
         taken = footprint(pod.needs, shares)
         if not all(within(plus(self.used[c], own), node.cards[c]) for c, own in taken.items()):
             return
-        if taken and not self.within_quota(pod.namespace, taken.values()):
+        if taken and not self.within_quota(pod.namespace, taken.values(), _devices(pod)):
+            return
+        if (bill := self._queues.bill(pod, taken.values())) and self._queues.overdrawn(
+            self.use, bill
+        ):
             return
         if len(shares) == len(pod.needs):
             yield shares
@@ -107,6 +124,7 @@ class Room:
 class Cluster:
     def __init__(self):
         self.pods, self.nodes, self.quotas, self.budgets = {}, {}, {}, {}
+        self.queues, self.queues_in_force, self._preemptors = {}, Queues(), set()
 
     def apply(self, change):
         """Gives the value that it replaces."""
@@ -116,7 +134,18 @@ class Cluster:
             objects.pop(change.key, None)
         else:
             objects[change.key] = change.value
+        new = change.value
+        if change.kind == "queues":
+            self.queues_in_force.see(self.queues)
+        elif change.kind == "nodes" and new and new.cards:
+            self.queues_in_force.card = next(iter(new.cards.values()))[:2]
+        elif change.kind == "pods" and new and new.victims and not new.patient:
+            self._preemptors.add(_kind(new))
         return old
+
+    def has_preempted(self, pod):
+        """Whether its kind has. After a plan that failed, that kind rightly holds back."""
+        return _kind(pod) in self._preemptors
 
     @property
     def bound(self):
@@ -129,7 +158,7 @@ class Cluster:
     def room(self, pods=None, nodes=None):
         pods = self.bound if pods is None else pods
         nodes = list(self.nodes.values()) if nodes is None else nodes
-        return Room(nodes, pods, list(self.quotas.values()))
+        return Room(nodes, pods, list(self.quotas.values()), self.queues_in_force)
 
     def company(self, pod):
         """The pods that wait with this one, and how many of them must fit for any to start."""
@@ -139,6 +168,16 @@ class Cluster:
         running = sum(bool(each.node) and each.live and not each.leaving for each in members)
         return [each for each in members if each.waiting], max(1, pod.minimum - running)
 
-    def fits(self, pod, beside=None):
+    def taken_from(self, pod):
+        """The bound pods, and those that a drain keeps room for against this one."""
+        drains = (each for each in self.waiting if each.patient and each.party != pod.party)
+        kept = (each for each in drains if not self.queues_in_force.outranks(pod, each))
+        return [*self.bound, *(each._replace(node=each.target, shares=each.kept) for each in kept)]
+
+    def fits(self, pod):
         company, needed = self.company(pod)
-        return self.room(beside).takes(company) >= needed
+        return self.room(self.taken_from(pod)).takes(company) >= needed
+
+
+def _kind(pod):
+    return pod.namespace, pod.needs, pod.host, pod.priority

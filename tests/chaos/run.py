@@ -14,6 +14,7 @@ import aiohttp
 from tests.chaos.checker import check_rest, review
 from tests.chaos.faults import KINDS, Faults
 from tests.chaos.objects import BY_SCHEDULER, Finding, pods_in
+from tests.chaos.room import Cluster
 from tests.chaos.workload import Workload
 from tests.lab import eventually, open_lab, scrape, total
 
@@ -82,10 +83,11 @@ async def unrest(rig):
     """All that is wrong, if the cluster is at rest."""
     samples, by_card = await charged(rig)
     cluster = rig.history.now
-    findings = list(check_rest(cluster, by_card))
+    findings = list(check_rest(cluster, by_card, rig.window))
     if unanswered := [pod.key for pod in cluster.waiting if not pod.refused]:
         findings.append(Finding("unanswered", f"no reason is given for {unanswered}"))
-    for name, most in (("holds", 0), ("claims", 0), ("waiting_pods", len(cluster.waiting))):
+    drained = sum(pod.patient for pod in cluster.waiting)
+    for name, most in (("holds", 0), ("claims", drained), ("waiting_pods", len(cluster.waiting))):
         if (count := total(samples, f"hami_operator_{name}")) > most:
             findings.append(Finding("leak", f"the operator has {count:.0f} {name}, not {most}"))
     return findings
@@ -105,8 +107,8 @@ class Run:
     async def run(self, pods, faults):
         """At least so many pods, and just so many faults, of all kinds in turn."""
         rig, outcome, start = self._rig, self._outcome, len(self._rig.history.changes)
-        async with open_lab(rig.sandbox) as lab, open_lab(rig.sandbox) as tenant:
-            workload = Workload(lab, tenant, rig.history, random.Random(self._seed), self._rate)
+        async with open_lab(rig.sandbox) as lab:
+            workload = Workload(lab, rig.history, random.Random(self._seed), self._rate)
             injector = Faults(rig, lab, workload, random.Random(self._seed), self._fault_seconds)
             await workload.prepare()
             await injector.prepare()
@@ -161,8 +163,10 @@ class Run:
         workload.moving.clear()
         await asyncio.gather(*workload.calls)
         if await self._calm():
+            start = len(self._rig.history.changes)
             await workload.intrude()
-            await self._calm()
+            if await self._calm() and await workload.resubmit(self._rig.history.changes[start:]):
+                await self._calm()
         workload.preemptors.clear()
 
     async def _calm(self):
@@ -207,12 +211,23 @@ class Run:
 
 
 def _counts(changes):
-    pods = list(pods_in(changes))
+    pods, cluster = list(pods_in(changes)), Cluster()
+    for change in changes:
+        if change.kind == "queues":
+            cluster.apply(change)
+    path = cluster.queues_in_force.path
+    askers = {uid: pod for pod in pods if not pod.patient for uid in pod.victims}
+    loans = [pod for pod in pods if pod.evicted and pod.uid in askers and path(pod)]
+    drains = {pod.party for pod in pods if pod.patient}
     return {
         "revisions": len(changes),
         "pods": len({pod.uid for pod in pods}),
         "bound": len({pod.uid for pod in pods if pod.node}),
         "evicted": len({pod.uid for pod in pods if pod.evicted}),
         "of those by kube-scheduler": len({p.uid for p in pods if p.evicted == BY_SCHEDULER}),
+        "reclaimed": len({p.uid for p in loans if path(askers[p.uid]) not in ((), path(p))}),
+        "drained for": len(drains),
+        "of those bound": len(drains & {pod.party for pod in pods if pod.node}),
+        "gated": len({pod.uid for pod in pods if pod.outside}),
         "groups bound": len({pod.group for pod in pods if pod.group and pod.node}),
     }

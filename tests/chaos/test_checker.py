@@ -15,13 +15,14 @@ from tests.chaos.objects import (
     Need,
     Node,
     Pod,
+    Queue,
     Quota,
     read_pod,
 )
 from tests.chaos.room import Cluster
 
 NODE = Node("n", {"a": (16000, 100, 3), "b": (16000, 100, 3)}, 6, {}, (4000, 1000))
-KINDS = {Pod: "pods", Node: "nodes", Quota: "quotas", Budget: "budgets"}
+KINDS = {Pod: "pods", Node: "nodes", Quota: "quotas", Queue: "queues", Budget: "budgets"}
 WEB = frozenset({("app", "web")})
 
 
@@ -50,12 +51,12 @@ def needless(*steps, **times):
     return "needless eviction" in found(*steps, **times)
 
 
-def found_at_rest(*pods, charged=None):
+def found_at_rest(*pods, charged=None, window=0):
     cluster = Cluster()
     for change in history(*pods):
         cluster.apply(change)
     truth = {card: cluster.room().used[card] for card in NODE.cards}
-    return [finding.kind for finding in check_rest(cluster, truth | (charged or {}))]
+    return [finding.kind for finding in check_rest(cluster, truth | (charged or {}), window)]
 
 
 def test_it_imports_nothing_of_the_operator():
@@ -108,12 +109,16 @@ def test_a_pod_that_waits_and_fits():
     assert found_at_rest(*running, pod("w", 7000)) == ["idle room"]
 
 
+FIRM = {"preemptible": False}
 OBSTACLES = [
     pytest.param({"host": (3000, 0)}, {"host": (1001, 0)}, (), id="CPU"),
     pytest.param({"host": (0, 1000)}, {"host": (0, 1000)}, (), id="extended resource"),
     pytest.param({"labels": WEB}, {"shuns": (WEB,)}, (), id="its anti-affinity"),
     pytest.param({"shuns": (WEB,)}, {"labels": WEB}, (), id="another's anti-affinity"),
     pytest.param({}, {}, (Quota("", 15999, 100),), id="quota"),
+    pytest.param({}, {}, (Quota("", 99999, 100, 1),), id="quota on cards"),
+    pytest.param({}, {}, (Queue("q", ("",), 0, 0.9),), id="queue's limit"),
+    pytest.param(FIRM, FIRM, (Queue("q", ("",), 0.9),), id="queue's guarantee"),
 ]
 """What a running pod of 8000 MiB has, what a second such pod wants, and what else there is."""
 
@@ -311,3 +316,101 @@ def test_an_eviction_in_vain_is_excused_and_counted_if_the_cluster_changed(then,
 )
 def test_other_changes_excuse_nothing(then):
     assert found(*PREEMPTION, *then) == IN_VAIN
+
+
+def queue(name, *amounts, **fields):
+    return Queue(name, (name,), *amounts, **fields)
+
+
+@pytest.mark.parametrize(
+    ("queues", "fields"),
+    [
+        pytest.param([queue("x", 0, 1)], {}, id="its own"),
+        pytest.param([queue("top", 0, 1), queue("x", parent="top")], {}, id="its parent's"),
+        pytest.param([queue("x", 1)], FIRM, id="the guarantee, if not preemptible"),
+    ],
+)
+def test_a_binding_past_a_queues_limit(queues, fields):
+    start = (*queues, pod("x/p", 8000, "a", **fields))
+    assert found(*start, pod("x/q", 8000, "b", 50, **fields)) == []
+    assert found(*start, pod("x/q", 8001, "b", **fields)) == ["over limit"]
+    assert found(*start, pod("x/q", 1, "b", 51, **fields)) == ["over limit"]
+
+
+def test_a_binding_past_a_quota_on_cards():
+    start = (Quota("", 9999, 100, 2), pod("p", 1, "a"), pod("q", 1, "a"))
+    assert found(*start) == []
+    assert found(*start, pod("r", 1, "b")) == ["over quota"]
+
+
+LOAN, KEPT = pod("y/loan", 16000, "a", priority=9), pod("y/kept", 16000, "b")
+OWNER = pod("x/owner", 16000, victims=(LOAN.uid,), target="n", kept=((("a", 16000, 0),),))
+FAIR = queue("x", 1), queue("y", 1)
+
+
+def reclaim(*queues, loan=LOAN):
+    return *queues, loan, KEPT, OWNER, evicted(loan), loan.key, placed(OWNER, "a")
+
+
+def test_a_reclaim_takes_a_loan_of_any_priority():
+    assert found(*reclaim(*FAIR)) == []
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        pytest.param(reclaim(queue("x", 1), queue("y", 2)), id="within its guarantee"),
+        pytest.param(
+            reclaim(queue("x", 1), queue("top", 2), queue("y", parent="top")), id="or its parent's"
+        ),
+        pytest.param(reclaim(queue("x", 1)), id="in no queue"),
+        pytest.param(reclaim(queue("x", 0.9), queue("y", 1)), id="for a borrower"),
+        pytest.param(reclaim(*FAIR, loan=LOAN._replace(**FIRM)), id="not preemptible"),
+    ],
+)
+def test_a_wrong_reclaim(steps):
+    assert found(*steps) == ["wrong reclaim"]
+
+
+def test_a_plans_earlier_victims_count_as_gone():
+    both = OWNER._replace(victims=(LOAN.uid, KEPT.uid))
+    assert "wrong reclaim" not in found(*FAIR, LOAN, KEPT, both, evicted(LOAN))
+    assert "wrong reclaim" in found(*FAIR, LOAN, KEPT, both, evicted(LOAN), evicted(KEPT))
+
+
+def test_a_victim_that_reclaims_back():
+    again = pod("y/again", 16000, victims=(OWNER.uid,), target="n")
+    assert "back and forth" in found(*reclaim(*FAIR), again, evicted(placed(OWNER, "a")))
+
+
+def test_a_reclaimer_has_to_run_and_no_priority_in_another_queue_excuses_it():
+    thief = pod("y/thief", 16000, priority=99)
+    assert found(*reclaim(*FAIR)[:-1]) == IN_VAIN
+    assert found(*reclaim(*FAIR)[:-1], thief, placed(thief, "a")) == IN_VAIN
+
+
+def test_a_pod_that_waits_and_could_plainly_reclaim():
+    waiter = pod("x/w", 16000)
+    assert found_at_rest(*FAIR, LOAN, KEPT, waiter) == ["unmet guarantee"]
+    assert found_at_rest(queue("x", 0.9), queue("y", 1), LOAN, KEPT, waiter) == []
+    assert found_at_rest(queue("x", 1), queue("y", 2), LOAN, KEPT, waiter) == []
+    assert found_at_rest(queue("x", 1), LOAN, KEPT, waiter) == []
+    assert found_at_rest(*FAIR, Budget("y", frozenset(), 0), LOAN, KEPT, waiter) == []
+
+
+def test_a_drain_keeps_room_but_not_from_a_pod_that_outranks_it():
+    large = pod("large", 16000, patient=True, target="n", kept=((("a", 16000, 0),),))
+    assert found_at_rest(LEFT, WHOLE, large, pod("w", 8000)) == []
+    assert found_at_rest(LEFT, WHOLE, large, pod("w", 8000, priority=1)) == ["idle room"]
+    assert found_at_rest(WHOLE, large) == ["idle room"]
+
+
+def test_nobody_is_evicted_for_a_drain():
+    assert needless(LEFT, RIGHT, WHOLE, URGENT._replace(patient=True), EVICTED)
+
+
+def test_a_pod_that_is_stranded_behind_the_gate():
+    full = LEFT, WHOLE, pod("inside", 9000)
+    assert found_at_rest(*full, pod("w", 9000, outside=True), window=1) == []
+    assert found_at_rest(*full, pod("w", 9000, outside=True), window=2) == ["stranded"]
+    assert found_at_rest(*full, pod("w", 8000, outside=True), window=1) == ["idle room"]

@@ -4,23 +4,34 @@ import asyncio
 from contextlib import suppress
 
 from hami_operator.cluster.api import ClusterError, Conflict, path
-from tests.chaos.arrivals import GUARDED, MEMORY, POOL, PRIORITIES, Arrivals
+from tests.chaos.arrivals import DEMAND, GUARDED, MEMORY, POOL, PRIORITIES, Arrivals
+from tests.chaos.objects import pods_in
 
 HOSTS = ((16, 0), (8, 2), (32, 0), (32, 2), (16, 0), (12, 0))
 """Each node's CPUs, and its units of the extended resource."""
 CARDS = 4
 QUOTA = {"memory": 64000, "cores": 350}
-GUARDED_PODS = 7
-"""What the budget wants available, which is about as many as there are."""
+QUOTA_OF_CARDS = 10
+QUEUES = {
+    "parent": ({"guaranteed": 6, "limit": 9}, {}),
+    "greedy": ({"guaranteed": 2, "limit": 7.5}, {"weight": 2}),
+    "modest": ({"guaranteed": 3.5}, {}),
+    "rival": ({"guaranteed": 4, "limit": 6}, {"weight": 3}),
+    "tenant": ({"guaranteed": 1}, {}),
+}
+"""The guarantees can all be honoured while a node is away."""
+CHILDREN = ("greedy", "modest")
+GUARDED_PODS = 3
+"""What each budget wants available, which is about as many as there are."""
 MOST_UNBOUND, MOST_REFUSED = 24, 6
 IDLE_SECONDS = 0.1
 
 
 class Workload:
-    def __init__(self, lab, tenant, history, rng, rate):
-        """The nodes and the budget are the lab's, and the quota is the tenant's."""
-        self._lab, self._tenant, self._now, self._rng = lab, tenant, history.now, rng
-        self._rate, self._arrivals = rate, Arrivals(lab, tenant.namespace, rng)
+    def __init__(self, lab, history, rng, rate):
+        self._lab, self._now, self._rng = lab, history.now, rng
+        self._rate, self._arrivals = rate, Arrivals(lab, rng)
+        self._labs, self._bodies = {lab.namespace: lab}, {}
         self.created = 0
         self.moving = asyncio.Event()
         self.calls = set()
@@ -36,9 +47,19 @@ class Workload:
                 await self._lab.api.post(where, {"metadata": {"name": name}, "value": value})
         for short in self.nodes:
             await self.add_node(short)
-        await self._tenant.quota("team", **QUOTA)
+        teams = {name: await self._lab.team(name) for name in DEMAND if name}
+        self._labs |= {team.namespace: team for team in teams.values()}
+        parent = f"{self._lab.namespace}-parent"
+        await self._lab.queue(QUEUES["parent"][0], name=parent, namespaces=[])
+        for name, team in teams.items():
+            entry, spec = QUEUES[name]
+            await team.queue(entry, **spec, **{"parent": parent} if name in CHILDREN else {})
+        hard = {"limits.nvidia.com/gpu": str(QUOTA_OF_CARDS)}
+        await teams["rival"].apply("ResourceQuota", "resourcequotas", "cards", {"hard": hard})
+        await teams["tenant"].quota("team", **QUOTA)
         spec = {"minAvailable": GUARDED_PODS, "selector": {"matchLabels": GUARDED}}
-        await self._lab.apply("PodDisruptionBudget", "poddisruptionbudgets", "b", spec, "policy/v1")
+        for lab in (self._lab, teams["greedy"]):
+            await lab.apply("PodDisruptionBudget", "poddisruptionbudgets", "b", spec, "policy/v1")
 
     def cards(self, short):
         return self._lab.cards(short, CARDS, memory=MEMORY, slots=6)
@@ -60,9 +81,19 @@ class Workload:
             await asyncio.sleep(1 / self._rate if len(self.calls) > calls else IDLE_SECONDS)
 
     async def intrude(self):
-        """A few demanding pods of higher priority, for a cluster in which nothing else moves."""
-        arrivals = (self._arrivals.urgent() for _ in range(self._rng.randint(1, 3)))
+        """A few demanding pods that may evict others, for a cluster in which nothing else moves."""
+        self._bodies = {key: body for key, body in self._bodies.items() if key in self._now.pods}
+        arrivals = [self._arrivals.urgent() for _ in range(self._rng.randint(1, 3))]
+        arrivals.append(self._arrivals.reclaimer())
         await asyncio.gather(*(self._create(body) for bodies in arrivals for body in bodies))
+
+    async def resubmit(self, changes):
+        """Replace the pods that were evicted, as their controllers would. Returns how many."""
+        victims = {pod.key for pod in pods_in(changes) if pod.evicted and not pod.group}
+        bodies = [self._bodies.pop(key) for key in sorted(victims & self._bodies.keys())]
+        for body in bodies:
+            body["metadata"]["name"] += "-again"
+        return len(await asyncio.gather(*map(self._create, bodies)))
 
     def fullness(self):
         used = self._now.room(pod for pod in self._now.bound if pod.key not in self._ending).used
@@ -75,9 +106,9 @@ class Workload:
         pods = [pod for pod in pods if pod.key not in self._ending and not pod.leaving]
         waiting = [pod for pod in pods if pod.waiting]
         running = [pod for pod in pods if pod.phase == "Running"]
-        self.preemptors |= {pod.group or pod.uid for pod in waiting if pod.target}
+        self.preemptors |= {pod.party for pod in waiting if pod.target and not pod.patient}
         # A group takes one place in the queue.
-        refused = {pod.group or pod.uid: pod for pod in waiting if pod.refused}
+        refused = {pod.party: pod for pod in waiting if pod.refused and not pod.patient}
         for pod in pods:
             if not pod.live:
                 self.end(pod, "force")
@@ -104,12 +135,14 @@ class Workload:
         task.add_done_callback(self.calls.discard)
 
     async def _create(self, body):
+        metadata = body["metadata"]
+        self._bodies[f"{metadata['namespace']}/{metadata['name']}"] = body
         with suppress(ClusterError):
-            await self._lab.api.post(path("pods", body["metadata"]["namespace"]), body)
+            await self._lab.api.post(path("pods", metadata["namespace"]), body)
             self.created += 1
 
     def end(self, pod, how):
-        lab = self._lab if pod.namespace == self._lab.namespace else self._tenant
+        lab = self._labs[pod.namespace]
 
         async def end(name):
             try:
