@@ -20,7 +20,7 @@ from tests.chaos.objects import Finding
 from tests.chaos.rig import open_rig
 from tests.chaos.run import Run
 
-SETTINGS = {"window_pods": 6, "patience_seconds": 2}
+SETTINGS = {"window_pods": 9, "patience_seconds": 2}
 """So that pods wait behind the gate, and places are drained."""
 MOST_GROWTH = 1.1
 MOST_EXTRA_TASKS = 10
