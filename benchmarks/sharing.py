@@ -72,18 +72,16 @@ def compare(nodes: int = 16, seed: int = 1, hours: float = 16) -> dict[str, dict
     return {name: _run(nodes, seed, hours * HOUR, entry) for name, entry in entries.items()}
 
 
-def backlog(
-    seed: int = 1, nodes: int = 8, hours: float = 4, sizes: tuple[int, ...] = SIZES, **tuning: float
-) -> float:
+def backlog(seed: int = 1, nodes: int = 8, hours: float = 4) -> float:
     """What a queue of weight 3 gets for each card of one of weight 1, whose backlog is older."""
     rng, many = (
         random.Random(seed),
-        math.ceil(nodes * CARDS * hours * HOUR / MEAN_SECONDS / statistics.mean(sizes)),
+        math.ceil(nodes * CARDS * hours * HOUR / MEAN_SECONDS / statistics.mean(SIZES)),
     )
     arrivals = [("light", 0), ("heavy", 60)] * many
-    jobs = [Job(team, at, duration(rng, 0.5), rng.choice(sizes)) for team, at in arrivals]
+    jobs = [Job(team, at, duration(rng, 0.5), rng.choice(SIZES)) for team, at in arrivals]
     queues = [Queue("light", ("light",)), Queue("heavy", ("heavy",), weight=3)]
-    simulation, held = Simulation(nodes, jobs, queues, **tuning), {"light": 0, "heavy": 0}
+    simulation, held = Simulation(nodes, jobs, queues), {"light": 0, "heavy": 0}
     for minute in range(60, int(60 * hours)):
         simulation.run(60 * minute)
         held = {team: total + simulation.held.get(team, 0) for team, total in held.items()}

@@ -235,14 +235,14 @@ def drain(members):
     return cluster.result(pods)
 
 
-def selectors(count):
+def selectors(spaces, count=200):
     """Half of the queues come before the namespaces, and half after them."""
     cluster = Cluster(100, 1)
     ledger, clock = cluster.ledger, cluster.clock
     for number in range(count):
         wanted = (Requirement("team", "In", (str(number),)),)
         clock(ledger.see_queue, queue(f"q{number}", 1, namespaces=(), selector=wanted))
-        for each in range(10 * count) if number == count // 2 else ():
+        for each in range(spaces) if number == count // 2 else ():
             clock(ledger.see_namespace, f"space-{each}", Map(team=str(each % count)))
     pods = cluster.submit(1, Ask(MAIN, 1, 1000), spaces=["space-0"])
     cluster.work()
@@ -295,7 +295,7 @@ CASES = {
     "Queues: a release with 10,000 unlike pods waiting": lambda s: all_unlike(10_000 * s),
     "Queues: a high pod over its limit, 5,000 lower pods": lambda s: over_limit(157 * s),
     "Queues: a drain for a group of 64 nodes": lambda s: drain(64 * s),
-    "Queues: loading 200 with selectors, 2,000 namespaces": lambda s: selectors(200 * s),
+    "Queues: loading 200 with selectors, 2,000 namespaces": lambda s: selectors(2000 * s),
     "Queues: a limit of 0 on one of two models, 1,000 nodes": lambda s: barred(1000 * s),
     "1,000 GPU init containers": lambda s: review(inits=1000 * s),
     "200 KB of UUIDs": lambda s: review({NVIDIA.use_uuids: f"{'a' * 39}," * 5000 * s}),

@@ -45,7 +45,11 @@ class Tree(NamedTuple):
                 selected = labels is not None and selects(queue.selector, labels)
                 if selected != (name in wanted[queue.name]):
                     wanted = wanted.set(queue.name, wanted[queue.name] ^ {name})
-        return self if wanted is self.wanted else self._of(self.queues, wanted)
+        if wanted is self.wanted:
+            return self
+        claims = [queue.seniority for queue in self.queues.values() if name in wanted[queue.name]]
+        owner = min(claims)[1] if claims else None
+        return self._replace(wanted=wanted, owners=put(self.owners, name, owner))
 
     def _of(self, queues: Map[str, Queue], wanted: Map[str, frozenset[str]]) -> "Tree":
         youngest_first = sorted(queues.values(), key=lambda each: each.seniority, reverse=True)

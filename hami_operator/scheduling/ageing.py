@@ -12,10 +12,12 @@ from hami_operator.scheduling.keeping import VICTIM_SECONDS, Keeper
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import Lines
 from hami_operator.scheduling.planner import Planner
+from hami_operator.scheduling.slices import Search
 
 SETTLE_SECONDS = 5
 """How long the watch may take to show a pod that we have bound, before we ask for it."""
-SWEEP_SECONDS = 30
+SWEEP_SECONDS, SWEEP_STEPS = 30, 32
+"""A sweep takes at most so many steps in one tick."""
 WARMED_PER_TICK, AGED_PER_TICK = 250, 500
 EVICTION_SECONDS, SECONDS_PER_VICTIM = 90, 0.1
 """By then the watch must have shown that a victim is terminating."""
@@ -28,6 +30,7 @@ class Ageing:
         self._ledger, self._planner, self._lines = ledger, planner, lines
         self._keeper, self._usher = keeper, usher
         self._swept, self._warmed = -math.inf, 0
+        self._sweep: Search[None] | None = None
 
     def tick(self) -> None:
         ledger, now = self._ledger, self._keeper.now
@@ -40,9 +43,10 @@ class Ageing:
         for reservation in ledger.books.reservations.values():
             self._age(reservation, now)
         self._lines.ring(now)
-        if now >= self._swept + SWEEP_SECONDS:
-            self._swept = now
-            self._lines.sweep(now)
+        if not self._sweep and now >= self._swept + SWEEP_SECONDS:
+            self._swept, self._sweep = now, self._lines.sweep(now)
+        if self._sweep and len(list(islice(self._sweep, SWEEP_STEPS))) < SWEEP_STEPS:
+            self._sweep = None
         self._warm()
 
     def _age_holds(self, now: float) -> None:

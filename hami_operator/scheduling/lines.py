@@ -21,6 +21,7 @@ from hami_operator.scheduling.evidence import Evidence, Numbering
 from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.kinds import likeness
 from hami_operator.scheduling.ledger import Changes, Ledger, accounts
+from hami_operator.scheduling.slices import Search, mapped
 
 MOST_NAMED = 256
 MEMORY_SECONDS = 600
@@ -119,6 +120,8 @@ class Lines:
         self._lines: dict[Hashable, Line] = {}
         self._by_number: dict[int, Line] = {}
         self._ranks: dict[Hashable, Pod] = {}
+        self._stale_ranks: set[Hashable] = set()
+        """Those that the sweep under way has not met."""
         self._alarms: list[tuple[float, int]] = []
         self._serial = count(1)
         self._next_hunt = -math.inf
@@ -179,7 +182,8 @@ class Lines:
             at = bisect_right(line.places, place)
             if not (at and line.places[at - 1] == place):
                 line.places.insert(at, place)
-            self._ranks[self.entitlement.rank(pod)] = pod
+            self._ranks[rank := self.entitlement.rank(pod)] = pod
+            self._stale_ranks.discard(rank)
             if pod.priority > line.pod.priority or pod.may_preempt > line.pod.may_preempt:
                 line.pod = pod
             self.stirred = True
@@ -251,10 +255,11 @@ class Lines:
                 line.reopen()
                 self.stirred = True
 
-    def sweep(self, now: float) -> None:
+    def sweep(self, now: float) -> Search[None]:
         """Forget the pods that have left, and the lines that are empty."""
-        books = self._ledger.books
-        for key, line in list(self._lines.items()):
+
+        def tidy(key: Hashable) -> None:
+            books, line = self._ledger.books, self._lines[key]
             line.places = [place for place in line.places if self._holds(line, place)]
             line.skipped = {uid: at for uid, at in line.skipped.items() if uid in books.waiting}
             roster = books.groups.get(line.group)
@@ -262,5 +267,10 @@ class Lines:
             unbound = roster and not all(bound for _, bound in roster.counts)
             if not (line.places or unbound or now < line.calm_until + MEMORY_SECONDS):
                 del self._lines[key], self._by_number[line.number]
-        pods = [waiter.pod for waiter in books.waiting.values()]
-        self._ranks = {self.entitlement.rank(pod): pod for pod in pods}
+            pods = (books.waiting[uid].pod for *_, uid in line.places)
+            self._stale_ranks.difference_update(map(self.entitlement.rank, pods))
+
+        self._stale_ranks = set(self._ranks)
+        yield from mapped(tidy, list(self._lines))
+        for rank in self._stale_ranks:
+            del self._ranks[rank]

@@ -122,3 +122,15 @@ def test_once_freed_room_is_taken_the_other_lines_do_not_look_at_it(monkeypatch)
     steps(cluster)
     assert served == ["p0", small.uid]
     assert set(cluster.ledger.books.seats) == set(served)
+
+
+def test_many_empty_lines_are_forgotten_over_several_ticks():
+    cluster = Cluster(1, 4)
+    for each in cluster.submit(1100, Ask(MAIN, 1, 5000), sizes=1100):
+        cluster.ledger.lose_pod(each.uid)
+    lines = cluster.scheduler._lines
+    cluster.scheduler.tick(NOW)
+    assert 0 < len(lines) < 1100
+    cluster.scheduler.tick(NOW)
+    assert not len(lines)
+    assert not lines._ranks
