@@ -8,13 +8,13 @@ from tests.faults.waiting import until
 
 async def test_a_gate_is_lifted_after_failures_and_a_late_message_never_lands(lab, proxy):
     await lab.node(lock_free=True)
-    await lab.run("running", gpu=1)
+    await lab.run("running", mem=16000)
     for number in range(window := OperatorSettings().window_pods):
         await lab.create(f"stuck-{number}", mem=99000)
     await lab.answered(window + 1)
     telling, lifting = "PATCH .*/pods/late/status$", "PATCH .*/pods/late$"
     with proxy.applying(Parking(hang_up=True), telling) as parking:
-        assert gates.is_set((await lab.create("late", gpu=1))["spec"])
+        assert gates.is_set((await lab.create("late", mem=16000))["spec"])
         await until(lambda: parking.parked, "a message")
     with proxy.applying(refuse(500), lifting):
         await lab.delete("running")
