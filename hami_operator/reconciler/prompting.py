@@ -119,7 +119,8 @@ class Prompter:
                 async with self.turn(pod):
                     latest = self._cache.snapshot().reservation_of(pod.uid)
                     if self._waits(pod) and not (latest and latest.stored):
-                        await self._term.annotate(pod, {names.CLAIM: None})
+                        # kube-scheduler keeps CPU for a nomination, and may never clear it.
+                        await self._term.annotate(pod, {names.CLAIM: None}, "" if latest else None)
             except NotFound:
                 return
             except ClusterError as error:

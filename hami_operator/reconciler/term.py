@@ -134,7 +134,8 @@ class Term:
     def _waking(self, pod: Pod, nominate: str = "") -> Json:
         return _annotating(pod, {names.WAKE: str(int(self.now() * 1e9))}, nominate)
 
-    async def annotate(self, pod: Pod, annotations: Json, nominate: str = "") -> None:
+    async def annotate(self, pod: Pod, annotations: Json, nominate: str | None = "") -> None:
+        """With None for `nominate`, the pod loses its nomination."""
         body = await self._patch(pod, _annotating(pod, annotations, nominate))
         if "deletionTimestamp" in body["metadata"]:  # Such a write succeeds, and is not stored.
             raise NotFound(404, f"pod {pod.key} is being deleted")
@@ -145,8 +146,8 @@ class Term:
         return await self.api.call("PATCH", where, patch, content_type=kind, seconds=seconds)
 
 
-def _annotating(pod: Pod, annotations: Json, nominate: str) -> Json:
-    status = {"status": {"nominatedNodeName": nominate}} if nominate else {}
+def _annotating(pod: Pod, annotations: Json, nominate: str | None) -> Json:
+    status = {"status": {"nominatedNodeName": nominate}} if nominate != "" else {}
     return {"metadata": {"uid": pod.uid, "annotations": annotations}, **status}
 
 

@@ -1,5 +1,6 @@
 """Priority preemption on the real kube-scheduler."""
 
+from hami_operator.formats import names
 from hami_operator.sandbox import kubelet
 from hami_operator.vendors.nvidia import NVIDIA
 from tests.cluster.priorities import evicted, protect, ranked, staying
@@ -148,3 +149,18 @@ async def test_room_goes_to_the_highest_priority_that_fits(lab):
     await lab.delete("leaves")
     await lab.running("high")
     assert await staying(lab) == {"stays", "high"}
+
+
+async def test_a_plan_that_ends_leaves_no_nomination_to_keep_others_out(lab):
+    await lab.node(cards=2, cpu="4")
+    await lab.run("low", gpu=1, cpu=4, annotations=SLOW)
+    group = {"labels": {names.GROUP_LABEL: "g"}, "annotations": {names.GROUP_MINIMUM: "2"}}
+    for name in "ab":
+        await lab.create(name, gpu=1, cpu=2, spec=await ranked(lab, 100), **group)
+    await evicted(lab, "low")
+    await lab.until("a", lambda pod: pod["status"].get("nominatedNodeName"), "nominated")
+    await lab.delete("b")
+    pod = await lab.until(
+        "a", lambda pod: names.CLAIM not in pod["metadata"]["annotations"], "free"
+    )
+    assert "nominatedNodeName" not in pod["status"]
