@@ -223,6 +223,12 @@ class Snapshot(NamedTuple):
                 departing = filed(departing, charge.node, charge.pod.uid, party)
         return self._replace(departing=departing)
 
+    def sparing(self, reservation: Reservation | None) -> "Snapshot":
+        """As if its party started now, which spares the victims that have not been evicted."""
+        victims = reservation.victims if reservation else ()
+        staying = [each for each in victims if each.pod.uid not in self.terminating]
+        return self.with_departures(staying, None) if staying else self
+
     def with_hold(
         self, pod: Pod, node: str, allocation: Allocation, until: float = 0
     ) -> "Snapshot":

@@ -173,6 +173,7 @@ class Scheduler:
     def _choose(self, pod: Pod, offered: Collection[str], free: Collection[str]) -> Charge | None:
         books = self.ledger.books.without_charge(pod.uid)
         reservation, own = books.reservation_of(pod.uid), None
+        books = books.sparing(reservation)
         if isinstance(reservation, Gathering) and reservation.ordered:
             own, free = self._usher.seat_in_order(reservation, pod, offered), ()
         elif reservation:

@@ -61,7 +61,8 @@ class Server:
         found, line.eased, line.moved = Found(), False, False
         if line.rooms:
             scope, line.rooms = line.rooms, Scope()
-            found = yield from planner.room(books, pod, scope.nodes(books), evidence, now)
+            spared = books.sparing(latest.reservations.get(pod.uid))
+            found = yield from planner.room(spared, pod, scope.nodes(books), evidence, now)
             _remember(line, line.rooms, scope, found)
         if not found.plan and line.prey and _may_evict(latest.reservations.get(pod.uid)):
             scope, line.prey = line.prey, Scope()
@@ -242,7 +243,7 @@ class Server:
         if not self.is_whole(latest, preemption, seats):
             keeper.drop(preemption)
             return True
-        other = yield from planner.ripe(books, seats)
+        other = yield from planner.ripe(books.sparing(preemption), seats)
         # Once the victims have been evicted, the room is its party's on any ground.
         ground = preemption.ground if _is_revocable(preemption) else Ground()
         planned = Plan(seats, preemption.victims, ground=ground)

@@ -9,6 +9,7 @@ from hami_operator.model.hosts import Hosts, Port
 from hami_operator.model.quotas import Quota
 from hami_operator.model.refusals import Reason
 from hami_operator.model.selectors import Taint, Toleration
+from hami_operator.scheduling import effects
 from tests.scheduling.world import apart, near, only, spread
 from tests.values import card
 
@@ -209,3 +210,23 @@ def test_limits_that_differ_are_listed_in_the_order_of_their_cards(world):
     world.node("n1", [card(0, memory=16000), card(1, memory=8000), card(2, memory=24000)])
     (placed,) = world.run("a", cards=3)
     assert [share.memory for share in placed.allocation[0].shares] == [16000, 8000, 24000]
+
+
+def test_a_preemptor_does_not_start_on_the_word_that_its_victim_will_go(world):
+    """That would spare the victim, whose CPU a group that waits for another node then lacks."""
+    for name in ("n1", "n2"):
+        world.node(name, 4, cpu=16000)
+        low = world.run("low", 4, on=name, memory=1000, cpu=4000)
+    world.stuck |= {pod.uid for pod in low}
+    world.create("team", 2, memory=1000, cpu=6000, priority=1, minimum=2, hosts=apart("team"))
+    world.settle(5)
+    world.create("late", memory=1000, cpu=6000, priority=1, hosts=only("n1"))
+    for _ in range(50):
+        if not any(isinstance(each, effects.Evict) for each in world.due):
+            world.attempt(), world.carry_out(), world.step()
+    world.ledger.changes.parties.update(world.books.reservations)
+    while world.scheduler.is_busy:
+        world.step()
+    world.stuck.clear()
+    world.settle(10)
+    assert (len(world.running("team")), len(world.running("late"))) == (2, 1)
