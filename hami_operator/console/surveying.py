@@ -22,7 +22,7 @@ from hami_operator.model.hosts import Labels
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.reservations import Claim
 from hami_operator.model.rosters import takes_part
-from hami_operator.scheduling.keeping import with_claims
+from hami_operator.scheduling.claims import with_claims
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.vendors.nvidia import NVIDIA
 

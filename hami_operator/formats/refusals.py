@@ -73,7 +73,10 @@ def _templates(vendor: Vendor) -> dict[Reason, str]:
             f"loosen those {_WAIT}"
         ),
         Reason.UNTRIED: "it has just joined the queue; it is tried within seconds",
-        Reason.KEPT: f"the room is kept for pods that are ahead of it; raise its priority {_WAIT}",
+        Reason.KEPT: (
+            "the room is kept for pods that are ahead of it; "
+            f"raise its priority, unless they are in another GpuQueue, {_WAIT}"
+        ),
         Reason.PREEMPTING: "pods are leaving node {} to make room; it starts when they are gone",
         Reason.DRAINING: (
             "it has waited long, so the room that pods leave on node {} is kept for it; "

@@ -7,8 +7,9 @@ from itertools import islice
 from hami_operator.model.charges import Stage
 from hami_operator.model.reservations import Draft, Drain, Gathering, Preemption, Reservation, Step
 from hami_operator.scheduling import effects
+from hami_operator.scheduling.claims import VICTIM_SECONDS
 from hami_operator.scheduling.gathering import Usher
-from hami_operator.scheduling.keeping import VICTIM_SECONDS, Keeper
+from hami_operator.scheduling.keeping import Keeper
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import Lines
 from hami_operator.scheduling.planner import Planner

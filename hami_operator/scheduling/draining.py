@@ -28,6 +28,7 @@ from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.plans import Plan
 from hami_operator.scheduling.serving import Server
 from hami_operator.scheduling.slices import Search, mapped
+from hami_operator.scheduling.tending import Tender, is_whole
 from hami_operator.scheduling.turns import Head, Turns
 
 MOST_COVERED = 0.05
@@ -50,10 +51,16 @@ class _Stayer(NamedTuple):
 
 class Drainer:
     def __init__(
-        self, ledger: Ledger, planner: Planner, lines: Lines, keeper: Keeper, server: Server
+        self,
+        ledger: Ledger,
+        planner: Planner,
+        lines: Lines,
+        keeper: Keeper,
+        server: Server,
+        tender: Tender,
     ) -> None:
         self._ledger, self._planner, self._lines = ledger, planner, lines
-        self._keeper, self._server = keeper, server
+        self._keeper, self._server, self._tender = keeper, server, tender
         self._stayers: dict[str, _Stayer] = {}
         self._rested_at = self._review_at = -math.inf
 
@@ -86,12 +93,12 @@ class Drainer:
                 break  # Later parties must not keep it out for ever.
             if (yield from self._begin(line, waiter.pod)):
                 line.fruitless = 0
-                self._drop_outranked(waiter.pod)
                 if following := self._starving(line):
                     turns.push(following)
             else:
                 line.fruitless = min(line.fruitless + 1, MOST_DOUBLINGS)
                 line.patient_until = self._keeper.now + self._patience * 2 ** (line.fruitless - 2)
+        self._keep_within_bounds()
         return True
 
     @property
@@ -130,16 +137,19 @@ class Drainer:
             if not outranks(books, pod, seats[0].pod)
             and (contested or not _is_succession(books, drain, seats))
         ]
-        needed = pod.request.devices * max(1, run_of(books, pod).needed if pod.group else 1)
+        needed = max(1, pod.request.devices) * max(1, run_of(books, pod).needed if pod.group else 1)
         return not firm or sum(map(_cards, firm)) + needed <= self._most_covered()
 
-    def _drop_outranked(self, pod: Pod) -> None:
-        drains, outranks = self._drains(), self._planner.entitlement.outranks
-        covered = sum(_cards(seats) for _, seats in drains)
-        for drain, seats in sorted(drains, key=lambda each: -each[0].serial):
-            if covered > self._most_covered() and outranks(self._ledger.books, pod, seats[0].pod):
-                self._keeper.drop(drain)
-                covered -= _cards(seats)
+    def _keep_within_bounds(self) -> None:
+        """A pod may have outranked other drains, or an earlier leader have left a claim behind."""
+        books, turn = self._ledger.books, self._planner.entitlement.turn
+        costly = [each for each in self._drains() if not _is_succession(books, *each)]
+        costly.sort(key=lambda each: (turn(each[1][0].pod), each[0].serial))
+        covered = sum(_cards(seats) for _, seats in costly)
+        while len(costly) > 1 and covered > self._most_covered():
+            drain, seats = costly.pop()
+            self._keeper.drop(drain)
+            covered -= _cards(seats)
 
     def _begin(self, line: Line, pod: Pod, before: Drain | None = None) -> Search[bool]:
         ledger, now = self._ledger, self._keeper.now
@@ -163,7 +173,7 @@ class Drainer:
         if not (plan and (plan.victims or plan.awaited)) or (current and current is not before):
             return False
         plan = Plan(plan.seats, (), (*plan.victims, *plan.awaited), ground)
-        if not all(self._server.is_free(seat, party) for seat in plan.seats):
+        if not all(self._server.committer.is_free(seat, party) for seat in plan.seats):
             return False
         self._keeper.drain(party, plan, now + self._wait_for(plan.awaited))
         if len(plan.awaited) == 1 and not before:
@@ -196,10 +206,10 @@ class Drainer:
             return False
         seats = books.seats_of(drain)
         left = tuple(each for each in drain.awaited if each.pod.uid in books.charges)
-        if not self._server.is_whole(books, drain, seats):
+        if not is_whole(books, drain, seats):
             keeper.drop(drain)
         elif not left:
-            if not (yield from self._server.ripen(drain)) and keeper.is_current(drain):
+            if not (yield from self._tender.ripen(drain)) and keeper.is_current(drain):
                 keeper.drop(drain)
         elif len(left) < len(drain.awaited) or drain.until == math.inf:
             keeper.update(replace(drain, awaited=left, until=keeper.now + self._wait_for(left)))
@@ -231,7 +241,8 @@ def starves_at(pod: Pod, patience: float) -> float:
 
 
 def _cards(seats: Iterable[Charge]) -> int:
-    return sum(seat.pod.request.devices for seat in seats)
+    """A member without cards keeps CPU idle, and counts as one."""
+    return sum(max(1, seat.pod.request.devices) for seat in seats)
 
 
 def _is_succession(books: Snapshot, drain: Drain, seats: Sequence[Charge]) -> bool:

@@ -1,16 +1,14 @@
 """The steps in a reservation's life, which `model.reservations` draws."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
-from hami_operator.model.books import FOR_GOOD, Snapshot
+from hami_operator.model.books import FOR_GOOD
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.reservations import (
-    Claim,
     Draft,
     Drain,
     Gathering,
@@ -22,28 +20,23 @@ from hami_operator.model.reservations import (
 from hami_operator.placement.hosts import has_host_room
 from hami_operator.placement.soundness import in_card_order, is_sound
 from hami_operator.scheduling import effects
+from hami_operator.scheduling.claims import VICTIM_SECONDS, claims_of, would_borrow
 from hami_operator.scheduling.evidence import SAMPLED_FROM
-from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import MEMORY_SECONDS, Line, Lines
 from hami_operator.scheduling.plans import Plan
 from hami_operator.scheduling.slices import finish
-from hami_operator.scheduling.standing import guaranteed_models
 from hami_operator.scheduling.views import Views
 
 OFFER_SECONDS = 6
 """Longer than kube-scheduler's longest back-off in the manifests."""
 SECONDS_PER_WAITER = 0.01
 """A woken pod goes to the back of kube-scheduler's queue."""
-VICTIM_SECONDS = 15
-"""How long a preemption lasts while nobody is leaving for it."""
 DRAFT_SECONDS = 120
 SHIELD_SECONDS = 30
 LONGEST_PAUSE, LONGEST_GROUP_PAUSE, LONGEST_CALM = 300, 60, 3600
 LOST, SPURNED = 6, 8
 """How often such a failure doubles the time for which a line evicts nobody."""
-MOST_LISTED = 100
-"""Past this many victims, each claim names only those on its own node, to stay small."""
 
 
 class Tuning(NamedTuple):
@@ -138,17 +131,17 @@ class Keeper:
             ground=plan.ground,
         )
         self.update(preemption)
-        ledger.effects.append(effects.Prepare(preemption, _claims(plan), preemption.nominated))
+        ledger.effects.append(effects.Prepare(preemption, claims_of(plan), preemption.nominated))
         for seat in plan.seats:
             self.reword(seat.pod.uid, Refusal(Reason.PREEMPTING, seat.node))
         ledger.effects += (effects.LetIn(seat.pod) for seat in plan.seats if seat.pod.outside)
 
     def drain(self, party: str, plan: Plan, until: float) -> None:
         draft = self.draft(party, plan)
-        borrows = _borrows(self._ledger.books, plan.seats)
+        borrows = would_borrow(self._ledger.books, plan.seats)
         drain = draft.become(Drain, until=until, stored=True, awaited=plan.awaited, borrows=borrows)
         self.update(drain)
-        self._ledger.effects.append(effects.StoreClaims(drain, _claims(plan)))
+        self._ledger.effects.append(effects.StoreClaims(drain, claims_of(plan)))
         self._ledger.changes.parties.add(party)
         for seat in plan.seats:
             self.reword(seat.pod.uid, Refusal(Reason.DRAINING, seat.node))
@@ -331,51 +324,3 @@ class Keeper:
         pause = min(2.0 ** min(line.in_vain, 12), LONGEST_CALM) if blame else 1
         line.calm_until = max(line.calm_until, self.now + pause)
         self._lines.set_alarm(line, line.calm_until)
-
-
-def _claims(plan: Plan) -> tuple[Claim, ...]:
-    leavers = (*plan.victims, *plan.awaited)
-    everyone = tuple(each.pod.uid for each in leavers)
-    by_node: dict[str, list[str]] = {}
-    for each in leavers if len(everyone) > MOST_LISTED else ():
-        by_node.setdefault(each.node, []).append(each.pod.uid)
-    return tuple(
-        Claim(seat, tuple(by_node.get(seat.node, ())) if by_node else everyone, plan.ground.patient)
-        for seat in plan.seats
-    )
-
-
-def _borrows(books: Snapshot, seats: Sequence[Charge]) -> bool:
-    carded = [seat for seat in seats if seat.footprint]
-    within = guaranteed_models(books, carded[0].pod, times=len(carded)) if carded else set()
-    return not (carded and all(m in within for seat in carded for m, _ in books.parts(seat)))
-
-
-def with_claims(books: Snapshot, claims: Iterable[Claim], now: float) -> Snapshot:
-    """The reservations that an earlier leader stored. They evict nobody until planned afresh."""
-    parties: dict[str, list[Claim]] = {}
-    for claim in sorted(claims, key=lambda each: bool(each.seat.pod.hosts.near)):
-        pod = claim.seat.pod
-        run = run_of(books, pod) if pod.group else None
-        parties.setdefault(run.party if run and run.needed > 1 else pod.uid, []).append(claim)
-    for party, members in parties.items():
-        leaving = {uid for claim in members for uid in claim.victims}
-        preemption = Preemption(
-            party=party,
-            members=tuple([claim.seat.pod.uid for claim in members]),
-            since=now,
-            until=now + VICTIM_SECONDS,
-            step=Step.EVICTING,
-            awaited=tuple(filter(None, map(books.charges.get, sorted(leaving)))),
-            stored=True,
-        )
-        seats = [claim.seat for claim in members]
-        reservation: Reservation = preemption
-        if members[0].patient:
-            borrows = _borrows(books, seats)
-            # The drainer sets its time when it first looks at it.
-            reservation = preemption.become(
-                Drain, until=math.inf, awaited=preemption.awaited, borrows=borrows
-            )
-        books = books.with_reservation(reservation, seats)
-    return books

@@ -33,9 +33,9 @@ class Changes:
     stirred: set[str] = field(default_factory=set)
     """Nodes on which anything has changed, and so also who can be evicted."""
     eased: set[str] = field(default_factory=set)
-    """The accounts that may leave more."""
+    """The purses that may leave more."""
     grown: set[str] = field(default_factory=set)
-    """The accounts to which a bound pod has been added, which others may be able to evict."""
+    """The purses to which a bound pod has been added, which others may be able to evict."""
     requeued: bool = False
     """The queues have changed."""
     groups: set[str] = field(default_factory=set)
@@ -85,7 +85,7 @@ class Ledger:
         if pod.node and (pod != old or not charge or charge.stage is not Stage.BOUND):
             self._stir(pod.node)
             if pod.allocation and not (charge and charge.stage is Stage.BOUND):
-                self.changes.grown.update(accounts(self.books, pod))
+                self.changes.grown.update(purses(self.books, pod))
             if charge and _takes(charge) != _takes(self.books.charges[pod.uid]):
                 self.open(charge)
         elif pod.terminating:
@@ -264,7 +264,7 @@ class Ledger:
     def open(self, freed: Charge) -> None:
         """Note that the room of a charge or a seat may be had again."""
         self._open_node(freed.node)
-        self.changes.eased.update(accounts(self.books, freed.pod))
+        self.changes.eased.update(purses(self.books, freed.pod))
 
     def _open_node(self, name: str) -> None:
         self.changes.opened.add(name)
@@ -275,7 +275,7 @@ class Ledger:
         self.touched.add(name)
 
 
-def accounts(books: Snapshot, pod: Pod) -> list[str]:
+def purses(books: Snapshot, pod: Pod) -> list[str]:
     """What bounds the pod: its namespace if that has quotas, and its root queue after a slash."""
     found = [f"/{root}" for root in books.tree.path(pod.namespace)[:1]]
     return [pod.namespace, *found] if pod.namespace in books.quotas else found

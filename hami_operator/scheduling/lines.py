@@ -20,7 +20,7 @@ from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.evidence import Evidence, Numbering
 from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.kinds import likeness
-from hami_operator.scheduling.ledger import Changes, Ledger, accounts
+from hami_operator.scheduling.ledger import Changes, Ledger, purses
 from hami_operator.scheduling.slices import Search, mapped
 
 MOST_NAMED = 256
@@ -149,10 +149,10 @@ class Lines:
             self.entitlement.outranks(books, pod, other) for other in self._ranks.values()
         )
 
-    def has_waiters(self, account: str) -> bool:
+    def has_waiters(self, purse: str) -> bool:
         """Whether pods that it bounds may be waiting."""
         books = self._ledger.books
-        return any(account in (p.namespace, *accounts(books, p)) for p in self._ranks.values())
+        return any(purse in (p.namespace, *purses(books, p)) for p in self._ranks.values())
 
     def expect(self, line: Line, evidence: Evidence) -> None:
         """Have the evidence's latest news compared with the model."""
@@ -221,7 +221,7 @@ class Lines:
         if changes.requeued:
             line.reopen()
         line.rooms.add(changes.opened)
-        grounds, own = self.entitlement.grounds(books, pod), accounts(books, pod)
+        grounds, own = self.entitlement.grounds(books, pod), purses(books, pod)
         if line.group or grounds:
             line.prey.add(Scope(True) if changes.loosened else changes.stirred)
         eased = pod.namespace in changes.eased or not changes.eased.isdisjoint(own)

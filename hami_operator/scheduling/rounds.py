@@ -17,6 +17,7 @@ from hami_operator.scheduling.lines import Line, Lines, Place, Scope
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.serving import Server
 from hami_operator.scheduling.slices import Search, mapped
+from hami_operator.scheduling.tending import Tender
 from hami_operator.scheduling.turns import Head, Turns
 from hami_operator.scheduling.volumes import Volumes
 from hami_operator.scheduling.window import Window
@@ -40,7 +41,8 @@ class Rounds:
         self._server = Server(ledger, planner, lines, keeper)
         self.volumes = Volumes(ledger, lines, keeper)
         self._window = Window(ledger, planner, lines, keeper, self.volumes)
-        self._drainer = Drainer(ledger, planner, lines, keeper, self._server)
+        self._tender = Tender(ledger, planner, lines, keeper, self._server)
+        self._drainer = Drainer(ledger, planner, lines, keeper, self._server, self._tender)
         self._chores: tuple[Window, Volumes, Drainer] = self._window, self.volumes, self._drainer
         self._round: Search[None] | None = None
         self._sharing = Changes()
@@ -179,7 +181,7 @@ class Rounds:
             self._untended.discard(party)
             reservation = self._ledger.books.reservations.get(party)
             if isinstance(reservation, Preemption):
-                yield from self._run(party, self._server.tend(party))
+                yield from self._run(party, self._tender.tend(party))
             elif isinstance(reservation, Drain):
                 yield from self._run(party, self._drainer.tend(party))
             elif party in changes.parties and isinstance(reservation, Offer | Gathering):

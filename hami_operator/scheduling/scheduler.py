@@ -21,12 +21,13 @@ from hami_operator.model.reservations import (
 from hami_operator.model.rosters import takes_part
 from hami_operator.placement.soundness import is_sound
 from hami_operator.scheduling.ageing import SETTLE_SECONDS, Ageing
+from hami_operator.scheduling.claims import with_claims
 from hami_operator.scheduling.effects import ClearClaim, Effect
 from hami_operator.scheduling.evidence import Proposal, is_sample
 from hami_operator.scheduling.gathering import Usher
 from hami_operator.scheduling.groups import run_of
-from hami_operator.scheduling.keeping import SHIELD_SECONDS, Keeper, Tuning, with_claims
-from hami_operator.scheduling.ledger import Ledger, accounts
+from hami_operator.scheduling.keeping import SHIELD_SECONDS, Keeper, Tuning
+from hami_operator.scheduling.ledger import Ledger, purses
 from hami_operator.scheduling.lines import Line, Lines
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.rounds import Rounds
@@ -118,7 +119,7 @@ class Scheduler:
         if not self._lines.has_rival(pod):
             return ()
         eased = (changes[0].eased | changes[1].eased).intersection(
-            (pod.namespace, *accounts(self.ledger.books, pod))
+            (pod.namespace, *purses(self.ledger.books, pod))
         )
         if any(each.requeued for each in changes) or any(map(self._lines.has_waiters, eased)):
             return self.ledger.books.nodes

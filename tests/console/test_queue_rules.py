@@ -21,8 +21,8 @@ from hami_operator.formats.refusals import explain
 from hami_operator.model.books import Snapshot
 from hami_operator.model.disruptions import Budget
 from hami_operator.model.refusals import Reason
+from hami_operator.scheduling.claims import with_claims
 from hami_operator.scheduling.fitting import Batch, Fitting
-from hami_operator.scheduling.keeping import with_claims
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.slices import finish
 from hami_operator.settings import OperatorSettings

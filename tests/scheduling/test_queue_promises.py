@@ -164,20 +164,16 @@ class QueueRun(Run):
     def check_waiting(self, pods, needed):
         pod, books = pods[0], self.books
         drains = [each for each in books.reservations.values() if isinstance(each, Drain)]
-        keep(3, len(drains) < 2, "more is kept idle than one party needs")
+        waits_for_one = [each for each in drains if len(each.awaited) == 1]
+        keep(3, len(drains) - len(waits_for_one) < 2, "more is kept idle than one party needs")
         self.seen["drains"] += len(drains)
-        if drains and pod.uid not in drains[0].members:
+        open_nodes = dict(self.nodes)
+        for seat in (s for d in drains if pod.uid not in d.members for s in books.seats_of(d)):
             # Only a pod that has nothing to do with the drained party is sure to be free of it.
-            seats = books.seats_of(drains[0])
-            related = pod.namespace == seats[0].pod.namespace or any(pod.hosts[3:])
-            if related or set(self.path(pod)) & set(self.path(seats[0].pod)):
+            related = pod.namespace == seat.pod.namespace or any(pod.hosts[3:])
+            if related or set(self.path(pod)) & set(self.path(seat.pod)):
                 return
-            nodes = {seat.node for seat in seats}
-            open_nodes = {
-                n: replace(node, pods=0) if n in nodes else node for n, node in self.nodes.items()
-            }
-        else:
-            open_nodes = self.nodes
+            open_nodes[seat.node] = replace(self.nodes[seat.node], pods=0)
         fits = oracle.can_run(open_nodes, self.bound, self.bounds(), pods, needed)
         keep(3, not fits, f"{pods} would fit")
         inside = [each for each in self.unbound if not each.outside]

@@ -1,0 +1,70 @@
+"""Reservations as they are stored on their pods, and as the next leader takes them over."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from hami_operator.model.books import Snapshot
+from hami_operator.model.charges import Charge
+from hami_operator.model.reservations import (
+    Claim,
+    Drain,
+    Preemption,
+    Reservation,
+    Step,
+)
+from hami_operator.scheduling.groups import run_of
+from hami_operator.scheduling.plans import Plan
+from hami_operator.scheduling.standing import guaranteed_models
+
+VICTIM_SECONDS = 15
+"""How long a preemption lasts while nobody is leaving for it."""
+MOST_LISTED = 100
+"""Past this many victims, each claim names only those on its own node, to stay small."""
+
+
+def claims_of(plan: Plan) -> tuple[Claim, ...]:
+    leavers = (*plan.victims, *plan.awaited)
+    everyone = tuple(each.pod.uid for each in leavers)
+    by_node: dict[str, list[str]] = {}
+    for each in leavers if len(everyone) > MOST_LISTED else ():
+        by_node.setdefault(each.node, []).append(each.pod.uid)
+    return tuple(
+        Claim(seat, tuple(by_node.get(seat.node, ())) if by_node else everyone, plan.ground.patient)
+        for seat in plan.seats
+    )
+
+
+def would_borrow(books: Snapshot, seats: Sequence[Charge]) -> bool:
+    carded = [seat for seat in seats if seat.footprint]
+    within = guaranteed_models(books, carded[0].pod, times=len(carded)) if carded else set()
+    return not (carded and all(m in within for seat in carded for m, _ in books.parts(seat)))
+
+
+def with_claims(books: Snapshot, claims: Iterable[Claim], now: float) -> Snapshot:
+    """The reservations that an earlier leader stored. They evict nobody until planned afresh."""
+    parties: dict[str, list[Claim]] = {}
+    for claim in sorted(claims, key=lambda each: bool(each.seat.pod.hosts.near)):
+        pod = claim.seat.pod
+        run = run_of(books, pod) if pod.group else None
+        parties.setdefault(run.party if run and run.needed > 1 else pod.uid, []).append(claim)
+    for party, members in parties.items():
+        leaving = {uid for claim in members for uid in claim.victims}
+        preemption = Preemption(
+            party=party,
+            members=tuple([claim.seat.pod.uid for claim in members]),
+            since=now,
+            until=now + VICTIM_SECONDS,
+            step=Step.EVICTING,
+            awaited=tuple(filter(None, map(books.charges.get, sorted(leaving)))),
+            stored=True,
+        )
+        seats = [claim.seat for claim in members]
+        reservation: Reservation = preemption
+        if members[0].patient:
+            borrows = would_borrow(books, seats)
+            # The drainer sets its time when it first looks at it.
+            reservation = preemption.become(
+                Drain, until=math.inf, awaited=preemption.awaited, borrows=borrows
+            )
+        books = books.with_reservation(reservation, seats)
+    return books
