@@ -9,11 +9,11 @@ A reservation's life::
                    |   --the room exists, for a group--------------> Gathering -> bound
                    |                                                   ^
                    +--pods must leave first--> Preemption              |
-                                               PLANNED                 | the room exists now
-                                                  | dry runs passed    |
-                                               CLEARED                 |
-                                                  | still needed       |
-                                               EVICTING ---------------+
+                   |                           PLANNED                 | the room exists now
+                   |                              | dry runs passed    |
+                   |                           CLEARED                 |
+                   |                              | still needed       |
+                   |                           EVICTING ---------------+
                    |                                                   |
                    +--pods must end first----> Drain ------------------+
 
