@@ -52,13 +52,18 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
     group, deleted, preemptible = None, metadata.get("deletionTimestamp"), True
     gates = [gate["name"] for gate in spec.get("schedulingGates") or ()]
     try:
+        # By itself, or nonsense in another annotation would take a running pod off its guarantee.
+        preemptible = is_preemptible(annotations)
+    except FormatError as error:
+        problem = str(error)
+    try:
         request = Request(
             (), request.selector, request.policy, *read_requested(body, members, vendor)
         )
         request = request._replace(asks=_asks(members, defaults))
         request = _with_choices(request, body, defaults)
         request = request._replace(plain=_is_plain(request, members, vendor))
-        group, preemptible = read_group(metadata), is_preemptible(annotations)
+        group = read_group(metadata)
     except FormatError as error:
         problem = str(error)
     if node:

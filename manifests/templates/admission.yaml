@@ -98,6 +98,13 @@ spec:
       messageExpression: >-
         'only hami-operator may write ' + variables.changed.join(', ')
         + '; leave these annotations out of a new pod, and as they are on an existing one'
+    # Not among the edits below, from which a pod's owner can exempt it with a label.
+    - expression: >-
+        !('hami.io/vgpu-node' in variables.before && has(oldObject.spec.nodeName))
+        || variables.now[?'hami.io/preemptible'] == variables.before[?'hami.io/preemptible']
+      message: >-
+        hami.io/preemptible is fixed once a pod has cards; change it in the pod template of its
+        workload, or delete the pod and create it again
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -130,7 +137,7 @@ spec:
     - name: changed
       expression: >-
         variables.edited.filter(key,
-          key.matches('^(nvidia[.]com/((no)?use-gpu(type|uuid)|vgpu-mode|numa-bind)|hami[.]io/((gpu|node)-scheduler-policy|preemptible))$')
+          key.matches('^(nvidia[.]com/((no)?use-gpu(type|uuid)|vgpu-mode|numa-bind)|hami[.]io/(gpu|node)-scheduler-policy)$')
           ? has(oldObject.spec.nodeName) && 'hami.io/vgpu-node' in variables.before
           : key.matches('(?i)^(hami[.]io/gpu|nvidia[.]com/v?gpu[-_.]?(mem|core))'))
   validations:

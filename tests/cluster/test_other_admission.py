@@ -271,6 +271,10 @@ async def test_an_edit_that_could_have_no_effect_is_refused(lab):
         with pytest.raises(Rejected, match="delete the pod and create it again"):
             await annotate(name, change)
     await annotate("plain", {"note": "fine"})
+    await lab.api.patch(lab.path("a"), {"metadata": {"labels": {"hami.io/webhook": "ignore"}}})
+    for value in ("false", None):
+        with pytest.raises(Rejected, match="fixed once a pod has cards"):
+            await annotate("a", {names.PREEMPTIBLE: value})
 
 
 async def test_a_request_on_the_workload_and_not_its_template_is_pointed_out(lab):

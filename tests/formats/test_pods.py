@@ -2,6 +2,7 @@ import tracemalloc
 
 import pytest
 
+from hami_operator.formats import names
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.pods import read_pod
@@ -128,3 +129,10 @@ def test_huge_pods_are_not_kept_after_they_have_been_read():
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert kept < 10**6
+
+
+@pytest.mark.parametrize("key", [names.WEIGHTS, names.GROUP_MINIMUM])
+def test_nonsense_in_another_annotation_does_not_make_a_running_pod_preemptible(key):
+    annotations = {names.PREEMPTIBLE: "false", key: "nonsense"}
+    body = pod_body("a", gpu=1, annotations=annotations, spec={"nodeName": "n1"})
+    assert not read_pod(body, Defaults()).preemptible
