@@ -30,6 +30,7 @@ class _Pass(NamedTuple):
     until: float
     cards: int
     guessed: bool
+    routed: bool
 
 
 class _Passes:
@@ -42,8 +43,8 @@ class _Passes:
         self._open: dict[_Key, deque[_Pass]] = {}
         self._ends: deque[tuple[float, _Key]] = deque()
 
-    def __contains__(self, key: _Key) -> bool:
-        return key in self._open
+    def newest(self, key: _Key) -> _Pass | None:
+        return self._open[key][-1] if key in self._open else None
 
     def add(self, key: _Key, given: _Pass) -> None:
         self._open.setdefault(key, deque()).append(given)
@@ -78,8 +79,11 @@ class Door:
         """The UIDs of pods that passed a full window, until kube-scheduler has tried them."""
         self._misses: deque[tuple[str, float]] = deque(maxlen=self._size)
 
-    def receive(self, body: Json, books: Snapshot, now: float) -> None:
-        """Add our gate to an admitted pod, if it is to wait outside."""
+    def receive(self, body: Json, books: Snapshot, now: float, routed: bool) -> None:
+        """Add our gate to an admitted pod, if it is to wait outside.
+
+        `routed`: this call has changed its scheduler, which a second call for it does not.
+        """
         pod = read_pod(body, self._defaults)
         if pod.outside and not pod.ours:
             # It is a copy, or another webhook has sent it elsewhere. Nobody would let it in.
@@ -88,14 +92,16 @@ class Door:
             return
         passes = self._passes
         passes.expire(now)
-        if pod.name and (pod.namespace, pod.name) in passes:
+        name = pod.name or f"{body['metadata'].get('generateName', '')[:_STEM]}*"
+        # Without a name, a second call looks like a sibling's first, unless those need routing.
+        if (last := passes.newest((pod.namespace, name))) and (pod.name or last.routed > routed):
             return
         full = books.inside + passes.count >= self._size
         if full and (self._is_in_doubt(books, now) or not is_promising(books, pod, passes.cards)):
             gates.add(body["spec"])
         elif not pod.gated:
-            name = pod.name or f"{body['metadata'].get('generateName', '')[:_STEM]}*"
-            passes.add((pod.namespace, name), _Pass(now + PASS_SECONDS, pod.request.devices, full))
+            given = _Pass(now + PASS_SECONDS, pod.request.devices, full, routed)
+            passes.add((pod.namespace, name), given)
 
     def see(self, pod: Pod) -> None:
         """The watch shows it for the first time, so from now on the books count it."""

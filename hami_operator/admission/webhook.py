@@ -51,7 +51,8 @@ class Webhook:
             pod, warnings = admit(original, self._settings, books)
             check_quotas(pod, books, self._settings)
             if not dry_run:
-                self._door.receive(pod, books, time.monotonic())
+                routed = pod["spec"].get("schedulerName") != original["spec"].get("schedulerName")
+                self._door.receive(pod, books, time.monotonic(), routed)
         except FormatError as error:
             log.info("%s", _printable(f"Refused pod {_name(original)} at admission: {error}"))
             return {"allowed": False, "status": {"code": 400, "message": str(error)}}

@@ -30,8 +30,12 @@ class Site:
     def send(self, name="", **options):
         body = pod_body(name, **{"gpu": 1} | options)
         body["metadata"] |= {"namespace": "team", "generateName": "job-"}
-        body = admit(body, self.settings).pod
-        self.door.receive(body, self.books, self.now)
+        return self.call(body)
+
+    def call(self, original):
+        body = admit(original, self.settings).pod
+        routed = body["spec"].get("schedulerName") != original["spec"].get("schedulerName")
+        self.door.receive(body, self.books, self.now, routed)
         return body
 
     def show(self, body, **changes):
@@ -95,12 +99,16 @@ def test_a_pass_that_the_watch_never_shows_expires():
     assert site.burst(10, watched=False) == WINDOW
 
 
-def test_a_second_call_changes_nothing():
+@pytest.mark.parametrize("named", [True, False])
+def test_a_second_call_changes_nothing(named):
     site = Site()
     for number in range(2 * WINDOW):
-        body = site.send(f"pod-{number}")
-        site.door.receive(body, site.books, site.now)
+        body = site.call(site.send(f"pod-{number}" * named))
         assert gates(body) == [OURS] * (number >= WINDOW)
+
+
+def test_siblings_that_name_our_scheduler_do_not_pass_for_second_calls():
+    assert Site().burst(10, watched=False, spec={"schedulerName": names.SCHEDULER}) == WINDOW
 
 
 def test_only_our_pods_with_cards_are_gated_and_other_gates_stay():
