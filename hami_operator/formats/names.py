@@ -21,6 +21,8 @@ PREEMPTIBLE = "hami.io/preemptible"
 
 GATE = "hami.io/queue"
 """The scheduling gate behind which pods wait outside kube-scheduler."""
+RECLAIM_WORDS = "takes back cards"
+"""In a Preempted Event. `why` tells a reclaim by them."""
 
 # Pod annotations that the operator and the device plugin write.
 ASSIGNED_NODE = "hami.io/vgpu-node"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from hami_operator.formats import names
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge
 from hami_operator.model.pods import Pod
@@ -34,7 +35,7 @@ class Causes:
         if reclaim:
             borrower = self._books.tree.owners[pod.namespace]
             cause = (
-                f"which takes back cards that GpuQueue {borrower} had borrowed, "
+                f"which {names.RECLAIM_WORDS} that GpuQueue {borrower} had borrowed, "
                 f"under the guarantee of GpuQueue {self._guarantee}"
             )
             line = f"Evicted {of} from {victim.node} for {by}, {cause}, and needs {need}"

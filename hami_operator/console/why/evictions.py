@@ -21,7 +21,6 @@ _AGAINST_RECLAIM = Remedy(
     f'{names.PREEMPTIBLE}: "false", so that it starts only within its queue\'s guarantee, or have '
     "that guarantee raised"
 )
-_RECLAIMED = "takes back cards"
 
 
 def time_of(event: Json) -> datetime:
@@ -44,7 +43,8 @@ def eviction_words(event: Json, now: datetime) -> str:
 
 
 def evicted(known: Explanation, event: Json, now: datetime) -> Explanation:
-    remedy = _AGAINST_RECLAIM if _RECLAIMED in event.get("message", "") else _AGAINST_PREEMPTION
+    is_reclaim = names.RECLAIM_WORDS in event.get("message", "")
+    remedy = _AGAINST_RECLAIM if is_reclaim else _AGAINST_PREEMPTION
     return replace(
         known,
         waiting=False,
