@@ -74,12 +74,12 @@ class Operator:
 
     async def run(self) -> None:
         parts = self._parts
-        feeds = [
-            Feed(kind, version, parts.cache, parts.instruments)
-            for kind in self._kinds
-            if (version := await kind.discover(self._api))
-        ]
-        parts.watches.update({feed.kind.plural: feed.watch for feed in feeds})
+        feeds, undefined = list[Feed](), list[Feed]()
+        for kind in self._kinds:
+            if (version := await kind.discover(self._api)) or kind.custom:
+                feed = Feed(kind, version or kind.versions[0], parts.cache, parts.instruments)
+                (feeds if version else undefined).append(feed)
+                parts.watches[kind.plural] = feed.watch
         # The books are many small objects without cycles, which the collector would walk in vain.
         # So it walks all of them rarely, and the young ones a few at a time to keep stalls short.
         gc.freeze()
@@ -93,6 +93,8 @@ class Operator:
                 self._certificate.run(),
                 self._audit(),
                 parts.instruments.measure_lag(),
+                # Kopf would never notice a kind that is defined after its start.
+                *(feed.watch.run(self._api, feed.load, feed.take) for feed in undefined),
             )
             tasks = [asyncio.create_task(loop) for loop in loops]
             kopf = asyncio.create_task(run_kopf(self._api, feeds, kopf_ready, kopf_stop))

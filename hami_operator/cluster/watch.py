@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 
-from hami_operator.cluster.api import GRACE, Api, ClusterError, Throttled
+from hami_operator.cluster.api import GRACE, Api, ClusterError, NotFound, Throttled
 from hami_operator.formats import Json
 
 log = logging.getLogger(__name__)
@@ -17,6 +17,7 @@ Take = Callable[[Json], Awaitable[object]]
 """Takes one event. The next comes only when it has returned, so order holds across objects."""
 
 _SLICE_SECONDS = 0.005
+_UNDEFINED: Json = {"metadata": {"resourceVersion": "0"}, "items": []}
 
 
 class Pace:
@@ -32,9 +33,13 @@ class Pace:
 
 
 class Watch:
-    def __init__(self, path: str, seconds: int, **selectors: str) -> None:
-        """The server ends each call after `seconds`, which shows that a quiet watch is alive."""
+    def __init__(self, path: str, seconds: int, custom: bool = False, /, **selectors: str) -> None:
+        """The server ends each call after `seconds`, which shows that a quiet watch is alive.
+
+        A `custom` resource has no objects while it has no definition, and is polled for meanwhile.
+        """
         self._path, self._seconds, self._selectors = path, seconds, selectors
+        self._custom, self._undefined = custom, False
         self.loaded = False
         self._version = ""
         self._broken = True
@@ -68,9 +73,9 @@ class Watch:
         while True:
             wait = 0.0
             try:
-                if self._asked > self._answered or not self.fresh:
+                if self._asked > self._answered or self._undefined or not self.fresh:
                     await self._list(api, load)
-                if await self._follow_until_list_wanted(api, take):
+                if not self._undefined and await self._follow_until_list_wanted(api, take):
                     pause = 0
                     continue
             except ClusterError as error:
@@ -87,7 +92,15 @@ class Watch:
         self._list_wanted.clear()
         ticket = self._asked
         pages = api.pages(self._path, **self._selectors)
-        first = await anext(pages)
+        try:
+            first = await anext(pages)
+        except NotFound:
+            if not self._custom:
+                raise
+            if not self._undefined:
+                log.warning("%s has no definition, and counts as empty until it has", self._path)
+            first = _UNDEFINED
+        self._undefined = first is _UNDEFINED
         self._version = first["metadata"]["resourceVersion"]
         async with aclosing(self._objects(first, pages)) as objects:
             del first

@@ -24,7 +24,9 @@ class Feed:
         self, kind: Kind, version: str, cache: DeviceCache, instruments: Instruments
     ) -> None:
         self.kind, self._version, self._cache = kind, version, cache
-        self.watch = Watch(kind.path(version), WATCH_SECONDS, fieldSelector=kind.field_selector)
+        self.watch = Watch(
+            kind.path(version), WATCH_SECONDS, kind.custom, fieldSelector=kind.field_selector
+        )
         self._repairs = instruments.drift.labels(kind.plural)
         self._unreadable = instruments.unreadable.labels(kind.plural)
 
@@ -34,11 +36,14 @@ class Feed:
         # It returns nothing, since Kopf would write a result into the object.
         @kopf.on.event(kind.group, self._version, kind.plural, id=kind.plural, registry=registry)
         async def on_event(event: Any, **_: Any) -> None:
-            async with self._cache.edit() as ledger:
-                if event["type"] == "DELETED":
-                    kind.lose(ledger, kind.key(event["object"]))
-                else:
-                    self._see(ledger, event["object"], listed=False)
+            await self.take(event)
+
+    async def take(self, event: Json) -> None:
+        async with self._cache.edit() as ledger:
+            if event["type"] == "DELETED":
+                self.kind.lose(ledger, self.kind.key(event["object"]))
+            else:
+                self._see(ledger, event["object"], listed=False)
 
     async def load(self, bodies: AsyncIterator[Json], version: int) -> None:
         """Lists go past Kopf, whose dispatch costs more than reading the object does."""

@@ -1,7 +1,5 @@
 """How each kind of object enters and leaves the books."""
 
-import asyncio
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 
@@ -27,6 +25,8 @@ class Kind(ABC):
     """Those that `see` can read, the best first."""
     optional = False
     """A cluster need not have it."""
+    custom = False
+    """Its definition may come and go while we run."""
     field_selector = ""
 
     def __init__(self, defaults: Defaults) -> None:
@@ -207,31 +207,19 @@ class Namespaces(Kind):
 
 
 class Queues(Kind):
-    """Not optional: without the watch, queues made later would be ignored."""
-
     group, plural, versions = queues.GROUP, queues.PLURAL, (queues.VERSION,)
-    patience = 20.0
-    """The definition is installed with us, and may not be served yet."""
+    optional = custom = True
 
     def __init__(self, defaults: Defaults, stored: dict[str, queues.Stored]) -> None:
         super().__init__(defaults)
         self._stored = stored
 
     async def discover(self, api: Api) -> str | None:
-        deadline = time.monotonic() + self.patience
-        while not await self._is_served(api):
-            if time.monotonic() > deadline:
-                raise ClusterError(
-                    f"the CustomResourceDefinition {self.plural}.{self.group} is missing; "
-                    "run `helm upgrade` or `kubectl apply -k` with this version's manifests"
-                )
-            await asyncio.sleep(0.5)
-        return await super().discover(api)
-
-    async def _is_served(self, api: Api) -> bool:
-        # Kopf looks only once, and starts from the list of groups.
+        # It is watched even without its definition, so a missing right has to fail here too.
+        await api.find(self.path(self.versions[0]))
+        # Kopf starts from the list of groups, which can lag behind.
         listed = any(each["name"] == self.group for each in (await api.get("/apis"))["groups"])
-        return listed and bool(await api.find(self.path(self.versions[0])))
+        return await super().discover(api) if listed else None
 
     def known(self, books: Snapshot) -> Iterable[str]:
         return books.tree.queues

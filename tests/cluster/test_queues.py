@@ -1,17 +1,15 @@
 """GpuQueues on a real API server."""
 
-import asyncio
 import re
 
 import pytest
 
-from hami_operator.cluster.api import ClusterError, Rejected, path
-from hami_operator.formats.limits import Defaults
-from hami_operator.handlers import kinds
+from hami_operator.cluster.api import Rejected, path
 from hami_operator.sandbox import SandboxError
 from hami_operator.sandbox.installation import MANIFESTS
 from hami_operator.vendors.nvidia import NVIDIA
 from tests.cluster.priorities import protect, staying
+from tests.console.conftest import Plugin
 from tests.lab import QUEUES, eventually
 
 H100 = {NVIDIA.use_models: "H100"}
@@ -138,16 +136,37 @@ async def test_the_schema_refuses_mistakes_and_says_why(lab):
         assert (await create(spec))["spec"]["weight"]
 
 
-async def test_the_operator_waits_for_the_definition_and_does_not_start_without_it(lab):
-    kind = kinds.Queues(Defaults(), {})
-    kind.plural, kind.patience = "latecomers", 0
-    with pytest.raises(ClusterError, match=r"latecomers\.hami\.io is missing"):
-        await kind.discover(lab.api)
-    kind.patience = 30
-    found = asyncio.create_task(kind.discover(lab.api))
-    definitions = path("customresourcedefinitions", group="apiextensions.k8s.io/v1")
-    spec = (await lab.api.get(f"{definitions}/gpuqueues.hami.io"))["spec"]
-    spec["names"] = {"kind": "Latecomer", "plural": "latecomers"}
-    await lab.api.post(definitions, {"metadata": {"name": "latecomers.hami.io"}, "spec": spec})
-    assert await found == "v1alpha1"
-    await lab.api.delete(f"{definitions}/latecomers.hami.io")
+async def test_without_the_definition_there_are_no_queues_and_all_else_goes_on(lab):
+    kubectl, hami = lab.sandbox.plane.kubectl, Plugin(lab)
+
+    async def define():
+        await kubectl("apply", "-f", MANIFESTS / "queues.yaml")
+        await kubectl("wait", "--for=condition=Established", "crd/gpuqueues.hami.io")
+
+    async def is_unserved():
+        return not await lab.api.find(QUEUES)
+
+    await lab.node(lock_free=True)
+    await lab.queue({"limit": 0})
+    await lab.create("limited", mem=1000)
+    await lab.waits("limited", "QueueLimitReached")
+    try:
+        for name in ("running", "restarted"):
+            await kubectl("delete", "crd/gpuqueues.hami.io")
+            await eventually(is_unserved)
+            await lab.running("limited")
+            if name == "restarted":
+                await lab.sandbox.restart_operator()
+            await lab.run(name, mem=1000)
+            await lab.create(f"{name}-large", mem=16000)
+            await lab.waits(f"{name}-large", "CardInsufficientMemory")
+            assert "There is no GpuQueue" in await hami.text("queues")
+            assert "In the way" in await hami.text("why", f"{name}-large")
+            await define()
+            await lab.queue({"limit": 0})
+            await lab.queue({"limit": 0.01})
+            await lab.create("later", mem=1000)
+            await lab.waits("later", "QueueLimitReached")
+            await lab.delete("later")
+    finally:
+        await define()
