@@ -21,9 +21,9 @@ from hami_operator.admission.bounds import check_demands, check_size
 from hami_operator.formats import FormatError, Json
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.pods import read_pod
-from hami_operator.formats.refusals import cause, words
+from hami_operator.formats.refusals import cause, discreet, words
 from hami_operator.model.books import Snapshot
-from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.model.refusals import Refusal
 from hami_operator.scheduling.fitting import Batch, Fitting, Outcome, prepared
 from hami_operator.scheduling.slices import Search
 
@@ -44,8 +44,6 @@ SLICE_SECONDS = 0.003
 
 UNKNOWN = "Unknown"
 """The reason when nothing speaks against it, and we cannot tell whether it fits."""
-
-_NAME_A_POD = (Reason.UNACCOUNTED_POD, Reason.STALLED)
 
 
 @dataclass(frozen=True)
@@ -195,8 +193,7 @@ def try_out(text: str, namespace: str, books: Snapshot, defaults: Defaults) -> S
     planner = yield from prepared(books)
     outcomes = yield from Fitting(books, planner).outcomes(batches)
     for outcome in outcomes:
-        if outcome.refusal and outcome.refusal.reason in _NAME_A_POD:
-            outcome.refusal = outcome.refusal._replace(detail="(name withheld)")
+        outcome.refusal = outcome.refusal and discreet(outcome.refusal, "")
     return list(map(Room.of, outcomes))
 
 

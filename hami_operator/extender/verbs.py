@@ -10,7 +10,7 @@ from hami_operator.cluster.api import ClusterError
 from hami_operator.extender.simulation import simulate
 from hami_operator.formats import Json
 from hami_operator.formats.pods import read_pod, version
-from hami_operator.formats.refusals import explain, unformatted
+from hami_operator.formats.refusals import discreet, explain, unformatted
 from hami_operator.model.pods import Pod
 from hami_operator.reconciler.leading import Leader
 from hami_operator.reconciler.term import Parts
@@ -67,10 +67,11 @@ class Extender:
         """To be unresolvable only means that kube-scheduler's own preemption cannot help there."""
         assert answer.refusal is not None
         if answer.by_node is not None:
-            words = {refusal: explain(refusal) for refusal in set(answer.by_node.values())}
+            refusals = set(answer.by_node.values())
+            words = {each: explain(discreet(each, pod.namespace)) for each in refusals}
             failed = {name: words[refusal] for name, refusal in answer.by_node.items()}
             return {"NodeNames": [], "FailedAndUnresolvableNodes": failed}
-        text = explain(answer.refusal)
+        text = explain(discreet(answer.refusal, pod.namespace))
         failed, others = dict.fromkeys(offered, text), {}
         if len(offered) >= SAMPLED_FROM:
             # kube-scheduler counts reasons over its sample, and retries at once whenever the

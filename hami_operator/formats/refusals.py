@@ -1,5 +1,6 @@
 """A refusal in words: the cause, then the remedy."""
 
+import re
 from functools import cache
 
 from hami_operator.formats import names
@@ -7,6 +8,8 @@ from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.vendors import DEFAULT, Vendor
 
 _WAIT = "or wait for a pod to finish"
+_NAME_A_POD = (Reason.UNACCOUNTED_POD, Reason.STALLED)
+_POD_KEY = re.compile(r"([a-z0-9-]+)/[a-z0-9.-]+$")
 
 
 @cache
@@ -118,6 +121,14 @@ def _template(refusal: Refusal, vendor: Vendor) -> str:
     """An agent that has paused its node may say why."""
     said = refusal.reason is Reason.PLUGIN_DOWN and refusal.detail
     return "{}" if said else _templates(vendor)[refusal.reason]
+
+
+def discreet(refusal: Refusal, namespace: str) -> Refusal:
+    """As that namespace may hear it. Its members may have no right to know other teams' pods."""
+    if refusal.reason not in _NAME_A_POD:
+        return refusal
+    named = _POD_KEY.sub(lambda m: m[0] if m[1] == namespace else "(name withheld)", refusal.detail)
+    return refusal._replace(detail=named)
 
 
 def explain(refusal: Refusal, vendor: Vendor = DEFAULT) -> str:

@@ -11,7 +11,7 @@ from hami_operator.cluster.api import ClusterError, Conflict, Rejected, path
 from hami_operator.formats import Json, names
 from hami_operator.formats.allocations import binding_annotations
 from hami_operator.formats.pods import is_finished, read_pod, version
-from hami_operator.formats.refusals import explain
+from hami_operator.formats.refusals import discreet, explain
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Refusal
@@ -110,7 +110,7 @@ class Binder:
         if not self._parts.fresh:
             raise NotNow("our view of the cluster is out of date")
         if isinstance(secured := scheduler.secure(pod, node, self._term.now()), Refusal):
-            raise NotNow(explain(secured))
+            raise NotNow(explain(discreet(secured, pod.namespace)))
         return secured
 
     async def _hand_over(self, pod: Pod, node: str, deadline: float) -> None:

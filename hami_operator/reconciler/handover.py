@@ -13,8 +13,10 @@ from weakref import WeakValueDictionary
 from hami_operator.cluster.api import ClusterError, Conflict, path
 from hami_operator.formats import Json, locks, names, shown
 from hami_operator.formats.pods import is_finished, read_pod
+from hami_operator.formats.refusals import discreet
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
+from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.reconciler.term import NotNow, Term
 
 FOREIGN_SECONDS = 300
@@ -71,6 +73,7 @@ class HandOver:
                 async with self._cache.edit() as ledger:
                     ledger.stall(node, holder)
                 break
+        holder = discreet(Refusal(Reason.STALLED, holder), pod.namespace).detail
         raise NotNow(f"node {node} is still locked for {holder}")
 
     async def _write(self, node: str, seen: Json, lock: str | None) -> Json:

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from hami_operator.cluster.api import ClusterError, Conflict, NotFound
 from hami_operator.cluster.watch import Pace
-from hami_operator.formats.refusals import explain
+from hami_operator.formats.refusals import discreet, explain
 from hami_operator.model.books import Snapshot
 from hami_operator.model.refusals import Reason
 from hami_operator.model.waiting import Waiter
@@ -84,5 +84,5 @@ def _news(books: Snapshot, uid: str) -> str:
         return ""
     if uid in books.seats and waiter.refusal.reason is not Reason.DRAINING:
         return ""  # It is being let in.
-    message = _explain(waiter.refusal)
+    message = _explain(discreet(waiter.refusal, pod.namespace))
     return "" if message == pod.told else message

@@ -104,6 +104,9 @@ async def test_an_unreadable_allocation_occupies_its_node_and_is_reported(lab):
     await lab.shows("hami_operator_unaccounted_pod", 1, node=node, pod="odd")
     await lab.create("a", mem=1)
     await lab.waits("a", f"pod {lab.namespace}/odd may be using")
+    other = await lab.team("other")
+    await other.create("b", mem=1)
+    assert "odd" not in await other.waits("b", "NodeHasUnaccountedPod")
     await lab.delete("odd")
     await lab.bound("a")
 

@@ -116,6 +116,15 @@ async def test_a_drain_for_a_pod_outside_outlasts_a_restart_that_does_not_write_
     assert await staying(lab) == {"large"}
 
 
+async def test_a_pod_outside_is_not_told_the_name_of_another_team_s_pod(lab):
+    node, other = await lab.node(served=False), await lab.team("other")
+    await other.adopt("secret", node, "unreadable", gpu=1)
+    await lab.shows("hami_operator_unaccounted_pod", 1, node=node)
+    await fill_window(lab)
+    await outside(lab, "ours", gpu=1)
+    assert "secret" not in str(await told(lab, "ours", "NodeHasUnaccountedPod"))
+
+
 async def test_a_nomination_stays_on_a_pod_whose_gate_is_lifted(lab):
     """The reconciler counts on this, and nominates only on clusters too large for this test."""
     await lab.unattended("pod", spec={"schedulingGates": [THEIRS]})
