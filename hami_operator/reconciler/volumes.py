@@ -21,11 +21,8 @@ class VolumeReader:
     """For one effect. It remembers what it has read, since pods share classes and claims."""
 
     def __init__(self, api: Api) -> None:
-        self._api, self._lanes, self._listing = (
-            api,
-            asyncio.Semaphore(PARALLEL_PODS),
-            asyncio.Lock(),
-        )
+        self._api = api
+        self._lanes, self._listing = asyncio.Semaphore(PARALLEL_PODS), asyncio.Lock()
         self._found: dict[str, Json | None] = {}
         self._mounted: dict[str, set[str]] = {}
 
@@ -75,6 +72,8 @@ class VolumeReader:
     async def _find(
         self, plural: str, name: str, namespace: str = "", group: str = ""
     ) -> Json | None:
+        if not volumes.is_name(name):
+            return None
         if (where := path(plural, namespace, name, group)) not in self._found:
             self._found[where] = await self._api.find(where)
         return self._found[where]

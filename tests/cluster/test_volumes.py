@@ -9,6 +9,7 @@ from hami_operator.formats.pods import read_pod
 from hami_operator.model.selectors import selects
 from hami_operator.reconciler.volumes import VolumeReader
 from tests.cluster.priorities import staying
+from tests.console.conftest import Plugin
 
 ZONE, OLD_ZONE = "topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"
 STORAGE = "storage.k8s.io/v1"
@@ -95,3 +96,26 @@ async def test_which_nodes_each_kind_of_claim_allows(lab):
 
     answers = await VolumeReader(lab.api).read(pods)
     assert {pod.name: allowed(answers[pod.uid]) for pod in pods} == expected
+
+
+async def test_a_claim_name_that_is_no_name_spoils_no_other_answer(lab):
+    await lab.node()
+    await bound_claim(lab, "free")
+    bodies = [await lab.create("sound", mem=99000, spec=mounting("free"))]
+    for number, name in enumerate((".", "..", "a/b", "%")):
+        mount = {"name": "data", "persistentVolumeClaim": {"claimName": name}}
+        bodies.append(await lab.create(f"odd-{number}", gpu=1, spec={"volumes": [mount]}))
+    pods = [read_pod(body, Defaults()) for body in bodies]
+    answers = await VolumeReader(lab.api).read(pods)
+    assert [answers[pod.uid] for pod in pods] == [(), None, None, None, None]
+    assert len((await Plugin(lab).json("why"))["items"]) == len(pods)
+
+
+async def test_why_advises_no_room_that_a_volumes_zone_label_rules_out(lab):
+    for zone in "ab":
+        await lab.node(zone, labels={ZONE: zone})
+    await lab.run("holder", mem=12000, spec={"nodeSelector": {ZONE: "a"}})
+    await bound_claim(lab, "data", labels={ZONE: "a"})
+    await lab.create("late", mem=8000, spec=mounting("data"))
+    await lab.waits("late", "CardInsufficientMemory")
+    assert 'Would fit: nvidia.com/gpumem: "4000"' in await Plugin(lab).text("why", "late")

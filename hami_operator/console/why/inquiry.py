@@ -26,6 +26,7 @@ from hami_operator.formats import FormatError, Json
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.pods import read_pod
 from hami_operator.formats.publication import Publication
+from hami_operator.formats.volumes import is_name
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.scheduling.planner import Planner
@@ -236,10 +237,10 @@ class Inquiry:
         return self._cluster, []
 
     def _volumes(self, body: Json) -> Iterator[Json]:
-        for name in claim_names(body):
+        for name in filter(is_name, claim_names(body)):
             claim = self._client.find(CLAIMS, name, body["metadata"]["namespace"])
             bound = claim["spec"].get("volumeName") if claim else None
-            if bound and (volume := self._client.find(VOLUMES, bound)):
+            if bound and is_name(bound) and (volume := self._client.find(VOLUMES, bound)):
                 yield volume
 
     def _in_turn(self, bodies: Sequence[Json]) -> list[tuple[Pod, Json]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from hami_operator.formats import Json
-from hami_operator.formats.hosts import read_hosts
+from hami_operator.formats.volumes import volume_reach
 from hami_operator.model.pods import Pod
 
 
@@ -18,9 +18,6 @@ def claim_names(body: Json) -> Iterator[str]:
 
 def confined(pod: Pod, volumes: Iterable[Json]) -> Pod:
     alternatives = pod.hosts.alternatives
-    for volume in volumes:
-        if terms := volume["spec"].get("nodeAffinity", {}).get("required"):
-            affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
-            allowed = read_hosts({}, {"affinity": affinity}).alternatives
-            alternatives = tuple(dict.fromkeys(a + b for a in alternatives for b in allowed))
+    for allowed in (each for volume in volumes for each in volume_reach(volume)):
+        alternatives = tuple(dict.fromkeys(a + b for a in alternatives for b in allowed))
     return replace(pod, hosts=pod.hosts._replace(alternatives=alternatives))
