@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
 from hami_operator.cluster.api import ClusterError, NotFound
+from hami_operator.cluster.events import post_event
 from hami_operator.formats import claims, names
 from hami_operator.model.pods import Pod
 from hami_operator.model.reservations import Claim, Reservation
@@ -23,6 +24,7 @@ PARALLEL_WRITES = 16
 """In each namespace, so that a slow webhook in one holds up no other."""
 ATTEMPTS = 6
 LONGEST_PAUSE = 10
+LIFTS_BEFORE_TELLING = 3
 
 
 class Prompter:
@@ -68,7 +70,7 @@ class Prompter:
 
     async def let_in(self, wish: LetIn) -> None:
         """Nobody else will lift the gate, so this goes on until it is done."""
-        pod, pause = wish.pod, 0.05
+        pod, pause, failures = wish.pod, 0.05, 0
         under_way, self._entering[pod.uid] = pod.uid in self._entering, wish
         if under_way:
             return
@@ -83,6 +85,8 @@ class Prompter:
                     await asyncio.sleep(pause := min(2 * pause, LONGEST_PAUSE))
                     if self._waits(pod):
                         log.warning("Cannot lift the gate of pod %s: %s", pod.key, error)
+                        if (failures := failures + 1) == LIFTS_BEFORE_TELLING:
+                            self._term.spawn(self._tell_of_gate(pod, error))
                         async with self._driver.deciding() as scheduler:
                             scheduler.wake_failed(pod.uid)
                 else:
@@ -90,6 +94,14 @@ class Prompter:
                         return
         finally:
             del self._entering[pod.uid]
+
+    async def _tell_of_gate(self, pod: Pod, error: ClusterError) -> None:
+        """Its status goes on giving the lack of room as the cause."""
+        message = (
+            f"Its turn has come, but the scheduling gate {names.GATE} cannot be lifted until "
+            f"the operator may update the pod: {error}"
+        )
+        await post_event(self._term.api, pod, "GateNotLifted", message)
 
     async def _enter(self, wish: LetIn) -> None:
         books = self._cache.snapshot()

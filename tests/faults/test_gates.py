@@ -18,7 +18,7 @@ async def test_a_gate_is_lifted_after_failures_and_a_late_message_never_lands(la
         await until(lambda: parking.parked, "a message")
     with proxy.applying(refuse(500), lifting):
         await lab.delete("running")
-        await until(lambda: proxy.seen[lifting] > 2, "three tries")
+        assert "cannot be lifted" in await lab.event("late", "GateNotLifted")
     await lab.running("late")
     assert await parking.deliver() == [409]
     assert "message" not in (await lab.get("late"))["status"]
