@@ -3,9 +3,7 @@
 git worktree add ../before COMMIT && make -C ../before .venv/.ready
 python benchmarks/against.py ../before
 
-A shared machine's speed drifts by more than the differences that we look for. So both run in
-the same minute: each has the whole machine for a slice of time while the other is suspended.
-That halves both rates, and only their ratio means anything.
+The two take turns at the machine, as in `paired`, so only the ratio of their rates means anything.
 """
 
 import json
@@ -17,9 +15,9 @@ from pathlib import Path
 
 import click
 import psutil
+from paired import SLICE_SECONDS
 
 HERE = Path(__file__).parents[1]
-SLICE_SECONDS = 0.25
 ROUND = (
     "import asyncio, json, throughput as t; print(json.dumps(asyncio.run(t.ours({0}, 3 * {0}))))"
 )

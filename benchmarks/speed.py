@@ -7,6 +7,7 @@ import click
 import costs
 import loading
 import patience
+import queues
 import sharing
 import throughput
 import waiting
@@ -68,13 +69,8 @@ async def measure(parts, nodes, rounds):
         async for row in waiting.measure(nodes, 10 * nodes, rounds):
             yield row
     if "queues" in parts:
-        cases = {
-            "no queues": lambda: throughput.queued(nodes, pods, queues=False),
-            "queues": lambda: throughput.queued(nodes, pods),
-        }
-        runs = await interleaved(cases, rounds)
-        ratio = runs["queues"]["pods/s"] / runs["no queues"]["pods/s"]
-        yield "Pods/s, 200 queues / none", ratio, ">= 0.9"
+        async for row in queues.measure(nodes, rounds):
+            yield row
     for row in chain(*(rows() for part, rows in SIMULATED.items() if part in parts)):
         yield row
     if "groups" in parts:

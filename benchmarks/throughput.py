@@ -24,7 +24,6 @@ from hami_operator.simulator.synthetic import independent
 from hami_operator.vendors.nvidia import NVIDIA
 
 IDLE = ("kubelet", "kube-controller-manager", "kube-scheduler")
-_QUEUES = path("gpuqueues", group="hami.io/v1alpha1")
 _DRA = "resource.k8s.io/v1"
 _DRA_GATE = "--feature-gates=DRAConsumableCapacity=true"
 
@@ -186,42 +185,6 @@ async def ours(nodes, pods, scraped=False):
         assert await api.items(path("nodes")) == nodes_before
         failed = (await _scrape(url)).partition(b'bind_seconds_count{result="failed"} ')[2]
         return result | {"failed binds": float(failed.split()[0]), "gated": gated}
-
-
-async def queued(nodes, pods, teams=200, queues=True):
-    """The pods are spread over a namespace for each team, with or without a queue for each.
-
-    Ten queues share a parent. Half of the cards are guaranteed, and no limit is reached.
-    """
-    hosts, arrivals = workload(nodes, pods)
-    spaces, cards = [f"team-{number}" for number in range(teams)], sum(len(h.cards) for h in hosts)
-    async with installed(hosts) as (sandbox, api):
-        await sandbox.processes.stop("scheduler-0", number=signal.SIGTERM)
-        await rig.create_all(api, path("namespaces"), ({"metadata": {"name": s}} for s in spaces))
-        for at, space in enumerate(spaces):
-            await api.post(path("serviceaccounts", space), {"metadata": {"name": "default"}})
-            bodies = map(rig.pod_object, arrivals[at::teams])
-            await rig.create_all(api, path("pods", space), bodies)
-        if queues:
-            await rig.create_all(api, _QUEUES, _queues(spaces, cards))
-        # The operator reads the queues and writes their first status before the clock starts.
-        await asyncio.sleep(10)
-        return await binds(
-            api, sandbox.processes, pods, lambda: sandbox.processes.start("scheduler-0")
-        )
-
-
-def _queues(spaces, cards):
-    def body(name, teams, **spec):
-        guaranteed = max(1, cards // len(spaces) // 2) * teams
-        spec["cards"] = [{"guaranteed": guaranteed, "limit": 100 * teams + 8 * guaranteed}]
-        kind = {"apiVersion": "hami.io/v1alpha1", "kind": "GpuQueue"}
-        return kind | {"metadata": {"name": name}, "spec": spec}
-
-    for at, space in enumerate(spaces):
-        if not at % 10:
-            yield body(f"division-{at // 10}", 10)
-        yield body(space, 1, namespaces=[space], parent=f"division-{at // 10}", weight=1 + at % 3)
 
 
 def _asking(name, memory, **annotations):

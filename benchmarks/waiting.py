@@ -1,16 +1,15 @@
-"""What a long queue costs. One cluster is measured with nobody waiting, and then with many.
+"""What a long queue costs. Nobody waits in one cluster, and many do in another.
 
 All pods are created through admission. Those that wait can use only one card, which is taken.
 """
 
 import asyncio
-import signal
-import statistics
 import time
 from contextlib import aclosing
 from itertools import count
 
 import click
+import paired
 import rig
 import throughput
 
@@ -19,20 +18,17 @@ from hami_operator.formats import gates, names
 from hami_operator.sandbox.nodes import cards, node_body
 from hami_operator.vendors.nvidia import NVIDIA
 
-RELEASES, PODS_PER_ROUND = 9, 500
+RELEASES, PODS_PER_ROUND = 9, 1000
 CALM_SECONDS = 1.1
 """Longer than kube-scheduler's first back-off."""
 IDLE_SECONDS = 20
-LEASE_SECONDS = 120
-"""So that kube-scheduler can be paused while pods are created."""
 WANTED, OTHER = "Wanted", "Other"
 """The models of two cards, each of which passes from pod to pod."""
 
 
 class Run:
-    def __init__(self, sandbox, api, arrivals):
-        self._processes, self._api, self._arrivals = sandbox.processes, api, arrivals
-        self._numbers, self._holders = count(), {}
+    def __init__(self, api):
+        self._api, self._numbers, self._holders = api, count(), {}
 
     def _asking(self, model):
         annotations = {names.ASK_COUNT: "1", NVIDIA.use_models: f"={model}"}
@@ -59,7 +55,7 @@ class Run:
         await self._api.post(path("nodes"), body)
         self._holders[model] = await self._create(model, rig.is_bound)
 
-    async def _release(self, model, successor):
+    async def release(self, model, successor=True):
         """Milliseconds from deleting the card's pod to the next bind."""
         if successor:
             await self._create(model, _is_told)
@@ -71,33 +67,6 @@ class Run:
             since, lambda pod: rig.is_bound(pod) and pod["metadata"]["name"] != old
         )
         return 1000 * (now - started)
-
-    async def releases(self, model, successor=True):
-        return statistics.median([await self._release(model, successor) for _ in range(RELEASES)])
-
-    async def rate(self):
-        """As in `throughput`, the clock runs from the first bind to the last."""
-        scheduler, label = self._processes.find("scheduler-0"), f"round-{next(self._numbers)}"
-        bodies = list(map(rig.pod_object, self._arrivals))
-        for body in bodies:
-            body["metadata"] |= {"name": f"{label}-{body['metadata']['name']}"}
-            body["metadata"] |= {"labels": {"round": label}}
-        scheduler.send_signal(signal.SIGSTOP)
-        try:
-            gated = await rig.create_all(self._api, rig.PODS, bodies)
-            await self._until_idle()
-            result = await throughput.binds(
-                self._api,
-                self._processes,
-                len(bodies),
-                lambda: scheduler.send_signal(signal.SIGCONT),
-            )
-        finally:
-            scheduler.send_signal(signal.SIGCONT)
-        only = {"labelSelector": f"round={label}"}
-        await self._api.call("DELETE", rig.PODS, {"gracePeriodSeconds": 0}, params=only, seconds=99)
-        await self._until_idle()
-        return result | {"gated": gated}
 
     async def enqueue(self, pods):
         """Returns once each of them says why it waits."""
@@ -119,18 +88,6 @@ class Run:
             "s more until all are told": time.monotonic() - created,
         }
 
-    async def cpu(self, seconds):
-        """The operator's, in percent of a core."""
-        operator = self._processes.find("operator-0")
-        before = sum(operator.cpu_times()[:2])
-        await asyncio.sleep(seconds)
-        return 100 * (sum(operator.cpu_times()[:2]) - before) / seconds
-
-    async def _until_idle(self):
-        for _ in range(20):
-            if await self.cpu(0.5) < 10:
-                return
-
 
 def _is_told(pod):
     return rig.is_refused(pod) or (gates.is_set(pod["spec"]) and "message" in pod["status"])
@@ -139,32 +96,30 @@ def _is_told(pod):
 async def measure(nodes, pods, rounds, **settings):
     """Rows of a measure, its value, and its target."""
     hosts, arrivals = throughput.workload(nodes, PODS_PER_ROUND)
-    options = {"settings": settings, "lease_seconds": LEASE_SECONDS}
-    async with throughput.installed(hosts, **options) as (sandbox, api):
-        run = Run(sandbox, api, arrivals)
-
-        async def rates(name):
-            return rig.medians([rig.note(name, await run.rate()) for _ in range(rounds)])
-
-        for model in (WANTED, OTHER):
+    async with paired.sides(hosts, settings=settings) as pair:
+        none, many = (Run(side.api) for side in pair)
+        for run, model in ((none, OTHER), (many, WANTED), (many, OTHER)):
             await run.add_card(model)
-        none = await rates("none waiting")
-        alone = await run.releases(OTHER)
-        queue = rig.note("queue", await run.enqueue(pods))
+        queue = rig.note("queue", await many.enqueue(pods))
         await asyncio.sleep(CALM_SECONDS)
-        idle = await run.cpu(IDLE_SECONDS)
-        first, other = await run.releases(WANTED, successor=False), await run.releases(OTHER)
-        rig.note(
-            "ms from a release to the next bind", {"alone": alone, "first": first, "other": other}
-        )
-        many = await rates("many waiting")
+        idle = await pair[1].cpu(IDLE_SECONDS)
+        releases = [
+            {
+                "alone": await none.release(OTHER),
+                "first": await many.release(WANTED, successor=False),
+                "other": await many.release(OTHER),
+            }
+            for _ in range(RELEASES)
+        ]
+        alone, first, other = rig.note("ms to the next bind", rig.medians(releases)).values()
+        ratio, gated = await paired.compare(pair, arrivals, rounds)
     name = f"{pods:,} waiting"
     yield f"Release to the bind of the first of {name} / with none", first / alone, "<= 3"
     yield f"Release to the bind of another pod, {name} / none", other / alone, "<= 3"
-    yield f"Pods/s, {name} / none", many["pods/s"] / none["pods/s"], ">= 0.85"
+    yield f"Pods/s, {name} / none", ratio, ">= 0.85"
     yield f"Percent of a core while nothing changes, {name}", idle, "< 2"
     yield f"Pods inside kube-scheduler, of {name}", queue["inside"], ""
-    yield "Pods that fit and were gated", none["gated"] + many["gated"], "0"
+    yield "Pods that fit and were gated", gated, "0"
 
 
 @click.command()
