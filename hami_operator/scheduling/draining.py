@@ -12,14 +12,20 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import reduce
 from typing import NamedTuple
+
+from immutables import Map
 
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge
 from hami_operator.model.pods import Pod
+from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import BUSY, RATIONED, Reason
 from hami_operator.model.reservations import Drain, Ground
+from hami_operator.model.use import Use
 from hami_operator.placement.accepting import has_room
+from hami_operator.scheduling.claims import would_borrow
 from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.keeping import Keeper
 from hami_operator.scheduling.ledger import Ledger
@@ -79,6 +85,7 @@ class Drainer:
         self._rested_at = self._keeper.now + max(1, SECONDS_PER_LINE * len(self._lines))
         self._review_at = math.inf
         self._stayers = {uid: s for uid, s in self._stayers.items() if uid in ledger.books.charges}
+        yield from mapped(self._reconsider, list(ledger.books.reservations))
         for head in filter(None, (yield from mapped(self._starving, self._lines.all()))):
             turns.push(head)
         owners = ledger.books.tree.owners
@@ -104,6 +111,29 @@ class Drainer:
     @property
     def _patience(self) -> float:
         return self._keeper.tuning.patience
+
+    def _reconsider(self, party: str) -> None:
+        """A drain lasts long, and meanwhile its party's limits and standing can change."""
+        books = self._ledger.books
+        drain = books.reservations.get(party)
+        if not (isinstance(drain, Drain) and (seats := books.seats_of(drain))):
+            return
+        if self._is_beyond_a_limit(seats):
+            self._keeper.drop(drain)
+        elif drain.borrows != would_borrow(books, seats):
+            self._keeper.update(replace(drain, borrows=not drain.borrows))
+            for seat in () if drain.borrows else seats:
+                self._ledger.open(seat)
+
+    def _is_beyond_a_limit(self, seats: Sequence[Charge]) -> bool:
+        """Even if every other pod had ended. Only seats that the same limits bind are added up."""
+        books, pod = self._ledger.books, max(seats, key=lambda seat: seat.amount).pod
+        alike = [
+            s for s in seats if (s.pod.traits, s.pod.preemptible) == (pod.traits, pod.preemptible)
+        ]
+        allowance = self._planner.entitlement.allowance(books._replace(use=Use(), spent=Map()), pod)
+        total = reduce(Amount.plus, (seat.amount for seat in alike))
+        return bool(allowance.refuses(total, tuple(p for s in alike for p in books.parts(s))))
 
     def _starving(self, line: Line) -> Head | None:
         """The line's first pod without a seat, if it has waited long and the line stands still."""
@@ -206,16 +236,26 @@ class Drainer:
             return False
         seats = books.seats_of(drain)
         left = tuple(each for each in drain.awaited if each.pod.uid in books.charges)
-        if not is_whole(books, drain, seats):
+        if not (self._patience and is_whole(books, drain, seats)):
             keeper.drop(drain)
         elif not left:
-            if not (yield from self._tender.ripen(drain)) and keeper.is_current(drain):
-                keeper.drop(drain)
+            if not (yield from self._tender.ripen(drain)):
+                # Pods with a better right have taken some of the room. The rest is not given away.
+                yield from self._begin_again(drain, seats[0].pod)
         elif len(left) < len(drain.awaited) or drain.until == math.inf:
             keeper.update(replace(drain, awaited=left, until=keeper.now + self._wait_for(left)))
         elif keeper.now >= drain.until:
             yield from self._move_on(drain, seats)
         return True
+
+    def _begin_again(self, drain: Drain, pod: Pod) -> Search[bool]:
+        """In the place that is best now. If there is none it ends, and the result is false."""
+        keeper = self._keeper
+        line = self._lines.line_for(pod, keeper.now)
+        if (yield from self._begin(line, pod, drain)) or not keeper.is_current(drain):
+            return True
+        keeper.drop(drain)
+        return False
 
     def _move_on(self, drain: Drain, seats: Sequence[Charge]) -> Search[None]:
         keeper, idle = self._keeper, _keeps_idle(self._ledger.books, seats)
@@ -224,11 +264,9 @@ class Drainer:
             strikes = min(self._stayers.get(pod.uid, _Stayer()).strikes + 1, MOST_DOUBLINGS)
             rest = self._patience * (FOR_A_SERVICE * 2**strikes if pod.lasting else FOR_A_JOB)
             self._stayers[pod.uid] = _Stayer(keeper.now + max(rest, 2 * SHORTEST_WAIT), strikes)
-        line = self._lines.line_for(seats[0].pod, keeper.now)
-        if (yield from self._begin(line, seats[0].pod, drain)) or not keeper.is_current(drain):
+        if (yield from self._begin_again(drain, seats[0].pod)):
             return
-        keeper.drop(drain)
-        line.patient_until = keeper.now + self._patience
+        self._lines.line_for(seats[0].pod, keeper.now).patient_until = keeper.now + self._patience
         # Waiting there has cost nothing, so it may try again once others have had their turn.
         for uid in () if idle else {each.pod.uid for each in stuck} & self._stayers.keys():
             self._stayers[uid] = self._stayers[uid]._replace(until=-math.inf)

@@ -200,3 +200,59 @@ def test_a_pod_that_only_a_drain_keeps_out_is_told_so(world):
     world.create("late")
     world.settle(5)
     assert world.reasons("late") == {Reason.KEPT}
+
+
+def test_gathered_room_is_not_lost_because_a_higher_priority_has_taken_some(world):
+    world.run("web", 4, on="n2", lasting=True, priority=1)
+    jobs = world.run("job", 2)
+    world.create("large", cards=4)
+    world.settle(70)
+    (urgent,) = world.run("urgent", priority=1)
+    world.create("small", 3)
+    world.settle(5)
+    for pod in (*jobs, urgent):
+        world.remove(pod.uid)
+        world.settle(5)
+    assert world.running("large")
+
+
+@pytest.mark.parametrize("bound", ["queue", "quota"])
+def test_no_room_is_kept_for_a_pod_that_a_new_limit_rules_out(world, bound):
+    world.run("web", 4, on="n2", lasting=True)
+    world.run("job")
+    world.create("large", cards=4, namespace="a")
+    world.settle(70)
+    world.create("small")
+    world.settle(5)
+    assert not world.running("small")
+    if bound == "queue":
+        world.gpu_queue("a", entry(limit=2))
+    else:
+        world.quota(Quota("a", "q", cards=2))
+    world.settle(10)
+    assert world.running("small")
+
+
+def test_a_drain_gives_way_to_a_guarantee_once_its_own_is_used_up(world):
+    world.gpu_queue("a", entry(4))
+    world.gpu_queue("b", entry(1))
+    other, *_ = world.run("web", 4, on="n2", lasting=True)
+    world.run("job")
+    world.create("large", cards=4, namespace="a")
+    world.settle(70)
+    world.remove(other.uid)
+    world.run("later", namespace="a")
+    world.create("sure", namespace="b", may_preempt=False)
+    world.settle(10)
+    assert world.running("sure")
+
+
+def test_a_leader_without_patience_ends_the_drains_that_it_finds(world):
+    world.run("small", 8)
+    world.create("large", cards=4)
+    world.settle(70)
+    world.tuning = world.tuning._replace(patience=0)
+    world.fail_over()
+    world.settle(0)
+    assert not drained(world)
+    assert not world.claims
