@@ -307,14 +307,17 @@ class Snapshot(NamedTuple):
     def with_namespace(self, name: str, labels: Map[str, str] | None) -> "Snapshot":
         """None for one that is gone."""
         books = self._replace(namespaces=put(self.namespaces, name, labels))
-        return books._under(self.tree.with_namespace(name, labels))
+        return books._under(self.tree.with_namespace(name, labels), name)
 
-    def _under(self, tree: Tree) -> "Snapshot":
+    def _under(self, tree: Tree, *namespaces: str) -> "Snapshot":
+        """The new tree moves at most these namespaces, if any are given."""
         if tree is self.tree:
             return self
-        return self._replace(
-            tree=tree, use=self.use.under(tree), seat_use=self.seat_use.under(tree)
+        use, seat_use = (
+            each.moved(self.tree, tree, namespaces or each.namespaces)
+            for each in (self.use, self.seat_use)
         )
+        return self._replace(tree=tree, use=use, seat_use=seat_use)
 
     def with_quota(self, quota: Quota) -> "Snapshot":
         if all(limit is None for limit in quota.limits):

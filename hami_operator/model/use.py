@@ -45,11 +45,14 @@ class Use(NamedTuple):
             peaks = peaks.set(name, own.update(more))
         return Use(self.namespaces, peaks)
 
-    def under(self, tree: Tree) -> "Use":
-        """After a change in the queues."""
-        queues: Map[str, Totals] = Map()
-        for namespace, totals in self.namespaces.items():
-            queues = _added(queues, tree.path(namespace), list(totals.items()))
+    def moved(self, before: Tree, after: Tree, namespaces: Iterable[str]) -> "Use":
+        """After a change in the queues, which can have moved only these namespaces."""
+        queues = self.queues
+        for name in namespaces:
+            if name in self.namespaces and (old := before.path(name)) != (new := after.path(name)):
+                totals = self.namespaces[name].items()
+                queues = _added(queues, old, [(key, -amount) for key, amount in totals])
+                queues = _added(queues, new, list(totals))
         return Use(self.namespaces, queues)
 
     def of(self, pool: Pool, firm: bool = False) -> int:

@@ -57,7 +57,7 @@ class Scope:
 class Line:
     number: int
     pod: Pod
-    """One of the highest rank that is or was in it."""
+    """Of those that are or were in it, one with the most rights."""
     group: str
     """The group's key, in a line of pods that start together."""
     places: list[Place] = field(default_factory=list)
@@ -184,8 +184,7 @@ class Lines:
                 line.places.insert(at, place)
             self._ranks[rank := self.entitlement.rank(pod)] = pod
             self._stale_ranks.discard(rank)
-            if pod.priority > line.pod.priority or pod.may_preempt > line.pod.may_preempt:
-                line.pod = pod
+            line.pod = max(line.pod, pod, key=_rights)
             self.stirred = True
         else:
             ticket = known.ticket
@@ -232,7 +231,7 @@ class Lines:
         line.eased |= eased
         line.moved |= bool(changes.stirred or changes.loosened)
         line.retry_near()
-        if line.told and line.rooms:
+        if line.told and (line.rooms or eased):
             self.untold.add(line)
 
     def _hunt_soon(self, line: Line, now: float) -> None:
@@ -274,3 +273,8 @@ class Lines:
         yield from mapped(tidy, list(self._lines))
         for rank in self._stale_ranks:
             del self._ranks[rank]
+
+
+def _rights(pod: Pod) -> tuple[bool, bool, int]:
+    """A member without cards has no guarantee, so it cannot stand for its group."""
+    return bool(pod.request.asks), pod.may_preempt, pod.priority

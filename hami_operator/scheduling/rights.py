@@ -9,6 +9,7 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge
 from hami_operator.model.pods import Pod
 from hami_operator.model.reservations import Ground
+from hami_operator.placement.rations import rations
 from hami_operator.scheduling.loans import Loans
 
 _NOBODY = -(2**80)
@@ -33,7 +34,7 @@ class Cost(NamedTuple):
 class Right:
     def __init__(self, view: Snapshot, pods: Sequence[Pod], ground: Ground) -> None:
         self._view, self.ground, self._namespace = view, ground, pods[0].namespace
-        self._priority = min(pod.priority for pod in pods)
+        self._pods, self._priority = pods, min(pod.priority for pod in pods)
         self._own = view.tree.path(self._namespace)
         self._worths: dict[object, int | None] = {}
 
@@ -71,7 +72,8 @@ class Right:
         lent = (
             pod.preemptible and among != () and loans.is_beyond(loans.apart(pod.namespace), among)
         )
-        if lent and self.ground.queue and self.ground.queue not in theirs:
+        # The party may have left the ground's queue since its plan was made.
+        if lent and self.ground.queue in self._own and self.ground.queue not in theirs:
             level = _LOAN if loans.is_beyond(theirs, among) else _LOAN_IN_THE_FAMILY
             return level + bisect_left(self._priorities(theirs[-1]), pod.priority)
         return lower if not models or (lent and not self._own) else None
@@ -101,11 +103,14 @@ class Right:
 
     def relatives(self) -> Iterator[Charge]:
         """The pods, on any node, whose leaving could give the party's quotas or queues room."""
-        view, spaces = self._view, [self._namespace]
-        if self._own:
-            spaces = [name for name in view.tenants if view.tree.path(name)[:1] == self._own[:1]]
-        for name in spaces:
-            by_priority = view.tree.path(name) == self._own and not self.ground.patient
+        view, ground = self._view, self.ground
+        bounding = {each.pool.queue for pod in self._pods for each in rations(view, pod)}
+        spaces = (name for name in view.tenants if not bounding.isdisjoint(view.tree.path(name)))
+        for name in {self._namespace, *(spaces if bounding else ())}:
+            is_own = view.tree.path(name) == self._own
+            if not (is_own or ground.queue or ground.patient):
+                continue
+            by_priority = is_own and not ground.patient
             for priority, charges in (view.tenants.get(name) or {}).items():
                 if priority < self._priority or not by_priority:
                     yield from charges.values()

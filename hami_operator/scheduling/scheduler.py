@@ -103,7 +103,9 @@ class Scheduler:
         stale = (pod for pod in unbound if pod.uid in claims and pod.uid not in ledger.books.seats)
         ledger.effects += map(ClearClaim, stale)
         ledger.changes.parties.update(ledger.books.reservations)
-        ledger.unheard |= {pod.uid: None for pod in unbound if pod.outside or pod.refused}
+        # A long queue is enlisted over several rounds, and each of them shares out room.
+        in_turn = sorted(unbound, key=self.planner.entitlement.turn)
+        ledger.unheard = {p.uid: None for p in in_turn if p.outside or p.refused} | ledger.unheard
         for pod in filter(takes_part, unbound):
             run = run_of(ledger.books, pod, now) if pod.group else None
             if refusal := self._awaiting(pod):

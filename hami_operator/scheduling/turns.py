@@ -6,7 +6,8 @@ no queue come after the guarantees, and compete with the borrowers by priority a
 """
 
 import heapq
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from hami_operator.placement.accepting import accepts_model
 from hami_operator.scheduling.ledger import Ledger
@@ -16,8 +17,12 @@ from hami_operator.scheduling.standing import fullness, guaranteed_models
 
 Head = tuple[Place, int, Line]
 """A line's next pod, and the line's number, which breaks ties."""
-_Key = tuple[bool, tuple[float, ...], Place]
-"""Whether the pod would borrow, the fullness of each of its queues, and its place."""
+_Key = tuple[int, tuple[float, ...], Place]
+"""One of the three standings, the fullness of each of the pod's queues, and its place."""
+_WITHIN, _AHEAD_OF_ONE_WITHIN, _BORROWING = range(3)
+"""Room that a pod in no queue takes is never reclaimed, so it must not pass the second either."""
+LINES_LOOKED_AT = 8
+"""Of one queue, for a pod within the guarantee that waits behind one that would borrow."""
 
 
 class Turns:
@@ -38,8 +43,10 @@ class Turns:
 
     def pop(self) -> Head | None:
         unqueued, first = self._heads[""], self._first()
-        if first and not (unqueued and first[0][0] and unqueued[0][0] < first[0][2]):
-            return heapq.heappop(self._heads[first[1]])
+        if first:
+            (standing, _, place), queue = first
+            if not (unqueued and standing == _BORROWING and unqueued[0][0] < place):
+                return heapq.heappop(self._heads[queue])
         return heapq.heappop(unqueued) if unqueued else None
 
     def keep(self, stays: Callable[[Line], bool]) -> Search[None]:
@@ -64,14 +71,25 @@ class Turns:
         return None
 
     def _key(self, queue: str) -> _Key:
-        books, (place, _, line) = self._ledger.books, self._heads[queue][0]
-        pod = line.pod
-        models = self._usable(line, self._models) or self._usable(line, books.tree.capacity)
-        times = pod.group.minimum if line.group and pod.group else 1
-        within = guaranteed_models(books, pod, times=times, seated=True).intersection(models)
-        path = books.tree.path(pod.namespace)
-        return not within, tuple(fullness(books, each, models) for each in path), place
+        books, heads = self._ledger.books, self._heads[queue]
+        place, _, line = heads[0]
+        models, standing = self._usable(line), _BORROWING
+        behind = heads[1:LINES_LOOKED_AT] if self._heads[""] else ()
+        if self._is_within(line):
+            standing = _WITHIN
+        elif any(self._is_within(other) for *_, other in behind):
+            standing = _AHEAD_OF_ONE_WITHIN
+        path = books.tree.path(line.pod.namespace)
+        return standing, tuple(fullness(books, each, models) for each in path), place
 
-    @staticmethod
-    def _usable(line: Line, models: Collection[str]) -> list[str]:
-        return [model for model in models if accepts_model(line.pod.request.selector, model)]
+    def _is_within(self, line: Line) -> bool:
+        pod = line.pod
+        times = pod.group.minimum if line.group and pod.group else 1
+        models = guaranteed_models(self._ledger.books, pod, times=times, seated=True)
+        return bool(models) and not models.isdisjoint(self._usable(line))
+
+    def _usable(self, line: Line) -> list[str]:
+        """The models with room that its pods accept, or else all that they accept."""
+        accepts = partial(accepts_model, line.pod.request.selector)
+        known = self._ledger.books.tree.capacity
+        return list(filter(accepts, self._models)) or list(filter(accepts, known))

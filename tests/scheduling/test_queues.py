@@ -117,7 +117,7 @@ def test_a_new_queue_takes_its_guarantee_and_a_deleted_one_frees_its_pods(teams)
     teams.gpu_queue("a", entry(1, 1))
     teams.settle()
     assert running(teams) == {"a": 1, "b": 3}
-    assert teams.reasons("a") != {Reason.PREEMPTING}
+    assert len(teams.evicted) == 1
 
 
 def test_a_namespace_joins_a_queue_by_its_labels(teams):
@@ -336,3 +336,66 @@ def test_use_follows_the_cards_that_a_node_lists(teams):
     teams.put_node(replace(teams.nodes[teams.pods[first.uid].node], cards=tuple(larger)))
     teams.settle()
     assert running(teams) == {"a": 2}
+
+
+def test_a_guarantee_comes_first_also_behind_a_larger_pod_of_its_queue(teams):
+    fillers = teams.run("filler", 4)
+    submit(teams, "default")
+    submit(teams, "a", app="large", cards=3)
+    submit(teams, "a")
+    teams.remove(fillers[0].uid)
+    teams.settle()
+    assert teams.running("a")
+
+
+def test_a_group_that_a_launcher_heads_reclaims_once_it_may(teams):
+    teams.gpu_queue("b", entry(2), namespaces=("default",))
+    teams.run("web", 4)
+    teams.budget("web", 0)
+    teams.create("a", namespace="a", cards=0, minimum=3)
+    submit(teams, "a", 2, minimum=3)
+    teams.budget("web", 2)
+    teams.settle()
+    assert len(teams.running("a")) == 3
+
+
+def test_nobody_is_evicted_for_a_guarantee_that_has_gone_since_the_plan(teams):
+    submit(teams, "b", 4)
+    teams.create("a", namespace="a")
+    teams.attempt()
+    while teams.scheduler.is_busy:
+        teams.step()
+    assert teams.books.departing
+    teams.ledger.lose_queue("a")
+    teams.settle()
+    assert not teams.evicted
+
+
+def test_a_namespace_takes_its_use_along_and_no_other_is_counted_again(teams):
+    teams.gpu_queue("c", namespaces=(), selector=(Requirement("team", "In", ("c",)),))
+    submit(teams, "b", 2)
+    submit(teams, "lab")
+    before = teams.books.use
+    teams.ledger.see_namespace("lab", Map(team="c"))
+    assert teams.books.use.queues["c"] == before.namespaces["lab"]
+    assert teams.books.use.queues["b"] is before.queues["b"]
+    teams.ledger.see_namespace("lab", Map())
+    assert teams.books.use == before
+
+
+@pytest.mark.parametrize("shared_limit", [None, 1000])
+def test_a_pod_at_its_limit_does_not_look_through_its_siblings_pods(world, shared_limit):
+    world.gpu_queue("top", entry(limit=shared_limit), namespaces=())
+    world.gpu_queue("a", entry(limit=1), parent="top")
+    world.gpu_queue("b", parent="top")
+    world.node("n1", 8)
+    submit(world, "a", 2, priority=1)
+    costs = []
+    for count in (1, 64):
+        submit(world, "b", count, memory=100)
+        before = world.steps
+        world.remove(world.running("b")[0].uid)
+        world.settle(0)
+        costs.append(world.steps - before)
+    assert len(world.running("b")) == 63
+    assert costs[1] <= costs[0]

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from hami_operator.model.hosts import Hosts
+from hami_operator.model.quotas import Quota
 from hami_operator.model.refusals import Reason
 from tests.scheduling.world import World, only
 
@@ -146,3 +147,24 @@ def test_a_pod_outside_gets_its_drain_though_nothing_else_happens():
     (pod,) = world.create("large", cards=2, outside=True)
     world.settle(70)
     assert world.books.waiting[pod.uid].refusal.reason is Reason.DRAINING
+
+
+def test_a_new_leader_serves_them_in_their_turn_however_many_wait(world):
+    world.create("later", 300, outside=True, may_preempt=False)
+    world.create("first", outside=True, priority=1, may_preempt=False)
+    world.settle(5)
+    world.remove(world.running("old")[0].uid)
+    world.fail_over()
+    world.settle(0)
+    assert world.running("first")
+    assert outside(world).count("later") == 300
+
+
+def test_they_stop_blaming_a_quota_that_has_been_raised(world):
+    world.quota(Quota("default", "q", cards=2))
+    world.create("waiting", outside=True)
+    world.settle(5)
+    assert world.reasons("waiting") == {Reason.QUOTA}
+    world.quota(Quota("default", "q", cards=3))
+    world.settle(30)
+    assert world.reasons("waiting") == {Reason.MEMORY}
