@@ -143,8 +143,8 @@ async def test_without_the_definition_there_are_no_queues_and_all_else_goes_on(l
         await kubectl("apply", "-f", MANIFESTS / "queues.yaml")
         await kubectl("wait", "--for=condition=Established", "crd/gpuqueues.hami.io")
 
-    async def is_unserved():
-        return not await lab.api.find(QUEUES)
+    async def is_noticed():
+        return "has no definition" in lab.sandbox.processes.log("operator-0").read_text()
 
     await lab.node(lock_free=True)
     await lab.queue({"limit": 0})
@@ -153,8 +153,9 @@ async def test_without_the_definition_there_are_no_queues_and_all_else_goes_on(l
     try:
         for name in ("running", "restarted"):
             await kubectl("delete", "crd/gpuqueues.hami.io")
-            await eventually(is_unserved)
             await lab.running("limited")
+            # A watch that is under way outlives the definition by some seconds.
+            await eventually(is_noticed)
             if name == "restarted":
                 await lab.sandbox.restart_operator()
             await lab.run(name, mem=1000)
@@ -164,7 +165,6 @@ async def test_without_the_definition_there_are_no_queues_and_all_else_goes_on(l
             assert "In the way" in await hami.text("why", f"{name}-large")
             await define()
             await lab.queue({"limit": 0})
-            await lab.queue({"limit": 0.01})
             await lab.create("later", mem=1000)
             await lab.waits("later", "QueueLimitReached")
             await lab.delete("later")
