@@ -87,6 +87,7 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         terminating=bool(deleted),
         deadline=datetime.fromisoformat(deleted).timestamp() if deleted else 0,
         grace=metadata.get("deletionGracePeriodSeconds") or 0,
+        notice=spec.get("terminationGracePeriodSeconds") or 0,
         started=status.get("phase", "Pending") != "Pending",
         ready=bool(node) and _is_ready(status),
         has_preferences=_has_preferences(spec),

@@ -52,6 +52,8 @@ class Pod:
     deadline: float = 0
     """When a terminating pod should be gone, in seconds since 1970."""
     grace: int = 0
+    notice: int = 0
+    """The grace period that an eviction would give it."""
     started: bool = True
     """It is past the phase Pending."""
     ready: bool = True

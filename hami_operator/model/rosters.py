@@ -18,13 +18,16 @@ class Roster(NamedTuple):
     """Of the members that take part, by their group and whether they are bound."""
     newest: str = ""
     """When its last member was created."""
+    firm: int = 0
+    """How many members are not preemptible."""
 
     def plus(self, pod: Pod) -> "Roster":
-        members = self.members.set(pod.uid, pod)
-        return Roster(members, self._counting(pod, 1), max(self.newest, pod.created))
+        members, firm = self.members.set(pod.uid, pod), self.firm + (not pod.preemptible)
+        return Roster(members, self._counting(pod, 1), max(self.newest, pod.created), firm)
 
     def minus(self, pod: Pod) -> "Roster":
-        return Roster(put(self.members, pod.uid, None), self._counting(pod, -1), self.newest)
+        members, firm = put(self.members, pod.uid, None), self.firm - (not pod.preemptible)
+        return Roster(members, self._counting(pod, -1), self.newest, firm)
 
     def _counting(self, pod: Pod, change: int) -> Map[tuple[Group, bool], int]:
         assert pod.group is not None

@@ -19,6 +19,8 @@ class Ration(NamedTuple):
     """Below 0 if the queue is over it."""
     firm: bool = False
     """It is the guarantee, for the pods that are not preemptible."""
+    shielded: bool = False
+    """It is the guarantee, for all pods: one such pod would shield its whole group's loans."""
 
     def need(self, parts: Parts) -> int:
         return sum(amount for model, amount in parts if model in self.pool.models)
@@ -28,7 +30,8 @@ class Ration(NamedTuple):
         model, queue = self.pool.entry.model, self.pool.queue
         cards = f"{model} cards" if model else "cards"
         return Refusal(
-            Reason.GUARANTEE if self.firm else Reason.LIMIT, f"{cards} in GpuQueue {queue}"
+            Reason.GUARANTEE if self.firm or self.shielded else Reason.LIMIT,
+            f"{cards} in GpuQueue {queue}",
         )
 
 
@@ -36,8 +39,11 @@ def rations(books: Snapshot, pod: Pod) -> tuple[Ration, ...]:
     """Those of its own queue come first."""
     found = []
     path = books.tree.path(pod.namespace) if pod.request.asks else ()
+    roster = books.groups.get(pod.group.key) if path and pod.group else None
     for queue in reversed(path):
         for pool in books.tree.pools[queue]:
+            if pod.preemptible and roster and roster.firm and queue == path[-1]:
+                found.append(Ration(pool, pool.guaranteed - books.use.of(pool), shielded=True))
             if not pod.preemptible and queue == path[-1]:
                 found.append(Ration(pool, pool.guaranteed - books.use.of(pool, True), True))
             most = pool.guaranteed if queue == books.unborrowing else pool.entry.limit
@@ -62,10 +68,10 @@ def least_parts(request: Request, cards: Iterable[Card]) -> dict[str, int]:
 
 def hopeless(given: Sequence[Ration], least: dict[str, int], times: int = 1) -> Refusal | None:
     """A refusal that holds for so many pods, however they are spread over the models."""
-    sources: dict[tuple[str, bool], list[Ration]] = {}
+    sources: dict[object, list[Ration]] = {}
     for each in given:
         if not each.pool.models.isdisjoint(least):
-            sources.setdefault((each.pool.queue, each.firm), []).append(each)
+            sources.setdefault((each.pool.queue, each.firm, each.shielded), []).append(each)
     for some in sources.values():
         if all(any(model in each.pool.models for each in some) for model in least):
             # What one ration leaves is worth as many pods as its cheapest model makes of it.

@@ -13,7 +13,7 @@ from hami_operator.placement.quota import UNLIMITED, Allowance
 from hami_operator.placement.rations import least_parts, overdrawn
 from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.slices import Search
-from hami_operator.scheduling.standing import guaranteed_models
+from hami_operator.scheduling.standing import guaranteed_models, spoken_for
 
 _Result = TypeVar("_Result")
 NODES_PER_STEP = 250
@@ -82,13 +82,16 @@ class Chooser:
 def _tiers(
     view: Snapshot, pod: Pod, nodes: Iterable[str], allowance: Allowance
 ) -> Iterator[list[str]]:
-    """A pod borrows one model only if it finds no room on those that its queue is guaranteed."""
+    """A pod borrows one model only if it finds no room on those that its queue is guaranteed.
+
+    Among either, it takes last what another queue's guarantee of that model may need.
+    """
     if len(view.tree.cards) < 2 or not view.tree.path(pod.namespace):
         yield from by_soft_taints(view, pod, nodes)
         return
 
     def has(name: str, models: Collection[str]) -> bool:
-        return any(card.model in models for card in view.book(name).node.cards)
+        return bool(models) and any(card.model in models for card in view.book(name).node.cards)
 
     # Each node of a model that is beyond a limit would cost a search.
     least = least_parts(pod.request, view.tree.cards) if allowance.rations else {}
@@ -96,8 +99,9 @@ def _tiers(
     if barred and pod.request.devices == 1:
         allowed = set(view.tree.capacity) - barred
         nodes = (name for name in nodes if has(name, allowed) or name in view.foreign_nodes)
-    guaranteed = guaranteed_models(view, pod)
+    guaranteed, taken = guaranteed_models(view, pod), spoken_for(view, pod)
     for tier in by_soft_taints(view, pod, nodes):
-        first = {name for name in tier if has(name, guaranteed)} if guaranteed else set()
-        yield [name for name in tier if name in first]
-        yield [name for name in tier if name not in first]
+        ranked: dict[tuple[bool, bool], list[str]] = {}
+        for name in tier:
+            ranked.setdefault((not has(name, guaranteed), has(name, taken)), []).append(name)
+        yield from map(ranked.__getitem__, sorted(ranked))

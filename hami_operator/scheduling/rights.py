@@ -13,8 +13,10 @@ from hami_operator.placement.rations import rations
 from hami_operator.scheduling.loans import Loans
 
 _NOBODY = -(2**80)
-_LOAN, _LOAN_IN_THE_FAMILY = -(2**41), -(2**40)
+_LOAN, _LOAN_IN_THE_FAMILY = -(2**41), -(2**41) + 2**38
 """Below every priority. Taking what a relative's guarantee covers would make that one reclaim."""
+LONG_NOTICE, _SLOW = 600, 2**39
+"""A loan with a longer grace period, in seconds, would keep the guarantee waiting. It goes last."""
 _OUT_OF_REACH = 2**40
 
 
@@ -59,7 +61,7 @@ class Right:
         if self._view.tree.path(pod.namespace) in ((), self._own):
             return pod.priority if pod.priority < self._priority else None
         models = tuple(model for model, _ in self._view.parts(charge))
-        key = pod.namespace, pod.priority, pod.preemptible, pod.group, models
+        key = pod.namespace, pod.priority, pod.preemptible, pod.group, pod.notice, models
         if key not in self._worths:
             self._worths[key] = self._in_another_queue(pod, models)
         return self._worths[key]
@@ -75,6 +77,7 @@ class Right:
         # The party may have left the ground's queue since its plan was made.
         if lent and self.ground.queue in self._own and self.ground.queue not in theirs:
             level = _LOAN if loans.is_beyond(theirs, among) else _LOAN_IN_THE_FAMILY
+            level += _SLOW * (pod.notice > LONG_NOTICE)
             return level + bisect_left(self._priorities(theirs[-1]), pod.priority)
         return lower if not models or (lent and not self._own) else None
 

@@ -1,9 +1,11 @@
 """Where queues stand against their guarantees."""
 
 import math
+from collections import Counter
 from collections.abc import Collection
 
 from hami_operator.model.books import Snapshot
+from hami_operator.model.guarantees import guarantor
 from hami_operator.model.pods import Pod
 from hami_operator.model.queues import Pool
 from hami_operator.placement.rations import Ration, hopeless, least_parts
@@ -34,6 +36,29 @@ def may_stay_within(books: Snapshot, pod: Pod, queue: str, emptied: bool) -> boo
         return False
     least = least_parts(pod.request, books.tree.cards)
     return bool(least) and not hopeless(left, least)
+
+
+def spoken_for(books: Snapshot, pod: Pod) -> set[str]:
+    """The models whose free cards other queues' guarantees of just those models may need."""
+    tree, own = books.tree, books.tree.path(pod.namespace)
+    unused = Counter[frozenset[str]]()
+    for queue, pools in tree.pools.items():
+        for pool in pools:
+            narrow = pool.guaranteed and len(pool.models) < len(tree.capacity)
+            if narrow and queue not in own and not guarantor(tree.queues, tree.paths[queue]):
+                unused[pool.models] += max(0, pool.guaranteed - _used(books, pool, seated=True))
+    if not (unused := +unused):
+        return set()
+    free, least = Counter(dict(tree.capacity)), least_parts(pod.request, tree.cards)
+    for totals in (*books.use.namespaces.values(), *books.seat_use.namespaces.values()):
+        for (model, _), amount in totals.items():
+            free[model] -= amount
+    return {
+        model
+        for models, wanted in unused.items()
+        for model in models
+        if sum(map(free.__getitem__, models)) - least.get(model, 0) < wanted
+    }
 
 
 def borrowers(books: Snapshot) -> set[str]:

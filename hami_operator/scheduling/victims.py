@@ -293,7 +293,7 @@ class Victims:
         asked = pod.request, pod.hosts, pod.traits, pod.priority, pod.preemptible, pod.problem
         remote = pod.uid in self._elsewhere
         takes = (charge.amount, self._trial.books.parts(charge)) if remote else charge.footprint
-        state = pod.started, pod.ready, pod.lasting
+        state = pod.started, pod.ready, pod.lasting, pod.notice
         return takes, asked, pod.namespace, pod.labels, pod.group, state
 
 

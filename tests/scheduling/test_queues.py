@@ -201,6 +201,35 @@ def test_a_launcher_without_cards_goes_with_its_reclaimed_group(teams):
     assert running(teams) == {"a": 1}
 
 
+@pytest.mark.parametrize("cards", [0, 1])
+def test_a_group_with_a_member_that_is_not_preemptible_never_borrows(teams, cards):
+    teams.create("b", namespace="b", cards=cards, minimum=4, preemptible=False)
+    submit(teams, "b", 3, minimum=4)
+    assert not running(teams)
+    assert teams.reasons("b") == {Reason.GUARANTEE}
+    teams.gpu_queue("a")
+    teams.gpu_queue("b", entry(4))
+    teams.settle()
+    assert running(teams) == {"b": 4}
+
+
+def test_a_loan_that_would_take_long_to_leave_is_reclaimed_last(teams):
+    quick = submit(teams, "b", 3, notice=30)
+    submit(teams, "b", notice=86400)
+    submit(teams, "a")
+    assert len(teams.evicted) == 1
+    assert uids(teams.evicted) < uids(quick)
+
+
+def test_a_guarantee_of_any_card_leaves_room_for_one_of_a_model(world):
+    for name, model in (("a1", "A100"), ("a2", "A100"), ("t1", "T4"), ("t2", "T4")):
+        world.node(name, cards(name, 2, model))
+    world.gpu_queue("any", entry(5))
+    world.gpu_queue("choosy", entry(3, model="A100"))
+    submit(world, "any", 5)
+    assert sum(pod.node.startswith("a") for pod in world.bound) == 1
+
+
 @pytest.mark.parametrize("bound", ["queue", "quota"])
 def test_a_pod_displaces_its_own_lower_priority_on_another_node(teams, bound):
     if bound == "queue":
