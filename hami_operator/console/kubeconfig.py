@@ -119,6 +119,8 @@ def _trusting(cluster: Json) -> ssl.SSLContext:
     tls = ssl.create_default_context(cadata=_pem(cluster, "certificate-authority") or None)
     # Many clusters' authorities lack extensions that Python 3.13 insists on and Go does not.
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    # The HTTP client sets this for each connection, which garbles another thread's handshake.
+    tls.set_alpn_protocols = lambda alpn_protocols: None  # type: ignore[method-assign]
     if cluster.get("insecure-skip-tls-verify"):
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     return tls

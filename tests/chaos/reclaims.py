@@ -65,15 +65,17 @@ class Reclaims:
         for name in queues.apart(victim, asker):
             if max(use[name] for use in uses) - gone[name] <= queues.guarantee(name):
                 return "wrong reclaim", f"queue {name} was within its guarantee"
-        if not (self._is_entitled(asker, victim, since, uses) if own else lower):
+        if not (self._is_entitled(asker, victim, since, uses, earlier) if own else lower):
             return "wrong reclaim", f"{asker.key} had no guarantee to reclaim for"
         self._creditors[asker.uid] = own and theirs, since
         return None
 
-    def _is_entitled(self, asker, victim, since, uses):
+    def _is_entitled(self, asker, victim, since, uses, earlier):
         """Its relatives may be victims of the same plan, and then they count as gone."""
         queues, cluster = self._queues, self._cluster
         leaving = [pod for pod in cluster.bound if pod.uid in asker.victims or not pod.staying]
+        # Those that have gone already still count in the earlier uses.
+        leaving = {pod.uid: pod for pod in (*earlier, *leaving)}.values()
         gone = sum((bill_of(queues, pod) for pod in leaving), Counter())
         bill = bill_of(queues, asker._replace(shares=asker.kept))
         return since < self._whole_since or any(

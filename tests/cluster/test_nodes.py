@@ -107,6 +107,7 @@ async def test_an_unreadable_allocation_occupies_its_node_and_is_reported(lab):
     other = await lab.team("other")
     await other.create("b", mem=1)
     assert "odd" not in await other.waits("b", "NodeHasUnaccountedPod")
+    await other.delete("b")
     await lab.delete("odd")
     await lab.bound("a")
 

@@ -239,6 +239,8 @@ async def test_alerts_and_the_manual_name_the_real_series(lab, prometheus):
 async def test_the_manuals_bill_runs(lab, prometheus):
     manual = (MANIFESTS.parent / "docs" / "monitoring.md").read_text()
     bill = re.search(r"```promql\n(.*card_seconds.*)\n```", manual)[1]
-    await prometheus.until(f"{bill} > 0")
+    queued = f'hami_operator_card_seconds_total{{queue="{lab.namespace}"}}'
+    own = f"({bill}) > 0 and on (queue) {queued}"
+    await prometheus.until(own)
     payer = {"namespace": lab.namespace, "queue": lab.namespace, "model": "NVIDIA A10"}
-    assert [labels for labels, _ in await prometheus.query(bill)] == [payer]
+    assert [labels for labels, _ in await prometheus.query(own)] == [payer]
