@@ -10,7 +10,7 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from hami_operator import __version__
-from hami_operator.cluster.api import NotFound, connect, path
+from hami_operator.cluster.api import NotFound, Rejected, connect, path
 from hami_operator.formats import names, registrations
 from hami_operator.formats.nodes import read_node
 from hami_operator.model.cards import Card
@@ -227,9 +227,17 @@ class Lab:
 
     async def create(self, name, *containers, **options):
         """Takes the arguments of `pod_body`."""
-        return await self.api.post(
-            path("pods", self.namespace), self.body(name, *containers, **options)
-        )
+        body = self.body(name, *containers, **options)
+
+        async def created():
+            try:
+                return await self.api.post(path("pods", self.namespace), body)
+            except Rejected as error:
+                # The API server learns of a new class through a watch of its own.
+                if "no PriorityClass with name" not in str(error):
+                    raise
+
+        return await eventually(created, "the PriorityClass", seconds=5)
 
     def adopted(self, name, node, allocation, *containers, **options):
         """A pod as another scheduler left it: bound, and with this allocation string."""
