@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from immutables import Map
+
 from hami_operator.model.accounts import Problem
 from hami_operator.model.books import Snapshot
 from hami_operator.model.guarantees import guarantor
@@ -24,6 +26,7 @@ def problems(books: Snapshot, queue: Queue) -> Iterator[Problem]:
         )
     for number, pool in enumerate(tree.pools[queue.name][: len(queue.entries)]):
         yield from _of_entry(tree, pool, f"cards[{number}] ({pool.entry.model or 'any model'})")
+    yield from _of_firm_loans(books, queue)
     # Without the right to list namespaces, a reader knows none.
     if books.namespaces and (absent := [s for s in queue.namespaces if s not in books.namespaces]):
         yield Problem(
@@ -71,6 +74,22 @@ def _of_entry(tree: Tree, pool: Pool, entry: str) -> Iterator[Problem]:
             f"{in_cards(pool.guaranteed)} left for it. Lower this guarantee or another queue's, "
             f"or {remedy}.",
         )
+
+
+def _of_firm_loans(books: Snapshot, queue: Queue) -> Iterator[Problem]:
+    """Such pods start only within the guarantee, but it may have come later or been lowered."""
+    tree = books.tree
+    spaces = (space for space in tree.wanted[queue.name] if tree.owners[space] == queue.name)
+    totals = [each for space in spaces for each in books.use.namespaces.get(space, Map()).items()]
+    for pool in tree.pools[queue.name]:
+        firm = sum(n for (model, loose), n in totals if model in pool.models and not loose)
+        if firm > pool.entry.guaranteed:
+            yield Problem(
+                "LoansNotPreemptible",
+                f"Pods that are not preemptible use more {pool.entry.model or 'of its'} cards than "
+                f"the {in_cards(pool.entry.guaranteed)} guaranteed, and no other queue can take "
+                "those back. Delete some of these pods, or raise the guarantee.",
+            )
 
 
 def _some(names: Iterable[str]) -> str:

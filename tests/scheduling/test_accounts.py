@@ -15,7 +15,7 @@ from hami_operator.model.selectors import Taint
 from hami_operator.scheduling.accounts import accounts
 from hami_operator.scheduling.slices import finish
 from tests import values
-from tests.scheduling.world import entry, only
+from tests.scheduling.world import World, entry, only
 from tests.values import ask, request
 
 
@@ -132,3 +132,16 @@ def test_a_mistake_is_shown_on_the_queue_that_made_it(queues, reason, words):
     (problem,) = found["b"].problems
     assert (problem.reason, words in problem.message) == (reason, True), problem
     assert not found["a"].problems
+
+
+@pytest.mark.parametrize(("guaranteed", "flagged"), [(0, True), (2, True), (3, False)])
+def test_loans_that_cannot_be_reclaimed_are_a_problem_of_their_own_queue(guaranteed, flagged):
+    world = World()
+    world.node("n1", 4)
+    world.run("firm", 3, namespace="a", preemptible=False)
+    world.run("loose", namespace="a")
+    world.gpu_queue("top", namespaces=())
+    world.gpu_queue("a", *[entry(guaranteed)] * bool(guaranteed), parent="top")
+    found = finish(accounts(world.books))
+    assert [each.reason for each in found["a"].problems] == ["LoansNotPreemptible"] * flagged
+    assert not found["top"].problems
