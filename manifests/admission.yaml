@@ -206,6 +206,21 @@ spec:
         + '; move it to the annotations of its pod template'
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: hami-operator-namespaces
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [namespaces], operations: [CREATE, UPDATE]}
+  validations:
+    - expression: "!('hami.io/preemptible' in object.metadata.?annotations.orValue({}))"
+      message: >-
+        hami.io/preemptible does nothing on a Namespace; move it to the annotations of its pods,
+        or of their pod templates
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: hami-operator
@@ -228,4 +243,12 @@ metadata:
   name: hami-operator-templates
 spec:
   policyName: hami-operator-templates
+  validationActions: [Warn]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: hami-operator-namespaces
+spec:
+  policyName: hami-operator-namespaces
   validationActions: [Warn]

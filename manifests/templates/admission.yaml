@@ -192,3 +192,26 @@ metadata:
 spec:
   policyName: hami-operator-templates
   validationActions: [Warn]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: hami-operator-namespaces
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [namespaces], operations: [CREATE, UPDATE]}
+  validations:
+    - expression: "!('hami.io/preemptible' in object.metadata.?annotations.orValue({}))"
+      message: >-
+        hami.io/preemptible does nothing on a Namespace; move it to the annotations of its pods,
+        or of their pod templates
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: hami-operator-namespaces
+spec:
+  policyName: hami-operator-namespaces
+  validationActions: [Warn]

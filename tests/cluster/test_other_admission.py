@@ -295,6 +295,14 @@ async def test_a_request_on_the_workload_and_not_its_template_is_pointed_out(lab
             await create({"metadata": {"annotations": {k: asked[k] for k in asked.keys() - {key}}}})
 
 
+async def test_preemptible_on_a_namespace_gets_a_warning(lab):
+    kubectl = lab.sandbox.plane.kubectl
+    annotate = "annotate", "namespace", lab.namespace, "--warnings-as-errors", "--dry-run=server"
+    await kubectl(*annotate, "example.com/other=false")
+    with pytest.raises(SandboxError, match="preemptible does nothing on a Namespace; move it"):
+        await kubectl(*annotate, "hami.io/preemptible=false")
+
+
 async def test_the_event_of_a_waiting_pod_reads_as_written(lab):
     await lab.node()
     room = {"cpu": "8", "memory": "8Gi", "pods": "10"}

@@ -21,6 +21,7 @@ _WITHOUT_POLICY: dict[str, tuple[Result, str]] = {
     OPERATOR: ("failed", "anyone can forge allocations"),
     f"{OPERATOR}-edits": ("failed", "edits to a pod's request are accepted and have no effect"),
     f"{OPERATOR}-templates": ("warning", "nobody is told of a request outside a pod template"),
+    f"{OPERATOR}-namespaces": ("warning", "nobody is told of a pod's annotation on a namespace"),
 }
 _LEASES = Resource("leases", "coordination.k8s.io")
 
