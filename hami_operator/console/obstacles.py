@@ -109,9 +109,10 @@ def obstacles(
                 cards.setdefault(words, []).append(f"{name} card {card.index}")
     limited = any(refusal.reason is Reason.QUOTA for refusal in refusals.values())
     limited = limited or _is_group_over_quota(seen, pod)
-    others = _in_the_way(books, pod, planner, kin)
-    own = _in_the_way(books, pod, planner) if kin and not others else []
     budgets, remedies, untried, levers = easing(books, pod, planner)
+    guarded = _guarded(books, pod, planner) if budgets else []
+    others = guarded or _in_the_way(books, pod, planner, kin)
+    own = _in_the_way(books, pod, planner) if kin and not others else []
     kept_for = _kept_for(books, pod, planner)
     # Cards that are taken back would not cure a limit.
     explained = budgets or kept_for or allowance(seen, pod).rules_out(pod.request, seen.tree.cards)
@@ -209,6 +210,12 @@ def _in_the_way(
         alone = replace(pods[0], group=None)
         plan = finish(planner.victims(books, alone, books.nodes, grounds=[ground])).plan
     return [*plan.victims, *plan.awaited] if plan else []
+
+
+def _guarded(books: Snapshot, pod: Pod, planner: Planner) -> list[Charge]:
+    """Whom it would evict but for their budgets."""
+    plans = rehearse(books._replace(budgets=Map()), pod, (), planner)
+    return [each for plan in plans for each in (*plan.victims, *plan.awaited)]
 
 
 def _kept_for(books: Snapshot, pod: Pod, planner: Planner) -> list[Charge]:

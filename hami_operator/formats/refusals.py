@@ -1,13 +1,18 @@
 """A refusal in words: the cause, then the remedy."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 from hami_operator.formats import names
+from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.vendors import DEFAULT, Vendor
 
 _WAIT = "or wait for a pod to finish"
+_UNCHECKED = (
+    ". Its volumes and claims are checked only once it is let in; "
+    "kubectl hami why looks for a missing volume claim now"
+)
 _NAME_A_POD = (Reason.UNACCOUNTED_POD, Reason.STALLED)
 _POD_KEY = re.compile(r"([a-z0-9-]+)/[a-z0-9.-]+$")
 
@@ -75,6 +80,10 @@ def _templates(vendor: Vendor) -> dict[Reason, str]:
             "the nodes with GPU room are ruled out by taints, affinity, volumes, CPU or RAM; "
             f"loosen those {_WAIT}"
         ),
+        Reason.HOSTS_RULED_OUT: (
+            "the nodes with suitable cards are ruled out by CPU, RAM, taints, ports or other pods; "
+            f"ask for less CPU or RAM, loosen its rules {_WAIT}"
+        ),
         Reason.UNTRIED: "it has just joined the queue; it is tried within seconds",
         Reason.KEPT: (
             "the room is kept for pods that are ahead of it; "
@@ -109,6 +118,9 @@ def _short(key: str) -> str:
 
 
 def words(refusal: Refusal, vendor: Vendor = DEFAULT) -> str:
+    if refusal.ration:
+        lack, _, remedy = words(refusal.ration, vendor).partition("; ")
+        return f"{lack}, and {cause(refusal, vendor)}; {remedy}"
     return _template(refusal, vendor).format(refusal.detail)
 
 
@@ -134,6 +146,14 @@ def discreet(refusal: Refusal, namespace: str) -> Refusal:
 def explain(refusal: Refusal, vendor: Vendor = DEFAULT) -> str:
     """For kube-scheduler."""
     return unformatted(f"{refusal.reason}: {words(refusal, vendor)}")
+
+
+def explain_outside(refusal: Refusal, pod: Pod) -> str:
+    """For a pod behind our gate, whose claims kube-scheduler has not looked at."""
+    return _explained(discreet(refusal, pod.namespace)) + _UNCHECKED * bool(pod.hosts.unmodelled)
+
+
+_explained = lru_cache(1024)(explain)
 
 
 def unformatted(text: str) -> str:

@@ -39,6 +39,7 @@ class Reason(StrEnum):
     GUARANTEE = "QueueGuaranteeUsedUp"
     BAD_REQUEST = "InvalidRequest"
     NO_HOST = "NoEligibleNode"
+    HOSTS_RULED_OUT = "SuitableNodesRuledOut"
     UNTRIED = "NotYetTried"
     KEPT = "RoomKeptForOthers"
     PREEMPTING = "WaitingForVictims"
@@ -54,6 +55,8 @@ class Refusal(NamedTuple):
     reason: Reason
     detail: str = ""
     """Must hold no live figure: kube-scheduler retries at once whenever the text changes."""
+    ration: "Refusal | None" = None
+    """The quota, limit or guarantee that a drain waits for."""
 
 
 NEAREST_FIRST = (
@@ -71,6 +74,9 @@ BUSY = frozenset(
     (Reason.SLOTS, Reason.MEMORY, Reason.CORES, Reason.EXCLUSIVE, Reason.NUMA, Reason.DEVICES)
 )
 """Those that the end of another pod cures."""
+
+UNSUITABLE = frozenset(NEAREST_FIRST[NEAREST_FIRST.index(Reason.TOO_SMALL) :])
+"""Those that say that the node lacks the cards that the pod asks for."""
 
 RATIONED = frozenset((Reason.QUOTA, Reason.LIMIT, Reason.GUARANTEE))
 """Those that the end of a pod in the same namespace or queue cures, on any node."""

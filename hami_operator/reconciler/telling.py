@@ -3,11 +3,10 @@
 import asyncio
 import logging
 import time
-from functools import lru_cache
 
 from hami_operator.cluster.api import ClusterError, Conflict, NotFound
 from hami_operator.cluster.watch import Pace
-from hami_operator.formats.refusals import discreet, explain
+from hami_operator.formats.refusals import explain_outside
 from hami_operator.model.books import Snapshot
 from hami_operator.model.refusals import Reason
 from hami_operator.model.waiting import Waiter
@@ -22,8 +21,6 @@ LOOK_SECONDS, SECONDS_PER_WAITER = 0.25, 0.0002
 QUIET_SECONDS, BUSY_PAUSE = 1, 0.25
 """So soon after a call from kube-scheduler, a write is followed by so long a pause."""
 RETRY_SECONDS = 30
-
-_explain = lru_cache(1024)(explain)
 
 
 class Teller:
@@ -84,5 +81,5 @@ def _news(books: Snapshot, uid: str) -> str:
         return ""
     if uid in books.seats and waiter.refusal.reason is not Reason.DRAINING:
         return ""  # It is being let in.
-    message = _explain(discreet(waiter.refusal, pod.namespace))
+    message = explain_outside(waiter.refusal, pod)
     return "" if message == pod.told else message

@@ -144,7 +144,14 @@ class Keeper:
         self._ledger.effects.append(effects.StoreClaims(drain, claims_of(plan)))
         self._ledger.changes.parties.add(party)
         for seat in plan.seats:
-            self.reword(seat.pod.uid, Refusal(Reason.DRAINING, seat.node))
+            self.reword(seat.pod.uid, self.draining(seat))
+
+    def draining(self, seat: Charge) -> Refusal:
+        """What a pod says while its seat is drained."""
+        books = self._ledger.books
+        allowance = self._lines.entitlement.allowance(books, seat.pod)
+        ration = allowance.refuses(seat.amount, books.parts(seat))
+        return Refusal(Reason.DRAINING, seat.node, ration)
 
     def reword(self, uid: str, refusal: Refusal) -> bool:
         waiter = self._ledger.books.waiting.get(uid)

@@ -170,8 +170,10 @@ class Scheduler:
         books = self.ledger.books
         if not isinstance(reservation := books.reservation_of(pod.uid), Preemption | Drain):
             return None
-        reason = Reason.DRAINING if isinstance(reservation, Drain) else Reason.PREEMPTING
-        return Refusal(reason, books.seats[pod.uid].charge.node)
+        seat = books.seats[pod.uid].charge
+        if isinstance(reservation, Drain):
+            return self._keeper.draining(seat)
+        return Refusal(Reason.PREEMPTING, seat.node)
 
     def _choose(self, pod: Pod, offered: Collection[str], free: Collection[str]) -> Charge | None:
         books = self.ledger.books.without_charge(pod.uid)

@@ -19,6 +19,7 @@ from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.keeping import Keeper
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import Line, Lines
+from hami_operator.scheduling.misses import beyond_hosts, card_refusals
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.slices import Search, mapped, passing
 from hami_operator.scheduling.volumes import Volumes
@@ -27,10 +28,9 @@ ENLISTED_PER_ROUND = 256
 MOST_ENTERING = 256
 WORDING_SECONDS, SECONDS_PER_LINE = 15, 0.1
 """How long a line's reason stands, at least, before it is worked out again over all nodes."""
-NODES_PER_STEP = 250
 
 _PASSING = BUSY | {Reason.KEPT}
-"""These turn into each other all the time, which is not worth a write to every pod."""
+"""A full cluster gives these by turns, which is not worth a write to every pod."""
 
 
 class Window:
@@ -110,22 +110,21 @@ class Window:
                 rest = max(WORDING_SECONDS, SECONDS_PER_LINE * len(lines))
                 line.told_until = self._keeper.now + rest
                 found = yield from self._reason(self._ledger.books.waiting[head[2]].pod)
-                if not (line.told and {line.told.reason, found.reason} <= _PASSING):
+                if not (line.told and line.told.reason in BUSY and found.reason in _PASSING):
                     line.told = found
+                if line.told.reason is Reason.KEPT:
+                    lines.untold.add(line)  # Nothing stirs the line when kept room is taken.
                 yield from self._tell(line)
         return True
 
     def _reason(self, pod: Pod) -> Search[Refusal]:
-        books, found = self._ledger.books, set[Refusal]()
+        books = self._ledger.books
         test = yield from host_test(books, pod, self._planner.census)
         carded = (name for name, book in books.nodes.items() if not book.node.gpuless)
         hosts = yield from passing(test.passes, carded)
-        for start in range(0, len(hosts), NODES_PER_STEP):
-            some = hosts[start : start + NODES_PER_STEP]
-            refusals = self._planner.refusals(books, pod, some)
-            found.update(refusals.values(), [Refusal(Reason.KEPT)] * (len(refusals) < len(some)))
-            yield
-        return nearest_miss(found) if books.tree.cards else Refusal(Reason.UNREGISTERED)
+        miss = nearest_miss((yield from card_refusals(books, pod, self._planner, hosts)))
+        miss = yield from beyond_hosts(books, pod, self._planner, hosts, miss)
+        return miss if books.tree.cards else Refusal(Reason.UNREGISTERED)
 
     def _tell(self, line: Line) -> Search[None]:
         def tell(uid: str) -> None:

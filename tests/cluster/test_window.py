@@ -43,6 +43,18 @@ async def told(lab, name, reason):
     return await lab.until(name, lambda pod: reason in pod["status"].get("message", ""), reason)
 
 
+async def test_why_names_the_missing_claim_of_a_pod_outside(lab):
+    await lab.node(lock_free=True)
+    await lab.run("running", gpu=1)
+    await fill_window(lab)
+    volume = {"name": "data", "persistentVolumeClaim": {"claimName": "absent"}}
+    await outside(lab, "lacking", gpu=1, spec={"volumes": [volume]})
+    await told(lab, "lacking", "kubectl hami why")
+    text = await Plugin(lab).text("why", "lacking")
+    assert "PersistentVolumeClaim absent does not exist" in text
+    assert "Would fit" not in text
+
+
 async def test_pods_beyond_the_window_say_why_they_wait_and_enter_in_their_turn(lab):
     await lab.node(lock_free=True)
     await lab.run(current := "running", gpu=1)

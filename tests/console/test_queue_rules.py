@@ -239,3 +239,39 @@ def test_in_fit_a_guarantee_goes_before_a_borrower_s_priority(world):
     (outcome,) = finish(Fitting(survey(world).books, Planner()).outcomes([batch]))
     assert outcome.fits
     assert not outcome.leavers
+
+
+def test_the_request_is_not_blamed_when_the_right_cards_lack_cpu(world):
+    world.node("n2", 1)
+    world.run("hog", cards=0, cpu=world.nodes["n1"].cpu, on="n1")
+    (pod,) = world.create("hungry", cards=2, cpu=1000, namespace="a")
+    world.settle(5)
+    said = why(world, pod)
+    assert "waits: SuitableNodesRuledOut" in said
+    assert "n1: less than 1 CPU is free" in said
+
+
+@pytest.mark.parametrize("outside", [False, True])
+def test_a_drain_does_not_hide_the_limit_that_it_waits_for(outside):
+    world = World(patience=60, window=1)
+    world.node("n1", 4)
+    world.gpu_queue("a", entry(1, 1))
+    world.run("old", namespace="a")
+    world.create("hopeless", cards=5)
+    world.settle(5)
+    (pod,) = world.create("next", namespace="a", outside=outside)
+    world.settle(70)
+    told = explain(world.books.waiting[pod.uid].refusal)
+    for said in (told, why(world, pod)):
+        assert "WaitingForPodsToEnd" in said
+        assert "too little is left of the limit for cards in GpuQueue a" in said
+        assert "raise the limit" in said
+
+
+def test_the_borrowers_that_a_budget_protects_are_the_ones_in_the_way(world):
+    world.run("old", 3, namespace="b", lasting=True)
+    world.budgets["old"] = Budget("b", "old", (), 0)
+    world.ledger.see_budget(world.budgets["old"])
+    world.settle(5)
+    world.run("sibling", namespace="a", lasting=False)
+    assert "In the way: b/" in why(world, waits(world, "a"))

@@ -168,3 +168,34 @@ def test_they_stop_blaming_a_quota_that_has_been_raised(world):
     world.quota(Quota("default", "q", cards=3))
     world.settle(30)
     assert world.reasons("waiting") == {Reason.MEMORY}
+
+
+def test_they_do_not_blame_their_request_when_the_right_cards_lack_cpu():
+    world = World(window=1)
+    world.node("n1")
+    world.node("large", 3)
+    world.create("hopeless", cards=9)
+    world.run("hog", cards=0, cpu=world.nodes["large"].cpu, on="large")
+    world.create("hungry", outside=True, cards=3, cpu=1000)
+    world.create("absurd", outside=True, cards=4, cpu=1000)
+    world.create("pinned", outside=True, cards=3, cpu=1000, hosts=only("n1"))
+    world.settle(5)
+    assert world.reasons("absurd") == world.reasons("pinned") == {Reason.TOO_FEW_CARDS}
+    assert world.reasons("hungry") == {Reason.HOSTS_RULED_OUT}
+
+
+def test_they_stop_saying_that_room_is_kept_once_it_is_taken():
+    world = World(window=1, patience=60)
+    world.node("n1", 2)
+    first, second = world.run("old", 2)
+    world.create("large", cards=2)
+    world.settle(70)
+    world.remove(first.uid)
+    world.create("late", outside=True)
+    world.settle(5)
+    assert world.reasons("late") == {Reason.KEPT}
+    world.create("hopeless", cards=3)
+    world.remove(second.uid)
+    world.settle(40)
+    assert world.running("large")
+    assert world.reasons("late") == {Reason.MEMORY}

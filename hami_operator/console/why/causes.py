@@ -24,6 +24,7 @@ _LACKING_ROOM = {
     Reason.DEVICES: "raise the split count",
     Reason.NUMA: f"drop {NVIDIA.numa_bind}",
     Reason.NO_HOST: "loosen those",
+    Reason.HOSTS_RULED_OUT: "loosen those",
     Reason.KEPT: "",
     Reason.GROUP_NO_ROOM: f"lower {names.GROUP_MINIMUM}",
 }

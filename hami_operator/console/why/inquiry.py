@@ -20,13 +20,13 @@ from hami_operator.console.why.evictions import evicted, evictions, with_evictio
 from hami_operator.console.why.explanations import Explanation
 from hami_operator.console.why.rollouts import is_held_by_quota, read_kin, unstick, within
 from hami_operator.console.why.subjects import HOW, RESOURCES, Subject
-from hami_operator.console.why.volumes import claim_names, confined
+from hami_operator.console.why.volumes import claim_fault, claim_names, confined
 from hami_operator.console.why.workloads import FAILED_CREATE, Family
 from hami_operator.formats import FormatError, Json
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.pods import read_pod
 from hami_operator.formats.publication import Publication
-from hami_operator.formats.volumes import is_name
+from hami_operator.formats.volumes import is_name, mounted
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.scheduling.planner import Planner
@@ -203,6 +203,8 @@ class Inquiry:
             except Forbidden:
                 pod = replace(pod, group=None)
         known = pods.from_record(pod, body, self._defaults, books, self._is_astray(pod))
+        if survey and pod.outside and (fault := self._claim_fault(body)):
+            return replace(known, reason="VolumeClaimUnusable", message=fault)
         if survey:
             top, family, volumes = body, None, []
             try:
@@ -235,6 +237,19 @@ class Inquiry:
         if isinstance(self._cluster, Forbidden):
             return self._own(pod.namespace), list(self._cluster.permissions)
         return self._cluster, []
+
+    def _claim_fault(self, body: Json) -> str:
+        """Of a pod that kube-scheduler, which would name the claim, has not seen."""
+        where = body["metadata"]["namespace"]
+        try:
+            for name in sorted(mounted(body)):
+                claim = self._client.find(CLAIMS, name, where) if is_name(name) else None
+                if fault := claim_fault(name, claim):
+                    return fault
+        except Forbidden as error:
+            if (note := f"To check volume claims, {error}.") not in self.notes:
+                self.notes.append(note)
+        return ""
 
     def _volumes(self, body: Json) -> Iterator[Json]:
         for name in filter(is_name, claim_names(body)):

@@ -95,7 +95,7 @@ def explain(known: Explanation, pod: Pod, survey: Survey, form: Form, kin: Kin) 
     # Other teams' pods are taken to have the default priority, but only its own hold its quota.
     lowest = min(books.priorities, default=pod.priority)
     outranks = pod.may_preempt and pod.priority > (lowest if over else min(0, lowest))
-    short = lacks_room or recorded in (Reason.NO_HOST, Reason.GROUP_NO_ROOM)
+    short = lacks_room or recorded in (Reason.NO_HOST, Reason.HOSTS_RULED_OUT, Reason.GROUP_NO_ROOM)
     return with_sentence(known, _UNSEEN_VICTIMS) if outranks and short and not stuck else known
 
 

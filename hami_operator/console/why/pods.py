@@ -31,6 +31,7 @@ from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.reservations import Drain
 from hami_operator.scheduling.fitting import Batch, priority_helps, reclaimed
 from hami_operator.scheduling.foresight import foresee, hosts
+from hami_operator.scheduling.misses import beyond_hosts
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.slices import finish
 
@@ -97,8 +98,9 @@ def explain(
     recorded = recorded_reason(said)
     if pod.request.asks:
         known = replace(known, queue=books.tree.owners.get(pod.namespace, ""))
-    outcome = foresee(books, pod, planner, hosts(books, pod, planner))
+    outcome = foresee(books, pod, planner, offered := hosts(books, pod, planner))
     if isinstance(outcome, Refusal):
+        outcome = finish(beyond_hosts(books, pod, planner, offered, outcome))
         if isinstance(drain := books.reservation_of(pod.uid), Drain):
             return _draining(known, outcome, pod, drain, books, planner, form, kin)
         return _refused(known, outcome, pod, books, planner, form, kin)

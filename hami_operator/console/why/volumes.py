@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from hami_operator.formats import Json
-from hami_operator.formats.volumes import volume_reach
+from hami_operator.formats.volumes import is_usable, volume_reach
 from hami_operator.model.pods import Pod
 
 
@@ -14,6 +14,16 @@ def claim_names(body: Json) -> Iterator[str]:
             yield f"{body['metadata']['name']}-{each['name']}"
         elif claim := each.get("persistentVolumeClaim"):
             yield claim["claimName"]
+
+
+def claim_fault(name: str, claim: Json | None) -> str:
+    """Why no pod can mount it. Empty if one may."""
+    what = f"PersistentVolumeClaim {name}"
+    if not claim:
+        return f"{what} does not exist; create it, or correct claimName"
+    if not is_usable(claim, owner=""):
+        return f"{what} is being deleted or has lost its volume; create it again"
+    return ""
 
 
 def confined(pod: Pod, volumes: Iterable[Json]) -> Pod:
