@@ -21,10 +21,10 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge
 from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount
-from hami_operator.model.refusals import BUSY, RATIONED, Reason
+from hami_operator.model.refusals import BUSY, RATIONED, UNSUITABLE, Reason
 from hami_operator.model.reservations import Drain, Ground
 from hami_operator.model.use import Use
-from hami_operator.placement.accepting import has_room
+from hami_operator.placement.accepting import accepts_model, has_room
 from hami_operator.scheduling.claims import would_borrow
 from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.keeping import Keeper
@@ -47,7 +47,7 @@ SECONDS_PER_LINE = 0.002
 """Reviews are a second apart, and further where there are many lines to look through."""
 
 _CURABLE = BUSY | RATIONED | {Reason.KEPT, Reason.NO_HOST, Reason.TAKEN, Reason.DRAINING}
-_CURABLE |= {Reason.GROUP_NO_ROOM, Reason.GROUP_FORMING}
+_CURABLE |= {Reason.HOSTS_RULED_OUT, Reason.GROUP_NO_ROOM, Reason.GROUP_FORMING}
 
 
 class _Stayer(NamedTuple):
@@ -144,7 +144,10 @@ class Drainer:
         if not place or place[2] in books.seats:
             return None
         pod, refusal, *_ = books.waiting[place[2]]
-        if refusal.reason not in _CURABLE or not (pod.created and (pod.request.asks or line.group)):
+        # kube-scheduler offers only the nodes that have the pod's CPU, which may be the wrong ones.
+        unsure = refusal.reason in UNSUITABLE and not pod.outside
+        curable = refusal.reason in _CURABLE or (unsure and _suits_a_card(books, pod))
+        if not (curable and pod.created and (pod.request.asks or line.group)):
             return None
         due = max(starves_at(pod, self._patience), line.patient_until, line.paused_until)
         self._review_at = min(self._review_at, due)
@@ -276,6 +279,12 @@ def starves_at(pod: Pod, patience: float) -> float:
     if not (pod.created and patience > 0):
         return math.inf
     return datetime.fromisoformat(pod.created).timestamp() + patience
+
+
+def _suits_a_card(books: Snapshot, pod: Pod) -> bool:
+    asks, selector = pod.request.asks, pod.request.selector
+    kinds = [card for card in books.tree.cards if accepts_model(selector, card.model)]
+    return all(any(ask.memory_on(card) <= card.memory for card in kinds) for ask in asks)
 
 
 def _cards(seats: Iterable[Charge]) -> int:

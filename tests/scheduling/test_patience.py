@@ -256,3 +256,15 @@ def test_a_leader_without_patience_ends_the_drains_that_it_finds(world):
     world.settle(0)
     assert not drained(world)
     assert not world.claims
+
+
+@pytest.mark.parametrize("outside", [False, True])
+def test_it_starves_no_less_where_only_useless_nodes_have_its_cpu(outside):
+    world = World(patience=60, window=1)
+    world.node("n1", 4, cpu=8000)
+    world.node("plain", 0, gpuless=True)
+    world.run("small", 4, cpu=1000)
+    world.create("hopeless", cards=9)
+    world.create("large", cards=4, cpu=8000, outside=outside)
+    churn(world, 12, cpu=1000)
+    assert world.running("large")
