@@ -119,7 +119,9 @@ class NodeEntry(Sharing):
 
 
 class AgentSettings(Settings, Sharing):
-    node_name: str = Field("", description="This node's name. NODE_NAME if empty.")
+    node_name: str = Field(
+        "", validate_default=True, description="This node's name. NODE_NAME if empty."
+    )
     listen_address: str = Field("", description="For metrics and health probes. All if empty.")
     metrics_port: int = Field(9394, ge=1, le=65535, description="Metrics and health probes.")
     kubelet_dir: Path = Field(Path("/var/lib/kubelet"), description="The kubelet's directory.")

@@ -141,3 +141,11 @@ def test_values_may_be_typed_loosely(tmp_path):
 def test_bad_settings_name_their_cause(tmp_path, text, message):
     with pytest.raises(FormatError, match=message):
         load(tmp_path, text)
+
+
+def test_the_nodes_name_comes_from_the_variable_that_the_manifests_set(monkeypatch):
+    monkeypatch.setenv("NODE_NAME", "gpu-7")
+    assert AgentSettings.load(None, {}).node_name == "gpu-7"
+    monkeypatch.delenv("NODE_NAME")
+    with pytest.raises(FormatError, match="node_name is missing"):
+        AgentSettings.load(None, {})
