@@ -121,16 +121,17 @@ class Site:
 
         await eventually(ready, "two replicas and an agent to be ready", 300)
 
-    async def until_healthy(self):
+    async def until_healthy(self, warnings=()):
         async def healthy():
             command = [sys.executable, "-m", "hami_operator", "doctor", "-ojson"]
             command += [f"--kubeconfig={self.sandbox.kubeconfig}"]
             done = await asyncio.to_thread(subprocess.run, command, capture_output=True)
             findings = json.loads(done.stdout)["findings"]
             print(findings)
-            return {each["result"] for each in findings} == {"ok"}
+            found = {each["check"]: each["result"] for each in findings if each["result"] != "ok"}
+            return findings and found == dict.fromkeys(warnings, "warning")
 
-        await eventually(healthy, "the doctor to find nothing", 90)
+        await eventually(healthy, "the doctor to find nothing else", 90)
 
     async def create(self, name, limits=(), **options):
         main = container(**dict(limits)) | {"image": BUSYBOX, "command": ["sh", "-c", SCRIPT]}
@@ -254,7 +255,8 @@ async def test_applying_over_the_last_release_keeps_every_pod_limit_and_total(si
 
     overlay = await site.apply(MANIFESTS, "new")
 
-    await site.until_healthy()
+    # The quota limits memory alone.
+    await site.until_healthy(warnings=["quotas"])
     assert await eventually(counted, "a new leader to count them") == totals
     assert await site.running() == running
     node = await site.api.get(path("nodes", name=site.machine.name))
