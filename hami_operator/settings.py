@@ -103,7 +103,7 @@ class OperatorSettings(Settings):
         300, ge=0, description="After this long, room is kept for a pod as others end. 0 is never."
     )
     window_pods: int = Field(
-        16, ge=0, description="How many pods may wait inside kube-scheduler. 0 is any number."
+        8, ge=0, description="How many pods may wait inside kube-scheduler. 0 is any number."
     )
     audit_seconds: float = Field(
         600, gt=0, description="How often the books are compared with a fresh list."

@@ -45,7 +45,7 @@ class Tuning(NamedTuple):
     hold: float = 30
     gather: float = 15
     patience: float = 300
-    window: int = 16
+    window: int = 8
 
 
 class Keeper:
