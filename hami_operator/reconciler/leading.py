@@ -1,6 +1,7 @@
 """Starting a reconciler for each term of leadership, and ending it with the term."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Mapping
 
@@ -44,6 +45,8 @@ class Leader:
         while True:
             if (name := self._parts.leadership.term) and self._parts.fresh:
                 await self._serve(Term(self._parts, name))
+                # A term's parts refer to each other, and the collector visits old objects rarely.
+                gc.collect()
             await asyncio.sleep(5 * _POLL_SECONDS)
 
     async def _serve(self, term: Term) -> None:
