@@ -1,15 +1,20 @@
 """One container's GPU limits as they are stored: from its own, the annotations and the defaults."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from hami_operator.admission.authorship import Given
 from hami_operator.formats import FormatError, Json, names
 from hami_operator.formats.limits import Limits, read_limits, resources, whole_limit
 from hami_operator.formats.quantities import BYTES_FROM
 from hami_operator.model.cards import WHOLE
-from hami_operator.settings import OperatorSettings
 from hami_operator.vendors.nvidia import NVIDIA
+
+if TYPE_CHECKING:  # The plugin would wait for pydantic.
+    from hami_operator.settings import OperatorSettings
 
 AGAIN = "; change a bare Pod's manifest to match, or it cannot be applied twice"
 

@@ -1,8 +1,10 @@
 """A new pod as it should be stored. Pure, and a second pass changes nothing."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hami_operator.admission import overrides
 from hami_operator.admission.amounts import settle
@@ -27,8 +29,10 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.requests import Request
 from hami_operator.placement.foreign import is_meant_for_them
 from hami_operator.placement.quota import all_cards, least_amount
-from hami_operator.settings import OperatorSettings
 from hami_operator.vendors.nvidia import NVIDIA, VISIBLE_DEVICES_ENV
+
+if TYPE_CHECKING:  # The plugin would wait for pydantic.
+    from hami_operator.settings import OperatorSettings
 
 _DEFAULT_SCHEDULER = "default-scheduler"
 _UNITS = ("MiB of GPU memory", "GPU cores", "cards")
