@@ -1,5 +1,6 @@
 """Calling the API server as the user."""
 
+import json
 import re
 import threading
 import time
@@ -8,20 +9,28 @@ from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
-from typing import Any, NamedTuple
-from urllib.parse import quote
+from typing import NamedTuple
+from urllib.parse import quote, urlencode
 
-import httpx2
 import orjson
+import urllib3
+from urllib3 import BaseHTTPResponse as Response
+from urllib3.exceptions import HTTPError
 
 from hami_operator import __version__
-from hami_operator.console import AccessError
+from hami_operator.console import AccessError, connections
 from hami_operator.console.kubeconfig import Target, credentials
 from hami_operator.formats import Json, queues
 
 PAGE = 1000
 RENEW_SECONDS = 10
 """Credentials that are refused are fetched again, unless they are newer than this."""
+_JSON = "application/json"
+_HEADERS = (
+    ("User-Agent", f"kubectl-hami/{__version__}"),
+    ("Accept", "*/*"),
+    ("Accept-Encoding", "gzip"),
+)
 
 
 class Resource(NamedTuple):
@@ -65,27 +74,20 @@ class Client:
         self.server = str(cluster.get("server", ""))
         self.now = datetime.now(UTC)
         """By the API server's clock, once it has answered."""
-        name = cluster.get("tls-server-name")
-        self._extensions = {"sni_hostname": name} if name else {}
-        self._target, self._seconds, self._renewing = target, seconds, threading.Lock()
+        self._target, self._renewing = target, threading.Lock()
+        self._timeout = urllib3.Timeout(connect=min(seconds or 10, 10), read=seconds)
         self._http, self._connected = self._connect(), time.monotonic()
 
-    def _connect(self) -> httpx2.Client:
-        cluster, seconds = self._target.cluster, self._seconds
-        tls, headers = credentials(cluster, self._target.user)
-        try:
-            return httpx2.Client(
-                base_url=self.server,
-                verify=tls,
-                headers=[("User-Agent", f"kubectl-hami/{__version__}"), *headers],
-                proxy=cluster.get("proxy-url") or None,
-                timeout=httpx2.Timeout(seconds, connect=min(seconds or 10, 10)),
-            )
-        except (httpx2.InvalidURL, ValueError, ImportError) as error:
-            raise AccessError(f"cannot use the kubeconfig's cluster: {error}") from None
+    def _connect(self) -> urllib3.PoolManager:
+        tls, identity = credentials(self._target.cluster, self._target.user)
+        http = connections.pool(self._target.cluster, tls)
+        # They are sent as Latin-1, and the server reads a name as UTF-8.
+        named = ((key, str(value).encode().decode("latin-1")) for key, value in identity)
+        http.headers = urllib3.HTTPHeaderDict([*_HEADERS, *named])
+        return http
 
     def close(self) -> None:
-        self._http.close()
+        self._http.clear()
 
     def find(self, resource: Resource, name: str, namespace: str = "") -> Json | None:
         try:
@@ -115,11 +117,11 @@ class Client:
         """The events after a version, until the time is up or the call is cut or falls silent."""
         params |= {"watch": "true", "resourceVersion": since, "timeoutSeconds": str(seconds)}
         right, path = _right("watch", resource, namespace), resource.path(namespace)
-        timeout = httpx2.Timeout(10, read=seconds * 1.25)
-        with closing(self._send("GET", path, stream=True, params=params, timeout=timeout)) as reply:
-            if not reply.is_success:
+        timeout = urllib3.Timeout(connect=10, read=seconds * 1.25)
+        with closing(self._send("GET", path, params, stream=timeout)) as reply:
+            if reply.status != HTTPStatus.OK:
                 self._answer(reply, right)
-            yield _events(reply)
+            yield _events(reply, self.server)
 
     def create(self, resource: Resource, namespace: str, body: Json, **params: str) -> Json:
         right = _right("create", resource, namespace)
@@ -133,12 +135,12 @@ class Client:
         response = self._send(
             "PATCH" if patch else "POST",
             resource.path(namespace, name),
-            params={"dryRun": "All", "fieldValidation": "Strict" if strict else "Warn"},
-            headers={"Content-Type": patch or "application/json"},
-            json=body,
+            {"dryRun": "All", "fieldValidation": "Strict" if strict else "Warn"},
+            body,
+            patch or _JSON,
         )
         answer = self._answer(response, _right("patch" if patch else "create", resource, namespace))
-        quoted = (each.partition('"')[2][:-1] for each in response.headers.get_list("Warning"))
+        quoted = (each.partition('"')[2][:-1] for each in response.headers.getlist("Warning"))
         return answer, [re.sub(r"\\(.)", r"\1", each) for each in quoted]
 
     def patch(self, resource: Resource, target: Json, changes: Json, part: str = "") -> Json:
@@ -147,8 +149,9 @@ class Client:
         response = self._send(
             "PATCH",
             resource.path(namespace, name) + (part and f"/{part}"),
-            headers={"Content-Type": "application/strategic-merge-patch+json"},
-            json=changes | {"metadata": {"uid": uid}},
+            {},
+            changes | {"metadata": {"uid": uid}},
+            "application/strategic-merge-patch+json",
         )
         named = resource._replace(plural=f"{resource.plural}/{part}") if part else resource
         return self._answer(response, _right("patch", named, namespace))
@@ -161,38 +164,54 @@ class Client:
     def call(
         self, path: str, right: str, method: str = "GET", body: Json | None = None, /, **params: str
     ) -> Json:
-        return self._answer(self._send(method, path, params=params, json=body), right)
+        return self._answer(self._send(method, path, params, body), right)
 
-    def _send(self, method: str, path: str, stream: bool = False, **parts: Any) -> httpx2.Response:
+    def _send(
+        self,
+        method: str,
+        path: str,
+        params: dict[str, str],
+        body: Json | None = None,
+        media: str = _JSON,
+        stream: urllib3.Timeout | None = None,
+    ) -> Response:
         """A long command outlives its token, so a refused one is renewed."""
         http = self._http
         try:
-            request = http.build_request(method, path, extensions=self._extensions, **parts)
-            response = http.send(request, stream=stream)
-            if not response.is_success:
-                response.read()
-        except httpx2.HTTPError as error:
-            raise AccessError(f"no answer from the API server at {self.server}: {error}") from None
-        if response.status_code == HTTPStatus.UNAUTHORIZED:
+            response = http.urlopen(
+                method,
+                f"{self.server.rstrip('/')}{path}{'?' * bool(params)}{urlencode(params)}",
+                body=None if body is None else json.dumps(body).encode(),
+                headers=urllib3.HTTPHeaderDict(http.headers) | {"Content-Type": media},
+                timeout=stream or self._timeout,
+                preload_content=False,
+                redirect=False,
+            )
+            if not stream or response.status != HTTPStatus.OK:
+                response.read(cache_content=True)
+        except (HTTPError, ValueError) as error:
+            cause = error.__cause__ or error
+            raise AccessError(f"no answer from the API server at {self.server}: {cause}") from None
+        if response.status == HTTPStatus.UNAUTHORIZED:
             with self._renewing:
                 if time.monotonic() >= self._connected + RENEW_SECONDS:
                     self._http, self._connected = self._connect(), time.monotonic()
             if self._http is not http:
-                return self._send(method, path, stream, **parts)
+                return self._send(method, path, params, body, media, stream)
         return response
 
-    def _answer(self, response: httpx2.Response, right: str) -> Json:
-        status = response.status_code
+    def _answer(self, response: Response, right: str) -> Json:
+        status = response.status
         if status == HTTPStatus.UNAUTHORIZED:
             raise AccessError(f"{self.server} does not accept your credentials; log in again")
         try:
-            answer = dict(orjson.loads(response.content))
+            answer = dict(orjson.loads(response.data))
         except (ValueError, TypeError):
             message = f"{self.server} answered HTTP {status}, and not in JSON"
             # An API group that does not exist is not found in plain text.
-            plain = response.text.strip() == "404 page not found"
+            plain = response.data.strip() == b"404 page not found"
             raise (Refused(status, message) if plain else AccessError(message)) from None
-        if response.is_success:
+        if status < HTTPStatus.MULTIPLE_CHOICES:
             if date := response.headers.get("Date"):
                 self.now = parsedate_to_datetime(date)
             return answer
@@ -203,18 +222,15 @@ class Client:
         raise Refused(status, message)
 
 
-def _events(response: httpx2.Response) -> Iterator[Json]:
+def _events(response: Response, server: str) -> Iterator[Json]:
     rest = b""
-    with suppress(httpx2.HTTPError):
-        # httpx's own lines also end at characters that JSON may hold, such as U+0085.
-        for chunk in response.iter_bytes():
+    with suppress(HTTPError):
+        while chunk := response.read1():
             *lines, rest = (rest + chunk).split(b"\n")
             try:
                 events = [dict(orjson.loads(line)) for line in lines if line]
             except (ValueError, TypeError):
-                raise AccessError(
-                    f"{response.url.host} answered a watch, and not in JSON"
-                ) from None
+                raise AccessError(f"{server} answered a watch, and not in JSON") from None
             for event in events:
                 if event["type"] == "ERROR":
                     raise Refused(event["object"]["code"], event["object"].get("message", ""))
