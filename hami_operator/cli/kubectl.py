@@ -1,6 +1,5 @@
 """What the plugin's commands share: kubectl's flags, output forms and failures."""
 
-import gc
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -149,8 +148,6 @@ class PluginCommand(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         session = Session({each.name: ctx.params.pop(each.name) for each in _SHARED})
         ctx.params["session"] = session
-        gc.disable()  # The books are many small objects without cycles.
-        ctx.call_on_close(gc.enable)
         try:
             return super().invoke(ctx)
         except Forbidden as error:

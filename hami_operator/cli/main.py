@@ -1,8 +1,12 @@
 """`hami-operator`, also installed as `kubectl-hami`."""
 
+import atexit
+import gc
 import importlib
+import os
 import re
 from itertools import pairwise
+from typing import Any
 
 import click
 
@@ -21,10 +25,20 @@ COMMANDS = {
     "sandbox": "Run a local cluster with simulated cards.",
     "simulate": "Replay a trace of GPU pods through the placement code.",
 }
+_LASTING = ("run", "agent", "sandbox", "simulate")
+"""The others end before their few cycles of garbage could add up."""
 
 
 class _LazyGroup(click.Group):
     """Importing every command would add seconds to each of them."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """As a process of its own, which is spared what only slows its start and its end."""
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start one for each core.
+        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # It would search every package.
+        gc.disable()
+        atexit.register(gc.freeze)  # Python collects once more as it ends.
+        return super().__call__(*args, **kwargs)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """As with kubectl, flags may come before the command."""
@@ -52,5 +66,8 @@ class _LazyGroup(click.Group):
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Share Kubernetes GPUs by memory and compute."""
+    if context.invoked_subcommand in _LASTING:
+        gc.enable()
