@@ -8,15 +8,15 @@ from itertools import zip_longest
 
 import click
 
-from hami_operator.agent.settings import AgentSettings
 from hami_operator.cli.kubectl import AdministratorCommand, Session, names_of
 from hami_operator.console.client import NODES
-from hami_operator.console.doctor import CHECKS, examine
-from hami_operator.console.doctor.settings import agent_settings
+from hami_operator.console.doctor import CHECKS, examine, findings_of
+from hami_operator.console.doctor.settings import Settings, agent_settings
 from hami_operator.console.findings import Finding
 from hami_operator.console.installation import Installation
 from hami_operator.console.probe.running import Probe
 from hami_operator.console.text import clean, paint, wrapped
+from hami_operator.formats import Json
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "unknown": "yellow"}
 
@@ -39,17 +39,26 @@ def command(session: Session, node: str, probe: bool, image: str, timeout: int) 
     Without --probe it changes nothing. The exit status is 1 if a check failed, and 2 if one could
     not be made.
     """
-    read = partial(AgentSettings.of, overrides={"node_name": "any"})
-    checks = CHECKS | {"settings": partial(agent_settings, read)}
+    checks = CHECKS | {"settings": partial(agent_settings, _as_the_agent_reads)}
     if probe:
-        checks["probe"] = lambda site: Probe(site, image, timeout).run(node.removeprefix("node/"))
         _stop_as_on_ctrl_c()
     elif node or image:
         raise click.UsageError("NODE and --image are for the probe; add --probe")
-    findings = list(examine(Installation(session.client, session.home), checks))
+    site = Installation(session.client, session.home)
+    findings = examine(site, checks)
+    if probe:  # In this thread, which Ctrl-C reaches.
+        name = node.removeprefix("node/")
+        findings += findings_of(site, "probe", lambda site: Probe(site, image, timeout).run(name))
     session.show({"findings": findings}, lambda: _lines(findings))
     results = {finding.result for finding in findings}
     sys.exit(1 if "failed" in results else 2 if "unknown" in results else 0)
+
+
+def _as_the_agent_reads(document: Json) -> Settings:
+    """The import is slow, so it is made while the other checks wait for the API server."""
+    from hami_operator.agent.settings import AgentSettings
+
+    return AgentSettings.of(document, {"node_name": "any"})
 
 
 def _stop_as_on_ctrl_c() -> None:

@@ -1,6 +1,7 @@
 """Checks of the installation, each finding with its fix. They change nothing."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from hami_operator.console.client import Forbidden, Refused
 from hami_operator.console.doctor import (
@@ -35,14 +36,23 @@ CHECKS: dict[str, Check] = {
     "hami": leftovers.hami,
     "gates": leftovers.gates,
 }
+_SHARED = ("published", "operator", "agent", "nodes")
 
 
-def examine(site: Installation, checks: dict[str, Check]) -> Iterator[Finding]:
-    for name, check in checks.items():
-        try:
-            for verdict in check(site):
-                yield Finding(name, *verdict)
-        except Forbidden as error:
-            yield Finding(name, "unknown", str(error), "run this as an administrator")
-        except (Refused, FormatError) as error:
-            yield Finding(name, "unknown", str(error), "")
+def examine(site: Installation, checks: dict[str, Check]) -> list[Finding]:
+    """All at once, as they mostly wait for the API server. The findings keep their order."""
+    with ThreadPoolExecutor(len(checks)) as pool:
+        # What several of them need is read once. If that fails, each meets the error for itself.
+        wait([pool.submit(getattr, site, each) for each in _SHARED])
+        found = pool.map(lambda name: list(findings_of(site, name, checks[name])), checks)
+        return [finding for each in found for finding in each]
+
+
+def findings_of(site: Installation, name: str, check: Check) -> Iterator[Finding]:
+    try:
+        for verdict in check(site):
+            yield Finding(name, *verdict)
+    except Forbidden as error:
+        yield Finding(name, "unknown", str(error), "run this as an administrator")
+    except (Refused, FormatError) as error:
+        yield Finding(name, "unknown", str(error), "")
