@@ -1,8 +1,11 @@
 """A changed request, written the way that the pod's author wrote the old one."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from hami_operator.admission.annotations import targets
 from hami_operator.admission.mutation import admit
@@ -11,8 +14,10 @@ from hami_operator.formats import FormatError, Json, names
 from hami_operator.formats.limits import containers
 from hami_operator.formats.managed_fields import written_resources
 from hami_operator.model.requests import Ask
-from hami_operator.settings import OperatorSettings
 from hami_operator.vendors.nvidia import NVIDIA
+
+if TYPE_CHECKING:
+    from hami_operator.settings import OperatorSettings
 
 _FIELDS = {
     "cards": (names.ASK_COUNT, NVIDIA.count),

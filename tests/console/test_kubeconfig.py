@@ -131,3 +131,6 @@ def test_kubectl_runs_and_completes_the_plugin(sandbox):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "orjson" in imported
     assert imported.isdisjoint({"kubernetes_asyncio", "kopf", "aiohttp", "numpy", "pydantic"})
+    imports = kubectl("hami", "why", "-n", "why", PYTHONPROFILEIMPORTTIME="1").stderr
+    assert "hami_operator.console.why.inquiry" in imports
+    assert "pydantic" not in imports

@@ -1,9 +1,12 @@
 """An object's pods as admission would leave them: by a dry run, or else by our own code alone."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
+from typing import TYPE_CHECKING
 from uuid import UUID
 
 from hami_operator.console import client as api
@@ -26,7 +29,9 @@ from hami_operator.formats import FormatError, Json
 from hami_operator.formats.pods import read_pod
 from hami_operator.model.books import Snapshot
 from hami_operator.model.refusals import Reason
-from hami_operator.settings import OperatorSettings
+
+if TYPE_CHECKING:
+    from hami_operator.settings import OperatorSettings
 
 _WEBHOOK_DOWN = Fault(
     "WebhookDown",

@@ -1,7 +1,9 @@
 """What can be checked without a dry run."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hami_operator.admission.mutation import Admitted, admit, check_quotas
 from hami_operator.console.fit import objects
@@ -9,7 +11,9 @@ from hami_operator.formats import FormatError, Json, shown
 from hami_operator.formats.choices import suggestion
 from hami_operator.formats.limits import containers
 from hami_operator.model.books import Snapshot
-from hami_operator.settings import OperatorSettings
+
+if TYPE_CHECKING:
+    from hami_operator.settings import OperatorSettings
 
 _KINDS = "x-kubernetes-group-version-kind"
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {

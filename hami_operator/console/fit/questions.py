@@ -1,7 +1,10 @@
 """From admitted pods to the questions about room: how many are new, and which pods make way."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from hami_operator.admission.trial import Question
 from hami_operator.console.fit import objects, rollouts
@@ -13,7 +16,9 @@ from hami_operator.formats import Json
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.pods import read_pod
 from hami_operator.scheduling.fitting import MOST_SPARE
-from hami_operator.settings import OperatorSettings
+
+if TYPE_CHECKING:
+    from hami_operator.settings import OperatorSettings
 
 _RUN_TO_COMPLETION = ("Job", "CronJob", "JobSet")
 

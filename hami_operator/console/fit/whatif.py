@@ -1,8 +1,11 @@
 """What would become of a manifest if it were applied now."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import TYPE_CHECKING
 
 from hami_operator.admission.trial import UNKNOWN
 from hami_operator.console import client as api
@@ -23,7 +26,9 @@ from hami_operator.console.text import some
 from hami_operator.formats import FormatError, Json, names
 from hami_operator.formats.quotas import read_quota
 from hami_operator.model.books import Snapshot
-from hami_operator.settings import OperatorSettings
+
+if TYPE_CHECKING:
+    from hami_operator.settings import OperatorSettings
 
 MOST_PODS = 10_000
 _CALLS_AT_ONCE = 8

@@ -12,6 +12,7 @@ from hami_operator.console.client import NODES, PODS, QUOTAS, Client, Forbidden,
 from hami_operator.console.controllers import controller
 from hami_operator.console.fit.native import Quotas
 from hami_operator.console.forms import Form
+from hami_operator.console.public_settings import public_settings
 from hami_operator.console.status import astray, is_queued, queue_order
 from hami_operator.console.surveys import Survey, complaint
 from hami_operator.console.why import members, pods, workloads
@@ -30,7 +31,6 @@ from hami_operator.formats.volumes import is_name, mounted
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.scheduling.planner import Planner
-from hami_operator.settings import OperatorSettings
 
 MOST = 20
 """Of the pods, and of the workloads, that one command explains."""
@@ -43,8 +43,7 @@ _MAKERS = {"Deployment": "ReplicaSet", "CronJob": "Job"}
 class Inquiry:
     def __init__(self, client: Client, published: Publication) -> None:
         self._client, self._defaults, self._planner = client, published.defaults, Planner()
-        # Not validated, or this user's HAMI_* variables would stand in for the cluster's.
-        self._settings = OperatorSettings.model_construct(**published.settings)
+        self._settings = public_settings(published)
         self._find, self._own = cache(self._get), cache(self._survey_namespace)
         self._family, self._events = cache(self._read_family), cache(self._read_events)
         self.notes: list[str] = []
