@@ -1,9 +1,10 @@
 """The series that follow from one node's book. Names without `operator` in them are HAMi's."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from itertools import chain
 
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.utils import floatToGoString
 
 from hami_operator.formats.quantities import MIB
 from hami_operator.model.charges import Charge
@@ -34,31 +35,49 @@ FAMILIES = {
 }
 
 
-def families(book: NodeBook) -> list[GaugeMetricFamily]:
-    """Always all of `FAMILIES`, in that order."""
-    gauges = {name: GaugeMetricFamily(name, text) for name, text in FAMILIES.items()}
-    # A pod and its successor of the same name are briefly both here, and must add up.
-    values = Counter[tuple[str, tuple[tuple[str, str], ...]]]()
-    for name, labels, value in (*_cards(book), *_stranded(book), *_pods(book), *_troubles(book)):
-        values[name, tuple(labels.items())] += value  # type: ignore[assignment]
-    for (name, pairs), value in values.items():
-        gauges[name].add_sample(name, dict(pairs), value)
-    return list(gauges.values())
+_Sample = tuple[str, str, float]
+"""A family's name, the labels as text, and the value."""
+
+_number = lru_cache(maxsize=4096)(floatToGoString)
 
 
-_Sample = tuple[str, dict[str, str], float]
+def sections(book: NodeBook) -> list[bytes]:
+    """The lines of each of `FAMILIES`, in that order.
+
+    prometheus-client would check and write a card's labels anew for each of its eight series.
+    """
+    values: dict[str, dict[str, float]] = {name: {} for name in FAMILIES}
+    for name, labels, value in chain(_cards(book), _stranded(book), _pods(book), _troubles(book)):
+        # A pod and its successor of the same name are briefly both here, and must add up.
+        family = values[name]
+        family[labels] = family.get(labels, 0) + value
+    return [
+        "".join([f"{name}{{{key}}} {_number(value)}\n" for key, value in family.items()]).encode()
+        for name, family in values.items()
+    ]
+
+
+def _text(labels: Mapping[str, str]) -> str:
+    return ",".join(map(_label, sorted(labels.items())))
+
+
+@lru_cache(maxsize=1024)
+def _label(pair: tuple[str, str]) -> str:
+    value = pair[1].replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
+    return f'{pair[0]}="{value}"'
 
 
 def _cards(book: NodeBook) -> Iterator[_Sample]:
     for card, used in zip(book.node.cards, book.used, strict=True):
-        labels = ZONE | {
+        own = ZONE | {
             "node": book.node.name,
             "device_uuid": card.uuid,
             "device_index": str(card.index),
             "device_type": card.model,
         }
-        with_cores = labels | {"device_cores": str(card.cores)}
-        overview = with_cores | {"device_memory_limit": str(card.memory)}
+        cores = own | {"device_cores": str(card.cores)}
+        labels, with_cores = _text(own), _text(cores)
+        overview = _text(cores | {"device_memory_limit": str(card.memory)})
         yield "hami_gpu_memory_limit_bytes", labels, card.memory * MIB
         yield "hami_gpu_core_limit_ratio", labels, card.cores
         yield "hami_gpu_memory_allocated_bytes", with_cores, used.memory * MIB
@@ -71,7 +90,7 @@ def _cards(book: NodeBook) -> Iterator[_Sample]:
 
 
 def _stranded(book: NodeBook) -> Iterator[_Sample]:
-    node = {"node": book.node.name}
+    node = _text({"node": book.node.name})
     closed = book.node.problem or hindrance(book) or book.devices >= book.node.devices
     for card, used in zip(book.node.cards, book.used, strict=True):
         lost = bool(closed) or not has_room(card, used)
@@ -87,12 +106,12 @@ def _pods(book: NodeBook) -> Iterator[_Sample]:
         pod = node | {"namespace": charge.pod.namespace, "pod": charge.pod.name}
         for position, card, memory, cores in _parts(charge):
             if card in indices:
-                labels = pod | {"container_index": str(position), "device_uuid": card}
+                labels = _text(pod | {"container_index": str(position), "device_uuid": card})
                 yield "hami_vgpu_memory_allocated_bytes", labels, memory * MIB
                 yield "hami_vgpu_core_allocated_ratio", labels, cores
         for instance in charge.pod.instances:
             if instance.card in indices:
-                labels = node | {
+                facts = node | {
                     "device_uuid": instance.card,
                     "device_index": str(indices[instance.card]),
                     "mig_uuid": instance.uuid,
@@ -102,7 +121,7 @@ def _pods(book: NodeBook) -> Iterator[_Sample]:
                     "placement_start": instance.start,
                     "placement_size": instance.size,
                 }
-                yield "hami_node_gpu_mig_instance_info", labels, 1
+                yield "hami_node_gpu_mig_instance_info", _text(facts), 1
 
 
 def _parts(charge: Charge) -> Iterator[tuple[int, str, int, int]]:
@@ -124,12 +143,12 @@ def _troubles(book: NodeBook) -> Iterator[_Sample]:
     node = {"node": book.node.name}
     problem = book.node.problem
     if problem and (problem.reason is not Reason.UNREGISTERED or book.node.devices):
-        yield "hami_operator_node_problem", node | {"reason": problem.reason}, 1
+        yield "hami_operator_node_problem", _text(node | {"reason": problem.reason}), 1
     if book.stalled:
-        yield "hami_operator_node_problem", node | {"reason": Reason.STALLED}, 1
+        yield "hami_operator_node_problem", _text(node | {"reason": Reason.STALLED}), 1
     for charge, card in book.lost_cards():
         pod = {"namespace": charge.pod.namespace, "pod": charge.pod.name, "device_uuid": card}
-        yield "hami_operator_stranded_pod", node | pod, 1
+        yield "hami_operator_stranded_pod", _text(node | pod), 1
     for uid in book.unaccounted:
         pod = {"namespace": book.charges[uid].pod.namespace, "pod": book.charges[uid].pod.name}
-        yield "hami_operator_unaccounted_pod", node | pod, 1
+        yield "hami_operator_unaccounted_pod", _text(node | pod), 1
