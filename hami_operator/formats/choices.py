@@ -13,6 +13,7 @@ from hami_operator.vendors import DEFAULT, Vendor
 _Word = TypeVar("_Word", bound=str)
 _UUID = re.compile(r"(?:gpu-)?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
 _TRUTH = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
+ANY_CARD = Selector()
 
 
 def comma_list(text: str) -> tuple[str, ...]:
@@ -40,6 +41,10 @@ def suggestion(word: str, valid: Collection[str]) -> str:
 
 
 def read_selector(annotations: Mapping[str, str], vendor: Vendor = DEFAULT) -> Selector:
+    keys = vendor.use_models, vendor.ban_models, vendor.use_uuids, vendor.ban_uuids
+    if annotations.keys().isdisjoint((*keys, vendor.use_modes)):
+        return ANY_CARD
+
     def listed(key: str) -> tuple[str, ...]:
         return comma_list(annotations.get(key, ""))
 
@@ -74,7 +79,8 @@ def read_policy(
     policy = default
     if text := annotations.get(names.NODE_POLICY, "").strip():
         policy = policy._replace(node=one_of(names.NODE_POLICY, text, list(NodePolicy)))
-    if cards := read_card_policies(names.CARD_POLICY, annotations.get(names.CARD_POLICY, "")):
+    text = annotations.get(names.CARD_POLICY, "")
+    if text and (cards := read_card_policies(names.CARD_POLICY, text)):
         policy = policy._replace(cards=cards)
     if text := annotations.get(names.WEIGHTS, "").strip():
         policy = policy._replace(weights=_weights(text))

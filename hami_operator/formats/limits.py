@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hami_operator.formats import FormatError, Json, names, shown
+from hami_operator.formats.caching import remembered
 from hami_operator.formats.quantities import BYTES_FROM, mebibytes, quantity
 from hami_operator.model.cards import WHOLE
 from hami_operator.model.requests import Ask, Container, Policy, Role
 from hami_operator.vendors import DEFAULT, Vendor
 
 MOST_CARDS = 1024
+
+_Text = str | float | None
 
 
 class Defaults(NamedTuple):
@@ -55,15 +58,23 @@ def resources(container: Json) -> Json:
 
 def read_limits(container: Json, memory_factor: int, vendor: Vendor = DEFAULT) -> Limits:
     given = resources(container)
-    if given.keys().isdisjoint(vendor.resources):
-        return Limits()
-    memory = whole_limit(container, vendor.memory, vendor=vendor)
+    texts = tuple(map(given.get, (vendor.count, vendor.memory, vendor.percent, vendor.cores)))
+    try:
+        return _limits((texts, memory_factor, vendor))
+    except FormatError as error:
+        raise _about(container, error) from None
+
+
+@remembered
+def _limits(key: tuple[tuple[_Text, ...], int, Vendor]) -> Limits:
+    (cards, size, percent, share), memory_factor, vendor = key
+    memory = _whole(size, vendor.memory, vendor=vendor)
     return Limits(
-        whole_limit(container, vendor.count, MOST_CARDS),
+        _whole(cards, vendor.count, MOST_CARDS),
         memory and read_memory(memory, memory_factor),
-        whole_limit(container, vendor.percent, WHOLE),
+        _whole(percent, vendor.percent, WHOLE),
         # HAMi takes any larger number for a whole card.
-        (cores := whole_limit(container, vendor.cores)) and min(cores, WHOLE),
+        (cores := _whole(share, vendor.cores)) and min(cores, WHOLE),
     )
 
 
@@ -74,20 +85,29 @@ def read_memory(value: int, memory_factor: int) -> int:
 def whole_limit(
     container: Json, resource: str, most: int = 2**60, vendor: Vendor = DEFAULT
 ) -> int | None:
-    text = resources(container).get(resource)
+    try:
+        return _whole(resources(container).get(resource), resource, most, vendor)
+    except FormatError as error:
+        raise _about(container, error) from None
+
+
+def _about(container: Json, error: FormatError) -> FormatError:
+    return FormatError(f"container {container.get('name')}: {error}")
+
+
+def _whole(text: _Text, resource: str, most: int = 2**60, vendor: Vendor = DEFAULT) -> int | None:
     if text is None:
         return None
-    where = f"container {container.get('name')}: {resource}"
     try:
         value = quantity(text)
     except FormatError as error:
-        raise FormatError(f"{where}: {error}") from None
+        raise FormatError(f"{resource}: {error}") from None
     # A size such as 0.1Gi is not a whole number of bytes, and need not be.
     if resource == vendor.memory and BYTES_FROM <= value <= most:
         return int(value)
     if value != int(value) or not 0 <= value <= most:
         span = f"from 0 to {most}" if most <= MOST_CARDS else "from 0 up"
-        raise FormatError(f"{where} is {shown(text)}; write a whole number {span}")
+        raise FormatError(f"{resource} is {shown(text)}; write a whole number {span}")
     return int(value)
 
 

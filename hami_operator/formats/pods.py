@@ -7,17 +7,17 @@ from contextlib import suppress
 from datetime import datetime
 
 from hami_operator.formats import FormatError, Json, allocations, names, shown
-from hami_operator.formats.choices import read_policy, read_selector, read_truth
+from hami_operator.formats.choices import ANY_CARD, read_policy, read_selector, read_truth
 from hami_operator.formats.hosts import read_hosts
 from hami_operator.formats.limits import Defaults, containers, read_limits, resources, to_ask
 from hami_operator.formats.quantities import quantity, typed_whole
-from hami_operator.formats.resources import read_requested
+from hami_operator.formats.resources import Amounts, read_requested
 from hami_operator.formats.selectors import read_labels
 from hami_operator.model.allocations import Allocation
 from hami_operator.model.cards import WHOLE
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.quotas import Traits
-from hami_operator.model.requests import Ask, Container, Request
+from hami_operator.model.requests import Ask, Container, Policy, Request, Selector
 from hami_operator.vendors import Vendor
 
 LIVE = "status.phase!=Succeeded,status.phase!=Failed"
@@ -37,8 +37,8 @@ def version(body: Json) -> int:
 
 def read_request(body: Json, defaults: Defaults) -> Request:
     """The cards that a pod's limits ask for. Raises `FormatError` for nonsense."""
-    members = list(containers(body["spec"]))
-    return _with_choices(Request(_asks(members, defaults), policy=defaults.policy), body, defaults)
+    asks = _asks(list(containers(body["spec"])), defaults)
+    return Request(asks, *_choices(body["metadata"].get("annotations") or {}, defaults))
 
 
 def read_pod(body: Json, defaults: Defaults) -> Pod:
@@ -46,7 +46,6 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
     metadata, spec, vendor = body["metadata"], body["spec"], defaults.vendor
     members = list(containers(spec))
     node, problem = spec.get("nodeName") or "", ""
-    request = Request(policy=defaults.policy)
     allocation: Allocation = ()
     annotations, status = metadata.get("annotations") or {}, body.get("status") or {}
     group, deleted, preemptible = None, metadata.get("deletionTimestamp"), True
@@ -56,25 +55,28 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         preemptible = is_preemptible(annotations)
     except FormatError as error:
         problem = str(error)
+    given = [resources(section) for _, section in members]
+    # What was read before a fault still counts.
+    amounts: Amounts = (0, 0, ())
+    asks: tuple[Ask, ...] = ()
+    selector, policy, plain = ANY_CARD, defaults.policy, False
     try:
-        request = Request(
-            (), request.selector, request.policy, *read_requested(body, members, vendor)
-        )
-        request = request._replace(asks=_asks(members, defaults))
-        request = _with_choices(request, body, defaults)
-        request = request._replace(plain=_is_plain(request, members, vendor))
+        amounts = read_requested(body, members, vendor)
+        asks = _asks(members, defaults)
+        selector, policy = _choices(annotations, defaults)
+        plain = _is_plain(asks, given, vendor) and not (any(selector) or policy.numa_bind)
         group = read_group(metadata)
     except FormatError as error:
         problem = str(error)
     if node:
         # Once it is bound only the allocation counts: HAMi placed pods that we would refuse.
-        allocation, problem = _allocation(annotations, members, vendor)
+        allocation, problem = _allocation(annotations, members, given, vendor)
     instances = node and annotations.get(vendor.instances)
     return Pod(
         uid=metadata.get("uid", ""),
         namespace=sys.intern(metadata.get("namespace") or "default"),
         name=metadata.get("name", ""),
-        request=request,
+        request=Request(asks, selector, policy, *amounts, plain),
         node=sys.intern(node),
         allocation=allocation,
         instances=vendor.read_instances(instances) if instances else (),
@@ -91,7 +93,7 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         started=status.get("phase", "Pending") != "Pending",
         ready=bool(node) and _is_ready(status),
         has_preferences=_has_preferences(spec),
-        traits=_traits(spec, members),
+        traits=_traits(spec, given),
         labels=read_labels(metadata),
         hosts=read_hosts(metadata, spec),
         group=group,
@@ -166,42 +168,35 @@ def _admitted(status: Json) -> bool:
 
 
 def _asks(members: _Containers, defaults: Defaults) -> tuple[Ask, ...]:
-    asks = (
-        to_ask(container, read_limits(body, defaults.memory_factor, defaults.vendor), defaults)
-        for container, body in members
-    )
+    factor, vendor = defaults.memory_factor, defaults.vendor
+    asks = [to_ask(each, read_limits(body, factor, vendor), defaults) for each, body in members]
     return tuple(filter(None, asks))
 
 
-def _is_plain(request: Request, members: _Containers, vendor: Vendor) -> bool:
+def _is_plain(asks: tuple[Ask, ...], given: list[Json], vendor: Vendor) -> bool:
     """By what the pod says, whatever the settings would make of it on our own nodes."""
-    given = (resources(members[ask.container.position][1]) for ask in request.asks)
-    return (
-        bool(request.asks)
-        and all(
-            vendor.memory not in each
-            and quantity(each.get(vendor.percent, WHOLE)) == WHOLE
-            and quantity(each.get(vendor.cores, WHOLE)) >= WHOLE
-            for each in given
-        )
-        and not (any(request.selector) or request.policy.numa_bind)
-    )
+    for ask in asks:
+        each = given[ask.container.position]
+        if (
+            vendor.memory in each
+            or quantity(each.get(vendor.percent, WHOLE)) != WHOLE
+            or quantity(each.get(vendor.cores, WHOLE)) < WHOLE
+        ):
+            return False
+    return bool(asks)
 
 
-def _with_choices(request: Request, body: Json, defaults: Defaults) -> Request:
-    annotations = body["metadata"].get("annotations")
-    if not annotations:
-        return request
-    return request._replace(
-        selector=read_selector(annotations, defaults.vendor),
-        policy=read_policy(annotations, defaults.policy, defaults.vendor),
-    )
+def _choices(annotations: Json, defaults: Defaults) -> tuple[Selector, Policy]:
+    vendor = defaults.vendor
+    return read_selector(annotations, vendor), read_policy(annotations, defaults.policy, vendor)
 
 
 def _allocation(
-    annotations: dict[str, str], members: _Containers, vendor: Vendor
+    annotations: dict[str, str], members: _Containers, given: list[Json], vendor: Vendor
 ) -> tuple[Allocation, str]:
-    askers = [container for container, body in members if _wants_cards(body, vendor)]
+    askers = [each for each, _ in members if _wants_cards(given[each.position], vendor)]
+    if not askers and vendor.allocated not in annotations:
+        return (), ""
     try:
         allocation = allocations.decode(annotations.get(vendor.allocated, ""), askers, vendor)
     except FormatError as error:
@@ -211,13 +206,16 @@ def _allocation(
     return allocation, ""
 
 
-def _wants_cards(container: Json, vendor: Vendor) -> bool:
-    with suppress(FormatError):
-        return quantity(resources(container).get(vendor.count, 0)) > 0
-    return True
+def _wants_cards(given: Json, vendor: Vendor) -> bool:
+    try:
+        return quantity(given.get(vendor.count, 0)) > 0
+    except FormatError:
+        return True
 
 
 def _has_preferences(spec: Json) -> bool:
+    if "affinity" not in spec and "topologySpreadConstraints" not in spec:
+        return False
     kinds = (spec.get("affinity") or {}).values()
     spreads = spec.get("topologySpreadConstraints") or ()
     return any(
@@ -225,14 +223,18 @@ def _has_preferences(spec: Json) -> bool:
     ) or any(spread.get("whenUnsatisfiable") == "ScheduleAnyway" for spread in spreads)
 
 
-def _traits(spec: Json, members: _Containers) -> Traits:
-    sized = (resources(each) for each in (spec, *(body for _, body in members)))
+def _traits(spec: Json, given: list[Json]) -> Traits:
+    best_effort = not any(map(_is_sized, given)) and not _is_sized(resources(spec))
     return Traits(
-        priority_class=sys.intern(spec.get("priorityClassName") or ""),
-        has_deadline=spec.get("activeDeadlineSeconds") is not None,
-        best_effort=all(given.get(key, "0") == "0" for given in sized for key in ("cpu", "memory")),
-        cross_namespace_affinity=_looks_across_namespaces(spec.get("affinity") or {}),
+        sys.intern(spec.get("priorityClassName") or ""),
+        spec.get("activeDeadlineSeconds") is not None,
+        best_effort,
+        "affinity" in spec and _looks_across_namespaces(spec["affinity"] or {}),
     )
+
+
+def _is_sized(given: Json) -> bool:
+    return bool(given.get("cpu", "0") != "0" or given.get("memory", "0") != "0")
 
 
 def _looks_across_namespaces(affinity: Json) -> bool:

@@ -28,6 +28,7 @@ def quantity(value: str | float) -> Decimal:
     raise FormatError(f"{shown(value)} is not a quantity; write a number such as 2")
 
 
+@remembered
 def millis(value: str | float) -> int:
     return math.ceil(quantity(value) * 1000)
 

@@ -6,29 +6,40 @@ from collections.abc import Sequence
 from immutables import Map
 
 from hami_operator.formats import Json
+from hami_operator.formats.caching import remembered
 from hami_operator.formats.quantities import MIB, millis
-from hami_operator.model.requests import Container, peak
+from hami_operator.model.requests import Container, Role, peak
 from hami_operator.vendors import Vendor
 
 _OWN_FIELDS = frozenset(("cpu", "memory", "pods"))
 
 Amounts = tuple[int, float, tuple[tuple[str, int], ...]]
 """CPU, RAM and the others, in a request's units."""
+_Sizes = tuple[tuple[str, int], ...]
 
 
 def read_requested(
     body: Json, members: Sequence[tuple[Container, Json]], vendor: Vendor
 ) -> Amounts:
     spec = body["spec"]
-    each = [(member.role, _requests(section, vendor)) for member, section in members]
-    if spec.get("nodeName"):
-        _count_resizes(body.get("status") or {}, members, [given for _, given in each])
-    whole_pod, overhead = _requests(spec, vendor), spec.get("overhead") or {}
+    each = [_requests(section, vendor) for _, section in members]
+    if spec.get("nodeName") and (status := body.get("status")):
+        _count_resizes(status, members, each)
+    pairs = zip(members, each, strict=True)
+    sizes = tuple([(member.role, tuple(given.items())) for (member, _), given in pairs])
+    whole_pod = tuple(_requests(spec, vendor).items()) if "resources" in spec else ()
+    overhead = tuple(_counted(spec["overhead"], vendor).items()) if spec.get("overhead") else ()
+    return _total((sizes, whole_pod, overhead))
+
+
+@remembered
+def _total(key: tuple[tuple[tuple[Role, _Sizes], ...], _Sizes, _Sizes]) -> Amounts:
+    each = [(role, dict(sizes)) for role, sizes in key[0]]
+    whole_pod, overhead = dict(key[1]), dict(key[2])
     exact = {
         name: (whole_pod.get(name) or peak((role, given.get(name, 0)) for role, given in each))
-        + millis(overhead.get(name, 0))
+        + overhead.get(name, 0)
         for name in {*whole_pod, *overhead, *(name for _, given in each for name in given)}
-        if name not in vendor.resources
     }
     # Only the sum is rounded: 0.1Gi is no whole number of bytes.
     totals = {name: _rounded(name, amount) for name, amount in exact.items()}
@@ -53,7 +64,10 @@ def _requests(holder: Json, vendor: Vendor) -> dict[str, int]:
     section = holder.get("resources") or {}
     # A whole pod's limits do not: the sum of its containers' requests comes first.
     limits = {} if "containers" in holder else section.get("limits") or {}
-    given = limits | (section.get("requests") or {})
+    return _counted(limits | (section.get("requests") or {}), vendor)
+
+
+def _counted(given: Json, vendor: Vendor) -> dict[str, int]:
     return {n: millis(text) for n, text in given.items() if n not in vendor.resources}
 
 
@@ -70,7 +84,9 @@ def _count_resizes(
         *(status.get("containerStatuses") or ()),
     )
     actual = {each["name"]: each for each in reported if each.get("resources") is not None}
-    refused = bool(actual) and any(
+    if not actual:
+        return
+    refused = any(
         (each["type"], each.get("reason")) == ("PodResizePending", "Infeasible")
         for each in status.get("conditions") or ()
     )
