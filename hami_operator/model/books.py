@@ -236,6 +236,9 @@ class Snapshot(NamedTuple):
 
     def with_charge(self, charge: Charge, until: float = 0) -> "Snapshot":
         uid = charge.pod.uid
+        old = self.charges.get(uid)
+        if old and charge.stage is Stage.BOUND and old.weight == charge.weight:
+            return self.without_waiter(uid)._restated(charge, None)
         books = self.without_charge(uid).without_waiter(uid)
         return books._replace(
             nodes=books.nodes.set(charge.node, books.book(charge.node).plus(charge)),
@@ -249,11 +252,16 @@ class Snapshot(NamedTuple):
 
     def with_stage(self, charge: Charge, stage: Stage, until: float) -> "Snapshot":
         """Move a hold on. No total changes."""
-        uid, book, moved = charge.pod.uid, self.nodes[charge.node], charge._replace(stage=stage)
+        return self._restated(charge._replace(stage=stage), until)
+
+    def _restated(self, charge: Charge, until: float | None) -> "Snapshot":
+        """In the place of one with the same weight, as on most of a pod's events."""
+        uid, book = charge.pod.uid, self.nodes[charge.node]
         return self._replace(
-            nodes=self.nodes.set(charge.node, book._replace(charges=book.charges.set(uid, moved))),
-            charges=self.charges.set(uid, moved),
-            holds=self.holds.set(uid, until),
+            nodes=self.nodes.set(charge.node, book._replace(charges=book.charges.set(uid, charge))),
+            charges=self.charges.set(uid, charge),
+            tenants=self._housing(charge, charge),
+            holds=put(self.holds, uid, until),
         )
 
     def without_charge(self, uid: str) -> "Snapshot":

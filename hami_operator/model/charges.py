@@ -43,6 +43,13 @@ class Charge(NamedTuple):
         return cls(pod, node, allocation, footprint(allocation, exclusive), stage)
 
     @property
+    def weight(self) -> object:
+        """All that the totals and indices in the books depend on."""
+        pod = self.pod
+        standing = pod.namespace, pod.priority, pod.preemptible, pod.traits
+        return self.node, self.footprint, self.billed, pod.request, pod.problem, standing
+
+    @property
     def amount(self) -> Amount:
         memory = cores = 0
         for _, usage in self.footprint:
