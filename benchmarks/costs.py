@@ -11,6 +11,8 @@ from decisions import Scheduling
 from hami_operator.cache.device_cache import DeviceCache
 from hami_operator.metrics.exposition import Exposition
 from hami_operator.model.books import Snapshot
+from hami_operator.model.pods import Pod
+from hami_operator.model.requests import Request
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.scheduler import Scheduler
@@ -36,8 +38,14 @@ async def _cache(books):
 class Filtering:
     """A busy cluster that goes on deciding and holding, as filter does."""
 
-    def __init__(self, nodes):
+    def __init__(self, nodes, plain=0):
+        """Each node has `plain` pods without cards, besides those with."""
         self.world, planner = Scheduling(nodes, 10, OFFERED), Planner()
+        for number, node in enumerate(self.world.names * plain):
+            name, request = f"plain-{number}", Request(cpu=100, ram=256)
+            pod = Pod(name, "default", name, request, node, ours=False)
+            self.world.books = self.world.books.with_pod(pod)
+        self.world.placer.warm(self.world.books, self.world.names)
         planner.placer = planner.chooser.placer = self.world.placer
         self.scheduler = Scheduler(Ledger(), planner)
 
@@ -61,8 +69,8 @@ class Filtering:
         return cost
 
 
-async def scaling(small, large):
-    worlds = {"small": Filtering(small), "large": Filtering(large)}
+async def scaling(small, large, plain=0):
+    worlds = {"small": Filtering(small, plain), "large": Filtering(large, plain)}
     caches = {
         "small": await _cache(Scheduling(small // 10, 10, 1).books),
         "large": await _cache(worlds["large"].world.books),
