@@ -23,6 +23,10 @@ class DeviceCache:
         """The books after the last finished edit. Taking them copies nothing."""
         return self._snapshot
 
+    def node_version(self, node: str) -> int | None:
+        """That at which the node was as the books have it."""
+        return self.ledger.versions.get(node)
+
     def next_change(self, node: str) -> asyncio.Event:
         """Set when the node, or a pod on it, next changes."""
         return self._watchers.setdefault(node, asyncio.Event())

@@ -127,9 +127,8 @@ class Binder:
         if len(node) > _LONGEST_LABEL or pod.labels.get(names.ASSIGNED_NODE) == node:
             return seen
         for _ in range(ATTEMPTS):
-            metadata = {"resourceVersion": str(seen), "labels": {names.ASSIGNED_NODE: node}}
             with suppress(Conflict):
-                return version(await self._term.api.patch(pod_path(pod), {"metadata": metadata}))
+                return version(await self._term.label(pod, {names.ASSIGNED_NODE: node}, seen))
             seen = (await self._read(pod.uid, pod.namespace, pod.name)).version
         raise NotNow(f"pod {pod.key} keeps changing")
 

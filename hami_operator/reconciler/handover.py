@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from hami_operator.cluster.api import ClusterError, Conflict, path
 from hami_operator.formats import Json, locks, names, shown
-from hami_operator.formats.pods import is_finished, read_pod
+from hami_operator.formats.pods import is_finished, read_pod, version
 from hami_operator.formats.refusals import discreet
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
@@ -22,6 +22,8 @@ from hami_operator.reconciler.term import NotNow, Term
 FOREIGN_SECONDS = 300
 """HAMi's own time-out, for a lock whose holder we cannot judge."""
 RECHECK_SECONDS = 5
+WATCH_SECONDS = 1
+"""How long a bind waits for the watch to show a lock cleared, before it asks the API server."""
 
 
 class HandOver:
@@ -30,6 +32,8 @@ class HandOver:
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._undated: dict[str, tuple[str, float]] = {}
         self._stalled: dict[str, tuple[NodeBook | None, float]] = {}
+        self._written: dict[str, int] = {}
+        """The versions that our writes gave the nodes, until the watch has shown them."""
 
     @asynccontextmanager
     async def turn(self, node: str, pod: Pod, deadline: float) -> AsyncIterator[None]:
@@ -52,8 +56,12 @@ class HandOver:
         finally:
             queue.release()
 
-    async def _acquire(self, node: str, pod: Pod, deadline: float) -> Json:
+    async def _acquire(self, node: str, pod: Pod, deadline: float) -> int:
         deadline = min(deadline, time.monotonic() + self._term.parts.settings.stall_seconds)
+        if unlocked := await self._seen_unlocked(node, deadline):
+            # The write names that version, so it fails if the watch is behind.
+            with suppress(Conflict):
+                return await self._write(node, unlocked, pod)
         while not (holder := self._cache.snapshot().book(node).stalled):
             change = self._cache.next_change(node)
             body = await self._term.api.get(path("nodes", name=node))
@@ -62,8 +70,7 @@ class HandOver:
                 if names.LOCK in (body["metadata"].get("annotations") or {}):
                     await self._term.confirm()
                 with suppress(Conflict):
-                    lock = locks.encode(pod.namespace, pod.name, time.time())
-                    return await self._write(node, body, lock)
+                    return await self._write(node, version(body), pod)
                 continue
             try:
                 async with asyncio.timeout(deadline - time.monotonic()):
@@ -76,10 +83,27 @@ class HandOver:
         holder = discreet(Refusal(Reason.STALLED, holder), pod.namespace).detail
         raise NotNow(f"node {node} is still locked for {holder}")
 
-    async def _write(self, node: str, seen: Json, lock: str | None) -> Json:
-        version = seen["metadata"]["resourceVersion"]
-        metadata = {"resourceVersion": version, "annotations": {names.LOCK: lock}}
-        return await self._term.api.patch(path("nodes", name=node), {"metadata": metadata})
+    async def _seen_unlocked(self, node: str, deadline: float) -> int | None:
+        """A version at which the node has no lock, if it has none or its plugin soon clears it."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(WATCH_SECONDS, deadline - time.monotonic())):
+                while not (book := self._cache.snapshot().book(node)).stalled:
+                    if (seen := self._cache.node_version(node)) is None:
+                        break
+                    if seen >= self._written.get(node, 0):
+                        if not book.node.lock:
+                            return seen
+                        if not _holder_is_starting(book):
+                            break
+                    await self._cache.next_change(node).wait()
+        return None
+
+    async def _write(self, node: str, seen: int, holder: Pod | None) -> int:
+        lock = holder and locks.encode(holder.namespace, holder.name, time.time())
+        metadata = {"resourceVersion": str(seen), "annotations": {names.LOCK: lock}}
+        body = await self._term.api.patch(path("nodes", name=node), {"metadata": metadata})
+        self._written[node] = written = version(body)
+        return written
 
     async def _holder(self, node: Json) -> str:
         """Who the lock is still needed for. Empty if it may be taken."""
@@ -110,6 +134,9 @@ class HandOver:
     async def tick(self) -> None:
         """Let pods come to a stalled node again once its lock can be had."""
         now = time.monotonic()
+        for name, written in list(self._written.items()):
+            if (self._cache.node_version(name) or written) >= written:
+                del self._written[name]
         for name, (seen, due) in list(self._stalled.items()):
             book = self._cache.snapshot().nodes.get(name)
             if book is not seen or now >= due:
@@ -123,3 +150,11 @@ class HandOver:
             self._stalled.pop(name, None)
             async with self._cache.edit() as ledger:
                 ledger.stall(name, "")
+
+
+def _holder_is_starting(book: NodeBook) -> bool:
+    lock = locks.decode(book.node.lock)
+    pods = (charge.pod for charge in book.charges.values())
+    return any(
+        (pod.namespace, pod.name) == (lock.namespace, lock.name) and not pod.started for pod in pods
+    )

@@ -140,6 +140,10 @@ class Term:
         if "deletionTimestamp" in body["metadata"]:  # Such a write succeeds, and is not stored.
             raise NotFound(404, f"pod {pod.key} is being deleted")
 
+    async def label(self, pod: Pod, labels: Json, version: int) -> Json:
+        metadata = {"resourceVersion": str(version), "labels": labels}
+        return await self._patch(pod, {"metadata": metadata})
+
     async def _patch(self, pod: Pod, patch: Json, seconds: float = TIMEOUT) -> Json:
         """Through the status, which other people's webhooks for pod updates do not stand before."""
         where, kind = f"{pod_path(pod)}/status", "application/merge-patch+json"

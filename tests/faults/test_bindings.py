@@ -44,7 +44,7 @@ async def test_filter_makes_no_api_call(lab, proxy):
     assert made[housekeeping] < calls
 
 
-@pytest.mark.parametrize("write", ["PATCH .*/nodes/", "PATCH .*/pods/a$", BINDINGS])
+@pytest.mark.parametrize("write", ["PATCH .*/nodes/", "PATCH .*/pods/a/status$", BINDINGS])
 @pytest.mark.parametrize("fault", [refuse(403), lose_request], ids=["refused", "lost"])
 async def test_a_failed_bind_frees_the_card_and_the_quota(lab, proxy, write, fault):
     node, pod = await held(lab)
@@ -116,3 +116,32 @@ async def test_a_lock_is_not_taken_over_unless_the_lease_is_confirmed(lab, proxy
     with proxy.applying(refuse(503), "GET .*/leases/"):
         assert await lab.bind(pod, node)
     assert await lab.lock(node) == lock
+
+
+async def test_pods_follow_each_other_through_the_lock_without_a_read(lab, proxy):
+    await lab.node(cards=2)
+    reads = "GET .*/(nodes|pods)/"
+    before = proxy.seen[reads]
+    with proxy.applying(delay(), reads):
+        await lab.workload("Job", "many", 10, mem=1000)
+        await lab.count("many", running=10)
+    # A plugin that takes over a second, as on a busy machine, still costs a few.
+    assert proxy.seen[reads] - before < 10
+
+
+async def test_a_lock_that_the_watch_has_not_shown_is_respected(lab, proxy):
+    node, pod = await held(lab)
+    with proxy.events(held=True):
+        await lab.annotate_node(node, {names.LOCK: "junk"})
+        assert "an unknown holder" in await lab.bind(pod, node)
+    assert await lab.lock(node) == "junk"
+
+
+async def test_a_cleared_lock_that_the_watch_has_not_shown_is_taken(lab, proxy):
+    node = await lab.node()
+    pods = [await lab.unattended(name, gpu=1, mem=1000) for name in "ab"]
+    await lab.shows("hami_gpu_memory_allocated_bytes", 0, node=node)
+    with proxy.events(held=True):
+        for pod in pods:
+            assert await lab.bind(pod, node) == ""
+            await lab.running(pod["metadata"]["name"])
