@@ -3,8 +3,8 @@
 import base64
 import logging
 import time
+from collections.abc import Iterator
 
-import jsonpatch
 import orjson
 from aiohttp import web
 
@@ -60,9 +60,20 @@ class Webhook:
             log.exception("%s", _printable(f"Failed on pod {_name(original)} at admission"))
             message = f"hami-operator failed on this pod, and has logged why: {error!r}"
             return {"allowed": False, "status": {"code": 500, "message": message}}
-        patch = orjson.dumps(jsonpatch.make_patch(original, pod).patch)
+        patch = orjson.dumps(list(_operations(original, pod)))
         encoded = base64.b64encode(patch).decode()
         return {"allowed": True, "warnings": warnings, "patchType": "JSONPatch", "patch": encoded}
+
+
+def _operations(original: Json, pod: Json) -> Iterator[Json]:
+    """A JSON patch of whole fields. Finding a smaller one took longer than all of admission."""
+    for part in ("metadata", "spec"):
+        before, after = original[part], pod[part]
+        for field in before.keys() - after.keys():
+            yield {"op": "remove", "path": f"/{part}/{field}"}
+        for field, value in after.items():
+            if field not in before or before[field] != value:
+                yield {"op": "add", "path": f"/{part}/{field}", "value": value}
 
 
 def _name(pod: Json) -> str:
