@@ -33,7 +33,7 @@ def workload(nodes, pods):
     return trace.model_nodes(), trace.model_pods()[:pods]
 
 
-async def binds(api, processes, count, start, on_first=lambda: None):
+async def binds(api, processes, count, start, on_first=lambda: None, clock=time.monotonic):
     """The stock scheduler spreads, so it is left with a few large pods that fit nowhere."""
     refused = set()
     since, times, writes, before = await rig.latest_version(api), {}, 0, {}
@@ -44,16 +44,18 @@ async def binds(api, processes, count, start, on_first=lambda: None):
 
     start()
     async with asyncio.timeout(400), aclosing(rig.pod_events(api, since, path("pods"))) as events:
-        async for now, pod in events:
-            if pod["spec"].get("nodeName"):
+        async for _, pod in events:
+            uid = pod["metadata"]["uid"]
+            if rig.is_bound(pod):
                 if not times:
                     before = cpu()
                     on_first()
-                times.setdefault(pod["metadata"]["uid"], now)
+                times.setdefault(uid, clock())
+                refused.discard(uid)
+            elif rig.is_refused(pod) and pod["spec"]["schedulerName"] == "default-scheduler":
+                refused.add(uid)
             writes += bool(times)
-            if rig.is_refused(pod) and pod["spec"]["schedulerName"] == "default-scheduler":
-                refused.add(pod["metadata"]["uid"])
-            if len(times) + len([uid for uid in refused if uid not in times]) == count:
+            if len(times) + len(refused) == count:
                 break
     count = len(times)
     return {
@@ -67,34 +69,31 @@ async def binds(api, processes, count, start, on_first=lambda: None):
     }
 
 
-async def stock(nodes, pods, dra=False):
-    """Whole GPUs as counted resources, or the same shares as ours through DRA."""
-    hosts, arrivals = workload(nodes, pods)
-    gates = [_DRA_GATE] if dra else []
+@asynccontextmanager
+async def plain(hosts, gates=()):
+    """A cluster with nothing of ours, a client for it, and what starts its scheduler."""
     with tempfile.TemporaryDirectory(prefix="hami-bench-") as directory:
         processes = Processes(Path(directory))
         plane = ControlPlane(Path(directory), await binaries.install(), processes)
+        flags = (f"--kubeconfig={plane.kubeconfig}", "--secure-port=0", "--leader-elect=false")
+        quick = ("--kube-api-qps=5000", "--kube-api-burst=5000")
         try:
             await plane.start(gates)
             async with connect(plane.kubeconfig) as api:
                 await rig.create_all(api, path("nodes"), map(_plain_node, hosts))
-                if dra:
-                    await _describe_devices(api, hosts, arrivals)
-                await rig.create_all(api, rig.PODS, (_plain_pod(pod, dra) for pod in arrivals))
-                flags = (
-                    f"--kubeconfig={plane.kubeconfig}",
-                    "--secure-port=0",
-                    "--leader-elect=false",
-                )
-                quick = ("--kube-api-qps=5000", "--kube-api-burst=5000")
-                return await binds(
-                    api,
-                    processes,
-                    pods,
-                    lambda: plane.run("kube-scheduler", *flags, *quick, *gates),
-                )
+                yield plane, api, lambda: plane.run("kube-scheduler", *flags, *quick, *gates)
         finally:
             await processes.stop(*processes.names())
+
+
+async def stock(nodes, pods, dra=False):
+    """Whole GPUs as counted resources, or the same shares as ours through DRA."""
+    hosts, arrivals = workload(nodes, pods)
+    async with plain(hosts, [_DRA_GATE] * dra) as (plane, api, start):
+        if dra:
+            await _describe_devices(api, hosts, arrivals)
+        await rig.create_all(api, rig.PODS, (plain_pod(pod, dra) for pod in arrivals))
+        return await binds(api, plane.processes, pods, start)
 
 
 def _plain_node(node):
@@ -104,7 +103,7 @@ def _plain_node(node):
     return body
 
 
-def _plain_pod(pod, dra):
+def plain_pod(pod, dra=False):
     body = rig.pod_object(pod)
     spec = body["spec"]
     del spec["schedulerName"]
@@ -117,15 +116,23 @@ def _plain_pod(pod, dra):
 
 
 async def _describe_devices(api, hosts, arrivals):
+    """Works round a fault in 1.34's allocator, which would leave a quarter of the pods unbound.
+
+    It checks a request's nth device a second time against the slice's nth, so a node is refused
+    once its first card is full. So a slice begins with a decoy, and a request is for one card.
+    """
+
+    def device(name, card, real=True):
+        return {
+            "name": name,
+            "allowMultipleAllocations": True,
+            "attributes": {"real": {"bool": real}},
+            "capacity": {"memory": {"value": f"{card.memory}Mi"}, "cores": {"value": "100"}},
+        }
+
     def inventory(node):
-        devices = [
-            {
-                "name": f"gpu-{card.index}",
-                "allowMultipleAllocations": True,
-                "capacity": {"memory": {"value": f"{card.memory}Mi"}, "cores": {"value": "100"}},
-            }
-            for card in node.cards
-        ]
+        cards = (device(f"gpu-{card.index}", card) for card in node.cards)
+        devices = [device("decoy", node.cards[0], real=False), *cards]
         pool = {"name": node.name, "generation": 1, "resourceSliceCount": 1}
         spec = {
             "driver": "gpu.example.com",
@@ -138,19 +145,21 @@ async def _describe_devices(api, hosts, arrivals):
     def claim(pod):
         (ask,) = pod.request.asks
         amounts = {"memory": f"{ask.memory}Mi", "cores": str(ask.cores)}
-        exactly = {"deviceClassName": "gpu", "count": ask.cards, "capacity": {"requests": amounts}}
-        requests = [{"name": "gpu", "exactly": exactly}]
+        exactly = {"deviceClassName": "gpu", "capacity": {"requests": amounts}}
+        requests = [{"name": f"gpu-{number}", "exactly": exactly} for number in range(ask.cards)]
         return {"metadata": {"name": pod.name}, "spec": {"devices": {"requests": requests}}}
 
-    await api.post(path("deviceclasses", group=_DRA), {"metadata": {"name": "gpu"}, "spec": {}})
+    real = {"cel": {"expression": 'device.attributes["gpu.example.com"].real'}}
+    kind = {"metadata": {"name": "gpu"}, "spec": {"selectors": [real]}}
+    await api.post(path("deviceclasses", group=_DRA), kind)
     await rig.create_all(api, path("resourceslices", group=_DRA), map(inventory, hosts))
     await rig.create_all(api, path("resourceclaims", "default", group=_DRA), map(claim, arrivals))
 
 
 @asynccontextmanager
-async def installed(hosts, **options):
-    async with rig.cluster(*IDLE, **options) as (sandbox, api):
-        await rig.create_all(api, path("nodes"), map(rig.node_object, hosts))
+async def installed(hosts, lock_free=True, idle=IDLE, **options):
+    async with rig.cluster(*idle, **options) as (sandbox, api):
+        await rig.create_all(api, path("nodes"), (rig.node_object(n, lock_free) for n in hosts))
         yield sandbox, api
 
 
