@@ -55,6 +55,8 @@ class ControlPlane:
             f"--advertise-client-urls={etcd}",
             f"--listen-peer-urls=http://127.0.0.1:{peer}",
             "--unsafe-no-fsync",
+            # Even alone, it waits for an election before it serves.
+            *("--heartbeat-interval=20", "--election-timeout=100"),
         )
         self.run(
             "kube-apiserver",
