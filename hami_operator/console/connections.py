@@ -32,10 +32,11 @@ def pool(cluster: Json, tls: ssl.SSLContext) -> urllib3.PoolManager:
 
 
 def _proxy(cluster: Json) -> urllib3.util.Url | None:
-    server, given = urllib3.util.parse_url(str(cluster.get("server", ""))), cluster.get("proxy-url")
+    server = urllib3.util.parse_url(str(cluster.get("server", "")))
+    given = str(cluster.get("proxy-url") or "")
     if server.scheme not in ("http", "https"):
         raise ValueError("its server must start with https://")
     # NO_PROXY has an IPv6 address with brackets or without.
     if not (given or any(map(proxy_bypass, (server.netloc or "", str(server.host).strip("[]"))))):
-        given = getproxies().get(server.scheme) or getproxies().get("all")
+        given = getproxies().get(server.scheme) or getproxies().get("all", "")
     return urllib3.util.parse_url(given if "://" in given else f"http://{given}") if given else None
