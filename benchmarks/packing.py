@@ -25,10 +25,11 @@ SMALL_CLUSTER = 200
 CHURN_LOAD, LIFETIMES = 1.1, 6
 
 TRACE_ROWS = {
-    "least-waste": ("least-waste", False),
-    "least-waste, GPU-less pods spread": ("least-waste", True),
-    "fgd": ("fgd", False),
-    "best-fit": ("best-fit", False),
+    "least-waste": {"policy": "least-waste"},
+    "least-waste, 100 nodes offered": {"policy": "least-waste", "sample": 100},
+    "least-waste, GPU-less pods spread": {"policy": "least-waste", "spread_gpuless": True},
+    "fgd": {"policy": "fgd"},
+    "best-fit": {"policy": "best-fit"},
 }
 SYNTHETIC_ROWS = {
     "least-waste": Policy(),
@@ -48,7 +49,7 @@ def listed(folder: Path, name: str) -> Trace:
 def on_trace(folder: Path, name: str, seed: int) -> list[tuple[float | None, ...]]:
     """The rows run in turn, so that their CPU times can be compared."""
     trace = at_load(listed(folder, name), 1.3, seed)
-    outcomes = (replay(trace, *row) for row in TRACE_ROWS.values())
+    outcomes = (replay(trace, **row) for row in TRACE_ROWS.values())
     return [(each.allocation_at(100), each.allocation_at(130), each.seconds) for each in outcomes]
 
 

@@ -16,6 +16,7 @@ from hami_operator.model.refusals import Refusal
 from hami_operator.model.requests import Container, NodePolicy
 from hami_operator.placement.fit import fits_by_count
 from hami_operator.placement.least_waste.cost import expected_waste
+from hami_operator.placement.least_waste.doubt import doubt
 from hami_operator.placement.least_waste.outlook import Outlooks
 from hami_operator.placement.least_waste.workload import Workload
 from hami_operator.placement.quota import UNLIMITED, Allowance
@@ -77,7 +78,7 @@ class Placer:
         if not (names := list(nodes)):
             return None
         screen, searches = self._begin(books, pod, names, allowance)
-        ranking = self._rank(screen, searches)
+        ranking = self._rank(books, screen, searches)
         for at in _best_first(names, screen.survivors, ranking.costs):
             position = screen.survivors.item(at)
             if searches.is_refused(position):
@@ -98,7 +99,7 @@ class Placer:
         if not (names := list(nodes)):
             return {}
         screen, searches = self._begin(books, pod, names, allowance)
-        costs = self._rank(screen, searches).costs
+        costs = self._rank(books, screen, searches).costs
         # The best are searched first, in case the work runs out.
         order = costs.argsort(kind="stable")
         order = order[self._confirm(screen, searches, order)]
@@ -148,7 +149,7 @@ class Placer:
         self.gave_up = searches.gave_up
         return fits
 
-    def _rank(self, screen: Screen, searches: Searches) -> _Ranking:
+    def _rank(self, books: Snapshot, screen: Screen, searches: Searches) -> _Ranking:
         if not len(screen.survivors):
             return _Ranking(np.zeros(0), {})
         policy = screen.request.policy.node
@@ -158,7 +159,8 @@ class Placer:
                 searches.work_left = WORK_AFTER_A_FORECAST
                 if screen.candidates.affords(SMALL_CALL) > len(screen.request.asks):
                     self._outlooks.renew(mix, kinds)
-            costs, cards = expected_waste(screen, self._outlooks.of(mix, kinds))
+            unsure = doubt(mix.evidence, sum(books.tree.cards.values()))
+            costs, cards = expected_waste(screen, self._outlooks.of(mix, kinds), unsure)
         else:
             loads = screen.candidates.only(screen.survivors).loads()
             costs, cards = loads if policy is NodePolicy.SPREAD else -loads, {}

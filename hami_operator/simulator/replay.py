@@ -56,10 +56,14 @@ def replay(
     policy: str | Policy,
     spread_gpuless: bool = False,
     progress: Callable[[int], None] = lambda done: None,
+    sample: int | None = None,
 ) -> Outcome:
-    """`policy` is one of `POLICIES`, or the operator's policy in full."""
+    """`policy` is one of `POLICIES`, or the operator's policy in full.
+
+    With `sample`, the operator is offered so many nodes at a time, as kube-scheduler offers them.
+    """
     started, cluster = time.process_time(), Cluster(trace)
-    scheduler = _scheduler(policy, cluster, trace)
+    scheduler = _scheduler(policy, cluster, trace, sample)
     spots: list[Spot | None] = []
     leaving: dict[int, list[tuple[int, Spot]]] = defaultdict(list)
     changes = np.zeros((len(trace.pods), 2))
@@ -98,20 +102,22 @@ def _check(cluster: Cluster, pod: TracePod, spot: Spot | None) -> None:
         raise ProtocolError(f"{pod.name} was placed where it does not fit")
 
 
-def _scheduler(policy: str | Policy, cluster: Cluster, trace: Trace) -> Contender:
+def _scheduler(
+    policy: str | Policy, cluster: Cluster, trace: Trace, sample: int | None
+) -> Contender:
     if policy == "fgd":
         return baselines.FragmentationGradientDescent(cluster, trace)
     if policy == "best-fit":
         return baselines.BestFit(cluster)
     if isinstance(policy, str):
         policy = Policy(NodePolicy(policy))
-    return _Operator(cluster, trace, policy)
+    return _Operator(cluster, trace, policy, sample)
 
 
 class _Operator:
     """The operator's own scheduler, called as the extender calls it."""
 
-    def __init__(self, cluster: Cluster, trace: Trace, policy: Policy) -> None:
+    def __init__(self, cluster: Cluster, trace: Trace, policy: Policy, sample: int | None) -> None:
         nodes = trace.model_nodes()
         self._cluster, self._pods = cluster, trace.model_pods(policy)
         self._ledger = Ledger(Snapshot.of(nodes))
@@ -120,17 +126,28 @@ class _Operator:
         self._positions = {node.name: position for position, node in enumerate(nodes)}
         self._indices = {card.uuid: card.index for node in nodes for card in node.cards}
         self._chosen: dict[int, Pod] = {}
+        self._sample, self._next = sample, 0
 
     def choose(self, position: int, pod: TracePod) -> Spot | None:
-        arrival, offered = self._pods[position], self._names[self._cluster.hosts(pod)].tolist()
+        arrival = self._pods[position]
         self._core.planner.placer.learn(arrival)
-        if not self._core.filter(replace(arrival, sampled=False), offered, now=0).nodes:
+        if not self._core.filter(replace(arrival, sampled=False), self._offer(pod), now=0).nodes:
             self._ledger.lose_pod(arrival.uid)  # In a trace, nobody waits.
             return None
         found = self._ledger.books.charges[arrival.uid]
         self._chosen[position] = replace(arrival, node=found.node, allocation=found.allocation)
         gpus = (self._indices[share.card] for grant in found.allocation for share in grant.shares)
         return Spot(self._positions[found.node], tuple(sorted(gpus)))
+
+    def _offer(self, pod: TracePod) -> list[str]:
+        """A sample begins where the last one ended. If it has no room, all nodes are searched."""
+        hosts = self._cluster.hosts(pod).nonzero()[0]
+        if self._sample and len(hosts) > self._sample:
+            some = np.roll(hosts, -hosts.searchsorted(self._next))[: self._sample]
+            self._next = some[-1] + 1
+            hosts = some if self._cluster.fitting(pod)[some].any() else hosts
+        names: list[str] = self._names[hosts].tolist()
+        return names
 
     def record(self, position: int, spot: Spot, present: bool) -> None:
         pod = self._pods[position]

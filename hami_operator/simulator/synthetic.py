@@ -1,11 +1,28 @@
 """Workloads with what the published traces lack. They are made up, and follow from a seed."""
 
 import random
+from collections.abc import Iterator
 from itertools import count
 
 from hami_operator.simulator.traces import MILLI, Trace, TraceNode, TracePod
 
 _GIB = 1024
+_MACHINES = (
+    # Cards, CPUs, GiB and the model, in the proportions in which such machines are sold.
+    (8, 96, 1100, "A100"),
+    (8, 192, 2000, "H100"),
+    (8, 64, 488, "V100"),
+    (4, 48, 384, "A10"),
+    (4, 48, 192, "T4"),
+    (4, 32, 244, "V100"),
+    (2, 24, 96, "L4"),
+    (2, 32, 256, "L40"),
+    (1, 8, 32, "T4"),
+    (1, 16, 64, "A10"),
+)
+_SIZES = {(1, 100): 2, (1, 250): 4, (1, 300): 2, (1, 500): 4, (1, 700): 1}
+_SIZES |= {(1, MILLI): 5, (2, MILLI): 3, (4, MILLI): 3, (8, MILLI): 2}
+"""How common an application is, by the cards of its pods and the thousandths of each."""
 
 
 def independent(nodes: int, load: float, seed: int, sizes: tuple[int, ...] = (MILLI,)) -> Trace:
@@ -47,3 +64,53 @@ def with_departures(trace: Trace, load: float, lifetimes: float, seed: int) -> T
         for number, pod in enumerate(chance.choices(trace.pods, k=round(lifetimes * stay)))
     )
     return Trace(trace.nodes, tuple(pods))
+
+
+def small_cluster(seed: int, lifetimes: float = 0) -> Trace:
+    """5 to 40 nodes of a few kinds, and a few applications whose pods arrive in runs of replicas.
+
+    The pods ask for 110 % of the cards. With `lifetimes`, that is what those present would ask for
+    if none were refused: a run's replicas leave together, and the trace lasts so many mean stays.
+    """
+    chance = random.Random(seed)
+    machines = chance.choices(
+        chance.sample(_MACHINES, chance.randint(2, 4)), k=chance.randint(5, 40)
+    )
+    nodes = tuple(
+        TraceNode(f"node-{number}", cpus * 1000, gib * _GIB, cards, model)
+        for number, (cards, cpus, gib, model) in enumerate(machines)
+    )
+    wanted = 1.1 * Trace(nodes, ()).capacity * (lifetimes or 1)
+    applications = [_application(chance, nodes) for _ in range(chance.randint(3, 10))]
+    runs = []
+    for pod, replicas in _runs(chance, applications):
+        runs.append((pod, replicas))
+        if (wanted := wanted - replicas * pod.demand) <= 0:
+            break
+    usual_stay = sum(replicas for _, replicas in runs) / (lifetimes or 1)
+    pods: list[TracePod] = []
+    for pod, replicas in runs:
+        end = replicas + int(chance.expovariate(1 / usual_stay))
+        for number in range(replicas):
+            pods.append(
+                pod._replace(name=f"pod-{len(pods)}", stay=end - number if lifetimes else 0)
+            )
+    return Trace(nodes, tuple(pods))
+
+
+def _application(chance: random.Random, nodes: tuple[TraceNode, ...]) -> TracePod:
+    """Its pod, which fits on at least one of the nodes."""
+    while True:
+        ((gpus, milli),) = chance.choices(list(_SIZES), list(_SIZES.values()))
+        whole = milli == MILLI
+        cpus = chance.choice((4, 6, 8, 10) if whole else (1, 2, 2, 4))
+        gib = chance.choice((16, 32, 50, 112) if whole else (4, 8, 16))
+        pod = TracePod("", gpus * cpus * 1000, gpus * gib * _GIB, gpus, milli)
+        if any(node.gpus >= gpus and node.cpu >= pod.cpu and node.ram >= pod.ram for node in nodes):
+            return pod
+
+
+def _runs(chance: random.Random, applications: list[TracePod]) -> Iterator[tuple[TracePod, int]]:
+    while True:
+        pod = chance.choice(applications)
+        yield pod, chance.randint(1, 16 if pod.gpus == 1 else 16 // pod.gpus + 2)

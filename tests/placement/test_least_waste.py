@@ -6,7 +6,7 @@ import pytest
 from hami_operator.model.books import Snapshot
 from hami_operator.model.requests import Selector
 from hami_operator.placement import least_waste
-from hami_operator.placement.least_waste import cells
+from hami_operator.placement.least_waste import cells, doubt
 from hami_operator.placement.least_waste.forecast import forecast
 from hami_operator.placement.least_waste.outlook import MOST_SIZES
 from hami_operator.placement.least_waste.workload import Workload
@@ -53,7 +53,10 @@ def test_the_worked_example_has_the_numbers_that_the_code_gives():
     fill = forecast(workload.mix, only).fill
     for text, numbers in rows:
         free, host = int(text), node(cards=[only])
-        books = Snapshot.of([host], [running(host, 0, 20000 - free)] if free < 20000 else [])
+        tenants = [running(host, 0, 20000 - free)] if free < 20000 else []
+        books = Snapshot.of(
+            [host, *(node(f"rest-{n}", 8) for n in range(doubt.LARGE // 8))], tenants
+        )
         before, after = (fill[cells.of(only, left, 100, 9)] for left in (free, free - 2000))
         cost = having_seen(usual).costs(books, pod(ask(2000)), ["n1"])["n1"]
         lost = before - after - 0.1
@@ -71,6 +74,31 @@ def test_the_first_pods_on_three_nodes_leave_two_for_a_job_not_seen_yet(seed):
     ]
     books = arrive(Snapshot.of(node(name, 8) for name in "abc"), requests)
     assert [len(books.book(name).charges) for name in "abc"] == [8, 0, 0]
+
+
+def test_a_few_small_replicas_do_not_make_it_scatter_larger_pods():
+    books = Snapshot.of(node(f"n{n}", 8, cpu=96_000, ram=1100 * 1024) for n in range(8))
+    server = request(ask(4000, 25), cpu=4000, ram=16 * 1024)
+    trainer = request(ask(cores=100, cards=4), cpu=16_000, ram=200 * 1024)
+    books = arrive(books, [server] * 3 + [trainer] * 6)
+    assert [len(book.charges) for _, book in sorted(books.nodes.items())] == [
+        4,
+        2,
+        2,
+        1,
+        0,
+        0,
+        0,
+        0,
+    ]
+
+
+def test_replicas_count_for_less_than_unlike_pods_also_when_they_are_interleaved():
+    replicas, unlike = Workload(), Workload()
+    for number in range(64):
+        replicas.learn(request(ask(1000 + number % 2)))
+        unlike.learn(request(ask(1000 + number)))
+    assert unlike.mix.evidence > 8 * replicas.mix.evidence > 0
 
 
 def test_equal_shares_fill_one_card_after_another():
@@ -142,7 +170,7 @@ def test_a_pod_without_gpus_keeps_off_the_cards_nodes():
 
 def test_room_for_the_usual_pod_of_several_cards_is_kept_whole():
     books = Snapshot.of([node("three", 3), node("four", 4)])
-    placer = having_seen(request(ask(cores=100, cards=3)), request(WHOLE_CARD))
+    placer = having_seen(request(ask(cores=100, cards=3)), request(WHOLE_CARD), times=2000)
     assert where(placer, books, request(WHOLE_CARD)) == "four"
     placer = having_seen(request(ask(cores=100, cards=4)), request(WHOLE_CARD))
     assert where(placer, books, request(WHOLE_CARD)) == "three"

@@ -10,7 +10,7 @@ from hami_operator.placement.placer import Placer
 from hami_operator.simulator.cluster import Spot
 from hami_operator.simulator.protocol import at_load
 from hami_operator.simulator.replay import POLICIES, ProtocolError, replay
-from hami_operator.simulator.synthetic import independent, with_departures
+from hami_operator.simulator.synthetic import independent, small_cluster, with_departures
 from hami_operator.simulator.traces import Trace, TraceNode, TracePod
 
 
@@ -135,3 +135,16 @@ def test_least_waste_holds_more_than_binpack(departures):
     ours, theirs = (replay(trace, policy) for policy in (Policy(), "binpack"))
     assert ours.allocation[start:].mean() > theirs.allocation[start:].mean()
     assert ours.core_allocation[start:].mean() > theirs.core_allocation[start:].mean()
+
+
+@pytest.mark.parametrize("seed", [1005, 1016, 1023, 1056, 1127, 2039, 2147])
+def test_least_waste_keeps_up_with_best_fit_where_replicas_mislead_the_forecast(seed):
+    ours, simple = (replay(small_cluster(seed), policy) for policy in ("least-waste", "best-fit"))
+    assert ours.allocation[-1] > simple.allocation[-1] - 0.01
+
+
+def test_a_sample_moves_on_and_is_widened_when_it_has_no_room():
+    nodes = tuple(TraceNode(f"n{n}", 64_000, 65536, 8 if n == 5 else 2, "A10") for n in range(6))
+    pods = (*[TracePod("small", 1000, 1024, 1, 1000)] * 3, TracePod("large", 1000, 1024, 8, 1000))
+    outcome = replay(Trace(nodes, pods), "least-waste", sample=2)
+    assert [spot.node for spot in outcome.spots] == [0, 2, 4, 5]

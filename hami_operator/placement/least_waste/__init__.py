@@ -2,12 +2,13 @@
 
 The unit is one card, and the node with the lowest cost wins::
 
-    cost = holes + kinds + stranded + blocks
+    cost = holes + kinds + stranded + blocks + doubt * slack
 
     holes    = the sum over the pod's cards of  fill(before) - fill(after) - worth
     kinds    = the sum over the pod's cards of  worth * (0.3 * capacity + 0.3 * scarcity)
     stranded = idle(CPU, RAM and fill after) - idle(CPU, RAM and fill before)
     blocks   = the sum over block sizes of  price * (blocks before - blocks after)
+    slack    = the node's idle cards + those that the pod opens + its free CPUs / 160
 
 - *worth* is the part of a card that a container puts to use. Memory and cores count in proportion
   to the demand for them.
@@ -18,10 +19,12 @@ The unit is one card, and the node with the lowest cost wins::
 - *idle* is how much of a node's fill will be *stranded*, that is, left without CPU or RAM.
 - A *block* is several idle cards on one node, with the CPU and RAM that a pod of so many cards
   needs. Its price rises as blocks grow scarcer than the demand for them.
+- *doubt* is 0 on a large cluster. On a small one it starts at 4, so that the tightest fit wins, and
+  falls as independent pods arrive.
 
-For example, every node has one card of 20,000 MiB, and all pods so far have asked for 8,000 MiB and
-nothing else. Now a pod asks for 2,000 MiB, which is worth 0.1. Nothing can be stranded, and there
-are no blocks::
+For example, every node of a large cluster has one card of 20,000 MiB, and all pods so far have
+asked for 8,000 MiB and nothing else. Now a pod asks for 2,000 MiB, which is worth 0.1. Nothing can
+be stranded, and there are no blocks::
 
     free MiB   fill before   fill after   holes   kinds    cost
         8000          0.40         0.00    0.30    0.03    0.33
@@ -33,5 +36,6 @@ tightest fit, on the first node, would have spoiled the room for a usual pod.
 
 `workload` counts the shapes that arrive. `forecast` turns them into the tables of fill and idle for
 one size of card, and `cells` says where a card is in those tables. `outlook` joins the tables for
-the cluster's kinds of card, and `cost` evaluates the formula on all candidates at once.
+the cluster's kinds of card, `doubt` weighs them, and `cost` evaluates the formula on all candidates
+at once.
 """

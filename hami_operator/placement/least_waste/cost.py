@@ -20,11 +20,13 @@ BLOCK_PRICE = 0.05
 """The price of each card of a block, when blocks are scarce."""
 LAST_BLOCK_PRICE, FEW_BLOCKS = 0.15, 12
 """Added when few blocks are left, because then chance alone may use them up."""
-KIND_PRICE = 0.3
-"""The price of a card of a scarce kind."""
+KIND_PRICE, KIND_PRICE_PER_DOUBT = 0.3, 3
+"""The price of a card of a scarce kind. A pod that insists on a model is no guess."""
 CAPACITY_PRICE = 0.3
 """The price of a card that holds as many pods as the average card does."""
-NO_ROOM = 100.0
+SLACK_PER_MILLICORE, MOST_MILLICORES = 1 / 160_000, 1_000_000
+"""Free CPU mostly parts nodes with equally many idle cards. A node may not say what it has."""
+NO_ROOM = 1000.0
 """The cost if the pod's earlier containers left one no card. `fit` may still find a way."""
 MOST_WORK = 150_000
 """In tries of one card. If a pod needs more, nodes are ranked by its largest containers alone."""
@@ -37,11 +39,11 @@ class Waste(NamedTuple):
     cards: dict[Container, Array]
 
 
-def expected_waste(screen: Screen, outlook: Outlook) -> Waste:
+def expected_waste(screen: Screen, outlook: Outlook, doubt: float) -> Waste:
     """The cost on each node that passed the screen."""
     request, fitting = screen.request, screen.survivors
     some = screen.candidates.only(fitting)
-    trial = _Trial(screen, some, outlook)
+    trial = _Trial(screen, some, outlook, doubt)
     usable = trial.usable.dot(_ones(trial.usable.shape[1]))
     asks = largest(dominant_asks(request), some.affords(MOST_WORK))
     for ask in asks:
@@ -60,15 +62,20 @@ def expected_waste(screen: Screen, outlook: Outlook) -> Waste:
     if not asks:
         # A pod without GPUs can only do harm, so it prefers a node with no usable card.
         return Waste(np.maximum(waste, 0) + TIDINESS * usable, {})
-    return Waste(waste + TIDINESS * some.nodes[OfNode.IDLE_CARDS], trial.cards)
+    idle, cpu = some.nodes[OfNode.IDLE_CARDS], some.nodes[OfNode.CPU]
+    slack = idle + SLACK_PER_MILLICORE * np.minimum(cpu, MOST_MILLICORES)
+    return Waste(waste + doubt * slack + TIDINESS * idle, trial.cards)
 
 
 class _Trial:
     """Puts the pod's containers on every node at once, each on the cards that it likes best."""
 
-    def __init__(self, screen: Screen, candidates: Candidates, outlook: Outlook) -> None:
+    def __init__(
+        self, screen: Screen, candidates: Candidates, outlook: Outlook, doubt: float
+    ) -> None:
         self.screen, self.candidates, self.outlook = screen, candidates, outlook
-        self.request, self.prices = screen.request, _kind_prices(screen.candidates, outlook)
+        self.request, self.doubt = screen.request, doubt
+        self.prices = _kind_prices(screen.candidates, outlook, doubt)
         self.cells = candidates.cards(OfCard.CELL)
         if any(outlook.fill_starts):
             self.cells += candidates.by_card(outlook.fill_starts)
@@ -99,7 +106,9 @@ class _Trial:
             ]
             moved = self.cells - candidates.by_card(strides)
             used_up = used_up - self.outlook.fill.take(moved, mode="clip")
-        waste = used_up + candidates.by_card(self._offsets(ask, alone))
+        # Only an idle card is expected to be put to full use.
+        idle = self.usable > 1
+        waste = used_up + candidates.by_card(self._offsets(ask, alone)) + self.doubt * idle
         np.putmask(waste, ~passing, NO_ROOM)
         self.cards[ask.container] = waste
 
@@ -110,8 +119,7 @@ class _Trial:
             chosen = rank.argsort(1, "stable")[:, : ask.cards].T + starts
         self.waste += _total(waste.take(chosen))
         self.used_up += _total(used_up.take(chosen))
-        # Only an idle card is expected to be put to full use.
-        self.opened += _total(self.usable.take(chosen) > 1)
+        self.opened += _total(idle.take(chosen))
         if not last:
             taken = np.zeros(waste.shape, bool)
             taken.put(chosen, True)
@@ -201,7 +209,7 @@ def _blocks_lost(candidates: Candidates, outlook: Outlook, amounts: Array) -> An
     return np.array(prices).dot(before - blocks[:, 1])
 
 
-def _kind_prices(candidates: Candidates, outlook: Outlook) -> list[float]:
+def _kind_prices(candidates: Candidates, outlook: Outlook, doubt: float) -> list[float]:
     if not len(outlook.choices):
         return [CAPACITY_PRICE * each for each in outlook.capacity]
     kinds = candidates.nodes[OfNode.KIND].astype(np.intp)
@@ -209,8 +217,9 @@ def _kind_prices(candidates: Candidates, outlook: Outlook) -> list[float]:
     # A set of kinds is scarce if many pods are confined to it and few idle cards are in it.
     within = outlook.choices @ idle
     pressure = outlook.choice_demand * (idle.sum() - within) / (1 + within)
+    price = KIND_PRICE + KIND_PRICE_PER_DOUBT * doubt
     return [
-        CAPACITY_PRICE * capacity + KIND_PRICE * min(1, each)
+        CAPACITY_PRICE * capacity + price * min(1, each)
         for capacity, each in zip(
             outlook.capacity, (pressure @ outlook.choices).tolist(), strict=True
         )

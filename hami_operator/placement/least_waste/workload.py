@@ -1,7 +1,7 @@
 """What has been asked for lately, which is the best guess at what will be asked for next."""
 
 import heapq
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -19,6 +19,8 @@ MOST_ENTRIES = 128
 """In all the lists of models that the mix tells apart. Each is held against every model."""
 GROWTH, MOST_FRESH = 0.25, 500
 """The mix is renewed when arrivals have grown by this part, or by this many."""
+RECENT, REPLICA = 4, 1 / 16
+"""A pod like one of the last few is probably a replica, and counts for this much evidence."""
 
 _ORDINARY = Card("", 0, "", 24576)
 
@@ -60,7 +62,9 @@ def _size(ask: Ask) -> float:
 class Mix:
     """Shapes and their weights, as arrays with one entry for each shape."""
 
-    def __init__(self, weights: Mapping[Shape, float]) -> None:
+    def __init__(self, weights: Mapping[Shape, float], evidence: float) -> None:
+        self.evidence = evidence
+        """How many independent arrivals it stands for."""
         fields = np.array([shape[:-1] for shape in weights], float).reshape(-1, 7).T
         self.cards, self._memory, self._percent, self._cores, alone = fields[:5]
         self.alone = alone > 0
@@ -107,7 +111,9 @@ class Workload:
     def __init__(self) -> None:
         self._weights: dict[Shape, float] = {}
         self._fresh: Counter[Shape] = Counter()
+        self._recent: deque[Shape] = deque(maxlen=RECENT)
         self._seen = self._unmixed = 0
+        self._evidence = self._mixed_evidence = 0.0
         self._mix: Mix | None = None
 
     def learn(self, request: Request) -> None:
@@ -125,6 +131,8 @@ class Workload:
             host = request.cpu * ask.cards // cards, int(request.ram) * ask.cards // cards
             shape = Shape(ask.cards, ask.memory, ask.percent, ask.cores, alone, *host, selector)
             self._fresh[shape] += 1
+        self._evidence += REPLICA if shape in self._recent else 1
+        self._recent.append(shape)
         self._seen += 1
         self._unmixed += 1
         due = self._unmixed >= min(GROWTH * self._seen, MOST_FRESH)
@@ -135,7 +143,7 @@ class Workload:
     def mix(self) -> Mix:
         """The same object until enough has arrived to be worth new tables."""
         if self._mix is None:
-            self._mix = Mix(self._weights)
+            self._mix = Mix(self._weights, self._mixed_evidence)
         return self._mix
 
     def _fade(self) -> None:
@@ -146,4 +154,4 @@ class Workload:
         kept = (item for item in weights.items() if item[1] > FORGOTTEN)
         self._weights = dict(heapq.nlargest(MOST_SHAPES, kept, key=lambda item: item[1]))
         self._fresh.clear()
-        self._unmixed, self._mix = 0, None
+        self._unmixed, self._mix, self._mixed_evidence = 0, None, self._evidence

@@ -1,0 +1,46 @@
+"""`least-waste` against best-fit on small, mixed clusters whose pods come in runs of replicas."""
+
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import click
+import numpy as np
+
+from hami_operator.simulator.replay import replay
+from hami_operator.simulator.synthetic import small_cluster
+
+CLUSTERS, LIFETIMES = 200, 6
+
+
+def allocated(lifetimes: int, seed: int) -> list[float]:
+    """In percent: at the end, or with departures as a mean over the run's second half."""
+    trace = small_cluster(seed, lifetimes)
+    start = len(trace.pods) // 2 if lifetimes else -1
+    outcomes = (replay(trace, policy) for policy in ("least-waste", "best-fit"))
+    return [100 * each.allocation[start:].mean() for each in outcomes]
+
+
+def rows(first: int = 0, clusters: int = CLUSTERS) -> Iterator[tuple[str, float, str]]:
+    cases = (("pods stay", 0, ">= 0", ">= -5"), ("pods leave", LIFETIMES, ">= 1", ""))
+    with ProcessPoolExecutor() as pool:
+        for case, lifetimes, mean, least in cases:
+            runs = pool.map(partial(allocated, lifetimes), range(first, first + clusters))
+            ours, simple = np.array(list(runs)).T
+            name, gains = f"Small clusters, {case}", ours - simple
+            yield f"{name}: % that best-fit allocates", simple.mean(), ""
+            yield f"{name}: mean points above best-fit", gains.mean(), mean
+            yield f"{name}: its standard error", gains.std() / np.sqrt(clusters), ""
+            yield f"{name}: points above it in the worst cluster", gains.min(), least
+
+
+@click.command(help=__doc__)
+@click.option("--first-seed", default=0, show_default=True)
+@click.option("--clusters", default=CLUSTERS, type=click.IntRange(1), show_default=True)
+def main(first_seed: int, clusters: int) -> None:
+    for name, value, _ in rows(first_seed, clusters):
+        print(f"{name}: {value:.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
