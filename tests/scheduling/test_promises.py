@@ -158,6 +158,7 @@ class Run(World):
 
     def judge(self, effect):
         """At the moment of deciding, with all that is leaving gone and the other seats taken."""
+        keep(9, all(seat.pod.uid in self.pods for seat in effect.seats), "its pod is gone")
         party = [self.pods[seat.pod.uid] for seat in effect.seats]
         doomed = [self.pods[each.pod.uid] for each in effect.plan.victims]
         self.owed.append((party, len(self.placed)))
