@@ -18,7 +18,7 @@ from hami_operator.formats import gates, names
 from hami_operator.sandbox.nodes import cards, node_body
 from hami_operator.vendors.nvidia import NVIDIA
 
-RELEASES, PODS_PER_ROUND = 9, 1000
+RELEASES, PODS_PER_ROUND = 9, 3000
 CALM_SECONDS = 1.1
 """Longer than kube-scheduler's first back-off."""
 IDLE_SECONDS = 20
