@@ -9,7 +9,10 @@ from tests.lab import open_lab
 @pytest.fixture(scope="package")
 async def rig(tmp_path_factory):
     quick = {"hold_seconds": 3, "stall_seconds": 3, "gather_seconds": 4}
-    async with open_rig(tmp_path_factory.mktemp("faults"), lease_seconds=5, **quick) as rig:
+    # Some tests hold a dozen Bindings back, which must not put the next pod behind the gate.
+    async with open_rig(
+        tmp_path_factory.mktemp("faults"), lease_seconds=5, window_pods=16, **quick
+    ) as rig:
         yield rig
     assert not rig.tracebacks()
 

@@ -1,7 +1,6 @@
 """Writes to a pod outside that fail, or come late."""
 
 from hami_operator.formats import gates
-from hami_operator.settings import OperatorSettings
 from tests.chaos.proxy import Parking, refuse
 from tests.faults.waiting import until
 
@@ -9,7 +8,7 @@ from tests.faults.waiting import until
 async def test_a_gate_is_lifted_after_failures_and_a_late_message_never_lands(lab, proxy):
     await lab.node(lock_free=True)
     await lab.run("running", mem=16000)
-    for number in range(window := OperatorSettings().window_pods):
+    for number in range(window := rig.window):
         await lab.create(f"stuck-{number}", mem=99000)
     await lab.answered(window + 1)
     telling, lifting = "PATCH .*/pods/late/status$", "PATCH .*/pods/late$"
