@@ -5,7 +5,7 @@ from tests.chaos.proxy import Parking, refuse
 from tests.faults.waiting import until
 
 
-async def test_a_gate_is_lifted_after_failures_and_a_late_message_never_lands(lab, proxy):
+async def test_a_gate_is_lifted_after_failures_and_a_late_message_never_lands(lab, rig, proxy):
     await lab.node(lock_free=True)
     await lab.run("running", mem=16000)
     for number in range(window := rig.window):
