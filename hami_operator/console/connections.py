@@ -1,9 +1,11 @@
 """Connections to the API server, through the proxy that kubectl would take."""
 
 import ssl
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
 from typing import Any
 from urllib.parse import unquote
-from urllib.request import getproxies, proxy_bypass
+from urllib.request import getproxies
 
 import urllib3
 
@@ -19,7 +21,7 @@ def pool(cluster: Json, tls: ssl.SSLContext) -> urllib3.PoolManager:
     options["server_hostname"] = cluster.get("tls-server-name") or None
     urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)  # The user has chosen so.
     try:
-        if not (proxy := _proxy(cluster)):
+        if not (proxy := proxy_for(cluster)):
             return urllib3.PoolManager(**options)
         if proxy.url.startswith("socks"):
             from urllib3.contrib.socks import SOCKSProxyManager
@@ -27,16 +29,32 @@ def pool(cluster: Json, tls: ssl.SSLContext) -> urllib3.PoolManager:
             return SOCKSProxyManager(proxy.url, **options)
         login = urllib3.make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth))
         return urllib3.ProxyManager(proxy.url, proxy_headers=login, **options)
-    except (ValueError, ImportError) as error:
+    except ValueError as error:
         raise AccessError(f"cannot use the kubeconfig's cluster: {error}") from None
 
 
-def _proxy(cluster: Json) -> urllib3.util.Url | None:
+def proxy_for(cluster: Json) -> urllib3.util.Url | None:
     server = urllib3.util.parse_url(str(cluster.get("server", "")))
-    given = str(cluster.get("proxy-url") or "")
+    given, proxies = str(cluster.get("proxy-url") or ""), getproxies()
     if server.scheme not in ("http", "https"):
         raise ValueError("its server must start with https://")
-    # NO_PROXY has an IPv6 address with brackets or without.
-    if not (given or any(map(proxy_bypass, (server.netloc or "", str(server.host).strip("[]"))))):
-        given = getproxies().get(server.scheme) or getproxies().get("all", "")
-    return urllib3.util.parse_url(given if "://" in given else f"http://{given}") if given else None
+    exempt = ("localhost", "127.0.0.0/8", "::1", *proxies.get("no", "").lower().split(","))
+    if not (given or any(_covers(entry.strip(), server) for entry in exempt)):
+        given = proxies.get(server.scheme) or proxies.get("all", "")
+    if not given:
+        return None
+    proxy = urllib3.util.parse_url(given if "://" in given else f"http://{given}")
+    # kubectl leaves it to the proxy to look the server's name up.
+    return proxy._replace(scheme="socks5h") if proxy.scheme == "socks5" else proxy
+
+
+def _covers(entry: str, server: urllib3.util.Url) -> bool:
+    """Python's own reading of NO_PROXY knows neither networks nor stars, which kubectl does."""
+    host, port = str(server.host), server.port or (443 if server.scheme == "https" else 80)
+    with suppress(ValueError):
+        return ip_address(host.strip("[]")) in ip_network(entry.strip("[]"), strict=False)
+    if entry == "*":
+        return True
+    domain = entry.removeprefix("*")
+    suffix = domain if domain.startswith(".") else f".{domain}"
+    return any(name == domain or name.endswith(suffix) for name in (host, f"{host}:{port}"))

@@ -1,8 +1,10 @@
 import asyncio
 import base64
+import ssl
 
 import pytest
 
+from hami_operator.console.connections import pool, proxy_for
 from hami_operator.console.kubeconfig import target
 from hami_operator.sandbox.service import pipe
 from tests.console.test_kubeconfig import who
@@ -40,14 +42,37 @@ async def test_the_kubeconfigs_proxy_is_taken_with_its_password(admin, tunnel):
     assert admin.user["token"].encode() not in requests[0]
 
 
-@pytest.mark.parametrize(("exempt", "calls"), [("example.invalid", 1), ("127.0.0.1,::1", 0)])
-async def test_the_environments_proxy_is_taken_unless_the_server_is_exempt(
-    admin, tunnel, monkeypatch, exempt, calls
+@pytest.mark.parametrize(
+    ("exempt", "server", "direct"),
+    [
+        ("", "api.corp.example", False),
+        ("", "127.0.0.1:6443", True),
+        ("", "localhost:6443", True),
+        ("10.0.0.0/8", "10.1.2.3:6443", True),
+        ("10.0.0.0/8", "11.1.2.3:6443", False),
+        ("10.1.2.3:6443", "10.1.2.3:6443", True),
+        ("10.1.2.3:443", "10.1.2.3:6443", False),
+        ("fd00::1", "[fd00::1]:6443", True),
+        ("[fd00::1]:6443", "[fd00::1]:6443", True),
+        ("10.0.0.0/8, *.Corp.example", "api.corp.example:6443", True),
+        ("corp.example:443", "api.corp.example", True),
+        ("corp.example", "corp.example", True),
+        (".corp.example", "corp.example", False),
+        ("corp.example", "notcorp.example", False),
+        ("localhost,*", "api.corp.example", True),
+    ],
+)
+def test_the_environments_proxy_is_taken_unless_the_server_is_exempt(
+    monkeypatch, exempt, server, direct
 ):
-    monkeypatch.setenv("HTTPS_PROXY", tunnel[0])
-    monkeypatch.setenv("NO_PROXY", exempt)
-    assert await asyncio.to_thread(who, admin) == "admin"
-    assert len(tunnel[1]) == calls
+    monkeypatch.setattr("os.environ", {"HTTPS_PROXY": "proxy.example:3128", "NO_PROXY": exempt})
+    proxy = proxy_for({"server": f"https://{server}"})
+    assert (proxy and proxy.url) == (None if direct else "http://proxy.example:3128")
+
+
+def test_a_socks_proxy_is_left_to_look_the_servers_name_up():
+    cluster = {"server": "https://api.corp.example", "proxy-url": "socks5://localhost:1080"}
+    assert pool(cluster, ssl.create_default_context()).connection_pool_kw["_socks_options"]["rdns"]
 
 
 def test_a_server_that_is_not_verified_brings_no_warning(admin, recwarn):
