@@ -8,7 +8,9 @@ import pytest
 
 from hami_operator import __version__
 from hami_operator.cluster.api import path
+from hami_operator.console import AccessError
 from hami_operator.console.client import Client
+from hami_operator.console.doctor import examine
 from hami_operator.console.doctor.control import certificate, webhook
 from hami_operator.console.installation import Installation
 from hami_operator.console.kubeconfig import target
@@ -242,3 +244,19 @@ async def test_doctor_misses_any_part_of_admission(lab, plural, name, left, said
         (failure,) = (v for v in (*webhook(site), *certificate(site)) if v.result == "failed")
     assert said in failure.message
     assert name in failure.message
+
+
+def test_a_server_that_stops_answering_is_not_asked_again_by_each_check():
+    asked = []
+
+    class Site:
+        published = operator = agent = None
+
+        @property
+        def nodes(self):
+            asked.append("nodes")
+            raise AccessError("timed out")
+
+    with pytest.raises(AccessError, match="timed out"):
+        examine(Site(), dict.fromkeys("abc", lambda site: site.nodes))
+    assert asked == ["nodes"]

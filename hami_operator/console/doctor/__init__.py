@@ -1,7 +1,8 @@
 """Checks of the installation, each finding with its fix. They change nothing."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from hami_operator.console.client import Forbidden, Refused
 from hami_operator.console.doctor import (
@@ -42,8 +43,11 @@ _SHARED = ("published", "operator", "agent", "nodes")
 def examine(site: Installation, checks: dict[str, Check]) -> list[Finding]:
     """All at once, as they mostly wait for the API server. The findings keep their order."""
     with ThreadPoolExecutor(len(checks)) as pool:
-        # What several of them need is read once. If that fails, each meets the error for itself.
-        wait([pool.submit(getattr, site, each) for each in _SHARED])
+        # What several of them need is read once. Each meets a refusal for itself, but a server
+        # that does not answer would keep each of them waiting in turn.
+        for read in [pool.submit(getattr, site, each) for each in _SHARED]:
+            with suppress(Forbidden, Refused, FormatError):
+                read.result()
         found = pool.map(lambda name: list(findings_of(site, name, checks[name])), checks)
         return [finding for each in found for finding in each]
 
