@@ -90,7 +90,7 @@ class Outcome:
 
 
 def prepared(books: Snapshot) -> Search[Planner]:
-    """A planner that knows what the operator's own does."""
+    """A planner that knows the workload as an operator that has just started does."""
     planner = Planner()
     pods = yield from passing(lambda pod: pod.ours or pod.allocation, books.pods.values())
     yield from mapped(planner.placer.learn, sorted(pods, key=attrgetter("created")))

@@ -95,8 +95,8 @@ def test_a_few_small_replicas_do_not_make_it_scatter_larger_pods():
 
 def test_replicas_count_for_less_than_unlike_pods_also_when_they_are_interleaved():
     replicas, unlike = Workload(), Workload()
-    for number in range(64):
-        replicas.learn(request(ask(1000 + number % 2)))
+    for number in range(200):
+        replicas.learn(request(ask(1000 + number % 8)))
         unlike.learn(request(ask(1000 + number)))
     assert unlike.mix.evidence > 8 * replicas.mix.evidence > 0
 
@@ -170,7 +170,10 @@ def test_a_pod_without_gpus_keeps_off_the_cards_nodes():
 
 def test_room_for_the_usual_pod_of_several_cards_is_kept_whole():
     books = Snapshot.of([node("three", 3), node("four", 4)])
-    placer = having_seen(request(ask(cores=100, cards=3)), request(WHOLE_CARD), times=2000)
+    usual = request(ask(cores=100, cards=3)), request(WHOLE_CARD)
+    # Until it has seen many, it takes the tightest fit.
+    assert where(having_seen(*usual, times=10), books, request(WHOLE_CARD)) == "three"
+    placer = having_seen(*usual, times=2000)
     assert where(placer, books, request(WHOLE_CARD)) == "four"
     placer = having_seen(request(ask(cores=100, cards=4)), request(WHOLE_CARD))
     assert where(placer, books, request(WHOLE_CARD)) == "three"

@@ -5,7 +5,7 @@ The unit is one card, and the node with the lowest cost wins::
     cost = holes + kinds + stranded + blocks + doubt * slack
 
     holes    = the sum over the pod's cards of  fill(before) - fill(after) - worth
-    kinds    = the sum over the pod's cards of  worth * (0.3 * capacity + 0.3 * scarcity)
+    kinds    = the sum over them of  worth * 0.3 * (capacity + (1 + 10 * doubt) * scarcity)
     stranded = idle(CPU, RAM and fill after) - idle(CPU, RAM and fill before)
     blocks   = the sum over block sizes of  price * (blocks before - blocks after)
     slack    = the node's idle cards + those that the pod opens + its free CPUs / 160

@@ -1,7 +1,7 @@
 """What has been asked for lately, which is the best guess at what will be asked for next."""
 
 import heapq
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -19,8 +19,8 @@ MOST_ENTRIES = 128
 """In all the lists of models that the mix tells apart. Each is held against every model."""
 GROWTH, MOST_FRESH = 0.25, 500
 """The mix is renewed when arrivals have grown by this part, or by this many."""
-RECENT, REPLICA = 4, 1 / 16
-"""A pod like one of the last few is probably a replica, and counts for this much evidence."""
+REPLICA = 1 / 16
+"""A pod of a known shape is probably a replica, and counts for this much evidence."""
 
 _ORDINARY = Card("", 0, "", 24576)
 
@@ -111,7 +111,6 @@ class Workload:
     def __init__(self) -> None:
         self._weights: dict[Shape, float] = {}
         self._fresh: Counter[Shape] = Counter()
-        self._recent: deque[Shape] = deque(maxlen=RECENT)
         self._seen = self._unmixed = 0
         self._evidence = self._mixed_evidence = 0.0
         self._mix: Mix | None = None
@@ -131,8 +130,7 @@ class Workload:
             host = request.cpu * ask.cards // cards, int(request.ram) * ask.cards // cards
             shape = Shape(ask.cards, ask.memory, ask.percent, ask.cores, alone, *host, selector)
             self._fresh[shape] += 1
-        self._evidence += REPLICA if shape in self._recent else 1
-        self._recent.append(shape)
+        self._evidence += REPLICA if shape in self._weights or self._fresh[shape] > 1 else 1
         self._seen += 1
         self._unmixed += 1
         due = self._unmixed >= min(GROWTH * self._seen, MOST_FRESH)
