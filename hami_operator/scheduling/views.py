@@ -6,6 +6,7 @@ those of the books.
 
 from collections import Counter
 from collections.abc import Collection, Iterable
+from functools import reduce
 
 from immutables import Map
 
@@ -14,19 +15,21 @@ from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount, Traits
+from hami_operator.model.reservations import Preemption
 from hami_operator.model.use import Use
 from hami_operator.placement.rations import rations
 from hami_operator.scheduling.budgets import charged_budgets, spend
 from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.slices import Search, mapped
 
-_Inputs = tuple[NodeBook, list[Charge], list[str]]
+_Future = tuple[list[Charge], list[str]]
+"""A node's seats, and the pods that leave it."""
 
 
 class Views:
     def __init__(self, entitlement: Entitlement) -> None:
         self._entitlement = entitlement
-        self._pages: dict[tuple[str, bool], tuple[_Inputs, NodeBook]] = {}
+        self._pages: dict[tuple[str, bool], tuple[NodeBook, list[_Future], NodeBook]] = {}
         """Later memos go by identity, so an unchanged node has to stay the same object."""
 
     def now(
@@ -38,19 +41,22 @@ class Views:
         """
         if not books.seats:
             return books
-        seen = yield from self._paged(books, pod, _among(books.kept, nodes), False, polite)
+        settled = yield from _settled(books)
+        names = _among(books.kept, nodes)
+        seen = yield from self._paged(books, pod, names, False, polite, settled)
+        futures = [books, settled] if settled else [books]
         if rations(books, pod):
-            uses = (
-                (yield from self._use(books, pod, False, polite)),
-                (yield from self._use(books, pod, True, polite)),
-            )
-            seen = seen._replace(use=Use.peak(*uses, books.tree.path(pod.namespace)))
+            use = yield from self._use(books, pod, False, polite)
+            for future in futures:
+                then = yield from self._use(future, pod, True, polite)
+                use = Use.peak(use, then, books.tree.path(pod.namespace))
+            seen = seen._replace(use=use)
         if pod.namespace not in books.quotas:
             return seen
         present = yield from self._spent(books, pod, False, polite)
-        future = yield from self._spent(books, pod, True, polite)
-        for traits, amount in future.items():
-            present[traits] = Amount(*map(max, present.get(traits, Amount()), amount))
+        for future in futures:
+            for traits, amount in (yield from self._spent(future, pod, True, polite)).items():
+                present[traits] = Amount(*map(max, present.get(traits, Amount()), amount))
         return seen._replace(spent=books.spent.set(pod.namespace, Map(present)))
 
     def later(
@@ -82,15 +88,25 @@ class Views:
         ]
 
     def _paged(
-        self, books: Snapshot, pod: Pod, names: Iterable[str], later: bool, polite: bool
+        self,
+        books: Snapshot,
+        pod: Pod,
+        names: Iterable[str],
+        later: bool,
+        polite: bool,
+        settled: Snapshot | None = None,
     ) -> Search[Snapshot]:
         def page(name: str) -> tuple[str, NodeBook]:
-            book, seats = books.book(name), self.seats(books, pod, name, polite)
-            inputs = book, seats, list(books.departing.get(name, ()))
+            book = books.book(name)
+            futures = [
+                (self.seats(each, pod, name, polite), list(each.departing.get(name, ())))
+                for each in ((books, settled) if settled else (books,))
+            ]
             known = self._pages.get((name, later))
-            if not (known and known[0][0] is book and known[0] == inputs):
-                known = self._pages[name, later] = inputs, _page(*inputs, later)
-            return name, known[1]
+            if not (known and known[0] is book and known[1] == futures):
+                made = reduce(NodeBook.peak, (_page(book, *each, later) for each in futures))
+                known = self._pages[name, later] = book, futures, made
+            return name, known[2]
 
         if len(self._pages) > 4 * (len(books.kept) + len(books.departing)) + 64:
             self._pages.clear()
@@ -134,6 +150,21 @@ class Views:
         if later:
             yield from mapped(leave, (uid for here in books.departing.values() for uid in here))
         return use
+
+
+def _settled(books: Snapshot) -> Search[Snapshot | None]:
+    """If the plans that have yet to evict come to nothing. None if no other plan would suffer.
+
+    Such a plan may free more than it takes, and one that has evicted must not depend on that.
+    """
+    plans = books.reservations.values()
+    unsure = [each for each in plans if each.victims and not each.paid]
+    if not (unsure and any(each.paid and isinstance(each, Preemption) for each in plans)):
+        return None
+    for each in unsure:
+        books = books.without_reservation(each.party)
+        yield
+    return books
 
 
 def _among(names: Collection[str], wanted: Collection[str] | None) -> list[str]:

@@ -1,5 +1,6 @@
 """Plans that kube-scheduler accepts, and that evict nobody in vain."""
 
+from collections import deque
 from dataclasses import replace
 
 import pytest
@@ -10,7 +11,7 @@ from hami_operator.model.quotas import Quota
 from hami_operator.model.refusals import Reason
 from hami_operator.model.selectors import Taint, Toleration
 from hami_operator.scheduling import effects
-from tests.scheduling.world import apart, near, only, spread
+from tests.scheduling.world import apart, entry, near, only, spread
 from tests.values import card
 
 FABRIC = "example.com/fabric"
@@ -230,3 +231,42 @@ def test_a_preemptor_does_not_start_on_the_word_that_its_victim_will_go(world):
     world.stuck.clear()
     world.settle(10)
     assert (len(world.running("team")), len(world.running("late"))) == (2, 1)
+
+
+@pytest.mark.parametrize("refused", [True, False])
+@pytest.mark.parametrize("short_of", ["cpu", "quota", "queue"])
+def test_no_pod_counts_on_uncertain_victims_at_the_cost_of_a_plan_that_has_evicted(
+    world, short_of, refused
+):
+    """The second plan would free more than it takes, and the first needs that if it fails."""
+    world.node("n1", 32, cpu=16 if short_of == "cpu" else 99)
+    if short_of == "quota":
+        world.quota(Quota("default", "team", cards=16))
+    elif short_of == "queue":
+        world.gpu_queue("default", entry(limit=16))
+
+    def size(units):
+        return {"cpu": units, "cards": units}
+
+    (first,), (second,) = world.run("a", **size(8)), world.run("b", priority=1, **size(6))
+    world.stuck.add(first.uid)
+    world.create("paid", priority=5, **size(10))
+    world.settle(0)
+    world.create("unpaid", priority=5, **size(2))
+    world.attempt()
+    while world.scheduler.is_busy:
+        world.step()
+    world.collect()
+    dry_runs, world.due = world.due, deque()
+    world.create("newcomer", priority=5, may_preempt=False, **size(2))
+    world.drain()
+    assert not world.running("newcomer")
+
+    world.unevictable |= {second.uid} if refused else set()
+    world.stuck.add(second.uid)
+    world.due += dry_runs
+    world.drain()
+    assert bool(world.running("newcomer") or world.running("unpaid")) != refused
+    world.stuck.clear()
+    world.settle(20)
+    assert world.running("paid")
