@@ -219,9 +219,21 @@ class Evictions:
                 yield from self._fail(key, "had no room once its victims had gone")
 
     def _has_room(self, plan):
-        cluster = self._cluster
+        """Without the pods whose node has gone, and others' victims that are being evicted."""
+        cluster, at = self._cluster, len(self._past)
         company = [pod for pod in cluster.waiting if pod.uid in plan.company]
-        return cluster.room(p for p in cluster.bound if p.staying).takes(company) >= plan.needed
+        soon = self._changes[
+            at : bisect_right(self._times, self._times[at - 1] + UNDER_WAY_SECONDS)
+        ]
+        others = {
+            uid
+            for pod in cluster.waiting
+            if pod.uid not in plan.company and not pod.patient
+            for uid in pod.victims
+        }
+        doomed = others & {pod.uid for pod in pods_in(soon) if pod.evicted}
+        staying = (p for p in cluster.bound if p.staying and p.node in cluster.nodes)
+        return cluster.room(p for p in staying if p.uid not in doomed).takes(company) >= plan.needed
 
     def _fail(self, key, how):
         plan = self._plans.pop(key)
