@@ -22,6 +22,7 @@ from hami_operator.model.rosters import takes_part
 from hami_operator.placement.soundness import is_sound
 from hami_operator.scheduling.ageing import SETTLE_SECONDS, Ageing
 from hami_operator.scheduling.claims import with_claims
+from hami_operator.scheduling.committing import with_the_settled
 from hami_operator.scheduling.effects import ClearClaim, Effect
 from hami_operator.scheduling.evidence import Proposal, is_sample
 from hami_operator.scheduling.gathering import Usher
@@ -183,9 +184,10 @@ class Scheduler:
             own, free = self._usher.seat_in_order(reservation, pod, offered), ()
         elif reservation:
             own = books.seats[pod.uid].charge
-        if own and own.node in offered:
+        if reservation and own and own.node in offered:
             own = own._replace(pod=pod)
-            if own.stage is Stage.KEPT and self.planner.may_take(books, own):
+            kept = own.stage is Stage.KEPT
+            if kept and self.planner.may_take(with_the_settled(books, reservation), own):
                 return own
             free = [*free, own.node] if own.node not in free else free
         return self.planner.place(books, pod, free)

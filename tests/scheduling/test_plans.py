@@ -6,11 +6,13 @@ from dataclasses import replace
 import pytest
 from immutables import Map
 
+from hami_operator.model.charges import Stage
 from hami_operator.model.hosts import Hosts, Port
 from hami_operator.model.quotas import Quota
 from hami_operator.model.refusals import Reason
 from hami_operator.model.selectors import Taint, Toleration
 from hami_operator.scheduling import effects
+from hami_operator.scheduling.plans import Plan
 from tests.scheduling.world import apart, entry, near, only, spread
 from tests.values import card
 
@@ -270,3 +272,21 @@ def test_no_pod_counts_on_uncertain_victims_at_the_cost_of_a_plan_that_has_evict
     world.stuck.clear()
     world.settle(20)
     assert world.running("paid")
+
+
+def test_a_draft_from_an_outdated_search_does_not_take_the_seat_that_was_evicted_for(world):
+    world.node("n1", 2, cpu=10)
+    world.gpu_queue("default", entry(2))
+    (victim,) = world.run("victim", cpu=8)
+    world.stuck.add(victim.uid)
+    (paid,) = world.create("paid", cpu=8, priority=5)
+    world.settle(0)
+    (other,) = world.create("other", cpu=8, priority=5)
+    world.settle(0)
+    world.remove(victim.uid)
+    while world.scheduler.is_busy:
+        world.step()
+    seat = world.books.seats[paid.uid].charge
+    outdated = Plan((seat._replace(pod=other, stage=Stage.PROMISED),))
+    world.scheduler._keeper.draft(other.uid, outdated)
+    assert world.scheduler.filter(world.pods[paid.uid], ["n1"], world.now).nodes == ["n1"]
