@@ -38,6 +38,8 @@ CHECKS: dict[str, Check] = {
     "gates": leftovers.gates,
 }
 _SHARED = ("published", "operator", "agent", "nodes")
+_REFUSALS = (Forbidden, Refused, FormatError)
+"""These leave one check unmade. Any other failure ends the command."""
 
 
 def examine(site: Installation, checks: dict[str, Check]) -> list[Finding]:
@@ -46,7 +48,7 @@ def examine(site: Installation, checks: dict[str, Check]) -> list[Finding]:
         # What several of them need is read once. Each meets a refusal for itself, but a server
         # that does not answer would keep each of them waiting in turn.
         for read in [pool.submit(getattr, site, each) for each in _SHARED]:
-            with suppress(Forbidden, Refused, FormatError):
+            with suppress(*_REFUSALS):
                 read.result()
         found = pool.map(lambda name: list(findings_of(site, name, checks[name])), checks)
         return [finding for each in found for finding in each]
@@ -56,7 +58,6 @@ def findings_of(site: Installation, name: str, check: Check) -> Iterator[Finding
     try:
         for verdict in check(site):
             yield Finding(name, *verdict)
-    except Forbidden as error:
-        yield Finding(name, "unknown", str(error), "run this as an administrator")
-    except (Refused, FormatError) as error:
-        yield Finding(name, "unknown", str(error), "")
+    except _REFUSALS as error:
+        fix = "run this as an administrator" if isinstance(error, Forbidden) else ""
+        yield Finding(name, "unknown", str(error), fix)
