@@ -17,6 +17,7 @@ from immutables import Map
 from hami_operator.admission.bounds import MOST_MEMBERS
 from hami_operator.admission.mutation import admit
 from hami_operator.formats import FormatError, names
+from hami_operator.formats.publication import PublicSettings
 from hami_operator.model.allocations import Grant, Share
 from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import Card
@@ -33,7 +34,6 @@ from hami_operator.scheduling import effects
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.scheduler import Scheduler
-from hami_operator.settings import OperatorSettings
 from hami_operator.vendors.nvidia import NVIDIA
 
 MAIN, NOW = Container("main", 0), 1e9
@@ -263,7 +263,7 @@ def review(annotations=None, inits=0):
     gpu = {"resources": {"limits": {NVIDIA.count: "1"}}}
     early = [{"name": f"i{n}", **gpu} for n in range(inits)]
     spec = {"containers": [{"name": "main", **gpu}], "initContainers": early}
-    clock, settings = Clock(), OperatorSettings()
+    clock, settings = Clock(), PublicSettings()
     try:
         clock(admit, {"metadata": {"annotations": annotations or {}}, "spec": spec}, settings)
     except FormatError:

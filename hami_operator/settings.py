@@ -14,7 +14,7 @@ from hami_operator.documents import read_mapping
 from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.choices import one_of, read_card_policies, suggestion
 from hami_operator.formats.limits import MOST_CARDS, Defaults
-from hami_operator.formats.publication import read_defaults
+from hami_operator.formats.publication import PublicSettings, read_public
 from hami_operator.model.requests import NodePolicy, Policy
 from hami_operator.setting_values import Values, keyed
 from hami_operator.vendors.nvidia import NVIDIA
@@ -123,8 +123,12 @@ class OperatorSettings(Settings):
         return ",".join(read_card_policies("gpu_policy", value))
 
     @property
+    def public(self) -> PublicSettings:
+        return read_public(vars(self))
+
+    @property
     def defaults(self) -> Defaults:
-        return read_defaults(vars(self))
+        return self.public.defaults
 
 
 def read_yaml(file: Path) -> Json:

@@ -1,20 +1,15 @@
 """One container's GPU limits as they are stored: from its own, the annotations and the defaults."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from hami_operator.admission.authorship import Given
 from hami_operator.formats import FormatError, Json, names
 from hami_operator.formats.limits import Limits, read_limits, resources, whole_limit
+from hami_operator.formats.publication import PublicSettings
 from hami_operator.formats.quantities import BYTES_FROM
 from hami_operator.model.cards import WHOLE
 from hami_operator.vendors.nvidia import NVIDIA
-
-if TYPE_CHECKING:  # The plugin would wait for pydantic.
-    from hami_operator.settings import OperatorSettings
 
 AGAIN = "; change a bare Pod's manifest to match, or it cannot be applied twice"
 
@@ -29,10 +24,10 @@ _RESOURCES, _KEYS = AS_ANNOTATION.keys(), AS_ANNOTATION.values()
 
 
 def settle(
-    container: Json, given: Given, annotated: Limits | None, settings: OperatorSettings
+    container: Json, given: Given, annotated: Limits | None, settings: PublicSettings
 ) -> list[str]:
     """Returns the warnings."""
-    name, factor = container["name"], settings.memory_factor
+    name, factor = container["name"], settings.defaults.memory_factor
     limits = _read(name, given.asked, factor)
     warnings = list(_about_bytes(container, given.asked, limits))
     if annotated:
@@ -41,10 +36,10 @@ def settle(
         return list(_clear(container, given))
     limits = _with_defaults(name, limits, given, settings)
     if limits.cards is None:
-        if not (annotated or settings.default_gpus):
+        if not (annotated or settings.defaults.cards):
             raise FormatError(f"container {name} has GPU limits and no count; add {NVIDIA.count}")
-        limits = limits._replace(cards=1 if annotated else settings.default_gpus)
-    if annotated and settings.default_memory and not (limits.memory or limits.percent):
+        limits = limits._replace(cards=1 if annotated else settings.defaults.cards)
+    if annotated and settings.defaults.memory and not (limits.memory or limits.percent):
         limits = limits._replace(percent=WHOLE)
     in_units = limits._replace(memory=limits.memory and math.ceil(limits.memory / factor))
     for resource, value in zip(_RESOURCES, in_units, strict=True):
@@ -92,10 +87,10 @@ def _read(container: str, amounts: Json, factor: int) -> Limits:
     return read_limits({"name": container, "resources": {"limits": amounts}}, factor)
 
 
-def _with_defaults(name: str, limits: Limits, given: Given, settings: OperatorSettings) -> Limits:
+def _with_defaults(name: str, limits: Limits, given: Given, settings: PublicSettings) -> Limits:
     # "At most 4 cards" does not mean that a share is on four.
     no_count = {NVIDIA.count: 0} if NVIDIA.count in given.ceilings else {}
-    defaults = _read(name, given.defaults | no_count, settings.memory_factor)
+    defaults = _read(name, given.defaults | no_count, settings.defaults.memory_factor)
     if limits.memory or limits.percent:
         # They are one amount, so a default for either form must not win over the other.
         defaults = defaults._replace(memory=defaults.memory and 0, percent=defaults.percent and 0)
@@ -106,7 +101,7 @@ def _with_defaults(name: str, limits: Limits, given: Given, settings: OperatorSe
     # Nor does "at most all the cores" mean that a share has its card to itself.
     uncapped = NVIDIA.cores in given.ceilings and defaults.cores == WHOLE
     if uncapped and limits.cores is None and (full.memory or full.percent not in (None, 0, WHOLE)):
-        return full._replace(cores=settings.default_cores)
+        return full._replace(cores=settings.defaults.cores)
     return full
 
 

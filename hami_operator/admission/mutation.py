@@ -1,10 +1,8 @@
 """A new pod as it should be stored. Pure, and a second pass changes nothing."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from hami_operator.admission import overrides
 from hami_operator.admission.amounts import settle
@@ -24,15 +22,13 @@ from hami_operator.formats.limits import (
     whole_limit,
 )
 from hami_operator.formats.pods import is_preemptible, read_group, read_pod, read_request
+from hami_operator.formats.publication import PublicSettings
 from hami_operator.formats.quantities import quantity
 from hami_operator.model.books import Snapshot
 from hami_operator.model.requests import Request
 from hami_operator.placement.foreign import is_meant_for_them
 from hami_operator.placement.quota import all_cards, least_amount
 from hami_operator.vendors.nvidia import NVIDIA, VISIBLE_DEVICES_ENV
-
-if TYPE_CHECKING:  # The plugin would wait for pydantic.
-    from hami_operator.settings import OperatorSettings
 
 _DEFAULT_SCHEDULER = "default-scheduler"
 _UNITS = ("MiB of GPU memory", "GPU cores", "cards")
@@ -44,7 +40,7 @@ class Admitted(NamedTuple):
     warnings: list[str]
 
 
-def admit(original: Json, settings: OperatorSettings, books: Snapshot = _NO_BOOKS) -> Admitted:
+def admit(original: Json, settings: PublicSettings, books: Snapshot = _NO_BOOKS) -> Admitted:
     """Raises `FormatError` for a pod that must be refused."""
     scheduler = original["spec"].get("schedulerName") or _DEFAULT_SCHEDULER
     if ours := scheduler in (_DEFAULT_SCHEDULER, *settings.defaults.profiles):
@@ -64,13 +60,13 @@ def admit(original: Json, settings: OperatorSettings, books: Snapshot = _NO_BOOK
         ):
             raise FormatError(
                 f"schedulerName is {shown(scheduler)}, which knows nothing of {names.ASK_COUNT} "
-                f"annotations; remove it or write {settings.scheduler_name}"
+                f"annotations; remove it or write {settings.defaults.scheduler}"
             )
         return Admitted(pod, [])
     if not spec.get("containers"):
         raise FormatError("spec.containers is empty; add a container")
     warnings = _settle_limits(pod, asked, settings, books)
-    check_spelling(pod, settings.memory_factor)
+    check_spelling(pod, settings.defaults.memory_factor)
     request = read_request(pod, settings.defaults)
     if read_group(metadata) or request.asks:
         check_demands(pod)
@@ -87,7 +83,7 @@ def admit(original: Json, settings: OperatorSettings, books: Snapshot = _NO_BOOK
 
 
 def _settle_limits(
-    pod: Json, asked: Limits | None, settings: OperatorSettings, books: Snapshot
+    pod: Json, asked: Limits | None, settings: PublicSettings, books: Snapshot
 ) -> list[str]:
     metadata, spec = pod["metadata"], pod["spec"]
     ranges = books.limit_ranges.get(metadata.get("namespace", ""))
@@ -115,13 +111,15 @@ def _settle_limits(
 
 
 def _check_ceilings(
-    request: Request, namespace: str, settings: OperatorSettings, books: Snapshot
+    request: Request, namespace: str, settings: PublicSettings, books: Snapshot
 ) -> None:
     """Kubernetes compares only the numbers, so a percentage or another unit would pass."""
     for name, ranged in (books.limit_ranges.get(namespace) or {}).items():
         if NVIDIA.memory not in ranged.ceilings:
             continue
-        most = read_memory(int(quantity(ranged.ceilings[NVIDIA.memory])), settings.memory_factor)
+        most = read_memory(
+            int(quantity(ranged.ceilings[NVIDIA.memory])), settings.defaults.memory_factor
+        )
         sizes = {(card.model, card.memory): card for card in all_cards(books)}.values()
         cards = [card for card in sizes if request.selector.accepts_model(card.model)]
         for ask in request.asks:
@@ -143,7 +141,7 @@ def _route(spec: Json, defaults: Defaults, books: Snapshot) -> None:
         spec["schedulerName"] = thorough if needs_all_nodes(spec, books) else sampling
 
 
-def _prepare(spec: Json, request: Request, settings: OperatorSettings) -> Iterator[str]:
+def _prepare(spec: Json, request: Request, settings: PublicSettings) -> Iterator[str]:
     if settings.runtime_class and not spec.get("runtimeClassName"):
         spec["runtimeClassName"] = settings.runtime_class
     asks = {ask.container: ask for ask in request.asks}
@@ -154,7 +152,7 @@ def _prepare(spec: Json, request: Request, settings: OperatorSettings) -> Iterat
             overrides.set_variable(body, VISIBLE_DEVICES_ENV, "void")
 
 
-def check_quotas(body: Json, books: Snapshot, settings: OperatorSettings) -> None:
+def check_quotas(body: Json, books: Snapshot, settings: PublicSettings) -> None:
     """Refuse a pod that would not fit a quota even in an empty namespace."""
     pod = read_pod(body, settings.defaults)
     quotas = (books.quotas.get(pod.namespace) or {}).values()

@@ -1,19 +1,14 @@
 """What in a pod would override its allocation. A container's own variables beat the plugin's."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from hami_operator.admission.amounts import AGAIN
 from hami_operator.formats import FormatError, Json, shown
 from hami_operator.formats.limits import whole_limit
+from hami_operator.formats.publication import PublicSettings
 from hami_operator.vendors.nvidia import CORE_POLICY_ENV, NVIDIA, PRIORITY_ENV, VISIBLE_DEVICES_ENV
-
-if TYPE_CHECKING:  # The plugin would wait for pydantic.
-    from hami_operator.settings import OperatorSettings
 
 _ALLOCATION = re.compile(
     rf"{VISIBLE_DEVICES_ENV}|CUDA_DEVICE_((MEMORY|SM)_LIMIT(_\d+)?|MEMORY_SHARED_CACHE)"
@@ -37,7 +32,7 @@ def check_pod(annotations: Json) -> None:
             )
 
 
-def confine(container: Json, is_alone: bool, settings: OperatorSettings) -> Iterator[str]:
+def confine(container: Json, is_alone: bool, settings: PublicSettings) -> Iterator[str]:
     """For a container with cards. Yields the warnings."""
     _check(container, is_alone)
     wanted = {}

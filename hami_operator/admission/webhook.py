@@ -10,7 +10,8 @@ from aiohttp import web
 
 from hami_operator.admission.gating import Door
 from hami_operator.admission.mutation import admit, check_quotas
-from hami_operator.admission.trial import Trials, questions_in
+from hami_operator.admission.trial import questions_in
+from hami_operator.admission.trying import Trials
 from hami_operator.cache.device_cache import DeviceCache
 from hami_operator.formats import FormatError, Json
 from hami_operator.instruments import Instruments
@@ -24,7 +25,7 @@ class Webhook:
     def __init__(
         self, settings: OperatorSettings, cache: DeviceCache, instruments: Instruments, door: Door
     ) -> None:
-        self._settings, self._cache, self._instruments = settings, cache, instruments
+        self._settings, self._cache, self._instruments = settings.public, cache, instruments
         self._trials, self._door = Trials(settings.defaults), door
 
     async def review(self, request: web.Request) -> web.Response:

@@ -13,7 +13,6 @@ from hami_operator.console.fit.manifest import Manifest
 from hami_operator.console.fit.text import render_fit
 from hami_operator.console.fit.whatif import MOST_PODS, WhatIf
 from hami_operator.console.fit.workloads import read_contents
-from hami_operator.console.public_settings import public_settings
 from hami_operator.console.text import some
 from hami_operator.documents import MOST_BYTES
 from hami_operator.formats import Json, shown
@@ -54,8 +53,7 @@ def command(session: Session, files: tuple[Path, ...], replicas: int | None) -> 
         if any(contents) and session.namespace not in ("", manifest.namespace(body)):
             where = objects.namespace(body)
             raise Failure(f"{objects.title(body)} is in namespace {where}; leave out -n")
-    settings = public_settings(session.published)
-    report = WhatIf(session.client, manifest, settings).answer(found, replicas)
+    report = WhatIf(session.client, manifest, session.published.settings).answer(found, replicas)
     session.show(report, lambda: render_fit(report, session.wide))
     if reasons := {each.reason for each in report.workloads if not each.fits}:
         sys.exit(CANNOT_TELL if reasons == {UNKNOWN} else NO)

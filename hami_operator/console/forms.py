@@ -1,11 +1,8 @@
 """A changed request, written the way that the pod's author wrote the old one."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from hami_operator.admission.annotations import targets
 from hami_operator.admission.mutation import admit
@@ -13,11 +10,9 @@ from hami_operator.console.text import size
 from hami_operator.formats import FormatError, Json, names
 from hami_operator.formats.limits import containers
 from hami_operator.formats.managed_fields import written_resources
+from hami_operator.formats.publication import PublicSettings
 from hami_operator.model.requests import Ask
 from hami_operator.vendors.nvidia import NVIDIA
-
-if TYPE_CHECKING:
-    from hami_operator.settings import OperatorSettings
 
 _FIELDS = {
     "cards": (names.ASK_COUNT, NVIDIA.count),
@@ -41,10 +36,10 @@ class Rewrite:
 class Form:
     """How one pod asks. The body may be the manifest's, or the one that admission made of it."""
 
-    def __init__(self, body: Json, settings: OperatorSettings) -> None:
+    def __init__(self, body: Json, settings: PublicSettings) -> None:
         self._body, self._settings = body, settings
         self._annotations = body["metadata"].get("annotations") or {}
-        self.step = settings.memory_factor
+        self.step = settings.defaults.memory_factor
         """Memory is granted in multiples of this."""
 
     def rewrite(self, old: Sequence[Ask], new: Sequence[Ask]) -> Rewrite | None:
@@ -84,7 +79,7 @@ class Form:
         return (
             amount == "cores"
             and new.memory != old.memory
-            and new.cores != self._settings.default_cores
+            and new.cores != self._settings.defaults.cores
             and not self._has(new, amount)
             and not (names.ASK_CORES in self._annotations and self._is_annotated(new))
         )

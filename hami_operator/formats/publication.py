@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from hami_operator.formats import FormatError, Json
+from hami_operator.formats import FormatError
 from hami_operator.formats.choices import one_of, read_card_policies
 from hami_operator.formats.limits import Defaults
 from hami_operator.model.requests import NodePolicy, Policy
@@ -19,18 +19,30 @@ PUBLIC = (
 """The settings that bear on what a pod means and where it goes."""
 
 
+class PublicSettings(NamedTuple):
+    """All that admission may read of the settings, since the plugin admits pods too."""
+
+    defaults: Defaults = Defaults()
+    core_policy: str = "default"
+    runtime_class: str = ""
+    hide_unrequested_gpus: bool = False
+
+
 class Publication(NamedTuple):
     version: str
     """Empty if no operator has published yet."""
-    settings: Json
-    defaults: Defaults
+    settings: PublicSettings
+
+    @property
+    def defaults(self) -> Defaults:
+        return self.settings.defaults
 
 
-NOTHING = Publication("", {}, Defaults())
+NOTHING = Publication("", PublicSettings())
 
 
-def read_defaults(settings: Mapping[str, Any]) -> Defaults:
-    return Defaults(
+def read_public(settings: Mapping[str, Any]) -> PublicSettings:
+    defaults = Defaults(
         scheduler=settings["scheduler_name"],
         cards=settings["default_gpus"],
         memory=settings["default_memory"],
@@ -40,6 +52,12 @@ def read_defaults(settings: Mapping[str, Any]) -> Defaults:
             one_of("node_policy", settings["node_policy"], list(NodePolicy)),
             read_card_policies("gpu_policy", settings["gpu_policy"]),
         ),
+    )
+    return PublicSettings(
+        defaults,
+        core_policy=settings["core_policy"],
+        runtime_class=settings["runtime_class"],
+        hide_unrequested_gpus=settings["hide_unrequested_gpus"],
     )
 
 
@@ -52,9 +70,7 @@ def decode(data: Mapping[str, str]) -> Publication:
     if not data:
         return NOTHING
     try:
-        stored = orjson.loads(data["settings"])
-        settings = {name: stored[name] for name in PUBLIC}
-        return Publication(data["version"], settings, read_defaults(settings))
+        return Publication(data["version"], read_public(orjson.loads(data["settings"])))
     except (ValueError, KeyError, TypeError):
         raise FormatError(
             f"cannot read the settings in ConfigMap {CONFIG_MAP}; install the plugin of the "

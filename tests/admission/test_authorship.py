@@ -8,10 +8,10 @@ from hami_operator.admission.mutation import admit
 from hami_operator.formats import names
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.pods import read_request
+from hami_operator.formats.publication import PublicSettings
 from hami_operator.handlers.kinds import LimitRanges
 from hami_operator.model.books import Snapshot
 from hami_operator.scheduling.ledger import Ledger
-from hami_operator.settings import OperatorSettings
 from tests.bodies import amounts, container, pod_body
 
 SIDES = {"limits": "default", "requests": "defaultRequest"}
@@ -57,9 +57,9 @@ def shares(pod, *ranges, later=lambda _: None):
     for change in (later, lambda _: None):
         for entry in ranges:
             fill(pod, entry)
-        pod = admit(pod, OperatorSettings(), ledger.books).pod
+        pod = admit(pod, PublicSettings(), ledger.books).pod
         change(pod)
-    assert admit(pod, OperatorSettings(), ledger.books).pod == pod
+    assert admit(pod, PublicSettings(), ledger.books).pod == pod
     for each in pod["spec"]["containers"]:
         assert each["resources"]["limits"] == each["resources"]["requests"]
     return {a.container.name: (a.cards, a.memory) for a in read_request(pod, Defaults()).asks}

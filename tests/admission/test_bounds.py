@@ -4,7 +4,7 @@ import pytest
 
 from hami_operator.admission.mutation import admit
 from hami_operator.formats import FormatError, names
-from hami_operator.settings import OperatorSettings
+from hami_operator.formats.publication import PublicSettings
 from tests.bodies import container, pod_body
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -121,7 +121,7 @@ LIMITS = [
 
 @pytest.mark.parametrize(("build", "most", "message"), LIMITS)
 def test_a_pod_is_admitted_at_the_limit_and_refused_just_past_it(build, most, message):
-    settings = OperatorSettings()
+    settings = PublicSettings()
     assert admit(build(most), settings).pod["spec"]["schedulerName"] in settings.defaults.profiles
     with pytest.raises(FormatError, match=message):
         admit(build(most + 1), settings)
@@ -131,4 +131,4 @@ def test_a_pod_is_admitted_at_the_limit_and_refused_just_past_it(build, most, me
 def test_the_limits_do_not_bind_another_schedulers_pods(build, most, _message):
     pod = build(most + 1)
     pod["spec"]["schedulerName"] = "other"
-    assert admit(pod, OperatorSettings()).pod == pod
+    assert admit(pod, PublicSettings()).pod == pod

@@ -33,7 +33,7 @@ class Site:
         return self.call(body)
 
     def call(self, original):
-        body = admit(original, self.settings).pod
+        body = admit(original, self.settings.public).pod
         routed = body["spec"].get("schedulerName") != original["spec"].get("schedulerName")
         self.door.receive(body, self.books, self.now, routed)
         return body

@@ -4,6 +4,7 @@ from hami_operator.admission.mutation import admit
 from hami_operator.formats import FormatError, names
 from hami_operator.formats.choices import read_selector
 from hami_operator.formats.pods import read_request
+from hami_operator.formats.publication import PublicSettings
 from hami_operator.model.books import Snapshot
 from hami_operator.settings import OperatorSettings
 from hami_operator.vendors.nvidia import CORE_POLICY_ENV, NVIDIA, PRIORITY_ENV, VISIBLE_DEVICES_ENV
@@ -13,8 +14,8 @@ from tests.values import node
 
 def admitted(body, **settings):
     settings = OperatorSettings(**settings)
-    pod = admit(body, settings).pod
-    assert admit(pod, settings) == (pod, []), "a second pass must change nothing"
+    pod = admit(body, settings.public).pod
+    assert admit(pod, settings.public) == (pod, []), "a second pass must change nothing"
     return pod
 
 
@@ -134,7 +135,7 @@ def test_which_containers_the_annotations_are_for():
 )
 def test_a_refusal_names_the_fix(body, words):
     with pytest.raises(FormatError) as refusal:
-        admit(body, OperatorSettings())
+        admit(body, PublicSettings())
     assert words in str(refusal.value)
 
 
@@ -148,7 +149,7 @@ def test_a_request_for_whole_cards_keeps_its_limits(limits):
     "limits", [{"gpu": 0, "mem": 1000}, {"gpu": 0, "cores": 30, "priority": 1}, {"priority": 1}]
 )
 def test_amounts_without_a_card_do_not_hold_the_pod_up(limits):
-    pod, (warning,) = admit(pod_body(**limits), OperatorSettings())
+    pod, (warning,) = admit(pod_body(**limits), PublicSettings())
     assert set(pod["spec"]["containers"][0]["resources"]["limits"].values()) == {"0"}
     assert "schedulerName" not in admitted(pod)["spec"]
     assert "asks for no card" in warning
@@ -163,7 +164,7 @@ def test_uuids_as_people_paste_them():
     typed = f"{uuid.lower()} {uuid.upper()},{uuid[4:]}\nother-0"
     assert read_selector({NVIDIA.ban_uuids: typed}).banned_uuids == (uuid, uuid, uuid, "other-0")
     body = pod_body(mem=1, annotations={NVIDIA.ban_uuids: "0"})
-    (warning,) = admit(body, OperatorSettings(), Snapshot.of([node("n1")])).warnings
+    (warning,) = admit(body, PublicSettings(), Snapshot.of([node("n1")])).warnings
     assert "no card has the UUID '0'" in warning
 
 
@@ -194,7 +195,7 @@ def test_a_variable_that_overrides_the_share_is_removed(name, value, stays):
     body = with_env({"mem": 4096}, OTHER="x", **{name: value})
     left = [each["name"] for each in admitted(body)["spec"]["containers"][0]["env"]]
     assert left == ["OTHER", name][: 1 + stays]
-    assert [name in each for each in admit(body, OperatorSettings()).warnings] == [True][stays:]
+    assert [name in each for each in admit(body, PublicSettings()).warnings] == [True][stays:]
 
 
 def test_only_a_container_with_its_cards_to_itself_may_run_unlimited():
@@ -294,7 +295,7 @@ def test_a_ban_that_matches_no_card_is_pointed_out():
     books = Snapshot.of([node("n1")])
     model = books.nodes["n1"].node.cards[0].model
     body = pod_body(mem=1, annotations={NVIDIA.ban_models: f"{model}, V1OO"})
-    (warning,) = admit(body, OperatorSettings(), books).warnings
+    (warning,) = admit(body, PublicSettings(), books).warnings
     assert f"'V1OO' matches none of the cluster's cards, which are {model}" in warning
 
 
@@ -354,5 +355,5 @@ def test_environment_and_runtime_class():
 )
 def test_a_pod_is_sampled_only_where_we_can_forecast_kube_scheduler(nodes, spec, profile):
     books = Snapshot.of(node(f"n{number}") for number in range(nodes))
-    pod = admit(pod_body(mem=1, spec=spec), OperatorSettings(), books).pod
+    pod = admit(pod_body(mem=1, spec=spec), PublicSettings(), books).pod
     assert pod["spec"]["schedulerName"] == names.SCHEDULER + profile

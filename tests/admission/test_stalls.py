@@ -7,8 +7,8 @@ import pytest
 from hami_operator.admission.mutation import admit
 from hami_operator.admission.trial import Question
 from hami_operator.formats import FormatError
+from hami_operator.formats.publication import PublicSettings
 from hami_operator.model.books import Snapshot
-from hami_operator.settings import OperatorSettings
 from hami_operator.vendors.nvidia import NVIDIA
 from tests.admission.test_trial import question, rooms
 from tests.bodies import pod_body
@@ -24,7 +24,7 @@ from tests.values import node
 )
 def test_annotations_that_would_take_long_to_check_are_refused(annotations, words):
     with pytest.raises(FormatError, match=words):
-        admit(pod_body(gpu=1, annotations=annotations), OperatorSettings())
+        admit(pod_body(gpu=1, annotations=annotations), PublicSettings())
 
 
 async def test_the_count_of_a_trial_for_each_node_costs_no_memory():

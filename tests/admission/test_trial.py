@@ -2,13 +2,14 @@ import asyncio
 
 import pytest
 
-from hami_operator.admission import trial
+from hami_operator.admission import trying
 from hami_operator.admission.mutation import admit
-from hami_operator.admission.trial import Question, Trials, carrier, questions_in, read_reply
+from hami_operator.admission.trial import Question, Room, carrier, questions_in, read_reply
+from hami_operator.admission.trying import Trials
 from hami_operator.formats import FormatError, names
 from hami_operator.formats.limits import Defaults
+from hami_operator.formats.publication import PublicSettings
 from hami_operator.model.books import Snapshot
-from hami_operator.settings import OperatorSettings
 from tests.bodies import container, pod_body
 from tests.values import ask, node, place, pod
 
@@ -33,7 +34,7 @@ def test_only_a_dry_run_is_a_trial():
     asking = carrier([question()])
     assert questions_in({"dryRun": False, "object": asking}) is None
     with pytest.raises(FormatError, match="is unknown"):
-        admit(asking, OperatorSettings())
+        admit(asking, PublicSettings())
 
 
 async def test_only_the_caller_s_own_pods_can_make_way():
@@ -64,6 +65,7 @@ async def test_no_other_team_s_pod_is_named():
         ([question(spec={"hostname": "x" * 2**20})], "at most 1024 KiB"),
         ([question(1, *(container(f"c{n}", gpu=1) for n in range(33)))], "the limit is 32"),
         ([question(-1)], "unreadable"),
+        ([Question(question().pod, 1, staying=-1)], "unreadable"),
         ([question(spec={"tolerations": 7})], "unreadable"),
     ],
 )
@@ -80,11 +82,15 @@ async def test_a_long_trial_holds_up_neither_the_loop_nor_another_namespace(monk
     assert room.reason == "CardTooSmall"
     assert not any(each.done() for each in long)
 
-    monkeypatch.setattr(trial, "SECONDS", 0.05)
+    monkeypatch.setattr(trying, "SECONDS", 0.05)
     with pytest.raises(FormatError, match="gave up"):
         await rooms(books, *large, trials=trials)
     for each in long:
         each.cancel()
+
+
+def test_what_a_newer_operator_adds_to_its_reply_is_passed_over():
+    assert read_reply('denied: hami.io/gpu-trial: [{"wanted": 2, "novel": 1}]') == [Room(2)]
 
 
 def test_a_refusal_that_is_no_reply_is_passed_on():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hami_operator.formats import FormatError
+from hami_operator.formats import FormatError, publication
 from hami_operator.sandbox.processes import free_port
 from hami_operator.settings import OperatorSettings
 
@@ -103,6 +103,12 @@ def test_start_up_stops_with_one_line(sandbox, tmp_path):
         f"--listen-address={sandbox.state.replicas[0].host}",
         taken,
     )
+
+
+def test_the_plugin_reads_the_settings_that_the_operator_admits_by():
+    assert publication.NOTHING.settings == OperatorSettings().public
+    settings = OperatorSettings(core_policy="force", runtime_class="nvidia", memory_factor=2)
+    assert publication.decode(publication.encode("1", vars(settings))).settings == settings.public
 
 
 def test_the_manual_lists_every_setting():

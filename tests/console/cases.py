@@ -172,9 +172,9 @@ class Case:
             owner = {"kind": "ReplicaSet", "uid": maker, "controller": True}
             body["metadata"]["ownerReferences"] = [owner]
         body["spec"]["priority"] = priority
-        self.bodies[uid] = body = admit(body, self.settings).pod
+        self.bodies[uid] = body = admit(body, self.settings.public).pod
         if manifest["metadata"]["name"] == "mine":
-            check_quotas(body, self.world.books, self.settings)
+            check_quotas(body, self.world.books, self.settings.public)
         self.world.add(replace(read_pod(body, self.settings.defaults), started=True, ready=True))
         return uid
 
@@ -205,7 +205,7 @@ class Case:
         body = body | {"status": {"conditions": [condition]}}
         survey = Survey(books, {}, datetime.now(UTC), "default" * as_member)
         known = pods.from_record(pod, body, defaults, books)
-        form, kin = Form(body, self.settings), read_kin(self._family(), body)
+        form, kin = Form(body, self.settings.public), read_kin(self._family(), body)
         lines = render_why(pods.explain(known, pod, survey, Planner(), form, kin), wide=True)
         screen = "\n".join(map(click.unstyle, lines)).replace("\\\n", "")
         found = re.findall(r"^(\w[\w ]*): (.*(?:\n .*)*)", screen, re.MULTILINE)

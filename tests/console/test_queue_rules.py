@@ -66,7 +66,7 @@ def why(world, pod, as_member=False, gates=()):
     pod = world.pods[pod.uid]
     known = pods.from_record(pod, body, SETTINGS.defaults, found.books)
     if pods.is_ours_to_place(pod):
-        known = pods.explain(known, pod, found, Planner(), Form(body, SETTINGS), Kin())
+        known = pods.explain(known, pod, found, Planner(), Form(body, SETTINGS.public), Kin())
     return flat(render_why(known, wide=False))
 
 

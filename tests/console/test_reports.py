@@ -12,6 +12,7 @@ from hami_operator.console.forms import Form
 from hami_operator.console.obstacles import obstacles
 from hami_operator.console.status import Scope, status
 from hami_operator.console.surveys import Survey, recorded_reason
+from hami_operator.formats.publication import PublicSettings
 from hami_operator.model.allocations import Grant, Share
 from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import Card
@@ -21,7 +22,6 @@ from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import Ask, Container, Request
 from hami_operator.placement.fit import fit
 from hami_operator.scheduling.planner import Planner
-from hami_operator.settings import OperatorSettings
 from tests.bodies import pod_body
 
 MAIN = Container("main", 0)
@@ -74,7 +74,7 @@ def test_the_largest_request_fits_and_a_larger_one_does_not(books):
 @settings(max_examples=100)
 @given(clusters(), asks)
 def test_every_remedy_works(books, ask):
-    form = Form(pod_body(mem=1), OperatorSettings())
+    form = Form(pod_body(mem=1), PublicSettings())
     found = obstacles(books, Pod("new", "n", "new", Request((ask,))), Planner(), form)
     assert bool(found.smaller) == (not fits(books, ask) and fits(books, Ask(MAIN, memory=1)))
     for change in found.smaller:

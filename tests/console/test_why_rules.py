@@ -153,8 +153,8 @@ def full(*memories, cards=1, **fields):
 
 
 def rewrites(body, books):
-    pod = read_pod(admit(body, SETTINGS).pod, SETTINGS.defaults)
-    return obstacles(books, pod, Planner(), Form(body, SETTINGS)).rewrites
+    pod = read_pod(admit(body, SETTINGS.public).pod, SETTINGS.defaults)
+    return obstacles(books, pod, Planner(), Form(body, SETTINGS.public)).rewrites
 
 
 def test_a_whole_card_keeps_its_cores_when_only_its_memory_must_shrink():
@@ -180,7 +180,7 @@ def test_a_pod_with_two_budgets_cannot_be_evicted_whatever_they_allow():
 
 def explained(books, pod, kin):
     known, survey = Explanation("default", pod.name), Survey(books.with_pod(pod), {}, NOW)
-    return pods.explain(known, pod, survey, Planner(), Form(pod_body(mem=1), SETTINGS), kin)
+    return pods.explain(known, pod, survey, Planner(), Form(pod_body(mem=1), SETTINGS.public), kin)
 
 
 def updating(old, new, **spec):

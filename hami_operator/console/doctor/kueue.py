@@ -5,13 +5,17 @@ from hami_operator.console.findings import Verdict, Verdicts
 from hami_operator.console.installation import OPERATOR, Installation
 
 _BINDINGS = api.Resource("validatingadmissionpolicybindings", api.WEBHOOKS.group)
-_UNSET = {"memory_factor": 1, "default_memory": 0, "default_cores": 0}
 
 
 def kueue(site: Installation) -> Verdicts:
     """Says nothing unless there is a fault."""
-    settings = site.published.settings
-    wrong = " and ".join(key for key, unset in _UNSET.items() if settings.get(key, unset) != unset)
+    defaults = site.published.defaults
+    is_set = {
+        "memory_factor": defaults.memory_factor != 1,
+        "default_memory": defaults.memory,
+        "default_cores": defaults.cores,
+    }
+    wrong = " and ".join(key for key in is_set if is_set[key])
     if wrong and site.client.find(_BINDINGS, f"{OPERATOR}-kueue-shares"):
         where = "the value operator.settings" if site.release else "manifests/settings.yaml"
         yield Verdict(

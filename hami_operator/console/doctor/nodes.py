@@ -89,7 +89,7 @@ def runtime(site: Installation) -> Verdicts:
     """The agent chooses how to hand cards over by what the runtime does for its own container."""
     if not site.published.version:
         return
-    of_pods = site.published.settings["runtime_class"]
+    of_pods = site.published.settings.runtime_class
     of_agent = pod_spec(site.agent).get("runtimeClassName", "") if site.agent else of_pods
     wanted = of_agent or of_pods
     absent = [

@@ -1,12 +1,9 @@
 """An object's pods as admission would leave them: by a dry run, or else by our own code alone."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
-from typing import TYPE_CHECKING
 from uuid import UUID
 
 from hami_operator.console import client as api
@@ -27,11 +24,9 @@ from hami_operator.console.fit.tried import (
 from hami_operator.console.fit.workloads import Contents
 from hami_operator.formats import FormatError, Json
 from hami_operator.formats.pods import read_pod
+from hami_operator.formats.publication import PublicSettings
 from hami_operator.model.books import Snapshot
 from hami_operator.model.refusals import Reason
-
-if TYPE_CHECKING:
-    from hami_operator.settings import OperatorSettings
 
 _WEBHOOK_DOWN = Fault(
     "WebhookDown",
@@ -52,7 +47,7 @@ class Admitting:
         self,
         server: Server,
         manifest: Manifest,
-        settings: OperatorSettings,
+        settings: PublicSettings,
         books_of: Callable[[str], Snapshot],
     ) -> None:
         self._server, self._manifest, self._applying = server, manifest, Applying(server, manifest)

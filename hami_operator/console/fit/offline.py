@@ -1,19 +1,15 @@
 """What can be checked without a dry run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hami_operator.admission.mutation import Admitted, admit, check_quotas
 from hami_operator.console.fit import objects
 from hami_operator.formats import FormatError, Json, shown
 from hami_operator.formats.choices import suggestion
 from hami_operator.formats.limits import containers
+from hami_operator.formats.publication import PublicSettings
 from hami_operator.model.books import Snapshot
-
-if TYPE_CHECKING:
-    from hami_operator.settings import OperatorSettings
 
 _KINDS = "x-kubernetes-group-version-kind"
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
@@ -25,7 +21,7 @@ _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
 }
 
 
-def admitted(pod: Json, settings: OperatorSettings, books: Snapshot) -> Admitted:
+def admitted(pod: Json, settings: PublicSettings, books: Snapshot) -> Admitted:
     """By our own admission alone. Raises `FormatError` for a pod that it refuses."""
     result = admit(pod, settings, books)
     check_quotas(result.pod, books, settings)

@@ -1,10 +1,7 @@
 """From admitted pods to the questions about room: how many are new, and which pods make way."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from hami_operator.admission.trial import Question
 from hami_operator.console.fit import objects, rollouts
@@ -15,10 +12,8 @@ from hami_operator.console.text import natural
 from hami_operator.formats import Json
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.pods import read_pod
+from hami_operator.formats.publication import PublicSettings
 from hami_operator.scheduling.fitting import MOST_SPARE
-
-if TYPE_CHECKING:
-    from hami_operator.settings import OperatorSettings
 
 _RUN_TO_COMPLETION = ("Job", "CronJob", "JobSet")
 
@@ -68,7 +63,7 @@ class Case:
     def had_dry_run(self) -> bool:
         return "managedFields" in objects.section(self.part.pod or {}, "metadata")
 
-    def form(self, settings: OperatorSettings) -> Form | None:
+    def form(self, settings: PublicSettings) -> Form | None:
         """None if pods of it stay: another request would replace those too."""
         body = self.part.pod if self.had_dry_run else self.part.workload.pod
         return Form(body, settings) if body and not self.kept else None

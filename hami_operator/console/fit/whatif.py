@@ -1,11 +1,8 @@
 """What would become of a manifest if it were applied now."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TYPE_CHECKING
 
 from hami_operator.admission.trial import UNKNOWN
 from hami_operator.console import client as api
@@ -24,11 +21,9 @@ from hami_operator.console.fit.workloads import Contents
 from hami_operator.console.surveying import survey, survey_namespace
 from hami_operator.console.text import some
 from hami_operator.formats import FormatError, Json, names
+from hami_operator.formats.publication import PublicSettings
 from hami_operator.formats.quotas import read_quota
 from hami_operator.model.books import Snapshot
-
-if TYPE_CHECKING:
-    from hami_operator.settings import OperatorSettings
 
 MOST_PODS = 10_000
 _CALLS_AT_ONCE = 8
@@ -36,7 +31,7 @@ _LIMIT_RANGES = Resource("limitranges")
 
 
 class WhatIf:
-    def __init__(self, client: Client, manifest: Manifest, settings: OperatorSettings) -> None:
+    def __init__(self, client: Client, manifest: Manifest, settings: PublicSettings) -> None:
         self._server, self._manifest, self._settings = Server(client), manifest, settings
         self._defaults = settings.defaults
         self._own_books = cache(self._survey_namespace)

@@ -12,7 +12,6 @@ from hami_operator.console.client import NODES, PODS, QUOTAS, Client, Forbidden,
 from hami_operator.console.controllers import controller
 from hami_operator.console.fit.native import Quotas
 from hami_operator.console.forms import Form
-from hami_operator.console.public_settings import public_settings
 from hami_operator.console.status import astray, is_queued, queue_order
 from hami_operator.console.surveys import Survey, complaint
 from hami_operator.console.why import members, pods, workloads
@@ -43,7 +42,7 @@ _MAKERS = {"Deployment": "ReplicaSet", "CronJob": "Job"}
 class Inquiry:
     def __init__(self, client: Client, published: Publication) -> None:
         self._client, self._defaults, self._planner = client, published.defaults, Planner()
-        self._settings = public_settings(published)
+        self._settings = published.settings
         self._find, self._own = cache(self._get), cache(self._survey_namespace)
         self._family, self._events = cache(self._read_family), cache(self._read_events)
         self.notes: list[str] = []
