@@ -18,6 +18,9 @@ WEIGHTS = "hami.io/device-scoring-weights"
 GROUP_MINIMUM = "hami.io/pod-group-min"
 GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 PREEMPTIBLE = "hami.io/preemptible"
+# These two may stand on a namespace too.
+IDLE_AFTER = "hami.io/idle-after"
+MOVABLE = "hami.io/movable"
 
 GATE = "hami.io/queue"
 """The scheduling gate behind which pods wait outside kube-scheduler."""

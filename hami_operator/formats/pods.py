@@ -8,6 +8,7 @@ from datetime import datetime
 
 from hami_operator.formats import FormatError, Json, allocations, names, shown
 from hami_operator.formats.choices import ANY_CARD, read_policy, read_selector, read_truth
+from hami_operator.formats.consent import controller, read_consent, remakes
 from hami_operator.formats.hosts import read_hosts
 from hami_operator.formats.limits import Defaults, containers, read_limits, resources, to_ask
 from hami_operator.formats.quantities import quantity, typed_whole
@@ -72,6 +73,7 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         # Once it is bound only the allocation counts: HAMi placed pods that we would refuse.
         allocation, problem = _allocation(annotations, members, given, vendor)
     instances = node and annotations.get(vendor.instances)
+    owner = controller(metadata)
     return Pod(
         uid=metadata.get("uid", ""),
         namespace=sys.intern(metadata.get("namespace") or "default"),
@@ -101,6 +103,9 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         outside=names.GATE in gates,
         may_preempt=spec.get("preemptionPolicy") != "Never",
         preemptible=preemptible,
+        consent=read_consent(annotations),
+        owner=sys.intern(owner.get("uid", "")),
+        remade=remakes(owner),
         lasting=spec.get("restartPolicy", "Always") == "Always"
         and "activeDeadlineSeconds" not in spec,
         bound_at=_number(annotations, names.BIND_TIME) if node else 0,
@@ -130,8 +135,7 @@ def read_group(metadata: Json) -> Group | None:
         raise FormatError(f"{names.GROUP_MINIMUM} is {shown(text)}; write a whole number from 1 up")
     if not name:
         raise FormatError(f"{names.GROUP_MINIMUM} needs a group; add the label {names.GROUP_LABEL}")
-    owners = (each for each in metadata.get("ownerReferences") or () if each.get("controller"))
-    owner: Json = next(owners, {})
+    owner = controller(metadata)
     # The Jobs of one JobSet are one run.
     uid = metadata["labels"].get(_JOB_SET) or owner.get("uid", "")
     job = owner.get("kind") == "Job"

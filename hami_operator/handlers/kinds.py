@@ -7,11 +7,13 @@ from immutables import Map
 
 from hami_operator.cluster.api import Api, ClusterError, path
 from hami_operator.formats import Json, pods, queues
+from hami_operator.formats.consent import read_consent
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import SLICE_VERSIONS, read_node, read_slice
 from hami_operator.formats.quotas import read_limit_range, read_quota
 from hami_operator.formats.selectors import read_budget, read_labels
 from hami_operator.model.books import Snapshot
+from hami_operator.model.idleness import SILENT
 from hami_operator.model.nodebooks import absent
 from hami_operator.model.pods import Pod
 from hami_operator.scheduling.ledger import Ledger
@@ -198,12 +200,14 @@ class Namespaces(Kind):
 
     def see(self, ledger: Ledger, body: Json, listed: bool) -> None:
         ledger.see_namespace(self.key(body), read_labels(body["metadata"]))
+        ledger.see_consent(self.key(body), read_consent(body["metadata"].get("annotations") or {}))
 
     def lose(self, ledger: Ledger, key: str) -> None:
         ledger.see_namespace(key, None)
+        ledger.see_consent(key, SILENT)
 
     def entry(self, books: Snapshot, key: str) -> object:
-        return books.namespaces.get(key)
+        return books.namespaces.get(key), books.consents.get(key)
 
 
 class Queues(Kind):

@@ -10,6 +10,7 @@ from hami_operator.model.allocations import Allocation
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.disruptions import Budget
 from hami_operator.model.hosts import ANYWHERE, Peers
+from hami_operator.model.idleness import NEVER, SILENT, Consent, Report
 from hami_operator.model.maps import counted, filed, put
 from hami_operator.model.nodebooks import NodeBook, absent
 from hami_operator.model.nodes import Node
@@ -45,6 +46,10 @@ class Snapshot(NamedTuple):
     """By namespace and name, those without GPU amounts too."""
     namespaces: Map[str, Map[str, str]] = Map()
     """Their labels."""
+    consents: Map[str, Consent] = Map()
+    """Of the namespaces that give any."""
+    reports: Map[str, Report] = Map()
+    """By node, those that name an idle pod."""
     slices: Map[str, str] = Map()
     """The node of each ResourceSlice that publishes GPUs."""
     tree: Tree = Tree()
@@ -74,6 +79,8 @@ class Snapshot(NamedTuple):
     terminating: Map[str, Pod] = Map()
     departing: Map[str, Map[str, str]] = Map()
     """The pods that plans may count as gone, by node and UID, with the party that evicts each."""
+    idlers: Map[str, Map[str, bool]] = Map()
+    """The pods that have been idle for as long as they agreed to, by node and UID."""
 
     # The leader's own, which is not read from the API server's objects.
     holds: Map[str, float] = Map()
@@ -189,6 +196,10 @@ class Snapshot(NamedTuple):
             pod and pod.node and pod.terminating and not (old and old.deadline == pod.deadline > 0)
         ):
             books = books._with_ending(pod, pod)
+        if old and old.node in books.idlers:
+            books = books._replace(idlers=filed(books.idlers, old.node, uid, None))
+        if pod and pod.node in books.reports and books.is_idler(pod):
+            books = books._replace(idlers=filed(books.idlers, pod.node, uid, True))
         stray = pod if pod and pod.request.asks and not (pod.ours or pod.node) else None
         return books._replace(pods=put(self.pods, uid, pod), strays=put(self.strays, uid, stray))
 
@@ -326,6 +337,48 @@ class Snapshot(NamedTuple):
             for each in (self.use, self.seat_use)
         )
         return self._replace(tree=tree, use=use, seat_use=seat_use)
+
+    def idle_after(self, pod: Pod) -> float | None:
+        """After how many idle seconds it may be evicted for any waiting pod. None for never."""
+        seconds = pod.consent.idle_after or self.consents.get(pod.namespace, SILENT).idle_after
+        return None if seconds == NEVER else seconds
+
+    def movable(self, pod: Pod) -> bool:
+        """Whether it agrees to be moved unasked. It can be only if it is also `remade`."""
+        own = pod.consent.movable
+        return bool(self.consents.get(pod.namespace, SILENT).movable if own is None else own)
+
+    def idle_for(self, pod: Pod) -> float | None:
+        """The seconds that its node has vouched for. None if it is busy, or we cannot tell."""
+        report = self.reports.get(pod.node)
+        return report.idle.get(pod.uid) if report else None
+
+    def is_idler(self, pod: Pod) -> bool:
+        idle, after = self.idle_for(pod), self.idle_after(pod)
+        has_cards = bool(pod.allocation or pod.request.asks)
+        return has_cards and idle is not None and after is not None and idle >= after
+
+    def with_report(self, node: str, report: Report | None) -> "Snapshot":
+        reports = put(self.reports, node, report if report and report.idle else None)
+        return self if reports is self.reports else self._replace(reports=reports)._judged([node])
+
+    def with_consent(self, namespace: str, consent: Consent) -> "Snapshot":
+        if self.consents.get(namespace, SILENT) == consent:
+            return self
+        consents = put(self.consents, namespace, None if consent == SILENT else consent)
+        ranks = self.tenants.get(namespace, Map()).values()
+        nodes = {charge.node for rank in ranks for charge in rank.values()} & set(self.reports)
+        return self._replace(consents=consents)._judged(nodes)
+
+    def _judged(self, nodes: Iterable[str]) -> "Snapshot":
+        """With the idlers on these nodes found afresh."""
+        idlers = self.idlers
+        for node in nodes:
+            report = self.reports.get(node)
+            pods = filter(None, map(self.pods.get, report.idle if report else ()))
+            found = Map({pod.uid: True for pod in pods if pod.node == node and self.is_idler(pod)})
+            idlers = put(idlers, node, found or None)
+        return self._replace(idlers=idlers)
 
     def with_quota(self, quota: Quota) -> "Snapshot":
         if all(limit is None for limit in quota.limits):

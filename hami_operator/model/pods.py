@@ -7,6 +7,7 @@ from immutables import Map
 
 from hami_operator.model.allocations import Allocation, Instance
 from hami_operator.model.hosts import ANYWHERE, Hosts
+from hami_operator.model.idleness import SILENT, Consent
 from hami_operator.model.quotas import Traits
 from hami_operator.model.requests import Request
 
@@ -70,6 +71,12 @@ class Pod:
     may_preempt: bool = True
     preemptible: bool = True
     """It may borrow cards for its queue, and be evicted to give them back."""
+    consent: Consent = SILENT
+    """Its own. The books add its namespace's."""
+    owner: str = ""
+    """The UID of its controller."""
+    remade: bool = False
+    """That controller is sure to replace it if it is evicted, on whichever node has room."""
     lasting: bool = False
     """Its containers are restarted when they end, as a service's are."""
     bound_at: int = 0

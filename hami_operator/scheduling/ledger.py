@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from immutables import Map
@@ -10,6 +10,7 @@ from immutables import Map
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.disruptions import Budget
+from hami_operator.model.idleness import Consent, Report
 from hami_operator.model.maps import filed, put
 from hami_operator.model.nodes import Node
 from hami_operator.model.pods import Group, Pod
@@ -81,7 +82,9 @@ class Ledger:
             self.unseat(pod.uid, bound=pod)
         if charge and pod.terminating and not charge.pod.terminating:
             self._note_departure(charge)
-        self.books = self.books.with_pod(pod)
+        before, self.books = self.books, self.books.with_pod(pod)
+        if self.books.idlers is not before.idlers:
+            self._note_idlers(before, [pod.node])
         if pod.node and (pod != old or not charge or charge.stage is not Stage.BOUND):
             self._stir(pod.node)
             if pod.allocation and not (charge and charge.stage is Stage.BOUND):
@@ -196,6 +199,28 @@ class Ledger:
             self._change_queues(self.books.with_namespace(name, labels))
             self.changes.loosened |= old is not None and labels is not None
 
+    def see_consent(self, namespace: str, consent: Consent) -> None:
+        before, self.books = self.books, self.books.with_consent(namespace, consent)
+        if self.books is not before:
+            self.changes.loosened = True
+            self._note_idlers(before, {*before.idlers, *self.books.idlers})
+
+    def see_report(self, node: str, report: Report | None) -> None:
+        """None for one that is gone. Most reports change nothing for the waiting pods."""
+        before, self.books = self.books, self.books.with_report(node, report)
+        self._note_idlers(before, [node])
+
+    def _note_idlers(self, before: Snapshot, nodes: Iterable[str]) -> None:
+        books = self.books
+        for node in nodes:
+            old, new = (set(each.idlers.get(node, ())) for each in (before, books))
+            for uid in new - old:
+                self._stir(node)
+                self.changes.grown.update(purses(books, books.pods[uid]))
+            for uid in old - new:
+                if party := books.departing.get(node, Map()).get(uid):
+                    self.changes.parties.add(party)
+
     def count_finished(self, key: str, counts: Mapping[Group, int]) -> None:
         before = self.books.finished
         others = {group: count for group, count in before.items() if group.key != key}
@@ -205,7 +230,9 @@ class Ledger:
             self.changes.groups.add(key)
 
     def age(self, now: float, most: float = math.inf) -> None:
-        """Apply what follows from a terminating pod's being late, to so many pods at most."""
+        """Drop old reports, and apply what follows from being late to so many pods at most."""
+        for node in [node for node, report in self.books.reports.items() if now >= report.until]:
+            self.see_report(node, None)
         for uid, pod in self.books.terminating.items():
             if now <= pod.deadline:
                 continue

@@ -1,0 +1,70 @@
+"""The annotations by which a pod or a namespace agrees to be evicted."""
+
+import re
+from collections.abc import Mapping
+
+from hami_operator.formats import FormatError, Json, names, shown
+from hami_operator.formats.choices import read_truth
+from hami_operator.model.idleness import NEVER, SILENT, Consent
+
+_SECONDS = {
+    word: seconds
+    for seconds, words in (
+        (1, "s sec secs second seconds"),
+        (60, "m min mins minute minutes"),
+        (3600, "h hr hrs hour hours"),
+        (86400, "d day days"),
+    )
+    for word in words.split()
+}
+_TERM = re.compile(r"(\d+(?:\.\d+)?) *([a-z]+) *", re.ASCII)
+_LONGEST_TEXT = 40
+_NO = ("never", "false", "off")
+_REMAKERS = ("ReplicaSet", "ReplicationController", "StatefulSet")
+"""A Job may count the eviction as its last failure. A DaemonSet's pod has no other node."""
+
+
+def read_consent(annotations: Mapping[str, str]) -> Consent:
+    """A bad value is not raised: it means no, and becomes the `mistake`."""
+    if names.IDLE_AFTER not in annotations and names.MOVABLE not in annotations:
+        return SILENT
+    idle_after, movable, mistakes = None, None, []
+    if (text := annotations.get(names.IDLE_AFTER)) is not None:
+        try:
+            idle_after = _duration(text)
+        except FormatError as error:
+            idle_after = NEVER
+            mistakes.append(str(error))
+    if (text := annotations.get(names.MOVABLE)) is not None:
+        try:
+            movable = read_truth(names.MOVABLE, text)
+        except FormatError as error:
+            movable = False
+            mistakes.append(str(error))
+    return Consent(idle_after, movable, ". ".join(mistakes))
+
+
+def _duration(text: str) -> float:
+    typed = text.strip().lower()
+    if typed in _NO:
+        return NEVER
+    terms = _TERM.findall(typed) if len(typed) <= _LONGEST_TEXT else []
+    whole = terms and not _TERM.sub("", typed) and all(unit in _SECONDS for _, unit in terms)
+    # Some mean "at once" by 0, and some "never".
+    if whole and (seconds := sum(float(count) * _SECONDS[unit] for count, unit in terms)):
+        return seconds
+    raise FormatError(
+        f"{names.IDLE_AFTER} is {shown(text)}; write a time above 0 with its unit, "
+        "such as 30m, 1h30m or 2d, or never"
+    )
+
+
+def controller(metadata: Json) -> Json:
+    """The owner reference of the object's controller. Empty if it has none."""
+    owners = (each for each in metadata.get("ownerReferences") or () if each.get("controller"))
+    return next(owners, {})
+
+
+def remakes(owner: Json) -> bool:
+    """Whether this controller is sure to replace an evicted pod, on whichever node has room."""
+    return owner.get("kind") in _REMAKERS

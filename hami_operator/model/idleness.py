@@ -1,0 +1,30 @@
+"""What a pod's owner lets us do with it, and what its node says that it is doing."""
+
+import math
+from typing import NamedTuple
+
+from immutables import Map
+
+NEVER = math.inf
+
+
+class Consent(NamedTuple):
+    """Of a pod or of a namespace. None is what it does not say."""
+
+    idle_after: float | None = None
+    """In seconds, or `NEVER`."""
+    movable: bool | None = None
+    mistake: str = ""
+    """Why a value could not be read. Such a value counts as a no."""
+
+
+SILENT = Consent()
+
+
+class Report(NamedTuple):
+    """What a node's agent has last said."""
+
+    until: float
+    """When it stops counting, by the reader's own clock."""
+    idle: Map[str, float]
+    """The seconds for which each idle pod had been so, by UID. The node's clock plays no part."""
