@@ -8,7 +8,8 @@ from hami_operator.simulator.traces import MILLI, Trace, TraceNode, TracePod
 
 _GIB = 1024
 _MACHINES = (
-    # Cards, CPUs, GiB and the model, in the proportions in which such machines are sold.
+    # Cards, CPUs, GiB and the model. The CPUs and RAM are from memory of common machines.
+    # The list says nothing of how common each is.
     (8, 96, 1100, "A100"),
     (8, 192, 2000, "H100"),
     (8, 64, 488, "V100"),
