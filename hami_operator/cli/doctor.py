@@ -14,7 +14,6 @@ from hami_operator.console.doctor import CHECKS, examine, findings_of
 from hami_operator.console.doctor.settings import Settings, agent_settings
 from hami_operator.console.findings import Finding
 from hami_operator.console.installation import Installation
-from hami_operator.console.probe.running import Probe
 from hami_operator.console.text import clean, paint, wrapped
 from hami_operator.formats import Json
 
@@ -47,6 +46,8 @@ def command(session: Session, node: str, probe: bool, image: str, timeout: int) 
     site = Installation(session.client, session.home)
     findings = examine(site, checks)
     if probe:  # In this thread, which Ctrl-C reaches.
+        from hami_operator.console.probe.running import Probe
+
         name = node.removeprefix("node/")
         findings += findings_of(site, "probe", lambda site: Probe(site, image, timeout).run(name))
     session.show({"findings": findings}, lambda: _lines(findings))

@@ -12,7 +12,8 @@ from hami_operator.console import status_text, surveying
 from hami_operator.console.client import NODES, Forbidden
 from hami_operator.console.following import follow
 from hami_operator.console.holdings import Scope
-from hami_operator.console.status import MemberStatus, Status, has_gpus, member_status, status
+from hami_operator.console.states import has_gpus
+from hami_operator.console.status import MemberStatus, Status, member_status, status
 from hami_operator.console.surveys import Survey
 from hami_operator.formats import shown
 

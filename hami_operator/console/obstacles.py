@@ -14,7 +14,7 @@ from hami_operator.console.rehearsal import party, rehearse
 from hami_operator.console.remedies import Remedy, easing
 from hami_operator.console.shrinking import Smaller, shrunk, smaller
 from hami_operator.console.spots import Holder, holders
-from hami_operator.console.status import card_state, has_gpus
+from hami_operator.console.states import card_state, has_gpus
 from hami_operator.console.text import natural, size
 from hami_operator.formats.refusals import cause
 from hami_operator.model.books import Snapshot

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 
-from hami_operator.console.status import queue_order
+from hami_operator.console.states import queue_order
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.model.rosters import takes_part

@@ -7,7 +7,16 @@ from datetime import datetime
 
 from hami_operator.console import holdings
 from hami_operator.console.holdings import NamespaceTotals, PodShares, QuotaStatus, Scope
-from hami_operator.console.surveys import Survey, recorded_reason
+from hami_operator.console.states import (
+    STATE_TAINTS,
+    astray,
+    card_state,
+    has_gpus,
+    is_queued,
+    queue_order,
+    waiting_reason,
+)
+from hami_operator.console.surveys import Survey
 from hami_operator.console.text import natural
 from hami_operator.formats.refusals import explain
 from hami_operator.model.cards import WHOLE, Card, Usage
@@ -16,13 +25,10 @@ from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.reservations import Drain
 from hami_operator.placement.accepting import has_room, hindrance
-from hami_operator.placement.foreign import misrouted
 from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.slices import finish
 from hami_operator.scheduling.views import Views
 
-STATE_TAINTS = "node.kubernetes.io/"
-"""These tell a node's state, and are nothing that a pod should be made to tolerate."""
 _PRODUCT = "nvidia.com/gpu.product"
 """The label by which NVIDIA's feature discovery gives the model, where that runs."""
 
@@ -207,15 +213,6 @@ def _drains(survey: Survey, scope: Scope) -> list[Drained]:
     return sorted(found, key=lambda each: (natural(each.node), each.namespace, each.name))
 
 
-def has_gpus(book: NodeBook) -> bool:
-    problem = book.node.problem
-    return (
-        bool(book.node.devices and not book.node.foreign)
-        or not problem
-        or problem.reason is not Reason.UNREGISTERED
-    )
-
-
 def closure(book: NodeBook) -> str:
     """What keeps all new GPU pods off the node. Other taints are there to be tolerated."""
     if refusal := book.node.problem or hindrance(book):
@@ -268,12 +265,6 @@ def _card(card: Card, used: Usage, kept: Usage | None, pods: list[Tenant]) -> Ca
     )
 
 
-def card_state(card: Card) -> str:
-    if card.partitioned:
-        return "mig"
-    return "unhealthy" if not card.healthy else "cordoned" if card.cordoned else "ready"
-
-
 def _largest(nodes: Sequence[NodeStatus]) -> list[Largest]:
     by_model: dict[str, dict[str, list[CardStatus]]] = {}
     for node in nodes:
@@ -286,24 +277,6 @@ def _largest(nodes: Sequence[NodeStatus]) -> list[Largest]:
         together = max(map(min, whole, map(devices.__getitem__, by_node)))
         largest.append(Largest(model, len(offers), sum(whole), together, *max(offers)))
     return largest
-
-
-def is_queued(pod: Pod) -> bool:
-    return not pod.node and not pod.terminating and (pod.ours or bool(pod.request.asks))
-
-
-def queue_order(pod: Pod) -> tuple[int, str, str]:
-    return -pod.priority, pod.created, pod.key
-
-
-def astray(survey: Survey) -> set[str]:
-    """The UIDs of the pods that name the wrong scheduler.
-
-    Another is right for a pod that can run under the vendor's own plugin. Without the nodes, any
-    plain request may be one.
-    """
-    found = misrouted(survey.books)
-    return {pod.uid for pod in found if not (survey.namespace and pod.request.plain)}
 
 
 def _queue(survey: Survey, scope: Scope) -> list[Waiting]:
@@ -323,11 +296,3 @@ def _queue(survey: Survey, scope: Scope) -> list[Waiting]:
         for pod in sorted(filter(is_queued, survey.books.pods.values()), key=queue_order)
         if scope.shows(pod.namespace)
     ]
-
-
-def waiting_reason(pod: Pod, complaint: str, is_astray: bool) -> str:
-    if is_astray:
-        return "WrongScheduler"
-    if pod.gated:
-        return "SchedulingGated"
-    return str(recorded_reason(complaint) or ("Unschedulable" if complaint else "NotYetTried"))

@@ -5,7 +5,7 @@ assignment of its containers to cards exists (or none was found within `MOST_WOR
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from hami_operator.placement.accepting import (
     mismatch,
     node_refusal,
 )
-from hami_operator.placement.policies import Links, best_linked, card_order, links_of, numa_groups
+from hami_operator.placement.policies import card_order, numa_groups
 from hami_operator.placement.quota import UNLIMITED, Allowance
 
 MOST_WORK = 16_000
@@ -304,9 +304,13 @@ class _Search:
         return [nameless.index(each) for each in nameless]
 
     @cached_property
-    def links(self) -> Links:
+    def best_linked(self) -> Callable[[list[list[int]], int], tuple[int, ...]]:
+        # Nothing else in `fit` needs NumPy, which a command would wait for.
+        from hami_operator.placement import links
+
         self.work += len(self.cards) ** 2 // 2
-        return links_of(self.book.node)
+        scores = links.links_of(self.book.node)
+        return lambda groups, size: links.best_linked(scores, groups, size)
 
     def _allocation(self, partial: _Partial) -> Allocation:
         grants = [
@@ -401,7 +405,7 @@ class _Search:
             near = ([index for index in group if index not in apart] for group in groups)
             enough = [group for group in near if len(group) >= ask.cards] or groups
             self.work += 30 * len(enough) + 10 * len(passing) * (ask.cards > 1)
-            first = best_linked(self.links, enough, ask.cards)
+            first = self.best_linked(enough, ask.cards)
         yield first
         # Cards of one kind and state lead to the same outcome, so one of them is enough.
         states = list(zip(self.kinds, self.book.used, partial.holders, strict=True))

@@ -3,7 +3,7 @@
 from hami_operator.console import client as api
 from hami_operator.console.findings import Verdict, Verdicts
 from hami_operator.console.installation import Installation, pod_spec
-from hami_operator.console.status import STATE_TAINTS
+from hami_operator.console.states import STATE_TAINTS
 from hami_operator.console.text import counted, natural, some
 from hami_operator.formats import Json, names
 from hami_operator.formats.hosts import read_hosts

@@ -12,7 +12,7 @@ from hami_operator.console.client import NODES, PODS, QUOTAS, Client, Forbidden,
 from hami_operator.console.controllers import controller
 from hami_operator.console.fit.native import Quotas
 from hami_operator.console.forms import Form
-from hami_operator.console.status import astray, is_queued, queue_order
+from hami_operator.console.states import astray, is_queued, queue_order
 from hami_operator.console.surveys import Survey, complaint
 from hami_operator.console.why import members, pods, workloads
 from hami_operator.console.why.causes import with_cause

@@ -16,7 +16,7 @@ from hami_operator.console.rehearsal import (
     without,
 )
 from hami_operator.console.spots import holders, spot
-from hami_operator.console.status import waiting_reason
+from hami_operator.console.states import waiting_reason
 from hami_operator.console.surveys import Survey, complaint, recorded_reason
 from hami_operator.console.why import members
 from hami_operator.console.why.causes import RAISE_ITS_PRIORITY, with_cause
