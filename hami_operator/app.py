@@ -56,6 +56,7 @@ class Operator:
             kinds.Namespaces(defaults),
             kinds.Slices(defaults),
             kinds.Queues(defaults, statuses),
+            kinds.Reports(defaults),
         )
         leadership = Leadership(api, settings.namespace, settings.identity or socket.gethostname())
         # A write that has waited out throttling must not go out in another term, or in none.

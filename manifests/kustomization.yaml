@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
   - namespace.yaml
   - queues.yaml
+  - reports.yaml
   - rbac.yaml
   - priority.yaml
   - operator.yaml

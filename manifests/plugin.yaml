@@ -17,7 +17,7 @@ rules:
     resourceNames: [hami-operator]
     verbs: [get]
 ---
-# All that `status`, `why` and `fit` read. It is bound to nobody, because it shows every pod's spec.
+# All that `status`, `top`, `why` and `fit` read. It is bound to nobody, as it shows every pod's spec.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -46,6 +46,9 @@ rules:
     verbs: [list]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
+    verbs: [list]
+  - apiGroups: [hami.io]
+    resources: [gpureports]
     verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -31,7 +31,7 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
   - apiGroups: [hami.io]
-    resources: [gpuqueues]
+    resources: [gpuqueues, gpureports]
     verbs: [list, watch]
   - apiGroups: [hami.io]
     resources: [gpuqueues/status]

@@ -15,6 +15,21 @@ CONTROL_NODES = (
 """The device nodes that go with any card."""
 
 
+SAMPLE_SECONDS = 10
+"""How far back the driver's samples of utilisation reach."""
+
+
+class Process(NamedTuple):
+    """On one card."""
+
+    pid: int
+    memory: int | None = None
+    cores: int = 0
+    """Its percent of the card since the last reading."""
+    other_work: bool = False
+    """Meanwhile it has used the card's memory bus, encoder or decoder."""
+
+
 class Gpu(NamedTuple):
     """One reading of a card. Sizes are bytes; None is what the card cannot tell."""
 
@@ -35,6 +50,9 @@ class Gpu(NamedTuple):
     minor: int | None = None
     answers: bool = True
     """If not, all but `xids` is from its last answer."""
+    processes: tuple[Process, ...] = ()
+    load: int | None = None
+    """The highest utilisation since the last reading. None if work could have gone unseen."""
 
     @property
     def node(self) -> str:

@@ -32,6 +32,10 @@ class Mirror(Generic[_Value]):
     def in_sync(self) -> bool:
         return self._watch.fresh
 
+    @property
+    def loaded(self) -> bool:
+        return self._watch.loaded
+
     async def run(self, api: Api) -> None:
         await self._watch.run(api, self._load, self._take)
 

@@ -14,6 +14,8 @@ from hami_operator.agent.tenants import Resident, Tenants
 class Monitor:
     def __init__(self, lister: Lister, period: float) -> None:
         self.last_round = time.monotonic()
+        self.informed = False
+        """A round has been made with the node's pods known."""
         self._lister, self._period = lister, period
         # Cancelling a task does not stop its thread, and no block may be written after the lift.
         self._turn = threading.Lock()
@@ -38,8 +40,10 @@ class Monitor:
         """It does not wait for the API server, so blocks left by a crash go in any case."""
         try:
             while True:
+                loaded = pods.loaded
                 tenants = {uid: each.tenants for uid, each in pods.items.items()}
                 await asyncio.to_thread(self.round, tenants, time.time())
+                self.informed = loaded
                 await asyncio.sleep(self._period)
         finally:
             self.stop()

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -15,7 +16,7 @@ from typing import Any
 import pynvml
 
 from hami_operator.agent import links
-from hami_operator.agent.drivers import Gpu, Links, Reading
+from hami_operator.agent.drivers import Gpu, Links, Process, Reading
 
 log = logging.getLogger("hami_operator.agent.nvml")
 
@@ -31,6 +32,10 @@ _RECOVERY_ACTION = 230
 """NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, which older releases of nvidia-ml-py do not name."""
 _HARMLESS_ACTIONS = (0, 5)
 """None needed, or one that concerns only memory shared between nodes."""
+_NO_SAMPLES = (pynvml.NVML_SUCCESS, pynvml.NVML_ERROR_NOT_FOUND)
+"""nvidia-ml-py raises the first too, if there is nothing to fetch."""
+_OVERLAP_SECONDS = 1
+"""The longest period of one sample."""
 
 
 class _Card:
@@ -43,6 +48,7 @@ class _Card:
         self._index, self._events, self._watched = index, events, False
         self._known: dict[str, Any] = {}
         self._complaints: set[str] = set()
+        self._sampled = time.time()
 
     def read(self) -> Gpu:
         self.handle = pynvml.nvmlDeviceGetHandleByIndex(self._index)
@@ -58,6 +64,7 @@ class _Card:
         # A contained error leaves a repair pending, and a driver that can tell says if that harms.
         action = self._lasting(_recovery_action)
         harmed = (pending or retiring) if action is None else action not in _HARMLESS_ACTIONS
+        processes, load = self._work(rates and rates.gpu)
         return Gpu(
             uuid=uuid,
             index=self._index,
@@ -72,7 +79,27 @@ class _Card:
             partitioned=mig == pynvml.NVML_DEVICE_MIG_ENABLE,
             needs_reset=bool(failed or harmed),
             minor=self._lasting(pynvml.nvmlDeviceGetMinorNumber),
+            processes=processes,
+            load=load,
         )
+
+    def _work(self, utilization: int | None) -> tuple[tuple[Process, ...], int | None]:
+        """The hardware is sampled, so this shows graphs and long kernels as well as launches."""
+        before, self._sampled = self._sampled, time.time()
+        since = int((min(before, self._sampled) - _OVERLAP_SECONDS) * 1e6)
+        loads = self._ask(_card_samples, since) or ()
+        samples = self._ask(_process_samples, since)
+        running = [
+            *(self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses_v3) or ()),
+            *(self._ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3) or ()),
+        ]
+        found = {each.pid: Process(each.pid, each.usedGpuMemory) for each in running}
+        for each in samples or ():
+            old = found.get(each.pid, Process(each.pid))
+            other = old.other_work or bool(each.memUtil or each.encUtil or each.decUtil)
+            found[each.pid] = old._replace(cores=max(old.cores, each.smUtil), other_work=other)
+        blind = samples is None or utilization is None
+        return tuple(found.values()), None if blind else max(utilization or 0, 0, *loads)
 
     def collect(self) -> Gpu | None:
         """The pending answer, or else the last one, marked as such."""
@@ -157,6 +184,25 @@ def _identity(handle: Any) -> int | None:
 def _watch_xids(handle: Any, events: Any) -> bool:
     pynvml.nvmlDeviceRegisterEvents(handle, pynvml.nvmlEventTypeXidCriticalError, events)
     return True
+
+
+def _process_samples(handle: Any, since: int) -> list[Any]:
+    return _sampled(pynvml.nvmlDeviceGetProcessUtilization, handle, since) or []
+
+
+def _card_samples(handle: Any, since: int) -> list[int]:
+    kind = pynvml.NVML_GPU_UTILIZATION_SAMPLES
+    _, samples = _sampled(pynvml.nvmlDeviceGetSamples, handle, kind, since) or (None, ())
+    return [each.sampleValue.uiVal for each in samples]
+
+
+def _sampled(call: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return call(*arguments)
+    except pynvml.NVMLError as error:
+        if error.value not in _NO_SAMPLES:
+            raise
+        return None
 
 
 def _recovery_action(handle: Any) -> int:

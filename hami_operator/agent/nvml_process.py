@@ -12,6 +12,7 @@ from pathlib import Path
 import orjson
 
 from hami_operator.agent.drivers import DriverError, Gpu, Reading
+from hami_operator.agent.drivers import Process as GpuProcess
 from hami_operator.agent.host import NVML, Host
 
 _MOST_BYTES = 2**22
@@ -41,7 +42,7 @@ class NvmlProcess:
                 f"cannot use the NVIDIA driver ({answer['error']}); install it on this node, "
                 "or set driver_root to where it is"
             )
-        gpus = [Gpu(**each | {"xids": tuple(each["xids"])}) for each in answer["gpus"]]
+        gpus = [_typed(Gpu(**each)) for each in answer["gpus"]]
         return Reading(gpus, {(one, other): score for one, other, score in answer["links"]})
 
     def release(self) -> None:
@@ -60,3 +61,8 @@ class NvmlProcess:
         return await asyncio.create_subprocess_exec(
             *map(str, command), stdin=PIPE, stdout=PIPE, limit=_MOST_BYTES
         )
+
+
+def _typed(gpu: Gpu) -> Gpu:
+    """JSON has made lists of its tuples."""
+    return gpu._replace(xids=tuple(gpu.xids), processes=tuple(map(GpuProcess._make, gpu.processes)))

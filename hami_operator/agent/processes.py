@@ -15,16 +15,25 @@ _CONTAINER_ID = re.compile(rb"[0-9a-f]{64}")
 _PIDS = re.compile(rb"^NSpid:(.*)", re.MULTILINE)
 
 
+def containers_of(proc: Path, pid: int) -> Set[str]:
+    """The container IDs in the cgroups of a host's process. None are left once it has ended."""
+    try:
+        found = _CONTAINER_ID.findall((proc / str(pid) / "cgroup").read_bytes())
+    except OSError:
+        return set()
+    return {each.decode() for each in found}
+
+
 def by_container(proc: Path) -> Mapping[str, Set[int]]:
     """By the runtime's container ID. `proc` is the host's."""
     found: defaultdict[str, set[int]] = defaultdict(set)
     with suppress(OSError):
         for pid in filter(str.isdecimal, os.listdir(proc)):  # noqa: PTH208  # thousands, each round
             with suppress(OSError):  # It has just ended.
-                containers = set(_CONTAINER_ID.findall((proc / pid / "cgroup").read_bytes()))
+                containers = containers_of(proc, int(pid))
                 if containers and (line := _PIDS.search((proc / pid / "status").read_bytes())):
                     # One PID for each namespace, the host's first.
                     pids = [int(each) for each in line[1].split()]
                     for container in containers:
-                        found[container.decode()].update(pids[1:] or pids)
+                        found[container].update(pids[1:] or pids)
     return dict(found)

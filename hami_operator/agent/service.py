@@ -19,6 +19,8 @@ from hami_operator.agent.metrics import Scrape
 from hami_operator.agent.monitor import Monitor
 from hami_operator.agent.nvml_process import NvmlProcess
 from hami_operator.agent.registrar import Registrar
+from hami_operator.agent.reporter import Reporter
+from hami_operator.agent.sampling import Sampler
 from hami_operator.agent.settings import AgentSettings
 from hami_operator.agent.simulated import SimulatedDriver
 from hami_operator.agent.stock import Stock, releasing_label
@@ -43,6 +45,8 @@ class Agent:
         self._lister = Lister(settings.hook_dir / "containers", living)
         self._monitor = Monitor(self._lister, settings.period_seconds)
         self._registrar = Registrar(api, self._view, self._stock)
+        self._sampler = Sampler(partial(processes.containers_of, settings.host_root / "proc"))
+        self._reporter = Reporter(api, settings.node_name)
 
     async def run(self, stop: asyncio.Event) -> None:
         settings, pods = self._settings, self._view.pods
@@ -56,6 +60,7 @@ class Agent:
                 *self._view.jobs(self._api),
                 self._monitor.run(pods),
                 self._monitor.sweep(pods, settings.cleanup_seconds),
+                self._reporter.run(),
                 *([] if settings.monitor_only else [self._registrar.run()]),
             ]
             tasks = [group.create_task(job) for job in jobs]
@@ -68,7 +73,7 @@ class Agent:
                 await stop.wait()
                 # First, in case the drain outlasts the pod's grace period.
                 await asyncio.to_thread(self._monitor.stop)
-                await self._registrar.leave()
+                await asyncio.gather(self._reporter.leave(), self._registrar.leave())
             for task in tasks:
                 task.cancel()
 
@@ -88,8 +93,21 @@ class Agent:
         while True:
             changed.clear()
             await self._take_stock()
+            await self._sample()
             with suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), self._settings.period_seconds)
+
+    async def _sample(self) -> None:
+        """After each reading of the cards, since it tells only of the time since the last."""
+        view = self._view
+        if not (view.node and self._monitor.informed):
+            return
+        node_uid = view.node["metadata"]["uid"]
+        gpus = [each.gpu for each in self._stock.inventory.values()]
+        found = await asyncio.to_thread(
+            self._sampler.sample, view.pods.items, gpus, self._lister.listing, time.monotonic()
+        )
+        self._reporter.offer(node_uid, found)
 
     async def _metrics(self, request: web.Request) -> web.Response:
         scrape = Scrape(

@@ -1,12 +1,13 @@
 """How each kind of object enters and leaves the books."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 
 from immutables import Map
 
 from hami_operator.cluster.api import Api, ClusterError, path
-from hami_operator.formats import Json, pods, queues
+from hami_operator.formats import Json, pods, queues, reports
 from hami_operator.formats.consent import read_consent
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import SLICE_VERSIONS, read_node, read_slice
@@ -210,13 +211,8 @@ class Namespaces(Kind):
         return books.namespaces.get(key), books.consents.get(key)
 
 
-class Queues(Kind):
-    group, plural, versions = queues.GROUP, queues.PLURAL, (queues.VERSION,)
+class Custom(Kind):
     optional = custom = True
-
-    def __init__(self, defaults: Defaults, stored: dict[str, queues.Stored]) -> None:
-        super().__init__(defaults)
-        self._stored = stored
 
     async def discover(self, api: Api) -> str | None:
         # It is watched even without its definition, so a missing right has to fail here too.
@@ -224,6 +220,14 @@ class Queues(Kind):
         # Kopf starts from the list of groups, which can lag behind.
         listed = any(each["name"] == self.group for each in (await api.get("/apis"))["groups"])
         return await super().discover(api) if listed else None
+
+
+class Queues(Custom):
+    group, plural, versions = queues.GROUP, queues.PLURAL, (queues.VERSION,)
+
+    def __init__(self, defaults: Defaults, stored: dict[str, queues.Stored]) -> None:
+        super().__init__(defaults)
+        self._stored = stored
 
     def known(self, books: Snapshot) -> Iterable[str]:
         return books.tree.queues
@@ -238,6 +242,38 @@ class Queues(Kind):
 
     def entry(self, books: Snapshot, key: str) -> object:
         return books.tree.queues.get(key)
+
+
+class Reports(Custom):
+    """A report counts from when we hear of it, so the nodes' clocks play no part."""
+
+    group, plural, versions = reports.GROUP, reports.PLURAL, (reports.VERSION,)
+
+    def __init__(self, defaults: Defaults, clock: Callable[[], float] = time.time) -> None:
+        super().__init__(defaults)
+        self._clock = clock
+        self._seen: dict[str, tuple[str, int]] = {}
+
+    def known(self, books: Snapshot) -> Iterable[str]:
+        return self._seen
+
+    def see(self, ledger: Ledger, body: Json, listed: bool) -> None:
+        node, now = self.key(body), self._clock()
+        # Neither another list nor a new label is a sign of life from the agent.
+        content = body["metadata"]["uid"], body["metadata"]["generation"]
+        if self._seen.get(node) != content:
+            report = reports.read_report(
+                body, min(now, reports.written_at(body)) if listed else now
+            )
+            ledger.see_report(node, report if now < report.until else None)
+            self._seen[node] = content
+
+    def lose(self, ledger: Ledger, key: str) -> None:
+        ledger.see_report(key, None)
+        self._seen.pop(key, None)
+
+    def entry(self, books: Snapshot, key: str) -> object:
+        return books.idlers.get(key)
 
 
 class Slices(Kind):

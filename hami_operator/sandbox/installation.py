@@ -24,7 +24,7 @@ async def install(plane: ControlPlane, webhook_address: str) -> None:
             url = f"https://{webhook_address}/webhook"
             each["webhooks"][0]["clientConfig"] = {"url": url}
     await plane.kubectl("apply", "--filename=-", stdin="---\n".join(map(yaml_text, objects)))
-    await plane.kubectl("wait", "--for=condition=Established", "crd/gpuqueues.hami.io")
+    await plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
 
 
 async def token(plane: ControlPlane, account: str, namespace: str = NAMESPACE) -> str:

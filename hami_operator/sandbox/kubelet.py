@@ -15,6 +15,7 @@ from hami_operator.formats.nodes import read_node
 from hami_operator.formats.quantities import quantity
 from hami_operator.sandbox import plugin
 from hami_operator.sandbox.nodes import SERVED
+from hami_operator.sandbox.reporter import Reporter
 from hami_operator.vendors.nvidia import NVIDIA
 
 # Pod annotations, in seconds.
@@ -31,7 +32,7 @@ _POD_IS_GONE = (404, 409, 422)
 
 class Kubelet:
     def __init__(self, api: Api) -> None:
-        self._api = api
+        self._api, self._reporter = api, Reporter(api)
         self._lock_free: dict[str, bool] = {}
         self._admitting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._unserved: dict[str, Json] = {}
@@ -41,6 +42,7 @@ class Kubelet:
         await asyncio.gather(
             self._follow("nodes", self._see_node, labelSelector=SERVED),
             self._follow("pods", self._see_pod, fieldSelector="spec.nodeName!="),
+            self._reporter.run(),
         )
 
     async def _follow(
@@ -67,8 +69,10 @@ class Kubelet:
     def _see_node(self, body: Json, deleted: bool) -> None:
         if deleted:
             self._lock_free.pop(body["metadata"]["name"], None)
+            self._reporter.node_uids.pop(body["metadata"]["name"], None)
             return
         node = read_node(body)
+        self._reporter.node_uids[node.name] = node.uid
         new, self._lock_free[node.name] = node.name not in self._lock_free, node.lock_free
         for pod in list(self._unserved.values()) if new else ():
             self._see_pod(pod, False)
@@ -76,6 +80,7 @@ class Kubelet:
     def _see_pod(self, body: Json, deleted: bool) -> None:
         uid, phase = body["metadata"]["uid"], body.get("status", {}).get("phase")
         self._unserved.pop(uid, None)
+        self._reporter.see(body, deleted)
         if deleted:
             for step in ("start", "finish", "remove"):
                 task = self._work.pop((uid, step), None)

@@ -25,6 +25,9 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch, patch]
+  - apiGroups: [hami.io]
+    resources: [gpureports]
+    verbs: [get, create, update]
   {{- if .Values.openshift }}
   - apiGroups: [security.openshift.io]
     resources: [securitycontextconstraints]
@@ -56,6 +59,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}
+      - {apiGroups: [hami.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [gpureports]}
   matchConditions:
     - name: agent
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:hami-agent'
@@ -65,6 +69,7 @@ spec:
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
       message: an agent may change only the node that it runs on
     - expression: >-
+        request.resource.resource != 'nodes' ||
         object.spec == oldObject.spec &&
         object.metadata.?labels.orValue({}) == oldObject.metadata.?labels.orValue({})
       message: an agent may not change its node's labels or spec
@@ -122,6 +127,8 @@ spec:
     spec:
       serviceAccountName: hami-agent
       priorityClassName: system-node-critical
+      # The driver names only the processes that its caller can see, and so who is idle on a shared card.
+      hostPID: true
       {{- with .Values.runtimeClass }}
       runtimeClassName: {{ quote . }}
       {{- end }}

@@ -44,7 +44,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: hami-ope
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 ---
-# All that `status`, `why` and `fit` read. It is bound to nobody, because it shows every pod's spec.
+# All that `status`, `top`, `why` and `fit` read. It is bound to nobody, as it shows every pod's spec.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -73,4 +73,7 @@ rules:
     verbs: [list]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
+    verbs: [list]
+  - apiGroups: [hami.io]
+    resources: [gpureports]
     verbs: [list]

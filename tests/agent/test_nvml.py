@@ -4,11 +4,12 @@ import ctypes
 import shutil
 import subprocess
 import threading
+import time
 
 import pynvml
 import pytest
 
-from hami_operator.agent.drivers import Gpu
+from hami_operator.agent.drivers import Gpu, Process
 from hami_operator.agent.nvml import Nvml
 
 
@@ -18,6 +19,7 @@ class Library:
     def __init__(self):
         self.lost, self.events, self.watched = set(), [], []
         self.failing, self.action = {}, None
+        self.more = {}
         self.hung, self.thaw = set(), threading.Event()
 
     def find(self, name):
@@ -59,6 +61,7 @@ class Library:
                 lambda card, n, out: fill(out, domain=0xABCD, bus=1 - card)
             ),
         }
+        functions |= self.more
         return call
 
     def _fields(self, card, count, out):
@@ -100,6 +103,51 @@ def test_cards_and_links_are_read(library):
         Gpu("GPU-2", 2, "Tesla T4", None, None, 0, 40, 20, minor=5),
     ]
     assert links == {("GPU-0", "GPU-1"): 220, ("GPU-0", "GPU-2"): 20, ("GPU-1", "GPU-2"): 20}
+
+
+def fetching(*rows):
+    """As NVML hands out an array: first its length, then its content."""
+
+    def fetch(count, out):
+        if not rows:
+            return pynvml.NVML_ERROR_NOT_FOUND
+        count.value = len(rows)
+        if out is None:
+            return pynvml.NVML_ERROR_INSUFFICIENT_SIZE
+        for each, row in zip(out, rows, strict=False):
+            fill(each, **row)
+        return None
+
+    return fetch
+
+
+def test_work_between_two_readings_is_seen_by_process(library):
+    rows = [{"pid": 7, "smUtil": 30}, {"pid": 7, "smUtil": 0}, {"pid": 8, "encUtil": 5}]
+    running, asked = fetching({"pid": 7, "usedGpuMemory": 4}, {"pid": 9, "usedGpuMemory": 1}), []
+
+    def by_process(card, out, count, since):
+        asked.append(since.value / 1e6)
+        return fetching(*rows if card == 0 else ())(count, out)
+
+    def by_card(card, kind, since, unit, count, out):
+        count.value = 2
+        if out is not None:
+            out[0].sampleValue.uiVal = 85
+
+    library.more = {
+        "nvmlDeviceGetProcessUtilization": by_process,
+        "nvmlDeviceGetSamples": by_card,
+        "nvmlDeviceGetComputeRunningProcesses_v3": lambda card, count, out: running(count, out),
+    }
+    driver = Nvml(10)
+    before = time.time()
+    driver.read()
+    first, second, _ = driver.read().gpus
+    assert set(first.processes) == {Process(7, 4, 30), Process(8, None, 0, True), Process(9, 1)}
+    assert (first.load, second.load, second.processes) == (85, 85, (Process(7, 4), Process(9, 1)))
+    assert before - 1 <= asked[-1] <= time.time() - 1
+    library.failing = {"nvmlDeviceGetProcessUtilization": pynvml.NVML_ERROR_UNKNOWN}
+    assert [gpu.load for gpu in driver.read().gpus] == [None] * 3
 
 
 def test_errors_reach_their_card_once_and_a_lost_card_spares_the_rest(library):
