@@ -86,10 +86,18 @@ class Causes:
 
 
 def drain_line(drain: Drain, claims: Sequence[Claim]) -> str:
-    pod, nodes = claims[0].seat.pod, sorted({each.seat.node for each in claims})
-    party = f"group {pod.group.key}" if pod.group and len(claims) > 1 else f"pod {pod.key}"
-    where = nodes[0] + (f" and {len(nodes) - 1} more" if len(nodes) > 1 else "")
     return (
-        f"Keeping room on {where} for {party}, which has waited long; "
+        f"Keeping room {_room([each.seat for each in claims])}, which has waited long; "
         f"pods that have yet to end: {len(drain.awaited)}"
     )
+
+
+def in_vain_line(seats: Sequence[Charge]) -> str:
+    return f"Gave up the room that evictions had made {_room(seats)}"
+
+
+def _room(seats: Sequence[Charge]) -> str:
+    pod, nodes = seats[0].pod, sorted({each.node for each in seats})
+    party = f"group {pod.group.key}" if pod.group and len(seats) > 1 else f"pod {pod.key}"
+    where = nodes[0] + (f" and {len(nodes) - 1} more" if len(nodes) > 1 else "")
+    return f"on {where} for {party}"

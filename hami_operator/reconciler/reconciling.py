@@ -13,7 +13,7 @@ from hami_operator.model.hosts import Reach
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.refusals import Reason
 from hami_operator.reconciler.accounting import Accountant
-from hami_operator.reconciler.announcing import drain_line
+from hami_operator.reconciler.announcing import drain_line, in_vain_line
 from hami_operator.reconciler.binding import Binder
 from hami_operator.reconciler.driving import Driver
 from hami_operator.reconciler.evicting import Evictor
@@ -88,8 +88,14 @@ class Reconciler:
                 spawn(self._count_finished(group))
             case effects.ReadVolumes(pods):
                 spawn(self._read_volumes(pods))
-            case effects.HoldExpired():
-                self._parts.instruments.expired_holds.inc()
+            case _:
+                self._report(effect)
+
+    def _report(self, effect: effects.InVain | effects.HoldExpired) -> None:
+        if isinstance(effect, effects.InVain):
+            log.warning("%s", in_vain_line(effect.seats))
+        else:
+            self._parts.instruments.expired_holds.inc()
 
     async def filter(self, pod: Pod, offered: Collection[str]) -> Answer:
         """Makes no API call."""

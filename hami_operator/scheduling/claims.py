@@ -56,6 +56,7 @@ def with_claims(books: Snapshot, claims: Iterable[Claim], now: float) -> Snapsho
             until=now + VICTIM_SECONDS,
             step=Step.EVICTING,
             awaited=tuple(filter(None, map(books.charges.get, sorted(leaving)))),
+            paid=bool(leaving) and all(_is_leaving(books, uid) for uid in leaving),
             stored=True,
         )
         seats = [claim.seat for claim in members]
@@ -64,7 +65,11 @@ def with_claims(books: Snapshot, claims: Iterable[Claim], now: float) -> Snapsho
             borrows = would_borrow(books, seats)
             # The drainer sets its time when it first looks at it.
             reservation = preemption.become(
-                Drain, until=math.inf, awaited=preemption.awaited, borrows=borrows
+                Drain, until=math.inf, awaited=preemption.awaited, borrows=borrows, paid=False
             )
         books = books.with_reservation(reservation, seats)
     return books
+
+
+def _is_leaving(books: Snapshot, uid: str) -> bool:
+    return uid in books.terminating or uid not in books.charges

@@ -1,8 +1,11 @@
 """From a plan to a reservation.
 
 A search works on one snapshot, while the books move on. So what it finds is first drafted, which
-keeps others out, and then checked against the books as they are.
+keeps others out, and then checked against the books as they are. A party for which pods have been
+evicted keeps its seats until others are certain, and gets them back if the check fails.
 """
+
+from collections.abc import Iterable
 
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge
@@ -10,12 +13,15 @@ from hami_operator.model.reservations import (
     Draft,
     Gathering,
     Offer,
+    Preemption,
     Reservation,
+    Step,
 )
 from hami_operator.scheduling.keeping import Keeper
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.plans import Plan
+from hami_operator.scheduling.precedence import as_owed, is_leant_on
 from hami_operator.scheduling.slices import Search
 
 ATTEMPTS = 3
@@ -38,26 +44,42 @@ class Committer:
     ) -> Search[bool]:
         """On failure a draft may be left, for `give_up`."""
         ledger, keeper = self._ledger, self._keeper
-        books, before = ledger.books, ledger.books.reservations.get(party)
-        if isinstance(before, Offer | Gathering):
+        before = ledger.books.reservations.get(party)
+        if isinstance(before, Offer | Gathering) or (isinstance(before, Draft) and before.paid):
             return False
+        old = before if isinstance(before, Preemption) else None
+        seats = ledger.books.seats_of(old) if old else []
+        paid = old if old and old.step is Step.EVICTING else None
+        if old and _places(seats) != _places(plan.seats):
+            if is_leant_on(ledger.books, old):
+                return False
+            if paid:
+                searched = ledger.books
+                found = yield from self._checked(paid, plan)
+                if not found or has_changed(ledger.books, searched) or not keeper.is_current(paid):
+                    return False
+                plan = found
         if not all(self.is_free(seat, party) for seat in plan.seats):
             return False
-        draft, checked = keeper.draft(party, plan), plan
-        if has_changed(books, searched):
+        changed, draft = has_changed(ledger.books, searched), keeper.draft(party, plan)
+        if changed or len(plan.seats) > 1:
             yield
-            books = ledger.books.without_reservation(party)
-            books = with_the_settled(books, before) if before and before.stored else books
-            found = yield from self._planner.checked(books, plan)
-            if not found:
-                return False
-            checked = found
-        elif len(plan.seats) > 1:
-            yield
-        if not keeper.is_current(draft) or len(ledger.books.seats_of(draft)) < len(plan.seats):
+        checked = (yield from self._checked(draft, plan)) if changed else plan
+        if not keeper.is_current(draft):
             return False
-        keeper.confirm(draft, checked, together)
-        return True
+        seated = {seat.pod.uid for seat in ledger.books.seats_of(draft)}
+        if checked and len(seated) == len(plan.seats):
+            keeper.confirm(draft, checked, together)
+            return True
+        if paid:
+            keeper.restore(paid, [seat for seat in seats if seat.pod.uid in seated])
+        return False
+
+    def _checked(self, own: Reservation, plan: Plan) -> Search[Plan | None]:
+        books = self._ledger.books
+        if own.stored:
+            books = yield from as_owed(books, own, self._planner.entitlement)
+        return (yield from self._planner.checked(books.without_reservation(own.party), plan))
 
     def is_free(self, seat: Charge, party: str) -> bool:
         books, uid = self._ledger.books, seat.pod.uid
@@ -71,16 +93,14 @@ class Committer:
         )
 
     def give_up(self, party: str) -> None:
-        if isinstance(draft := self._ledger.books.reservations.get(party), Draft):
+        """A draft that is paid for belongs to an attempt that is still under way."""
+        draft = self._ledger.books.reservations.get(party)
+        if isinstance(draft, Draft) and not draft.paid:
             self._keeper.drop(draft)
 
 
-def with_the_settled(books: Snapshot, own: Reservation) -> Snapshot:
-    """A draft may be out of date, and must not undo a plan for which pods have been evicted."""
-    for party, other in books.reservations.items() if own.paid else ():
-        if isinstance(other, Draft) and not other.paid:
-            books = books.without_reservation(party)
-    return books.without_drains()
+def _places(seats: Iterable[Charge]) -> set[object]:
+    return {(seat.pod.uid, seat.node, seat.allocation) for seat in seats}
 
 
 def has_changed(books: Snapshot, before: Snapshot) -> bool:

@@ -50,6 +50,12 @@ class Evict(NamedTuple):
     seats: tuple[Charge, ...]
 
 
+class InVain(NamedTuple):
+    """Say that pods were evicted for these seats, which are now given up."""
+
+    seats: tuple[Charge, ...]
+
+
 class Resume(NamedTuple):
     """End these pods' wait inside bind. With a refusal, their binds fail."""
 
@@ -86,6 +92,7 @@ Effect = (
     | ClearClaim
     | Prepare
     | Evict
+    | InVain
     | Resume
     | LookUp
     | CountFinished

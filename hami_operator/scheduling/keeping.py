@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from hami_operator.model.books import FOR_GOOD
 from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.reservations import (
     Draft,
@@ -102,6 +103,12 @@ class Keeper:
                 draft.become(Gathering, until=until, ordered=ordered, complete=not together)
             )
         self.wake(plan.seats)
+
+    def restore(self, preemption: Preemption, seats: Sequence[Charge]) -> None:
+        """In the place of a draft that has failed its check."""
+        self._vacate(preemption.party, keeping=seats)
+        self.update(preemption, seats)
+        self._ledger.changes.parties.add(preemption.party)
 
     def wake(self, seats: Iterable[Charge]) -> None:
         books = self._ledger.books
@@ -228,11 +235,12 @@ class Keeper:
                 books, pod = ledger.books, other.pod
                 if pod.uid in books.charges or not outranks(books, seat.pod, pod):
                     continue
-                if isinstance(reservation := books.reservation_of(pod.uid), Offer | Preemption):
+                reservation = books.reservation_of(pod.uid)
+                if isinstance(reservation, Offer | Gathering | Preemption):
                     view = self._views.now if other.stage is Stage.KEPT else self._views.later
                     book = finish(view(books.without_drains(), pod, [seat.node])).book(seat.node)
                     if not (is_sound(book.plus(other), other) and has_host_room(book, pod)):
-                        self.lose(reservation, excused=True)
+                        self.lose_seat(reservation, pod, excused=True)
 
     def _vacate(self, party: str, keeping: Sequence[Charge] = ()) -> Reservation | None:
         ledger = self._ledger
@@ -253,8 +261,10 @@ class Keeper:
     def drop(self, reservation: Reservation) -> set[Line]:
         """Its pods wait again, and are tried everywhere. Returns their lines."""
         ledger = self._ledger
-        pods = [seat.pod for seat in ledger.books.seats_of(reservation)]
-        refusal = Refusal(Reason.NO_HOST)
+        seats = ledger.books.seats_of(reservation)
+        pods, refusal = [seat.pod for seat in seats], Refusal(Reason.NO_HOST)
+        if reservation.paid and seats:
+            ledger.effects.append(effects.InVain(tuple(seats)))
         if isinstance(reservation, Gathering) and not reservation.complete:
             refusal = Refusal(Reason.GROUP_PAUSED, reservation.party.split("/")[1])
             ledger.effects.append(effects.Resume(tuple(reservation.present), refusal))
@@ -283,6 +293,14 @@ class Keeper:
         excused = excused or not reservation.paid or self._is_overtaken(reservation)
         for line in self.drop(reservation):
             self._calm(line, 0 if excused else LOST)
+
+    def lose_seat(self, reservation: Reservation, pod: Pod, excused: bool = False) -> None:
+        """Only the members of a group that has begun to bind can do without each other."""
+        if isinstance(reservation, Gathering) and reservation.complete:
+            self._ledger.unseat(pod.uid)
+            self._ledger.effects += [effects.ClearClaim(pod)] * reservation.stored
+        else:
+            self.lose(reservation, excused)
 
     def _is_overtaken(self, reservation: Reservation) -> bool:
         """By a pod of ours that outranks it, or by a victim that has overstayed."""

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.hosts import Reach
 from hami_operator.model.pods import Pod
@@ -22,7 +23,6 @@ from hami_operator.model.rosters import takes_part
 from hami_operator.placement.soundness import is_sound
 from hami_operator.scheduling.ageing import SETTLE_SECONDS, Ageing
 from hami_operator.scheduling.claims import with_claims
-from hami_operator.scheduling.committing import with_the_settled
 from hami_operator.scheduling.effects import ClearClaim, Effect
 from hami_operator.scheduling.evidence import Proposal, is_sample
 from hami_operator.scheduling.gathering import Usher
@@ -31,7 +31,9 @@ from hami_operator.scheduling.keeping import SHIELD_SECONDS, Keeper, Tuning
 from hami_operator.scheduling.ledger import Ledger, purses
 from hami_operator.scheduling.lines import Line, Lines
 from hami_operator.scheduling.planner import Planner
+from hami_operator.scheduling.precedence import as_owed, is_leant_on
 from hami_operator.scheduling.rounds import Rounds
+from hami_operator.scheduling.slices import finish
 
 WORDING_SECONDS = 60
 """How long a refusal that was worked out over all nodes is repeated."""
@@ -153,6 +155,8 @@ class Scheduler:
         if pod.problem:
             return Refusal(Reason.BAD_REQUEST, pod.problem)
         reservation = books.reservation_of(pod.uid)
+        if isinstance(reservation, Preemption) and is_leant_on(books, reservation):
+            return self._awaiting(pod)
         if pod.group is None or isinstance(reservation, Gathering):
             return None
         if reservation and reservation.party != pod.uid and (refusal := self._awaiting(pod)):
@@ -186,11 +190,17 @@ class Scheduler:
             own = books.seats[pod.uid].charge
         if reservation and own and own.node in offered:
             own = own._replace(pod=pod)
-            kept = own.stage is Stage.KEPT
-            if kept and self.planner.may_take(with_the_settled(books, reservation), own):
+            if own.stage is Stage.KEPT and self._may_take(books, reservation, own):
                 return own
             free = [*free, own.node] if own.node not in free else free
         return self.planner.place(books, pod, free)
+
+    def _may_take(self, books: Snapshot, reservation: Reservation, seat: Charge) -> bool:
+        """It is rare that another reservation is in the way, and dear to look at them all."""
+        planner = self.planner
+        return planner.may_take(books, seat) or planner.may_take(
+            finish(as_owed(books, reservation, planner.entitlement)), seat
+        )
 
     def _unplaced(self, pod: Pod, offered: Collection[str], free: Collection[str]) -> Answer:
         ledger, now = self.ledger, self._keeper.now
@@ -227,11 +237,8 @@ class Scheduler:
         gathering = reservation if isinstance(reservation, Gathering) else None
         if gathering and gathering.ordered and gathering.members.index(pod.uid) > gathering.seated:
             return
-        if gathering and gathering.complete:
-            self.ledger.unseat(pod.uid)
-            self.ledger.effects += [ClearClaim(pod)] * gathering.stored
-        elif seat.node in offered:
-            self._keeper.lose(reservation)
+        if seat.node in offered or (gathering and gathering.complete):
+            self._keeper.lose_seat(reservation, pod)
         elif pod.woken < int(reservation.since * 1e9) or (
             pod.hosts.order_matters and not gathering
         ):

@@ -13,13 +13,14 @@ from hami_operator.model.reservations import (
     Reservation,
     Step,
 )
-from hami_operator.scheduling.committing import ATTEMPTS, has_changed, with_the_settled
+from hami_operator.scheduling.committing import ATTEMPTS, has_changed
 from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.keeping import Keeper
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import Lines
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.plans import Plan
+from hami_operator.scheduling.precedence import as_owed, leans_on_unpaid
 from hami_operator.scheduling.serving import Server
 from hami_operator.scheduling.slices import Search
 
@@ -37,7 +38,8 @@ class Tender:
         latest = ledger.books
         if not isinstance(preemption := latest.reservations.get(party), Preemption):
             return False
-        books = yield from self._as_planned(latest, preemption)
+        books = yield from as_owed(latest, preemption, planner.entitlement)
+        books = books.without_reservation(party)
         seats = tuple(latest.seats_of(preemption))
         if not keeper.is_current(preemption):
             return False
@@ -105,17 +107,6 @@ class Tender:
                 return False
         return confirmed
 
-    def _as_planned(self, books: Snapshot, own: Reservation) -> Search[Snapshot]:
-        """Without the reservation, and without later plans that have cost nothing yet."""
-        outranks, owner = self._planner.entitlement.outranks, books.seats.get(own.members[0])
-        for party, other in books.reservations.items():
-            if other.serial > own.serial and isinstance(other, Preemption) and not other.paid:
-                theirs = books.seats.get(other.members[0])
-                if owner and theirs and not outranks(books, theirs.charge.pod, owner.charge.pod):
-                    books = books.without_reservation(party)
-                    yield
-        return with_the_settled(books.without_reservation(own.party), own)
-
     def _cheaper(self, books: Snapshot, party: str, plan: Plan) -> Search[Plan | None]:
         """The last look, before anyone is evicted, at what has changed since the plan was made."""
         planner, now, pod = self._planner, self._keeper.now, plan.seats[0].pod
@@ -143,7 +134,9 @@ def is_whole(books: Snapshot, reservation: Reservation, seats: Sequence[Charge])
 
 
 def _is_certain(books: Snapshot, checked: Snapshot, preemption: Preemption, plan: Plan) -> bool:
-    """Whether the pods that it awaits really are leaving, and nobody has come since the check."""
+    """Whether the pods that it counts on do leave or come, and nobody has come since the check."""
+    if leans_on_unpaid(books, preemption):
+        return False
     for party in filter(None, map(books.departure, plan.awaited)):
         if books.reservations[party].serial < preemption.serial:
             return False

@@ -15,11 +15,11 @@ from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount, Traits
-from hami_operator.model.reservations import Preemption
 from hami_operator.model.use import Use
 from hami_operator.placement.rations import rations
 from hami_operator.scheduling.budgets import charged_budgets, spend
 from hami_operator.scheduling.entitlement import Entitlement
+from hami_operator.scheduling.precedence import if_unpaid_fail
 from hami_operator.scheduling.slices import Search, mapped
 
 _Future = tuple[list[Charge], list[str]]
@@ -41,10 +41,8 @@ class Views:
         """
         if not books.seats:
             return books
-        settled = yield from _settled(books)
-        names = _among(books.kept, nodes)
-        seen = yield from self._paged(books, pod, names, False, polite, settled)
-        futures = [books, settled] if settled else [books]
+        futures = list(filter(None, (books, (yield from if_unpaid_fail(books)))))
+        seen = yield from self._paged(futures, pod, _among(books.kept, nodes), False, polite)
         if rations(books, pod):
             use = yield from self._use(books, pod, False, polite)
             for future in futures:
@@ -64,7 +62,7 @@ class Views:
     ) -> Search[Snapshot]:
         """Once the departing pods have gone and the seats are taken."""
         changing = {*_among(books.kept, nodes), *_among(books.departing, nodes)}
-        seen = yield from self._paged(books, pod, changing, True, False)
+        seen = yield from self._paged([books], pod, changing, True, False)
         if books.tree.queues:
             seen = seen._replace(use=(yield from self._use(books, pod, True, False)))
         if pod.namespace in books.quotas:
@@ -88,24 +86,21 @@ class Views:
         ]
 
     def _paged(
-        self,
-        books: Snapshot,
-        pod: Pod,
-        names: Iterable[str],
-        later: bool,
-        polite: bool,
-        settled: Snapshot | None = None,
+        self, futures: list[Snapshot], pod: Pod, names: Iterable[str], later: bool, polite: bool
     ) -> Search[Snapshot]:
+        """The first of the books, with each node as full as it gets in any of them."""
+        books = futures[0]
+
         def page(name: str) -> tuple[str, NodeBook]:
             book = books.book(name)
-            futures = [
+            ways = [
                 (self.seats(each, pod, name, polite), list(each.departing.get(name, ())))
-                for each in ((books, settled) if settled else (books,))
+                for each in futures
             ]
             known = self._pages.get((name, later))
-            if not (known and known[0] is book and known[1] == futures):
-                made = reduce(NodeBook.peak, (_page(book, *each, later) for each in futures))
-                known = self._pages[name, later] = book, futures, made
+            if not (known and known[0] is book and known[1] == ways):
+                made = reduce(NodeBook.peak, (_page(book, *each, later) for each in ways))
+                known = self._pages[name, later] = book, ways, made
             return name, known[2]
 
         if len(self._pages) > 4 * (len(books.kept) + len(books.departing)) + 64:
@@ -150,21 +145,6 @@ class Views:
         if later:
             yield from mapped(leave, (uid for here in books.departing.values() for uid in here))
         return use
-
-
-def _settled(books: Snapshot) -> Search[Snapshot | None]:
-    """If the plans that have yet to evict come to nothing. None if no other plan would suffer.
-
-    Such a plan may free more than it takes, and one that has evicted must not depend on that.
-    """
-    plans = books.reservations.values()
-    unsure = [each for each in plans if each.victims and not each.paid]
-    if not (unsure and any(each.paid and isinstance(each, Preemption) for each in plans)):
-        return None
-    for each in unsure:
-        books = books.without_reservation(each.party)
-        yield
-    return books
 
 
 def _among(names: Collection[str], wanted: Collection[str] | None) -> list[str]:

@@ -1,0 +1,78 @@
+"""Which reservation gives way when two no longer fit together.
+
+One for which pods have been evicted gives way only to a pod that outranks its party. Among the
+other preemptions the later one does. A drain gives way to all.
+"""
+
+from collections.abc import Iterable
+
+from hami_operator.model.books import Snapshot
+from hami_operator.model.reservations import Draft, Preemption, Reservation
+from hami_operator.placement.neighbours import is_among
+from hami_operator.scheduling.entitlement import Entitlement
+from hami_operator.scheduling.slices import Search
+
+
+def as_owed(books: Snapshot, own: Reservation, entitlement: Entitlement) -> Search[Snapshot]:
+    """The books in which a reservation is checked: without those that give way to it."""
+
+    def gives_way(other: Reservation) -> bool:
+        if other.paid or other.party == own.party:
+            return False
+        if isinstance(other, Draft):  # It may be out of date, and is checked against this one.
+            return own.paid
+        owner, theirs = books.seats.get(own.members[0]), books.seats.get(other.members[0])
+        return bool(
+            isinstance(other, Preemption)
+            and (own.paid or other.serial > own.serial)
+            and owner
+            and theirs
+            and not entitlement.outranks(books, theirs.charge.pod, owner.charge.pod)
+        )
+
+    yielding = list(filter(gives_way, books.reservations.values()))
+    return (yield from _without(books, yielding)).without_drains()
+
+
+def if_unpaid_fail(books: Snapshot) -> Search[Snapshot | None]:
+    """The books if the plans that have yet to evict come to nothing. None if nobody would suffer.
+
+    Such a plan may free more than it takes, and one that has evicted must not depend on that.
+    """
+    plans, unsure = books.reservations.values(), _unsure(books)
+    if not (unsure and any(each.paid and isinstance(each, Preemption) for each in plans)):
+        return None
+    return (yield from _without(books, unsure))
+
+
+def is_leant_on(books: Snapshot, own: Preemption) -> bool:
+    """Whether another party that has evicted may need this one's pods to go where they planned.
+
+    An earlier one cannot have counted on them. That is worth the risk only to spare a victim.
+    """
+    others = (each for each in books.reservations.values() if each.paid and each.party != own.party)
+    return _leans(books, (each for each in others if own.paid or each.serial > own.serial), [own])
+
+
+def leans_on_unpaid(books: Snapshot, own: Preemption) -> bool:
+    """Whether it may need the pods of an earlier plan that could still come to nothing."""
+    return _leans(books, [own], (each for each in _unsure(books) if each.serial < own.serial))
+
+
+def _leans(books: Snapshot, later: Iterable[Reservation], earlier: Iterable[Reservation]) -> bool:
+    """Through affinity or spreading."""
+    hosts = (seat.pod.hosts for each in later for seat in books.seats_of(each))
+    rules = {peers for h in hosts for peers in (*h.near, *(each.peers for each in h.spreads))}
+    pods = (seat.pod for each in earlier for seat in books.seats_of(each)) if rules else ()
+    return any(is_among(pod, peers, books) for pod in pods for peers in rules)
+
+
+def _unsure(books: Snapshot) -> list[Reservation]:
+    return [each for each in books.reservations.values() if each.victims and not each.paid]
+
+
+def _without(books: Snapshot, reservations: list[Reservation]) -> Search[Snapshot]:
+    for each in reservations:
+        books = books.without_reservation(each.party)
+        yield
+    return books

@@ -1,0 +1,162 @@
+"""A party for which pods have been evicted starts, however the searches of others interleave."""
+
+from dataclasses import replace
+
+import pytest
+
+from hami_operator.model.charges import Stage
+from hami_operator.model.reservations import Draft, Preemption
+from hami_operator.scheduling import effects, rounds, slices
+from hami_operator.scheduling.plans import Plan, staged
+from hami_operator.scheduling.slices import finish
+from tests.scheduling.test_queue_promises import QueueRun
+from tests.scheduling.world import HOST, near, only
+
+
+@pytest.fixture
+def paid(world):
+    """A pod that waits for its victim on n1."""
+    world.node("n1")
+    (victim,) = world.run("victim")
+    world.stuck.add(victim.uid)
+    (pod,) = world.create("paid", priority=5)
+    world.settle(0)
+    assert world.books.reservations[pod.uid].paid
+    return world.books.seats[pod.uid].charge
+
+
+def committer(world):
+    return world.scheduler._rounds._server.committer
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_it_keeps_its_seat_if_an_outdated_search_has_found_room(world, paid, elsewhere):
+    searched = world.books
+    world.node("n2")
+    (taken,) = world.run("other", on="n2", priority=9)
+    seat = world.books.charges[taken.uid]._replace(pod=paid.pod) if elsewhere else paid
+    plan = Plan(staged([seat], Stage.KEPT))
+    assert not finish(committer(world).commit(paid.pod.uid, plan, searched))
+    assert world.books.seats[paid.pod.uid].charge == paid
+    assert isinstance(world.books.reservations[paid.pod.uid], Preemption)
+
+
+def test_a_search_that_fails_does_not_give_up_the_draft_of_another(world, paid):
+    searched, party = world.books, paid.pod.uid
+    world.remove(world.evicted[0].uid)
+    ripening = committer(world).commit(party, Plan(staged([paid], Stage.KEPT)), searched)
+    next(ripening)
+    assert isinstance(world.books.reservations[party], Draft)
+    committer(world).give_up(party)
+    assert finish(ripening)
+
+
+def test_a_group_whose_seat_is_taken_does_not_crowd_out_a_third_party(world):
+    world.node("n1", 8, cpu=4)
+    world.create("low", 2, minimum=2, cpu=2)
+    world.attempt()
+    while world.scheduler.is_busy:
+        world.step()
+    assert len(world.books.seats) == 2
+    (high,) = world.create("high", cpu=4, priority=5)
+    assert world.scheduler.filter(high, ["n1"], world.now).nodes
+    assert not world.books.seats
+
+
+def test_a_pod_stays_where_a_party_that_has_evicted_needs_it(world):
+    world.node("n1", 2)
+    world.stuck |= {pod.uid for pod in world.run("victim", 2)}
+    world.create("pair", 2, priority=5, hosts=near("pair", HOST))
+    world.settle(0)
+    assert len(world.evicted) == 2
+    world.node("n2")
+    world.settle(0)
+    world.stuck.clear()
+    world.settle()
+    assert [pod.node for pod in world.running("pair")] == ["n1", "n1"]
+
+
+def test_nobody_is_evicted_to_be_near_a_pod_whose_own_plan_may_fail(world):
+    world.node("n1")
+    world.node("n2")
+    world.run("victim", 2)
+    (anchor,) = world.create("anchor", priority=5, hosts=only("n1"))
+    world.attempt()
+    while world.scheduler.is_busy:
+        world.step()
+    dry_runs = world.due.copy()
+    world.due.clear()
+    world.create("follower", priority=5, hosts=near("anchor"), refused=True)
+    world.settle(0)
+    assert len(world.books.reservations) == 2
+    assert not world.evicted
+    world.due += dry_runs
+    world.settle()
+    assert world.pods[anchor.uid].node
+    assert len(world.evicted) == 2
+
+
+def test_the_next_leader_knows_that_pods_have_been_evicted(world, paid):
+    world.fail_over()
+    assert world.books.reservations[paid.pod.uid].paid
+
+
+def test_room_that_is_lost_after_an_eviction_is_reported(world, paid):
+    world.put_node(replace(world.nodes["n1"], pods=0))
+    while world.scheduler.is_busy:
+        world.step()
+    assert effects.InVain((paid,)) in world.due
+
+
+class BusyRun(QueueRun):
+    """It never rests. Pods come and end, but none that a plan depends on."""
+
+    def collect(self):
+        known = len(self.due)
+        super().collect()
+        for effect in list(self.due)[known:]:
+            if isinstance(effect, effects.InVain):
+                pod = effect.seats[0].pod
+                fresh = [p for p in self.pods.values() if not p.node or p.bound_at > self.now - 9]
+                ousted = any(self.outranks(other, pod) for other in fresh)
+                # The rest of a running group can be evicted, or end, while it waits.
+                assert ousted or any(p.group == pod.group is not None for p in self.placed), pod
+
+    def end_a_pod(self):
+        if self.bound and not any(
+            s.charge.pod.hosts.order_matters for s in self.books.seats.values()
+        ):
+            self.terminate(self.rng.choice(self.bound).uid)
+
+    def withdraw(self):
+        busy = {*self.books.seats, *self.assumed}
+        if len(self.unbound) > 5:
+            app = self.rng.choice(self.unbound).labels["app"]
+            pods = [pod for pod in self.unbound if pod.labels["app"] == app]
+            for pod in pods if busy.isdisjoint(each.uid for each in pods) else ():
+                self.remove(pod.uid)
+
+    def play(self):
+        moves = {
+            self.submit: 3,
+            self.end_a_pod: 0.5,
+            self.withdraw: 2,
+            self.attempt: 10,
+            self.arrive: 8,
+            self.step: self.rng.choice([40, 150]),
+            self.carry_out: 10,
+            lambda: self.tick(0.2): 2,
+        }
+        self.requoted = False
+        for move in self.rng.choices(list(moves), list(moves.values()), k=8000):
+            move()
+        return len(self.evicted)
+
+
+def test_no_eviction_is_in_vain_on_a_cluster_that_never_rests(monkeypatch):
+    evictions = 0
+    for seed in range(24):
+        monkeypatch.setattr(rounds, "HEAD_START", 3 if seed % 2 else 500)
+        monkeypatch.setattr(slices, "ITEMS_PER_STEP", 1 if seed % 3 else 32)
+        evictions += BusyRun(seed).play()
+    assert evictions > 100
