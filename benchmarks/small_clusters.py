@@ -8,24 +8,40 @@ import click
 import numpy as np
 
 from hami_operator.simulator.replay import replay
-from hami_operator.simulator.synthetic import small_cluster
+from hami_operator.simulator.synthetic import pool_in_large_cluster, small_cluster
 
 CLUSTERS, LIFETIMES = 200, 6
 
 
-def allocated(lifetimes: int, seed: int) -> list[float]:
+def allocated(lifetimes: int, mixed: bool, seed: int) -> list[float]:
     """In percent: at the end, or with departures as a mean over the run's second half."""
-    trace = small_cluster(seed, lifetimes)
+    trace = small_cluster(seed, lifetimes, mixed)
     start = len(trace.pods) // 2 if lifetimes else -1
     outcomes = (replay(trace, policy) for policy in ("least-waste", "best-fit"))
     return [100 * each.allocation[start:].mean() for each in outcomes]
 
 
+def in_pool(seed: int) -> list[float]:
+    """In percent of the pool. The other nodes make no difference to best-fit, so it gets none."""
+    pool, whole = pool_in_large_cluster(seed)
+    placed = zip(whole.pods, replay(whole, "least-waste").spots, strict=True)
+    ours = sum(pod.demand for pod, spot in placed if spot and spot.node < len(pool.nodes))
+    return [100 * ours / pool.capacity, 100 * replay(pool, "best-fit").allocation[-1]]
+
+
+CASES = {
+    "pods stay": (partial(allocated, 0, False), ">= 0", ">= -5"),
+    "pods leave": (partial(allocated, LIFETIMES, False), ">= 1", ""),
+    "cards of mixed sizes": (partial(allocated, 0, True), "", ""),
+    "as a pool in a large one": (in_pool, "", ""),
+}
+"""With the targets for the mean and for the worst cluster."""
+
+
 def rows(first: int = 0, clusters: int = CLUSTERS) -> Iterator[tuple[str, float, str]]:
-    cases = (("pods stay", 0, ">= 0", ">= -5"), ("pods leave", LIFETIMES, ">= 1", ""))
     with ProcessPoolExecutor() as pool:
-        for case, lifetimes, mean, least in cases:
-            runs = pool.map(partial(allocated, lifetimes), range(first, first + clusters))
+        for case, (run, mean, least) in CASES.items():
+            runs = pool.map(run, range(first, first + clusters))
             ours, simple = np.array(list(runs)).T
             name, gains = f"Small clusters, {case}", ours - simple
             yield f"{name}: % that best-fit allocates", simple.mean(), ""

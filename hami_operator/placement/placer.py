@@ -159,7 +159,9 @@ class Placer:
                 searches.work_left = WORK_AFTER_A_FORECAST
                 if screen.candidates.affords(SMALL_CALL) > len(screen.request.asks):
                     self._outlooks.renew(mix, kinds)
-            unsure = doubt(mix.evidence, sum(books.tree.cards.values()))
+            cluster, models = books.tree.cards, screen.candidates.models(screen.survivors)
+            pool = sum(count for card, count in cluster.items() if card.model in models)
+            unsure = doubt(mix.evidence, sum(cluster.values()), pool)
             costs, cards = expected_waste(screen, self._outlooks.of(mix, kinds), unsure)
         else:
             loads = screen.candidates.only(screen.survivors).loads()

@@ -117,6 +117,13 @@ class Candidates:
             return self
         return replace(self, nodes=self.nodes.take(positions, 1), rows=self.rows[positions])
 
+    def models(self, positions: Array) -> set[str]:
+        """Those of these nodes."""
+        if len(self.kinds) == 1:
+            return {self.kinds[0].model}
+        counts = np.bincount(self.nodes[OfNode.KIND, positions].astype(np.intp))
+        return {card.model for card in compress(self.kinds, counts.tolist())}
+
     def loads(self) -> Array:
         """HAMi's node score, of which `binpack` takes the highest and `spread` the lowest."""
         exists, load = self.cards(OfCard.BARRIER) > 0, np.zeros(len(self.rows))

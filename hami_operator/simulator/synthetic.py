@@ -21,6 +21,9 @@ _MACHINES = (
     (1, 8, 32, "T4"),
     (1, 16, 64, "A10"),
 )
+_MEMORY = {"T4": 1000, "A10": 1500, "L4": 1500, "V100": 2000, "L40": 3000}
+_MEMORY |= {"A100": 5000, "H100": 5000}
+"""In thousandths of the usual card's."""
 _SIZES = {(1, 100): 2, (1, 250): 4, (1, 300): 2, (1, 500): 4, (1, 700): 1}
 _SIZES |= {(1, MILLI): 5, (2, MILLI): 3, (4, MILLI): 3, (8, MILLI): 2}
 """How common an application is, by the cards of its pods and the thousandths of each."""
@@ -67,22 +70,24 @@ def with_departures(trace: Trace, load: float, lifetimes: float, seed: int) -> T
     return Trace(trace.nodes, tuple(pods))
 
 
-def small_cluster(seed: int, lifetimes: float = 0) -> Trace:
+def small_cluster(seed: int, lifetimes: float = 0, mixed: bool = False) -> Trace:
     """5 to 40 nodes of a few kinds, and a few applications whose pods arrive in runs of replicas.
 
     The pods ask for 110 % of the cards. With `lifetimes`, that is what those present would ask for
     if none were refused: a run's replicas leave together, and the trace lasts so many mean stays.
+    With `mixed`, each model has its own memory, and each application is sized for one of them.
     """
     chance = random.Random(seed)
     machines = chance.choices(
         chance.sample(_MACHINES, chance.randint(2, 4)), k=chance.randint(5, 40)
     )
     nodes = tuple(
-        TraceNode(f"node-{number}", cpus * 1000, gib * _GIB, cards, model)
+        TraceNode(f"node-{number}", cpus * 1000, gib * _GIB, cards, model, size)
         for number, (cards, cpus, gib, model) in enumerate(machines)
+        for size in [_MEMORY[model] if mixed else MILLI]
     )
     wanted = 1.1 * Trace(nodes, ()).capacity * (lifetimes or 1)
-    applications = [_application(chance, nodes) for _ in range(chance.randint(3, 10))]
+    applications = [_application(chance, nodes, mixed) for _ in range(chance.randint(3, 10))]
     runs = []
     for pod, replicas in _runs(chance, applications):
         runs.append((pod, replicas))
@@ -99,7 +104,23 @@ def small_cluster(seed: int, lifetimes: float = 0) -> Trace:
     return Trace(nodes, tuple(pods))
 
 
-def _application(chance: random.Random, nodes: tuple[TraceNode, ...]) -> TracePod:
+def pool_in_large_cluster(seed: int) -> tuple[Trace, Trace]:
+    """A `small_cluster` alone, and beside 100 nodes of another model with pods of their own.
+
+    Each pod insists on the models of its side. Half of the others come first, and the rest between.
+    """
+    pool, rest = small_cluster(seed), independent(100, 0.2, seed)
+    models = tuple(sorted({node.model for node in pool.nodes}))
+    own = (pod._replace(models=models) for pod in pool.pods)
+    others = [pod._replace(models=(rest.nodes[0].model,)) for pod in rest.pods]
+    first, chance = len(others) // 2, random.Random(seed)
+    later = iter(others[first:])
+    turns: list[Iterator[TracePod]] = [own] * len(pool.pods) + [later] * (len(others) - first)
+    chance.shuffle(turns)
+    return pool, Trace(pool.nodes + rest.nodes, (*others[:first], *map(next, turns)))
+
+
+def _application(chance: random.Random, nodes: tuple[TraceNode, ...], mixed: bool) -> TracePod:
     """Its pod, which fits on at least one of the nodes."""
     while True:
         ((gpus, milli),) = chance.choices(list(_SIZES), list(_SIZES.values()))
@@ -107,8 +128,10 @@ def _application(chance: random.Random, nodes: tuple[TraceNode, ...]) -> TracePo
         cpus = chance.choice((4, 6, 8, 10) if whole else (1, 2, 2, 4))
         gib = chance.choice((16, 32, 50, 112) if whole else (4, 8, 16))
         pod = TracePod("", gpus * cpus * 1000, gpus * gib * _GIB, gpus, milli)
-        if any(node.gpus >= gpus and node.cpu >= pod.cpu and node.ram >= pod.ram for node in nodes):
-            return pod
+        hosts = [n for n in nodes if n.gpus >= gpus and n.cpu >= pod.cpu and n.ram >= pod.ram]
+        if hosts:
+            size = chance.choice(hosts).size if mixed else MILLI
+            return pod._replace(milli=milli * size // MILLI, own_cores=pod.cores)
 
 
 def _runs(chance: random.Random, applications: list[TracePod]) -> Iterator[tuple[TracePod, int]]:

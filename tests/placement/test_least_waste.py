@@ -17,6 +17,7 @@ from tests.values import ask, card, node, pod, request
 pytestmark = pytest.mark.filterwarnings("error")
 
 WHOLE_CARD = ask(cores=100)
+_HOST = {"cpu": 96_000, "ram": 1100 * 1024}
 
 
 def having_seen(*requests, times=100, placer=None):
@@ -91,6 +92,31 @@ def test_a_few_small_replicas_do_not_make_it_scatter_larger_pods():
         0,
         0,
     ]
+
+
+def test_on_a_small_cluster_small_pods_leave_the_large_cards_for_a_job_not_seen_yet():
+    large = node("large", [card(index, "large", memory=48000) for index in range(2)])
+    books = arrive(Snapshot.of([large, node("small", 4)]), [request(ask(8000, 50))] * 8)
+    assert not books.book("large").charges
+
+
+@pytest.mark.parametrize("by_label", [False, True])
+def test_a_small_pool_in_a_large_cluster_is_packed_as_a_small_cluster_is(by_label):
+    pool = [
+        node(f"p{n}", [card(at, f"p{n}", model="H100") for at in range(8)], **_HOST)
+        for n in range(8)
+    ]
+    books = Snapshot.of([*pool, *(node(f"rest-{n}", 8, **_HOST) for n in range(100))])
+    offered = [each.name for each in pool] if by_label else books.nodes
+    others = (request(ask(1000 + 10 * n), cpu=1000, ram=96 * 1024) for n in range(200))
+    placer = having_seen(*others, times=2)
+    selector = Selector() if by_label else Selector(models=("H100",))
+    trainer = request(ask(cores=100, cards=4), cpu=16_000, ram=500 * 1024, selector=selector)
+    for _ in range(6):
+        placer.learn(arrival := pod(wants=trainer))
+        found = placer.choose(books, arrival, offered)
+        books = books.with_hold(arrival, found.node, found.allocation)
+    assert [len(books.book(each.name).charges) for each in pool] == [2, 2, 2, 0, 0, 0, 0, 0]
 
 
 def test_replicas_count_for_less_than_unlike_pods_also_when_they_are_interleaved():

@@ -8,7 +8,7 @@ The unit is one card, and the node with the lowest cost wins::
     kinds    = the sum over them of  worth * 0.3 * (capacity + (1 + 10 * doubt) * scarcity)
     stranded = idle(CPU, RAM and fill after) - idle(CPU, RAM and fill before)
     blocks   = the sum over block sizes of  price * (blocks before - blocks after)
-    slack    = the node's idle cards + those that the pod opens + its free CPUs / 160
+    slack    = the node's idle cards * size + those that the pod opens + its free CPUs / 160
 
 - *worth* is the part of a card that a container puts to use. Memory and cores count in proportion
   to the demand for them.
@@ -19,8 +19,9 @@ The unit is one card, and the node with the lowest cost wins::
 - *idle* is how much of a node's fill will be *stranded*, that is, left without CPU or RAM.
 - A *block* is several idle cards on one node, with the CPU and RAM that a pod of so many cards
   needs. Its price rises as blocks grow scarcer than the demand for them.
+- *size* is the memory of the node's cards over that of the smallest kind.
 - *doubt* is 0 on a large cluster. On a small one it starts at 4, so that the tightest fit wins, and
-  falls as independent pods arrive.
+  falls as independent pods arrive. It stays 4 for a pod that has room only in a small pool.
 
 For example, every node of a large cluster has one card of 20,000 MiB, and all pods so far have
 asked for 8,000 MiB and nothing else. Now a pod asks for 2,000 MiB, which is worth 0.1. Nothing can

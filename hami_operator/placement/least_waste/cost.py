@@ -63,8 +63,16 @@ def expected_waste(screen: Screen, outlook: Outlook, doubt: float) -> Waste:
         # A pod without GPUs can only do harm, so it prefers a node with no usable card.
         return Waste(np.maximum(waste, 0) + TIDINESS * usable, {})
     idle, cpu = some.nodes[OfNode.IDLE_CARDS], some.nodes[OfNode.CPU]
-    slack = idle + SLACK_PER_MILLICORE * np.minimum(cpu, MOST_MILLICORES)
+    slack = idle * _sizes(some) + SLACK_PER_MILLICORE * np.minimum(cpu, MOST_MILLICORES)
     return Waste(waste + doubt * slack + TIDINESS * idle, trial.cards)
+
+
+def _sizes(candidates: Candidates) -> Any:
+    """Each node's card memory over the smallest, so that the tightest fit spares large cards."""
+    sizes = {card.memory for card in candidates.kinds if card.memory}
+    if len(sizes) < 2:
+        return 1
+    return candidates.by_node(np.array([card.memory for card in candidates.kinds]) / min(sizes))
 
 
 class _Trial:
