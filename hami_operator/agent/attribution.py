@@ -22,6 +22,8 @@ class Sample(NamedTuple):
     """In MiB."""
     cores: int | None
     worked: bool | None
+    most_cores: int | None
+    """If all work that is nobody's was its own. A peak that is too low would give bad advice."""
 
 
 def attribute(
@@ -36,8 +38,10 @@ def attribute(
     known = [each for each in gpu.processes if each.pid in owners]
     strangers = [each for each in gpu.processes if each.pid not in owners]
     stray_work = any(map(_works, strangers)) or bool(gpu.load and not any(map(_works, known)))
+    load = gpu.utilization if gpu.load is None else gpu.load
     sees_work = gpu.load is not None and not stray_work
     sees_memory = gpu.used is not None and gpu.used - _memory(known) <= _STRAY_BYTES
+    stray_cores = 0 if sees_work else sum(each.cores for each in strangers) or load
     alone = len(holders) == 1 and all(owners[each.pid] in holders for each in known)
 
     def sample(holder: Holder, device: Device | None) -> Sample:
@@ -49,13 +53,15 @@ def attribute(
         elif not sees_memory:
             memory = gpu.used if alone else None
         cores = max(sum(each.cores for each in own), device.utilization if device else 0)
-        if alone and not sees_work:
-            cores = max(cores, gpu.load or gpu.utilization or 0)
+        most = min(WHOLE, cores + (stray_cores or 0), max(cores, load or WHOLE))
+        if alone:
+            cores = most
         worked = bool(cores) or any(map(_works, own)) or (alone and stray_work)
         return Sample(
             None if memory is None else -(-min(memory, 2**50) // MIB),
             min(cores, WHOLE) if cores or sees_work else None,
             worked if worked or sees_work else None,
+            most if most or stray_cores is not None else None,
         )
 
     return {holder: sample(holder, device) for holder, device in holders.items()}

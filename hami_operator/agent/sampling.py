@@ -14,7 +14,7 @@ from hami_operator.model.activity import Activity, Draw
 
 QUIET_SECONDS = 60
 """A shorter pause is not called idle. So a pod can wake only once in this time."""
-_STOPPED = Sample(0, 0, False)
+_STOPPED = Sample(0, 0, False, 0)
 
 
 class _Trail(NamedTuple):
@@ -118,7 +118,7 @@ class Sampler:
             quiet_since = now
         measured = old and all(each.memory is not None for each in own)
         activity = Activity(
-            tuple(Draw.of(each.memory, each.cores) for each in own),
+            tuple(Draw(each.memory, each.cores, each.memory, each.most_cores) for each in own),
             min(now - self._last, QUIET_SECONDS) if measured else 0,
             now - quiet_since if now - quiet_since >= QUIET_SECONDS else None,
             now - worked_at < QUIET_SECONDS,

@@ -98,6 +98,10 @@ def test_what_cannot_be_seen_is_unknown_and_the_count_starts_again(node, gpus):
     assert node.run(100, card(ASLEEP, AT_WORK), mapped=region()).idle <= 100
 
 
+def test_work_that_could_be_anybodys_counts_in_everybodys_peak(node):
+    assert node.run(5, card(ASLEEP, load=30), mapped=region()).draws == (Draw(500, None, 500, 30),)
+
+
 def test_a_gap_longer_than_the_drivers_memory_starts_the_count_again(node):
     node.now += 6
     found = node.run(5, card(ASLEEP, AT_WORK), mapped=region())

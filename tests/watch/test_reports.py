@@ -1,15 +1,20 @@
 """How long the operator believes a node's report."""
 
+import asyncio
 import time
 
 import pytest
 
-from hami_operator.cluster.api import path
+from hami_operator.cache.device_cache import DeviceCache
+from hami_operator.cluster.api import connect, path
 from hami_operator.cluster.reports import StoredReport
-from hami_operator.formats import reports
+from hami_operator.formats import names, reports
 from hami_operator.formats.limits import Defaults
 from hami_operator.handlers import kinds
+from hami_operator.handlers.feed import Feed
+from hami_operator.instruments import Instruments
 from hami_operator.model.activity import Activity
+from hami_operator.sandbox.reporter import IDLE
 from hami_operator.scheduling.ledger import Ledger
 from tests.lab import eventually
 
@@ -48,6 +53,32 @@ def test_a_listed_report_is_as_old_as_the_api_server_says(age, left):
     ledger = Ledger()
     kinds.Reports(Defaults(), lambda: WRITTEN + age).see(ledger, body(), listed=True)
     assert until(ledger) == (left and WRITTEN + age + left)
+
+
+async def test_idleness_and_consent_reach_the_books_under_the_operators_account(lab):
+    node, cache, defaults = await lab.node(lock_free=True), DeviceCache(), Defaults()
+    await lab.run("notebook", gpu=1, annotations={IDLE: "3600"})
+
+    async def after(where, annotations, idlers):
+        async def probe():
+            return len(cache.snapshot().idlers.get(node, ())) == idlers
+
+        await lab.api.patch(where, {"metadata": {"annotations": annotations}})
+        await eventually(probe, f"{idlers} idlers")
+
+    followed = kinds.Pods(defaults, repr), kinds.Namespaces(defaults), kinds.Reports(defaults)
+    feeds = [Feed(each, each.versions[0], cache, Instruments()) for each in followed]
+    async with connect(lab.sandbox.directory / "operator.kubeconfig") as api:
+        watching = asyncio.gather(*(each.watch.run(api, each.load, each.take) for each in feeds))
+        try:
+            await after(path("namespaces", name=lab.namespace), {names.IDLE_AFTER: "30m"}, 1)
+            await after(lab.path("notebook"), {names.IDLE_AFTER: "never"}, 0)
+            await after(lab.path("notebook"), {names.IDLE_AFTER: None}, 1)
+            await after(lab.path("notebook"), {IDLE: None}, 0)
+        finally:
+            watching.cancel()
+            await asyncio.wait([watching])
+    assert await lab.metric("hami_operator_cache_fresh", kind="gpureports") == 1
 
 
 async def test_the_api_server_dates_each_write(lab):
