@@ -9,6 +9,7 @@ resources:
   - priority.yaml
   - operator.yaml
   - admission.yaml
+  - consent.yaml
   - kueue.yaml
   - plugin.yaml
   - network.yaml

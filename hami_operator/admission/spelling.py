@@ -20,7 +20,7 @@ _NO_LIST = re.compile(r"""[][;|"']""")
 _CHOICES = (
     *_LISTS,
     *(NVIDIA.use_modes, NVIDIA.numa_bind, names.NODE_POLICY, names.CARD_POLICY),
-    *(names.WEIGHTS, names.GROUP_MINIMUM, names.PREEMPTIBLE),
+    *(names.WEIGHTS, names.GROUP_MINIMUM, names.PREEMPTIBLE, names.IDLE_AFTER, names.MOVABLE),
 )
 _ANNOTATIONS = (*names.ASK_KEYS, *_CHOICES)
 _AMOUNT = re.compile(
@@ -88,9 +88,17 @@ def _check_annotation(key: str, value: str) -> None:
         raise FormatError(
             f"{key} does nothing as an annotation; put it among the container's limits"
         )
+    if near := meant(key):
+        raise FormatError(f"annotation {shown(key)} is unknown; did you mean {near}?")
+
+
+def meant(key: str) -> str | None:
+    """Our annotation that this one is, or nearly is."""
+    if not key.lower().startswith(DOMAINS):
+        return None
     known = {_letters(each): each for each in _CHOICES}
-    if near := difflib.get_close_matches(_letters(key), known, n=1, cutoff=0.8):
-        raise FormatError(f"annotation {shown(key)} is unknown; did you mean {known[near[0]]}?")
+    near = difflib.get_close_matches(_letters(key), known, n=1, cutoff=0.8)
+    return known[near[0]] if near else None
 
 
 def _letters(key: str) -> str:

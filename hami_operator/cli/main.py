@@ -14,6 +14,7 @@ from hami_operator import __version__
 
 COMMANDS = {
     "status": "Show what is free, who holds the rest, and who waits.",
+    "top": "Show what each pod really uses of its share.",
     "why": "Explain why a pod waits, and what would get it placed.",
     "fit": "Tell whether a manifest would fit now, and on which cards.",
     "queues": "Show what each GpuQueue is guaranteed, uses and borrows.",

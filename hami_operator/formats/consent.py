@@ -22,6 +22,10 @@ _LONGEST_TEXT = 40
 _NO = ("never", "false", "off")
 _REMAKERS = ("ReplicaSet", "ReplicationController", "StatefulSet")
 """A Job may count the eviction as its last failure. A DaemonSet's pod has no other node."""
+NOT_REMADE = (
+    f"{names.MOVABLE} has no effect on a pod that no controller is sure to make again; "
+    "run it under a Deployment or a StatefulSet, or remove the annotation"
+)
 
 
 def read_consent(annotations: Mapping[str, str]) -> Consent:

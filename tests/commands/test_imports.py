@@ -13,6 +13,7 @@ PLACING = {"numpy", "hami_operator.scheduling.scheduler"}
 ALLOWED = {
     "main": set(),
     "status": CLIENT | {"hami_operator.console.status"},
+    "top": CLIENT,
     "queues": CLIENT,
     "ungate": CLIENT,
     "doctor": CLIENT | {"cryptography"},  # It loads pydantic later, for the agent's settings.

@@ -7,6 +7,7 @@ from contextlib import suppress
 from hami_operator.console.client import Forbidden, Refused
 from hami_operator.console.doctor import (
     books,
+    consent,
     control,
     kueue,
     leftovers,
@@ -32,6 +33,7 @@ CHECKS: dict[str, Check] = {
     "pods": books.pods,
     "quotas": quotas.quotas,
     "queues": queues.queues,
+    "consent": consent.of_namespaces,
     "kueue": kueue.kueue,
     "versions": versions.versions,
     "hami": leftovers.hami,

@@ -1,6 +1,7 @@
 """The pods that hold cards."""
 
 from hami_operator.console import surveying
+from hami_operator.console.doctor import consent
 from hami_operator.console.findings import Verdict, Verdicts
 from hami_operator.console.installation import Installation
 from hami_operator.console.text import natural, sizes, some
@@ -26,6 +27,7 @@ def pods(site: Installation) -> Verdicts:
         if found:
             listed = some(sorted({pod.key for pod in found}))
             yield Verdict("warning", f"{listed}: {what}", "delete it, and create it again")
+    yield from consent.of_pods(books.pods.values())
     twice = Refusal(Reason.DRA)
     if published := [book.node.name for book in nodes if book.node.problem == twice]:
         what, _, fix = words(twice).rpartition("; ")

@@ -1,0 +1,1 @@
+"""`top`: what each pod really uses of its shares."""

@@ -1,0 +1,162 @@
+"""Each pod's share beside its use, and the totals. None is what is not known."""
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from hami_operator.console.top.advice import Advice, Need, advise
+from hami_operator.console.top.reading import Scene, Tenant
+from hami_operator.formats.limits import Defaults
+from hami_operator.model.activity import Activity
+from hami_operator.model.allocations import footprint
+from hami_operator.model.books import Snapshot
+from hami_operator.model.pods import Pod
+from hami_operator.model.requests import peak
+
+_Advised = tuple[Advice, Mapping[str, Need]]
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Over all cards."""
+
+    allocated: int
+    used: int | None
+    peak: int | None
+
+
+@dataclass(frozen=True)
+class PodUse:
+    namespace: str
+    name: str
+    node: str
+    cards: int
+    memory_mib: Figures
+    cores: Figures
+    state: Literal["busy", "idle", "unknown"]
+    idle_seconds: int | None
+    idle_after_seconds: float | None
+    evictable: bool
+    """It has been idle for as long as it agreed to."""
+    watched_seconds: int
+    enough: Advice | None
+    memory_spare_mib: int
+    """What asking for `enough` would give back."""
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Use is summed over the pods for which it is known."""
+
+    name: str
+    pods: int
+    pods_idle: int
+    pods_unknown: int
+    memory_mib: Figures
+    cores: Figures
+    memory_idle_mib: int
+    """What the idle pods hold."""
+    memory_spare_mib: int
+
+
+@dataclass(frozen=True)
+class Top:
+    pods: list[PodUse]
+    """Those with the most unused memory come first."""
+    namespaces: list[Totals]
+    queues: list[Totals]
+    """Each with its descendants."""
+    missing_permissions: list[str]
+    """For lack of these, it has only one namespace."""
+
+
+def top(scene: Scene, defaults: Defaults, missing: Iterable[str] = ()) -> Top:
+    workloads: dict[Hashable, list[Tenant]] = {}
+    for tenant in scene.tenants:
+        pod = tenant.pod
+        workloads.setdefault((pod.owner or pod.uid, pod.request, tenant.form), []).append(tenant)
+    pods = [row for each in workloads.values() for row in _rows(each, scene.books, defaults)]
+    pods.sort(key=lambda each: (-_unused(each.memory_mib), each.namespace, each.name))
+    spaces: dict[str, list[PodUse]] = {}
+    queues: dict[str, list[PodUse]] = {}
+    for row in pods:
+        spaces.setdefault(row.namespace, []).append(row)
+        for queue in scene.books.tree.path(row.namespace):
+            queues.setdefault(queue, []).append(row)
+    return Top(pods, _totals(spaces), _totals(queues), list(missing))
+
+
+def _unused(figures: Figures) -> int:
+    return -1 if figures.used is None else max(0, figures.allocated - figures.used)
+
+
+def _rows(replicas: Sequence[Tenant], books: Snapshot, defaults: Defaults) -> Iterator[PodUse]:
+    known = [(each.pod.allocation, each.activity) for each in replicas if each.activity]
+    advised = advise(known, replicas[0].form, defaults) if known else None
+    for pod, _, activity in replicas:
+        yield _row(pod, activity, advised if activity else None, books)
+
+
+def _row(pod: Pod, activity: Activity | None, advised: _Advised | None, books: Snapshot) -> PodUse:
+    held = [usage for _, usage in footprint(pod.allocation)]
+    memory = sum(each.memory for each in held)
+    used, cores, most, most_cores = zip(*activity.draws, strict=True) if activity else [(None,)] * 4
+    idle = activity.idle if activity else None
+    return PodUse(
+        pod.namespace,
+        pod.name,
+        pod.node,
+        len(held) or pod.request.devices,
+        Figures(memory, _sum(used), _peak(pod, most)),
+        Figures(sum(each.cores for each in held), _sum(cores), _peak(pod, most_cores)),
+        "idle" if idle is not None else "busy" if activity and activity.busy else "unknown",
+        None if idle is None else int(idle),
+        books.idle_after(pod),
+        idle is not None and books.is_idler(pod),
+        int(activity.watched) if activity else 0,
+        advised[0] if advised else None,
+        max(0, memory - _memory_for(pod, advised[1])) if advised else 0,
+    )
+
+
+def _sum(amounts: Sequence[int | None]) -> int | None:
+    return None if None in amounts else sum(filter(None, amounts))
+
+
+def _peak(pod: Pod, amounts: Sequence[int | None]) -> int | None:
+    """An init container's peak does not come on top of the others'."""
+    if None in amounts:
+        return None
+    rest = iter(amounts)
+    return peak((g.container.role, sum(next(rest) or 0 for _ in g.shares)) for g in pod.allocation)
+
+
+def _memory_for(pod: Pod, needs: Mapping[str, Need]) -> int:
+    return peak(
+        (grant.container.role, needs[grant.container.name].memory * len(grant.shares))
+        for grant in pod.allocation
+    )
+
+
+def _totals(groups: Mapping[str, Sequence[PodUse]]) -> list[Totals]:
+    found = [
+        Totals(
+            name,
+            len(pods),
+            sum(each.state == "idle" for each in pods),
+            sum(each.state == "unknown" for each in pods),
+            _added([each.memory_mib for each in pods]),
+            _added([each.cores for each in pods]),
+            sum(each.memory_mib.allocated for each in pods if each.state == "idle"),
+            sum(each.memory_spare_mib for each in pods),
+        )
+        for name, pods in groups.items()
+    ]
+    return sorted(found, key=lambda each: (-each.memory_mib.allocated, each.name))
+
+
+def _added(figures: Sequence[Figures]) -> Figures:
+    used = [each.used for each in figures if each.used is not None]
+    peaks = [each.peak for each in figures if each.peak is not None]
+    allocated = sum(each.allocated for each in figures)
+    return Figures(allocated, sum(used) if used else None, sum(peaks) if peaks else None)
