@@ -118,7 +118,7 @@ class Operator:
         probes = {"GET /healthz": self._healthz, "GET /readyz": self._readyz}
         admission = Webhook(settings, parts.cache, parts.instruments, self._door)
         webhook = {"POST /webhook": admission.review}
-        autoscaler = simulation.routes(settings.defaults)
+        autoscaler = simulation.routes(settings.defaults, parts.cache.snapshot)
         for server in (
             listening(address, settings.metrics_port, {"GET /metrics": metrics.scrape, **probes}),
             listening(address, settings.webhook_port, webhook, self._certificate.tls),

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from hami_operator.scheduling.metering import Meter
 
@@ -35,6 +35,11 @@ class Instruments:
         self.evictions = self._count("evictions", "Pods evicted for pods of higher priority.")
         self.reclaims = self._count("reclaims", "Pods evicted to give borrowed cards back.")
         self.drains = self._count("drains_begun", "Times that room began to be kept as pods end.")
+        self.autoscaling = self._gauge("autoscaling", "1 while we ask an autoscaler for nodes.")
+        self.placeholders = self._gauge("placeholders", "Pods that each ask for a GPU node.")
+        self.placeholder_failures = self._count(
+            "placeholder_failures", "Placeholders that could not be created or deleted."
+        )
         self.meter = Meter()
         self.admissions = self._count("admissions", "Pods reviewed at creation.", "result")
         for result in ("placed", "refused"):
@@ -52,6 +57,9 @@ class Instruments:
 
     def _count(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(f"hami_operator_{name}", text, labels, registry=self.registry)
+
+    def _gauge(self, name: str, text: str) -> Gauge:
+        return Gauge(f"hami_operator_{name}", text, registry=self.registry)
 
     def _timing(self, name: str, text: str, buckets: tuple[float, ...]) -> Histogram:
         name = f"hami_operator_{name}_seconds"

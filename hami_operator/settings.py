@@ -105,6 +105,15 @@ class OperatorSettings(Settings):
     window_pods: int = Field(
         8, ge=0, description="How many pods may wait inside kube-scheduler. 0 is any number."
     )
+    autoscaling: str = Field(
+        "auto", description="Ask an autoscaler for GPU nodes: auto (if one is found), on or off."
+    )
+    autoscaling_nodes: int = Field(
+        32, ge=1, le=256, description="How many GPU nodes may be asked for at once."
+    )
+    autoscaling_priority: int = Field(
+        -10, ge=-(2**31), le=2**31, description="Pods of a lower priority get no new nodes."
+    )
     audit_seconds: float = Field(
         600, gt=0, description="How often the books are compared with a fresh list."
     )
@@ -116,6 +125,16 @@ class OperatorSettings(Settings):
     @classmethod
     def _node_policy(cls, value: object) -> NodePolicy:
         return one_of("node_policy", "" if value is None else str(value), list(NodePolicy))
+
+    @field_validator("autoscaling", mode="before")
+    @classmethod
+    def _autoscaling(cls, value: object) -> str:
+        """YAML reads on and off as true and false."""
+        text = "" if value is None else str(value).strip().lower()
+        text = {"true": "on", "false": "off"}.get(text, text)
+        if text not in ("auto", "on", "off"):
+            raise ValueError("write auto, on or off")
+        return text
 
     @field_validator("gpu_policy")
     @classmethod

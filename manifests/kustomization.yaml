@@ -7,6 +7,7 @@ resources:
   - reports.yaml
   - rbac.yaml
   - priority.yaml
+  - autoscaling.yaml
   - operator.yaml
   - admission.yaml
   - consent.yaml

@@ -50,7 +50,7 @@ class Extender:
     async def filter(self, request: web.Request) -> web.Response:
         body = await read_json(request)
         if body.get("Nodes") is not None:
-            return reply(simulate(body, self._defaults))
+            return reply(simulate(body, self._defaults, self._parts.cache.snapshot()))
         pod, offered = self._pod_and_nodes(body)
         try:
             reconciler = await self._leader.reconciler()

@@ -3,6 +3,8 @@
 from hami_operator.vendors import Vendor
 
 SCHEDULER = "hami-scheduler"
+PLACEHOLDER = "hami-placeholder"
+"""Of the pods that ask for nodes: their PriorityClass, and a scheduler that does not exist."""
 WEBHOOKS = ("hami-operator", "zzzzzzzz-hami-operator")
 """The API server calls them in the order of their names, so the second follows other people's."""
 

@@ -25,6 +25,7 @@ def read_node(body: Json, vendor: Vendor = DEFAULT) -> Node:
     node = Node(
         name=metadata["name"],
         uid=metadata.get("uid", ""),
+        created=metadata.get("creationTimestamp") or "",
         devices=int(quantity(allocatable.get(vendor.count, 0))),
         cpu=cpu,
         ram=ram,

@@ -45,8 +45,10 @@ def read_request(body: Json, defaults: Defaults) -> Request:
 def read_pod(body: Json, defaults: Defaults) -> Pod:
     """Nonsense in the request or the allocation is not raised: it becomes the `problem`."""
     metadata, spec, vendor = body["metadata"], body["spec"], defaults.vendor
-    members = list(containers(spec))
     node, problem = spec.get("nodeName") or "", ""
+    if spec.get("schedulerName") == names.PLACEHOLDER and not node:
+        spec = {}  # What it asks for is meant for an autoscaler, and must count nowhere.
+    members = list(containers(spec))
     allocation: Allocation = ()
     annotations, status = metadata.get("annotations") or {}, body.get("status") or {}
     group, deleted, preemptible = None, metadata.get("deletionTimestamp"), True
@@ -109,6 +111,8 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         lasting=spec.get("restartPolicy", "Always") == "Always"
         and "activeDeadlineSeconds" not in spec,
         bound_at=_number(annotations, names.BIND_TIME) if node else 0,
+        daemon=any(each["kind"] == "DaemonSet" for each in metadata.get("ownerReferences") or ()),
+        countable=not node and _is_countable(given, vendor),
         refused=not node and _is_refused(status),
         told=status.get("message", "") if gates else "",
         awaits_plugin=bool(node)
@@ -188,6 +192,11 @@ def _is_plain(asks: tuple[Ask, ...], given: list[Json], vendor: Vendor) -> bool:
         ):
             return False
     return bool(asks)
+
+
+def _is_countable(given: list[Json], vendor: Vendor) -> bool:
+    others = (name for name in vendor.resources if name != vendor.count)
+    return all(str(each.get(name, 0)) == "0" for name in others for each in given)
 
 
 def _choices(annotations: Json, defaults: Defaults) -> tuple[Selector, Policy]:

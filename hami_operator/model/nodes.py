@@ -1,6 +1,6 @@
 """A node as the cluster describes it, before any pod is counted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from immutables import Map
 
@@ -40,3 +40,5 @@ class Node:
     """How many pods its kubelet takes."""
     others: Map[str, int] = Map()
     """In step with a request's `others`."""
+    created: str = field(default="", compare=False)
+    """RFC 3339 in UTC, so it sorts as text."""

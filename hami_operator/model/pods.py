@@ -83,6 +83,10 @@ class Pod:
     """In seconds since 1970."""
     awaits_plugin: bool = False
     """Bound, and its device plugin has yet to serve one of its containers."""
+    daemon: bool = False
+    """A DaemonSet has put it on its node, and would put one on a new node too."""
+    countable: bool = field(default=False, compare=False)
+    """Unbound, it names no resource of ours but the count, so an autoscaler understands it."""
     refused: bool = field(default=False, compare=False)
     """kube-scheduler has found no node for it."""
     told: str = field(default="", compare=False)

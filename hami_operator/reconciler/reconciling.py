@@ -14,6 +14,7 @@ from hami_operator.model.pods import Group, Pod
 from hami_operator.model.refusals import Reason
 from hami_operator.reconciler.accounting import Accountant
 from hami_operator.reconciler.announcing import drain_line, in_vain_line
+from hami_operator.reconciler.autoscaling import Requester
 from hami_operator.reconciler.binding import Binder
 from hami_operator.reconciler.driving import Driver
 from hami_operator.reconciler.evicting import Evictor
@@ -54,6 +55,7 @@ class Reconciler:
         self.term.spawn(self._reminder.run())
         self.term.spawn(Teller(self.term, self.driver, self._prompter).run())
         self.term.spawn(self.accountant.run())
+        self.term.spawn(Requester(self.term).run())
         reporter = Reporter(self.term)
         while self.term.current:
             async with self.driver.deciding() as scheduler:

@@ -6,6 +6,7 @@ import json
 import aiohttp
 import pytest
 
+from hami_operator.cluster.api import path
 from hami_operator.sandbox.nodes import node_body
 from hami_operator.serving import MOST_BYTES
 from hami_operator.vendors.nvidia import NVIDIA
@@ -55,7 +56,7 @@ async def test_an_oversized_body_gets_413_and_is_told_the_limit(sandbox):
     assert str(MOST_BYTES) in text
 
 
-async def test_the_autoscaler_is_answered_from_its_own_objects(lab):
+async def test_the_autoscaler_is_answered_from_its_templates_and_from_the_books(lab):
     node = await lab.node()
     await lab.run("full", gpu=1)
     pod = await lab.create("a", mem=1000)
@@ -70,6 +71,10 @@ async def test_the_autoscaler_is_answered_from_its_own_objects(lab):
         answer = json.loads((await post(address, "filter", call.encode()))[1])
         assert answer["Nodes"]["items"] == [template]
         assert answer["FailedNodes"]["bare"].startswith("NodeUnregistered")
+    present = await lab.api.get(path("nodes", name=node))
+    call = json.dumps({"Pod": pod, "Nodes": {"items": [present]}})
+    answer = json.loads((await post(autoscaler(lab.sandbox), "filter", call.encode()))[1])
+    assert answer["FailedNodes"][node].startswith("CardInsufficientMemory")
     assert await lab.metric("hami_operator_holds") == 0
     assert await lab.metric("hami_gpu_shared_count", node=node) == 1
     assert (await lab.get("a"))["metadata"]["resourceVersion"] == version

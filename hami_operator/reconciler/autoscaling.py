@@ -1,0 +1,213 @@
+"""Asking an autoscaler for GPU nodes, wherever there is one."""
+
+import asyncio
+import logging
+import math
+import operator
+import time
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import islice
+from typing import TypeVar
+
+from hami_operator.cluster.api import Api, ClusterError, path
+from hami_operator.cluster.events import post_event
+from hami_operator.formats import FormatError, placeholders
+from hami_operator.model.books import Snapshot
+from hami_operator.model.hosts import Reach
+from hami_operator.model.placeholders import Shape
+from hami_operator.model.pods import Pod
+from hami_operator.reconciler.driving import SLICE_SECONDS
+from hami_operator.reconciler.labelling import Labeller
+from hami_operator.reconciler.placeholding import Placeholders
+from hami_operator.reconciler.term import Term
+from hami_operator.reconciler.volumes import VolumeReader
+from hami_operator.scheduling.autoscaling import ordering, shapes
+from hami_operator.scheduling.autoscaling.ordering import Limits, Order, Ordering, Orders
+from hami_operator.scheduling.autoscaling.packing import Cause
+from hami_operator.scheduling.planner import Planner
+from hami_operator.scheduling.slices import Search, mapped
+
+log = logging.getLogger(__name__)
+_Result = TypeVar("_Result")
+
+TICK_SECONDS = 0.5
+LOOK_SECONDS = 30
+"""How often we look for an autoscaler, and read our own objects again."""
+QUIET_SECONDS, IDLE_SECONDS = 2, 10
+"""Between passes over unchanged books, and between those while no pod waits."""
+REST, LONGEST_REST = 20, 10
+"""After a pass, we rest for so many times as long as it took."""
+VOLUMES_PER_PASS, VOLUME_SECONDS = 8, 120
+EVENTS_PER_PASS = 10
+
+_CAUSES = {
+    Cause.NO_SHAPE: "no GPU node that it selects would hold it even when empty; ask for less, "
+    "or select a pool with larger nodes by its label",
+    Cause.VOLUMES: "its volumes are missing, or do not say which new nodes they allow",
+    Cause.TOO_LONG: "its node affinity or its tolerations are too long; shorten them",
+}
+
+
+async def find_autoscaler(api: Api) -> str:
+    """Its name, or nothing. On GKE and AKS this ConfigMap is all that shows of the first."""
+    status = "metadata.name=cluster-autoscaler-status"
+    if (await api.get(path("configmaps"), fieldSelector=status, resourceVersion="0"))["items"]:
+        return "the cluster autoscaler"
+    return "Karpenter" if await api.find("/apis/karpenter.sh") else ""
+
+
+class Requester:
+    def __init__(self, term: Term) -> None:
+        self._term, self._settings = term, term.parts.settings
+        self._instruments, self._vendor = term.parts.instruments, self._settings.defaults.vendor
+        self._limits = Limits(self._settings.autoscaling_nodes, self._settings.autoscaling_priority)
+        self._where = path("configmaps", self._settings.namespace, placeholders.CONFIG_MAP)
+        self._placeholders, self._planner = Placeholders(term), Planner()
+        self._labeller = Labeller(term)
+        self._autoscaler = self._owner = self._stored = ""
+        self._shapes: list[Shape] = []
+        self._volumes: dict[Hashable, Reach | None] = {}
+        self._read_at: dict[Hashable, float] = {}
+        self._told: dict[str, str] = {}
+        self._books, self._behind = Snapshot(), False
+        self._looked = self._passed = -math.inf
+        self._took = 0.0
+
+    async def run(self) -> None:
+        pause = TICK_SECONDS
+        try:
+            while True:
+                try:
+                    await self._tick()
+                    pause = TICK_SECONDS
+                except ClusterError as error:
+                    log.warning("Cannot ask for nodes: %s", error)
+                    pause = min(2 * pause, LOOK_SECONDS)
+                except Exception:
+                    log.exception("Could not work out which nodes to ask for")
+                    pause = LOOK_SECONDS
+                await asyncio.sleep(pause)
+        finally:
+            self._instruments.autoscaling.set(0)
+            self._instruments.placeholders.set(0)
+
+    async def _tick(self) -> None:
+        if not self._term.parts.fresh:
+            return
+        if time.monotonic() >= self._looked + LOOK_SECONDS:
+            await self._look()
+        elif self._placeholders.unsure:
+            await self._placeholders.read()
+        if not self._autoscaler:
+            await self._placeholders.follow((), self._owner)
+        elif self._is_due(books := self._term.parts.cache.snapshot()):
+            self._books, self._took = books, 0
+            await self._pass(books)
+            self._passed = time.monotonic()
+        if self._placeholders.standing and not self._placeholders.has_stale:
+            await self._labeller.tick(self._books)
+        self._instruments.placeholders.set(len(self._placeholders.standing))
+
+    async def _look(self) -> None:
+        api, mode = self._term.api, self._settings.autoscaling
+        found = await find_autoscaler(api) if mode == "auto" else "an autoscaler" * (mode == "on")
+        if found:
+            body = await api.get(self._where)
+            self._owner, text = (
+                body["metadata"]["uid"],
+                (body.get("data") or {}).get("shapes", "[]"),
+            )
+            if text != self._stored:
+                self._stored, self._shapes = text, self._decoded(text)
+        if found or self._placeholders.unsure:
+            await self._placeholders.read()
+        self._labeller.retry()
+        if found != self._autoscaler:
+            log.info("Asking %s for GPU nodes when pods wait", found or "nobody")
+        self._autoscaler, self._looked = found, time.monotonic()
+        self._instruments.autoscaling.set(bool(found))
+
+    def _decoded(self, text: str) -> list[Shape]:
+        try:
+            return placeholders.decode_shapes(text, self._vendor)
+        except FormatError as error:
+            log.warning("%s; they are learnt afresh", error)
+            return []
+
+    def _is_due(self, books: Snapshot) -> bool:
+        if not (books.inside or books.waiting or self._placeholders.standing):
+            rest: float = IDLE_SECONDS
+        elif self._behind or not all(map(operator.is_, _inputs(books), _inputs(self._books))):
+            rest = min(REST * self._took, LONGEST_REST)
+        else:
+            rest = max(QUIET_SECONDS, min(REST * self._took, LONGEST_REST))
+        return time.monotonic() >= self._passed + rest
+
+    async def _pass(self, books: Snapshot) -> None:
+        now, planner = self._term.now(), self._planner
+        self._shapes = await self._slowly(shapes.survey(books, self._shapes))
+        waiting = await self._slowly(ordering.candidates(books, planner, self._limits, now))
+        if not waiting:
+            self._planner = Planner()  # Its tables grow with the cluster.
+        unread = await self._read_volumes(waiting)
+        decision = Ordering(books, self._shapes, planner, self._limits, now)
+        asked = self._placeholders.asked
+        orders = await self._slowly(decision.orders(waiting, self._volumes, asked))
+        shown, unwritten = await self._placeholders.follow(orders.open, self._owner)
+        self._behind = await self._tell(books, orders, shown) or unread or unwritten
+        if (text := placeholders.encode_shapes(self._shapes, self._vendor)) != self._stored:
+            await self._term.api.patch(self._where, {"data": {"shapes": text}})
+            self._stored = text
+
+    async def _slowly(self, search: Search[_Result]) -> _Result:
+        started = time.monotonic()
+        while True:
+            try:
+                next(search)
+            except StopIteration as end:
+                self._took += time.monotonic() - started
+                result: _Result = end.value
+                return result
+            if (spent := time.monotonic() - started) > SLICE_SECONDS:
+                await asyncio.sleep(spent)
+                self._took, started = self._took + spent, time.monotonic()
+
+    async def _read_volumes(self, waiting: Sequence[Pod]) -> bool:
+        """Those that were read longest ago. Returns whether more are due."""
+        mounting = [pod for pod in waiting if pod.hosts.unmodelled]
+        keys = await self._slowly(mapped(ordering.volumes_of, mounting))
+        pods, now = dict(zip(keys, mounting, strict=True)), time.monotonic()
+        self._volumes = {key: reach for key, reach in self._volumes.items() if key in pods}
+        read_at = self._read_at = {key: self._read_at.get(key, -math.inf) for key in pods}
+        due = sorted(
+            (k for k in pods if read_at[k] < now - VOLUME_SECONDS), key=read_at.__getitem__
+        )
+        chosen = due[:VOLUMES_PER_PASS]
+        answers = await VolumeReader(self._term.api).read([pods[key] for key in chosen])
+        read_at.update(dict.fromkeys(chosen, now))
+        self._volumes |= {key: answers[pods[key].uid] for key in chosen if pods[key].uid in answers}
+        return len(due) > len(chosen)
+
+    async def _tell(self, books: Snapshot, orders: Orders, shown: Sequence[Order]) -> bool:
+        """Returns whether more pods have yet to be told."""
+        self._told = {uid: reason for uid, reason in self._told.items() if uid in books.pods}
+        news = (
+            each for each in self._news(orders, shown) if self._told.get(each[0].uid) != each[1]
+        )
+        due = list(islice(news, EVENTS_PER_PASS))
+        self._told |= {pod.uid: reason for pod, reason, *_ in due}
+        await asyncio.gather(*(post_event(self._term.api, *each) for each in due))
+        return len(due) == EVENTS_PER_PASS
+
+    def _news(self, orders: Orders, shown: Sequence[Order]) -> Iterator[tuple[Pod, str, str, str]]:
+        for pod in (pod for order in shown for pod in order.pods):
+            yield pod, "NodeRequested", f"Asked {self._autoscaler} for a GPU node for it", "Normal"
+        for node, pods in orders.starting.items():
+            message = f"Node {node} has come, and its cards are not ready yet"
+            yield from ((pod, "NodeStarting", message, "Normal") for pod in pods)
+        for pod, cause in orders.unserved:
+            yield pod, "NoNodeRequested", f"No node is asked for it: {_CAUSES[cause]}", "Warning"
+
+
+def _inputs(books: Snapshot) -> tuple[object, ...]:
+    return books.pods, books.nodes, books.quotas, books.tree, books.reservations

@@ -1,0 +1,1 @@
+"""Which nodes to ask an autoscaler for. Start at `ordering`. Nothing here changes the books."""
