@@ -34,6 +34,7 @@ COMMANDS = {
     "hami fit -f web.json": b"web",
     "hami doctor": b"every GPU pod is accounted for",
     "hami queues": b"team",
+    "hami top": b"default/pod-0",
     "hami --help": b"Commands",
 }
 """With words that show that it has done its work."""
