@@ -32,8 +32,12 @@ class Instruments:
         self.unreadable = self._count("unreadable_events", "Events that we failed to read.", "kind")
         self.expired_holds = self._count("expired_holds", "Holds whose bind call never came.")
         self.wakes = self._count("wakes", "Times that a waiting pod was prompted to retry.")
-        self.evictions = self._count("evictions", "Pods evicted for pods of higher priority.")
-        self.reclaims = self._count("reclaims", "Pods evicted to give borrowed cards back.")
+        self.evictions = {
+            "priority": self._count("evictions", "Pods evicted for pods of higher priority."),
+            "reclaim": self._count("reclaims", "Pods evicted to give borrowed cards back."),
+            "idle": self._count("idle_evictions", "Idle pods evicted for waiting pods."),
+            "move": self._count("moves", "Pods evicted to start again in another place."),
+        }
         self.drains = self._count("drains_begun", "Times that room began to be kept as pods end.")
         self.autoscaling = self._gauge("autoscaling", "1 while we ask an autoscaler for nodes.")
         self.placeholders = self._gauge("placeholders", "Pods that each ask for a GPU node.")

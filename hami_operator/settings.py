@@ -102,6 +102,9 @@ class OperatorSettings(Settings):
     patience_seconds: float = Field(
         300, ge=0, description="After this long, room is kept for a pod as others end. 0 is never."
     )
+    moves_per_minute: float = Field(
+        10, ge=0, description="How many movable pods may be moved unasked in a minute. 0 is none."
+    )
     window_pods: int = Field(
         8, ge=0, description="How many pods may wait inside kube-scheduler. 0 is any number."
     )

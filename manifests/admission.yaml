@@ -197,7 +197,7 @@ spec:
     - name: stray
       expression: >-
         object.metadata.?annotations.orValue({}).filter(key,
-          key.matches('^(hami[.]io/(gpu|pod-group-min$|preemptible$)|nvidia[.]com/(no)?use-gpu)')
+          key.matches('^(hami[.]io/(gpu|pod-group-min$|preemptible$|idle-after$|movable$)|nvidia[.]com/(no)?use-gpu)')
           && !variables.template.?metadata.?annotations[?key].hasValue())
   validations:
     - expression: variables.stray.size() == 0

@@ -52,5 +52,5 @@ class DeviceCache:
         ledger.touched.clear()
         if not (books.waiting or books.reservations):
             ledger.changes = Changes()
-        if ledger.changes or ledger.unheard:
+        if ledger.changes or ledger.unheard or ledger.newcomers:
             self.stirred.set()

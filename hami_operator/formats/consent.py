@@ -1,11 +1,12 @@
 """The annotations by which a pod or a namespace agrees to be evicted."""
 
 import re
+import sys
 from collections.abc import Mapping
 
 from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.choices import read_truth
-from hami_operator.model.idleness import NEVER, SILENT, Consent
+from hami_operator.model.idleness import NEVER, SILENT, Consent, Way
 
 _SECONDS = {
     word: seconds
@@ -30,8 +31,10 @@ NOT_REMADE = (
 
 def read_consent(annotations: Mapping[str, str]) -> Consent:
     """A bad value is not raised: it means no, and becomes the `mistake`."""
-    if names.IDLE_AFTER not in annotations and names.MOVABLE not in annotations:
+    text = annotations.get(names.MAKE_WAY)
+    if not (names.IDLE_AFTER in annotations or names.MOVABLE in annotations or text):
         return SILENT
+    party, _, node = (text or "").partition("/")
     idle_after, movable, mistakes = None, None, []
     if (text := annotations.get(names.IDLE_AFTER)) is not None:
         try:
@@ -45,7 +48,9 @@ def read_consent(annotations: Mapping[str, str]) -> Consent:
         except FormatError as error:
             movable = False
             mistakes.append(str(error))
-    return Consent(idle_after, movable, ". ".join(mistakes))
+    return Consent(
+        idle_after, movable, ". ".join(mistakes), Way(party, node) if party and node else None
+    )
 
 
 def _duration(text: str) -> float:
@@ -72,3 +77,13 @@ def controller(metadata: Json) -> Json:
 def remakes(owner: Json) -> bool:
     """Whether this controller is sure to replace an evicted pod, on whichever node has room."""
     return owner.get("kind") in _REMAKERS
+
+
+def heritage(metadata: Json, owner: Json) -> str:
+    """What a pod has in common with its replacement. Anybody can name another team's owner."""
+    if not owner:
+        return ""
+    common = f"{metadata.get('namespace')}/{owner.get('uid')}"
+    if owner.get("kind") == "StatefulSet":
+        return f"{common}/{metadata.get('name')}"
+    return sys.intern(common)

@@ -16,10 +16,20 @@ LOCAL_VOLUMES = frozenset(
 
 
 def read_hosts(metadata: Json, spec: Json) -> Hosts:
+    if not spec.get("nodeName"):
+        return read_demands(metadata, spec)
+    ports, apart = tuple(_ports(spec)), _apart(metadata, spec)
+    return _shared(Hosts(ports=ports, apart=apart)) if ports or apart else ANYWHERE
+
+
+def _apart(metadata: Json, spec: Json) -> tuple[Peers, ...]:
+    rules = (spec.get("affinity") or {}).get("podAntiAffinity")
+    return _rules(rules, metadata.get("namespace") or "default")
+
+
+def read_demands(metadata: Json, spec: Json) -> Hosts:
+    """As if the pod were not bound."""
     namespace, affinity = metadata.get("namespace") or "default", spec.get("affinity") or {}
-    ports, apart = tuple(_ports(spec)), _rules(affinity.get("podAntiAffinity"), namespace)
-    if spec.get("nodeName"):
-        return _shared(Hosts(ports=ports, apart=apart)) if ports or apart else ANYWHERE
     spreads = tuple(
         _spread(each, namespace, metadata.get("labels") or {})
         for each in spec.get("topologySpreadConstraints") or ()
@@ -28,8 +38,8 @@ def read_hosts(metadata: Json, spec: Json) -> Hosts:
     hosts = Hosts(
         _alternatives(spec.get("nodeSelector"), affinity.get("nodeAffinity") or {}),
         tuple(map(_toleration, spec.get("tolerations") or ())),
-        ports,
-        apart,
+        tuple(_ports(spec)),
+        _apart(metadata, spec),
         _rules(affinity.get("podAffinity"), namespace),
         spreads,
         tuple(_unmodelled(metadata, spec)),

@@ -23,11 +23,13 @@ PREEMPTIBLE = "hami.io/preemptible"
 # These two may stand on a namespace too.
 IDLE_AFTER = "hami.io/idle-after"
 MOVABLE = "hami.io/movable"
+MAKE_WAY = "hami.io/make-way"
+"""`<UID of a waiting pod>/<node>`, which `kubectl hami defrag --apply` puts on each pod to move."""
 
 GATE = "hami.io/queue"
 """The scheduling gate behind which pods wait outside kube-scheduler."""
-RECLAIM_WORDS = "takes back cards"
-"""In a Preempted Event. `why` tells a reclaim by them."""
+RECLAIM_WORDS, IDLE_WORDS = "takes back cards", "had been idle"
+"""In a Preempted Event. `why` tells the cause by them."""
 
 # Pod annotations that the operator and the device plugin write.
 ASSIGNED_NODE = "hami.io/vgpu-node"
@@ -36,6 +38,7 @@ BIND_TIME = "hami.io/bind-time"
 BIND_PHASE = "hami.io/bind-phase"
 WAKE = "hami.io/wake"
 CLAIM = "hami.io/preemption"
+REPLACES_IDLE = "hami.io/replaces-idle"
 ZEROED = "hami.io/zeroed-defaults"
 """The containers in which admission has set a LimitRange's count to 0."""
 

@@ -8,14 +8,15 @@ from datetime import datetime
 
 from hami_operator.formats import FormatError, Json, allocations, names, shown
 from hami_operator.formats.choices import ANY_CARD, read_policy, read_selector, read_truth
-from hami_operator.formats.consent import controller, read_consent, remakes
-from hami_operator.formats.hosts import read_hosts
+from hami_operator.formats.consent import controller, heritage, read_consent, remakes
+from hami_operator.formats.hosts import read_demands, read_hosts
 from hami_operator.formats.limits import Defaults, containers, read_limits, resources, to_ask
 from hami_operator.formats.quantities import quantity, typed_whole
 from hami_operator.formats.resources import Amounts, read_requested
 from hami_operator.formats.selectors import read_labels
 from hami_operator.model.allocations import Allocation
 from hami_operator.model.cards import WHOLE
+from hami_operator.model.hosts import ANYWHERE
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.quotas import Traits
 from hami_operator.model.requests import Ask, Container, Policy, Request, Selector
@@ -106,8 +107,10 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         may_preempt=spec.get("preemptionPolicy") != "Never",
         preemptible=preemptible,
         consent=read_consent(annotations),
-        owner=sys.intern(owner.get("uid", "")),
+        owner=heritage(metadata, owner),
         remade=remakes(owner),
+        demands=read_demands(metadata, spec) if allocation and remakes(owner) else ANYWHERE,
+        meek=not node and names.REPLACES_IDLE in annotations,
         lasting=spec.get("restartPolicy", "Always") == "Always"
         and "activeDeadlineSeconds" not in spec,
         bound_at=_number(annotations, names.BIND_TIME) if node else 0,

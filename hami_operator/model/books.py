@@ -19,7 +19,7 @@ from hami_operator.model.pods import Group, Pod
 from hami_operator.model.queues import Queue
 from hami_operator.model.quotas import Amount, LimitRange, Quota, Traits
 from hami_operator.model.refusals import Reason, Refusal
-from hami_operator.model.reservations import Drain, Reservation, Seat
+from hami_operator.model.reservations import MOVABLE, Drain, Reservation, Seat, Vacancy
 from hami_operator.model.rosters import Roster, takes_part
 from hami_operator.model.selectors import Taint
 from hami_operator.model.tree import Tree
@@ -81,6 +81,8 @@ class Snapshot(NamedTuple):
     """The pods that plans may count as gone, by node and UID, with the party that evicts each."""
     idlers: Map[str, Map[str, bool]] = Map()
     """The pods that have been idle for as long as they agreed to, by node and UID."""
+    willing: Map[str, int] = Map()
+    """How many pods make way for each waiting pod, and under `MOVABLE` say so of themselves."""
 
     # The leader's own, which is not read from the API server's objects.
     holds: Map[str, float] = Map()
@@ -92,6 +94,8 @@ class Snapshot(NamedTuple):
     kept: Map[str, Map[str, Charge]] = Map()
     """The seats again, by node and UID."""
     seat_use: Use = Use()
+    vacancies: Map[str, Map[str, bool]] = Map()
+    """Their parties, by owner."""
     shielded: Map[str, float] = Map()
     """Pods whose eviction was refused, and until when we leave them alone."""
     finished: Map[Group, int] = Map()
@@ -186,6 +190,8 @@ class Snapshot(NamedTuple):
         for each, sign in ((old, -1), (pod, 1)):
             if each and (each.group or each.hosts is not ANYWHERE):
                 books = books._tied(each, sign)
+            if each and each.consent is not SILENT and each.node:
+                books = books._consenting(each.consent, sign)
             if each and not (each.node or each.outside) and takes_part(each):
                 cards = sign * each.request.devices * (not each.refused)
                 untried = counted(books.untried, each.namespace, cards)
@@ -202,6 +208,12 @@ class Snapshot(NamedTuple):
             books = books._replace(idlers=filed(books.idlers, pod.node, uid, True))
         stray = pod if pod and pod.request.asks and not (pod.ours or pod.node) else None
         return books._replace(pods=put(self.pods, uid, pod), strays=put(self.strays, uid, stray))
+
+    def _consenting(self, consent: Consent, sign: int) -> "Snapshot":
+        willing = counted(self.willing, MOVABLE, sign) if consent.movable else self.willing
+        return self._replace(
+            willing=counted(willing, consent.way.party, sign) if consent.way else willing
+        )
 
     def _tied(self, pod: Pod, sign: int) -> "Snapshot":
         """Count a pod's ties to other pods in or out."""
@@ -416,6 +428,9 @@ class Snapshot(NamedTuple):
         reservations = self.reservations.set(reservation.party, reservation)
         seats = list(seats)
         books = self.without_seats(charge.pod.uid for charge in seats)
+        if isinstance(reservation, Vacancy):
+            vacancies = filed(self.vacancies, reservation.owner, reservation.party, True)
+            books = books._replace(vacancies=vacancies)
         by_uid, kept, use = books.seats, books.kept, books.seat_use
         for charge in seats:
             seat = Seat(charge, reservation.party, self.parts(charge))
@@ -428,11 +443,18 @@ class Snapshot(NamedTuple):
         seats = (self.seats.get(uid) for uid in reservation.members)
         return [seat.charge for seat in seats if seat and seat.party == reservation.party]
 
+    def berths_of(self, reservation: Reservation) -> list[Charge]:
+        seats = (self.seats.get(each.pod.uid) for each in reservation.berths)
+        return [seat.charge for seat in seats if seat and seat.party == reservation.party]
+
     def without_reservation(self, party: str) -> "Snapshot":
         """The victims that it has not yet evicted are spared."""
         if (reservation := self.reservations.get(party)) is None:
             return self
-        books = self.without_seats(charge.pod.uid for charge in self.seats_of(reservation))
+        seats = (*self.seats_of(reservation), *self.berths_of(reservation))
+        books = self.without_seats(charge.pod.uid for charge in seats)
+        if isinstance(reservation, Vacancy):
+            books = books._replace(vacancies=filed(self.vacancies, reservation.owner, party, None))
         spared = (each for each in reservation.victims if self.departure(each) == party)
         return books.with_departures(spared, None)._replace(
             reservations=self.reservations.delete(party)

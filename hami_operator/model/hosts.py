@@ -15,6 +15,11 @@ Reach = tuple[Alternatives, ...]
 """The nodes that a pod's volumes allow: those that pass each of these."""
 
 
+def reaches(reach: Reach, labels: Labels) -> bool:
+    """Whether the volumes allow the node with these labels."""
+    return all(any(selects(each, labels) for each in options) for options in reach)
+
+
 class Port(NamedTuple):
     """A host port."""
 

@@ -8,6 +8,15 @@ from immutables import Map
 NEVER = math.inf
 
 
+class Way(NamedTuple):
+    """Somebody has asked for a pod to be moved."""
+
+    party: str
+    """The UID of the waiting pod, or of one in the waiting group."""
+    node: str
+    """Where its replacement is to go."""
+
+
 class Consent(NamedTuple):
     """Of a pod or of a namespace. None is what it does not say."""
 
@@ -16,6 +25,7 @@ class Consent(NamedTuple):
     movable: bool | None = None
     mistake: str = ""
     """Why a value could not be read. Such a value counts as a no."""
+    way: Way | None = None
 
 
 SILENT = Consent()

@@ -74,9 +74,13 @@ class Pod:
     consent: Consent = SILENT
     """Its own. The books add its namespace's."""
     owner: str = ""
-    """The UID of its controller."""
+    """Only a pod that could be its replacement has the same. Empty without a controller."""
     remade: bool = False
-    """That controller is sure to replace it if it is evicted, on whichever node has room."""
+    """Its controller is sure to replace it if it is evicted, on whichever node has room."""
+    demands: Hosts = ANYWHERE
+    """The `hosts` of its replacement, if it is bound, remade and has cards."""
+    meek: bool = False
+    """It replaces a pod that was evicted as idle. It evicts nobody, and takes nobody's seat."""
     lasting: bool = False
     """Its containers are restarted when they end, as a service's are."""
     bound_at: int = 0

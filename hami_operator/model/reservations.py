@@ -18,19 +18,60 @@ A reservation's life::
                    +--pods must end first----> Drain ------------------+
 
 Any of them ends early if it runs out, a member goes, or its room is lost. Its party then waits.
+
+A preemption that moves pods has a berth for each: a seat for a stand-in of its replacement::
+
+    EVICTING --each victim that is moved or idle--> Vacancy --its owner makes a pod--+
+                                                                                     |
+        that pod's own Preemption, which is fixed to the berth <--if there is one----+
 """
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from enum import Enum
 from typing import Any, NamedTuple, TypeVar
 
 from immutables import Map
 
+from hami_operator.model.allocations import Allocation
 from hami_operator.model.charges import Charge
 from hami_operator.model.parts import Parts
+from hami_operator.model.pods import Pod
 
 _Kind = TypeVar("_Kind", bound="Reservation")
+
+MOVABLE, ANYONE = "", "*"
+"""As `Ground.movers`: the pods that are marked movable, and all that have not said no."""
+MOST_REPLACEMENTS = 100
+"""In one claim, which has to stay small."""
+_AFTER = "after/"
+
+
+def after(uid: str) -> str:
+    """The UID of a running pod's stand-in, and the party of its vacancy."""
+    return _AFTER + uid
+
+
+def stand_in(pod: Pod) -> Pod:
+    """For the replacement of a running pod, until that exists."""
+    uid = after(pod.uid)
+    return replace(pod, uid=uid, node="", allocation=(), hosts=pod.demands, meek=True, created="")
+
+
+def stands_for(pod: Pod) -> str:
+    """The UID of a stand-in's running pod. Empty for any other pod."""
+    return pod.uid[len(_AFTER) :] if pod.uid.startswith(_AFTER) else ""
+
+
+class Replacement(NamedTuple):
+    """A pod that a controller will make in the place of a victim."""
+
+    victim: str
+    owner: str
+    since: float
+    node: str = ""
+    """Of its berth. The replacement of an idle pod has none."""
+    allocation: Allocation = ()
 
 
 class Claim(NamedTuple):
@@ -41,6 +82,8 @@ class Claim(NamedTuple):
     """UIDs of the pods that must leave first."""
     patient: bool = False
     """It is a drain's, so they leave in their own time."""
+    fixed: bool = False
+    replacements: tuple[Replacement, ...] = ()
 
 
 class Seat(NamedTuple):
@@ -56,6 +99,12 @@ class Ground(NamedTuple):
     """The guarantee of this queue, which is its own or an ancestor."""
     stayers: frozenset[str] | None = None
     """Patience: it waits for pods to end, but not for these."""
+    movers: str | None = None
+    """Moves: `MOVABLE`, `ANYONE`, or the UID of the pod that they were asked to make way for."""
+
+    @property
+    def moves(self) -> bool:
+        return self.movers is not None
 
     @property
     def patient(self) -> bool:
@@ -81,6 +130,10 @@ class Reservation:
     nominated: bool = False
     """Its pods' status names their nodes, which tells autoscalers that room is being made."""
     failed_binds: int = 0
+    berths: tuple[Charge, ...] = ()
+    """Seats of its own, but of no member, for the replacements of the pods that it will move."""
+    fixed: bool = False
+    """Its pod replaces one that was moved, and takes no other place than the berth."""
 
     def become(self, kind: type[_Kind], **changes: Any) -> _Kind:
         """The next stage in its life, with all that the stages have in common."""
@@ -144,3 +197,13 @@ class Drain(Reservation):
     awaited: tuple[Charge, ...] = ()
     borrows: bool = False
     """Its party is in no queue, or would be beyond its guarantee."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Vacancy(Reservation):
+    """A replacement is expected. If the victim was moved, a stand-in is its one member."""
+
+    owner: str
+    victim: str
+    awaited: tuple[Charge, ...] = ()
+    """The pods that may have to leave before the berth is free."""

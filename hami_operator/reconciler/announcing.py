@@ -1,18 +1,20 @@
 """What the log and the Events say of evictions and drains."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from hami_operator.formats import names
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge
 from hami_operator.model.pods import Pod
-from hami_operator.model.reservations import Claim, Drain
+from hami_operator.model.reservations import Claim, Drain, stands_for
 from hami_operator.scheduling.effects import Evict
+
+Cause = Literal["priority", "reclaim", "idle", "move"]
 
 
 class Notice(NamedTuple):
-    reclaim: bool
+    cause: Cause
     line: str
     events: Sequence[tuple[Pod, str, str]]
     """Each with its subject, reason and message."""
@@ -24,15 +26,22 @@ class Causes:
     def __init__(self, books: Snapshot, effect: Evict) -> None:
         self._books, self._guarantee = books, effect.plan.ground.queue
         self._seats, self._first = {seat.node: seat for seat in effect.seats}, effect.seats[0]
+        self._berths = {stands_for(berth.pod): berth for berth in effect.berths}
         members = [(each.pod.group.key, each) for each in effect.plan.victims if each.pod.group]
         self._in_the_way = {key: self._seats[v.node] for key, v in members if v.node in self._seats}
         self._with_cards = {key for key, each in members if each.footprint}
 
     def notice(self, victim: Charge) -> Notice:
         pod, (seat, need) = victim.pod, self._need(victim)
-        preemptor, reclaim = seat.pod, self._is_loan(victim)
+        if berth := self._berths.get(pod.uid):
+            return _move(victim, seat, berth)
+        preemptor, kind = seat.pod, self._cause(victim)
         by, of = f"pod {preemptor.key}", f"pod {pod.key}"
-        if reclaim:
+        if kind == "idle":
+            minutes = (self._books.idle_for(pod) or 0) / 60
+            cause = f"because it {names.IDLE_WORDS} for {minutes:.0f} min ({names.IDLE_AFTER})"
+            line = f"Evicted {of} from {victim.node} {cause}, for {by}, which needs {need}"
+        elif kind == "reclaim":
             borrower = self._books.tree.owners[pod.namespace]
             cause = (
                 f"which {names.RECLAIM_WORDS} that GpuQueue {borrower} had borrowed, "
@@ -45,16 +54,18 @@ class Causes:
                 f"Evicted {of} (priority {pod.priority}) from {victim.node} for {by} "
                 f"(priority {preemptor.priority}), which needs {need}"
             )
-        if pod.namespace != preemptor.namespace:
-            # Those who read a namespace's Events may have no right to know other teams' pods.
-            by = of = "a pod of another namespace"
-        told = f"Preempted by {by}, {cause}, on {victim.node}"
-        telling = f"Preempting {of} to make room on node {seat.node}"
+        told = f"Preempted by {_named(preemptor, pod)}, {cause}, on {victim.node}"
+        telling = f"Preempting {_named(pod, preemptor)} to make room on node {seat.node}"
         if victim.node != seat.node:
             told, telling = (f"{each}; it needs {need}" for each in (told, telling))
-        if reclaim:
+        if kind == "reclaim":
             telling += f", under the guarantee of GpuQueue {self._guarantee}"
-        return Notice(reclaim, line, ((pod, "Preempted", told), (preemptor, "Preempting", telling)))
+        return Notice(kind, line, ((pod, "Preempted", told), (preemptor, "Preempting", telling)))
+
+    def _cause(self, victim: Charge) -> Cause:
+        if self._books.is_idler(victim.pod):
+            return "idle"
+        return "reclaim" if self._is_loan(victim) else "priority"
 
     def _is_loan(self, victim: Charge) -> bool:
         """A plan that reclaims may also evict pods of lower priority."""
@@ -83,6 +94,22 @@ class Causes:
             if name in books.tree.path(preemptor.namespace)
         )
         return self._first, f"the victim's part of {' or '.join(sorted(shared)) or 'a quota'}"
+
+
+def _named(pod: Pod, reader: Pod) -> str:
+    """Those who read a namespace's Events may have no right to know other teams' pods."""
+    return f"pod {pod.key}" if pod.namespace == reader.namespace else "a pod of another namespace"
+
+
+def _move(victim: Charge, seat: Charge, berth: Charge) -> Notice:
+    pod, waiter = victim.pod, seat.pod
+    path = (
+        f"from {victim.node} to {'other cards there' if berth.node == victim.node else berth.node}"
+    )
+    told = f"Moved {path} to make way for {_named(waiter, pod)}; room is kept for its replacement"
+    telling = f"Moving {_named(pod, waiter)} to make room on node {seat.node}"
+    line = f"Moved pod {pod.key} {path} for pod {waiter.key}"
+    return Notice("move", line, ((pod, "Moved", told), (waiter, "Moving", telling)))
 
 
 def drain_line(drain: Drain, claims: Sequence[Claim]) -> str:

@@ -29,6 +29,7 @@ class Driver:
             settings.gather_seconds,
             settings.patience_seconds,
             settings.window_pods,
+            settings.moves_per_minute,
         )
         self.scheduler = Scheduler(self._cache.ledger, term.parts.planner, tuning)
         self.called = 0.0

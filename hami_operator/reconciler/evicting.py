@@ -105,8 +105,7 @@ class Evictor:
         return True
 
     def _announce(self, notice: Notice) -> None:
-        instruments = self._term.parts.instruments
-        (instruments.reclaims if notice.reclaim else instruments.evictions).inc()
+        self._term.parts.instruments.evictions[notice.cause].inc()
         log.info("%s", notice.line)
         for subject, reason, message in notice.events:
             self._term.spawn(self._post(subject, reason, message))

@@ -123,6 +123,19 @@ class Prompter:
                 node = claim.seat.node if nominate else ""
                 await self._term.annotate(pod, {names.CLAIM: claims.encode(claim)}, node)
 
+    async def mark_meek(self, pod: Pod) -> None:
+        pause = 0.2
+        while self._waits(pod):
+            try:
+                async with self.turn(pod):
+                    return await self._term.annotate(pod, {names.REPLACES_IDLE: "true"})
+            except NotFound:
+                break
+            except ClusterError as error:
+                log.warning("Cannot mark pod %s: %s", pod.key, error)
+                await asyncio.sleep(pause := min(2 * pause, 60))
+        return None
+
     async def clear(self, pod: Pod) -> None:
         """`status` and `fit` believe a claim, so this goes on until it is gone or needed again."""
         pause = 0.2

@@ -88,8 +88,10 @@ class Reconciler:
                 self.binder.look_up(pod)
             case effects.CountFinished(group):
                 spawn(self._count_finished(group))
-            case effects.ReadVolumes(pods):
-                spawn(self._read_volumes(pods))
+            case effects.ReadVolumes(pods, running):
+                spawn(self._read_volumes(pods, running))
+            case effects.MarkMeek(pod):
+                spawn(self._prompter.mark_meek(pod))
             case _:
                 self._report(effect)
 
@@ -127,12 +129,12 @@ class Reconciler:
         async with self.driver.deciding() as scheduler:
             return scheduler.propose(pod, victims, self.term.now())
 
-    async def _read_volumes(self, pods: Sequence[Pod]) -> None:
+    async def _read_volumes(self, pods: Sequence[Pod], running: bool) -> None:
         answers: Mapping[str, Reach | None] = {}
         try:
             answers = await VolumeReader(self.term.api).read(pods)
         finally:
-            self.driver.scheduler.volumes_read(answers)
+            self.driver.scheduler.volumes_read(answers, running)
 
     async def _count_finished(self, group: Group) -> None:
         """A Job's last pod can be replaced after the rest have succeeded, and left the books."""

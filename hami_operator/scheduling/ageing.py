@@ -5,9 +5,17 @@ from dataclasses import replace
 from itertools import islice
 
 from hami_operator.model.charges import Stage
-from hami_operator.model.reservations import Draft, Drain, Gathering, Preemption, Reservation, Step
+from hami_operator.model.reservations import (
+    Draft,
+    Drain,
+    Gathering,
+    Preemption,
+    Reservation,
+    Step,
+    Vacancy,
+)
 from hami_operator.scheduling import effects
-from hami_operator.scheduling.claims import VICTIM_SECONDS
+from hami_operator.scheduling.claims import VACANCY_SECONDS, VICTIM_SECONDS
 from hami_operator.scheduling.gathering import Usher
 from hami_operator.scheduling.keeping import Keeper
 from hami_operator.scheduling.ledger import Ledger
@@ -70,6 +78,8 @@ class Ageing:
         elif isinstance(reservation, Drain):
             if now >= reservation.until:
                 self._ledger.changes.parties.add(reservation.party)
+        elif isinstance(reservation, Vacancy):
+            self._age_vacancy(reservation, now)
         elif now >= reservation.until:
             seats = books.seats_of(reservation)
             if any(seat.pod.uid in books.holds for seat in seats):
@@ -78,6 +88,15 @@ class Ageing:
                 keeper.lose(reservation, excused=not reservation.failed_binds)
             else:
                 keeper.spurn(reservation, seats, late=True)
+
+    def _age_vacancy(self, vacancy: Vacancy, now: float) -> None:
+        """A StatefulSet makes no replacement until the victim has gone."""
+        victim = self._ledger.books.charges.get(vacancy.victim)
+        if victim and self._ledger.books.departure(victim) is not None:
+            if vacancy.until < now + VACANCY_SECONDS:
+                self._keeper.update(replace(vacancy, until=now + VACANCY_SECONDS + VICTIM_SECONDS))
+        elif now >= vacancy.until:
+            self._keeper.close(vacancy)
 
     def _age_preemption(self, preemption: Preemption, now: float) -> None:
         books, leavers = self._ledger.books, (*preemption.victims, *preemption.awaited)
@@ -92,7 +111,9 @@ class Ageing:
             books.departure(each) is not None for each in leavers
         ):
             self._ledger.changes.parties.add(preemption.party)
-            if now >= preemption.until + VICTIM_SECONDS * (preemption.step is Step.CLEARED):
+            # One that has evicted runs out only once it has been looked at, in `Tender.tend`.
+            late = now >= preemption.until + VICTIM_SECONDS * (preemption.step is Step.CLEARED)
+            if late and preemption.step is not Step.EVICTING:
                 self._keeper.lose(preemption)
         elif now >= preemption.until - VICTIM_SECONDS / 2:
             self._keeper.update(replace(preemption, until=now + VICTIM_SECONDS))

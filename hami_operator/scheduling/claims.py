@@ -1,16 +1,21 @@
 """Reservations as they are stored on their pods, and as the next leader takes them over."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from hami_operator.model.books import Snapshot
-from hami_operator.model.charges import Charge
+from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.pods import Pod
 from hami_operator.model.reservations import (
     Claim,
     Drain,
     Preemption,
+    Replacement,
     Reservation,
     Step,
+    Vacancy,
+    stand_in,
+    stands_for,
 )
 from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.plans import Plan
@@ -18,8 +23,39 @@ from hami_operator.scheduling.standing import guaranteed_models
 
 VICTIM_SECONDS = 15
 """How long a preemption lasts while nobody is leaving for it."""
+VACANCY_SECONDS = 120
+"""How long a replacement is expected after its victim has gone. A quota can hold it up."""
 MOST_LISTED = 100
 """Past this many victims, each claim names only those on its own node, to stay small."""
+
+
+def replacements(books: Snapshot, plan: Plan, now: float) -> Iterator[Replacement]:
+    berths = {stands_for(berth.pod): berth for berth in plan.berths}
+    for pod in (victim.pod for victim in plan.victims if victim.pod.owner):
+        if berth := berths.get(pod.uid):
+            yield Replacement(pod.uid, pod.owner, now, berth.node, berth.allocation)
+        elif books.is_idler(pod):
+            yield Replacement(pod.uid, pod.owner, now)
+
+
+def with_vacancy(
+    books: Snapshot, expected: Replacement, awaited: tuple[Charge, ...], now: float
+) -> Snapshot:
+    """Once the victim has gone we know only of the berth's cards, and not of its CPU or rules."""
+    victim, owner, since, node, allocation = expected
+    pod = stand_in(books.pods.get(victim) or Pod(victim, "", victim))
+    berths = [Charge.of(pod, node, allocation, Stage.PROMISED)] if node else []
+    vacancy = Vacancy(
+        party=pod.uid,
+        members=tuple([each.pod.uid for each in berths]),
+        since=since,
+        until=now + VACANCY_SECONDS,
+        paid=bool(berths),
+        owner=owner,
+        victim=victim,
+        awaited=awaited if berths else (),
+    )
+    return books.with_reservation(vacancy, berths)
 
 
 def claims_of(plan: Plan) -> tuple[Claim, ...]:
@@ -58,6 +94,7 @@ def with_claims(books: Snapshot, claims: Iterable[Claim], now: float) -> Snapsho
             awaited=tuple(filter(None, map(books.charges.get, sorted(leaving)))),
             paid=bool(leaving) and all(_is_leaving(books, uid) for uid in leaving),
             stored=True,
+            fixed=members[0].fixed,
         )
         seats = [claim.seat for claim in members]
         reservation: Reservation = preemption
@@ -68,6 +105,9 @@ def with_claims(books: Snapshot, claims: Iterable[Claim], now: float) -> Snapsho
                 Drain, until=math.inf, awaited=preemption.awaited, borrows=borrows, paid=False
             )
         books = books.with_reservation(reservation, seats)
+        for expected in (each for claim in members for each in claim.replacements):
+            if _is_leaving(books, expected.victim):
+                books = with_vacancy(books, expected, preemption.awaited, now)
     return books
 
 

@@ -21,7 +21,7 @@ from hami_operator.scheduling.keeping import Keeper
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.plans import Plan
-from hami_operator.scheduling.precedence import as_owed, is_leant_on
+from hami_operator.scheduling.precedence import as_owed, must_stay
 from hami_operator.scheduling.slices import Search
 
 ATTEMPTS = 3
@@ -51,7 +51,7 @@ class Committer:
         seats = ledger.books.seats_of(old) if old else []
         paid = old if old and old.step is Step.EVICTING else None
         if old and _places(seats) != _places(plan.seats):
-            if is_leant_on(ledger.books, old):
+            if must_stay(ledger.books, old):
                 return False
             if paid:
                 searched = ledger.books

@@ -48,6 +48,13 @@ class Evict(NamedTuple):
 
     plan: Preemption
     seats: tuple[Charge, ...]
+    berths: tuple[Charge, ...] = ()
+
+
+class MarkMeek(NamedTuple):
+    """Note on the pod that it replaces an idle one, for the next leader."""
+
+    pod: Pod
 
 
 class InVain(NamedTuple):
@@ -79,6 +86,8 @@ class ReadVolumes(NamedTuple):
     """Read which nodes their volumes allow. Always report to `Scheduler.volumes_read`."""
 
     pods: tuple[Pod, ...]
+    running: bool = False
+    """They are to be moved."""
 
 
 class HoldExpired(NamedTuple):
@@ -92,6 +101,7 @@ Effect = (
     | ClearClaim
     | Prepare
     | Evict
+    | MarkMeek
     | InVain
     | Resume
     | LookUp

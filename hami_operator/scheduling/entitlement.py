@@ -1,7 +1,7 @@
 """Who goes first, who may evict whom, and how much a pod may take.
 
 Priority counts within a queue, and among the pods that are in none. Between queues only guarantees
-count. ResourceQuotas and the queues' limits bound both.
+count. ResourceQuotas and the queues' limits bound both. An idle pod gives way to anyone.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -34,7 +34,7 @@ class Entitlement:
         return pod.priority, pod.namespace
 
     def outranks(self, books: Snapshot, pod: Pod, other: Pod) -> bool:
-        if pod.priority <= other.priority:
+        if pod.priority <= other.priority or pod.meek:
             return False
         owners = books.tree.owners
         return owners.get(other.namespace) in (None, owners.get(pod.namespace))
@@ -57,8 +57,8 @@ class Entitlement:
 
     def grounds(self, books: Snapshot, pod: Pod) -> list[Ground]:
         """A quick test, which leaves out only those on which the pod can evict nobody."""
-        if not pod.may_preempt:
-            return []
+        if pod.meek or not pod.may_preempt:
+            return [Ground()] if books.idlers and not pod.meek else []
         lower = min(books.priorities, default=pod.priority) < pod.priority
         found, path = [], books.tree.path(pod.namespace) if pod.request.asks else ()
         # Pods of its own queue that it displaces give their part of the guarantee back.
@@ -68,7 +68,7 @@ class Entitlement:
             if room and (len(path) > 1 or not self._borrowing(books) <= {queue}):
                 found.append(Ground(queue))
         # Rather than reclaim, it borrows room that is coming free anyway.
-        return [Ground(), *found] if lower or (found and books.departing) else found
+        return [Ground(), *found] if lower or books.idlers or (found and books.departing) else found
 
     def may_preempt(self, books: Snapshot, pod: Pod) -> bool:
         return bool(self.grounds(books, pod))

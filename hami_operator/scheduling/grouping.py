@@ -57,7 +57,8 @@ class GroupSearch:
         plans = []
         for ground in dict.fromkeys(each for some in grounds for each in some):
             if all(
-                ground in some or (ground.queue and pod.may_preempt and not pod.request.asks)
+                ground in some
+                or (ground.queue and pod.may_preempt and not (pod.meek or pod.request.asks))
                 for pod, some in zip(pods, grounds, strict=True)
             ):
                 plans.append((yield from self.with_victims(ground)))

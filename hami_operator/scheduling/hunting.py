@@ -90,6 +90,11 @@ class Hunt:
 
         yield from mapped(enter, nodes)
 
+    def ranking(self) -> Search[list[tuple[int, str]]]:
+        """Takes out all the nodes considered, each with the fewest victims that it could need."""
+        popped = (heapq.heappop(self._queue) for _ in range(len(self._queue)))
+        return (yield from mapped(lambda each: (each[0].pods, each[1]), popped))
+
     def cheapest(self, trial: Trial, member: int = 0) -> Search[Eviction | None]:
         """Afterwards, have it `consider` the nodes on which the trial changes."""
         kind, queue = self._kind, self._queue

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import count, islice
 from typing import NamedTuple
 
 from hami_operator.model.books import FOR_GOOD
@@ -10,6 +10,7 @@ from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.reservations import (
+    MOST_REPLACEMENTS,
     Draft,
     Drain,
     Gathering,
@@ -17,11 +18,19 @@ from hami_operator.model.reservations import (
     Preemption,
     Reservation,
     Step,
+    Vacancy,
+    after,
 )
 from hami_operator.placement.hosts import has_host_room
 from hami_operator.placement.soundness import in_card_order, is_sound
 from hami_operator.scheduling import effects
-from hami_operator.scheduling.claims import VICTIM_SECONDS, claims_of, would_borrow
+from hami_operator.scheduling.claims import (
+    VICTIM_SECONDS,
+    claims_of,
+    replacements,
+    with_vacancy,
+    would_borrow,
+)
 from hami_operator.scheduling.evidence import SAMPLED_FROM
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import MEMORY_SECONDS, Line, Lines
@@ -41,12 +50,14 @@ LOST, SPURNED = 6, 8
 
 
 class Tuning(NamedTuple):
-    """The settings that bear on scheduling. All but the window are in seconds."""
+    """The settings that bear on scheduling. The first three are in seconds."""
 
     hold: float = 30
     gather: float = 15
     patience: float = 300
     window: int = 8
+    moves: float = 10
+    """In a minute, of those that nobody has asked for."""
 
 
 class Keeper:
@@ -75,8 +86,10 @@ class Keeper:
             paid=bool(before and before.paid),
             stored=bool(before and before.stored),
             nominated=bool(before and before.nominated),
+            berths=plan.berths,
+            fixed=bool(before and before.fixed),
         )
-        self.update(draft, plan.seats)
+        self.update(draft, (*plan.seats, *plan.berths))
         # It may fail its check, so it takes over no other plan's victims yet.
         staying = (each for each in plan.victims if ledger.books.departure(each) is None)
         ledger.books = ledger.books.with_departures(staying, party)
@@ -123,6 +136,7 @@ class Keeper:
     def _preempt(self, draft: Draft, plan: Plan) -> None:
         ledger = self._ledger
         self._spare_all_but(draft, plan.victims)
+        self._free_berths(draft, keeping=plan.berths)
         staying = (each for each in plan.victims if ledger.books.departure(each) != FOR_GOOD)
         ledger.books = ledger.books.with_departures(staying, draft.party)
         step = Step.PLANNED if plan.victims else Step.EVICTING
@@ -136,12 +150,33 @@ class Keeper:
             victims=plan.victims,
             awaited=plan.awaited,
             ground=plan.ground,
+            berths=plan.berths,
         )
         self.update(preemption)
-        ledger.effects.append(effects.Prepare(preemption, claims_of(plan), preemption.nominated))
+        first, *others = claims_of(plan)
+        expected = tuple(islice(replacements(ledger.books, plan, self.now), MOST_REPLACEMENTS))
+        claims = first._replace(fixed=draft.fixed, replacements=expected), *others
+        ledger.effects.append(effects.Prepare(preemption, claims, preemption.nominated))
         for seat in plan.seats:
             self.reword(seat.pod.uid, Refusal(Reason.PREEMPTING, seat.node))
         ledger.effects += (effects.LetIn(seat.pod) for seat in plan.seats if seat.pod.outside)
+
+    def bequeath(self, berth: Charge, awaited: Iterable[Charge]) -> None:
+        """The replacement of a pod that was moved has come for its berth."""
+        party, books = berth.pod.uid, self._ledger.books
+        plan = Plan((berth,), (), tuple(each for each in awaited if each.pod.uid in books.charges))
+        self._preempt(replace(self.draft(party, plan), paid=True, fixed=True), plan)
+        self._ledger.changes.parties.add(party)
+
+    def close(self, vacancy: Vacancy) -> None:
+        self._vacate(vacancy.party)
+
+    def _free_berths(self, reservation: Reservation, keeping: Sequence[Charge] = ()) -> None:
+        ledger = self._ledger
+        freed = [each for each in ledger.books.berths_of(reservation) if each not in keeping]
+        ledger.books = ledger.books.without_seats(each.pod.uid for each in freed)
+        for berth in freed:
+            ledger.open(berth)
 
     def drain(self, party: str, plan: Plan, until: float) -> None:
         draft = self.draft(party, plan)
@@ -170,8 +205,13 @@ class Keeper:
     def evict(self, preemption: Preemption, plan: Plan) -> None:
         ledger = self._ledger
         self._spare_all_but(preemption, plan.victims)
+        self._free_berths(preemption)
+        leavers = (*plan.victims, *plan.awaited)
+        for expected in replacements(ledger.books, plan, self.now):
+            ledger.books = with_vacancy(ledger.books, expected, leavers, self.now)
         preemption = replace(
             preemption,
+            berths=(),
             step=Step.EVICTING,
             victims=plan.victims,
             awaited=plan.awaited,
@@ -180,7 +220,7 @@ class Keeper:
         )
         self.update(preemption)
         ledger.books = ledger.books.with_departures(plan.victims, FOR_GOOD)
-        ledger.effects.append(effects.Evict(preemption, plan.seats))
+        ledger.effects.append(effects.Evict(preemption, plan.seats, plan.berths))
 
     def _spare_all_but(self, reservation: Reservation, victims: Sequence[Charge]) -> None:
         books, needed = self._ledger.books, {each.pod.uid for each in victims}
@@ -194,6 +234,8 @@ class Keeper:
         ledger = self._ledger
         for victim in victims:
             if (pod := ledger.books.pods.get(victim.pod.uid)) and not pod.terminating:
+                if isinstance(vacancy := ledger.books.reservations.get(after(pod.uid)), Vacancy):
+                    self.close(vacancy)
                 books = ledger.books.with_departures([victim], None)
                 if shield:
                     books = books._replace(
@@ -224,7 +266,7 @@ class Keeper:
             self.update(replace(reservation, until=until), [seat])
         else:
             self._vacate(reservation.party, keeping=[seat])
-            offer = reservation.become(Offer, victims=(), until=self.now + OFFER_SECONDS)
+            offer = reservation.become(Offer, victims=(), berths=(), until=self.now + OFFER_SECONDS)
             self.update(offer, [seat])
 
     def _displace(self, taken: Iterable[Charge]) -> None:
@@ -236,7 +278,7 @@ class Keeper:
                 if pod.uid in books.charges or not outranks(books, seat.pod, pod):
                     continue
                 reservation = books.reservation_of(pod.uid)
-                if isinstance(reservation, Offer | Gathering | Preemption):
+                if isinstance(reservation, Offer | Gathering | Preemption | Vacancy):
                     view = self._views.now if other.stage is Stage.KEPT else self._views.later
                     book = finish(view(books.without_drains(), pod, [seat.node])).book(seat.node)
                     if not (is_sound(book.plus(other), other) and has_host_room(book, pod)):
@@ -254,6 +296,7 @@ class Keeper:
                     ledger.open(seat)
                 if reservation.stored and seat.pod.uid not in uids:
                     ledger.effects.append(effects.ClearClaim(seat.pod))
+            self._free_berths(reservation)
             self._spare_all_but(reservation, ())
             ledger.books = ledger.books.without_reservation(party)
         return reservation
@@ -265,6 +308,9 @@ class Keeper:
         pods, refusal = [seat.pod for seat in seats], Refusal(Reason.NO_HOST)
         if reservation.paid and seats:
             ledger.effects.append(effects.InVain(tuple(seats)))
+        if isinstance(reservation, Vacancy):
+            self.close(reservation)
+            return set()
         if isinstance(reservation, Gathering) and not reservation.complete:
             refusal = Refusal(Reason.GROUP_PAUSED, reservation.party.split("/")[1])
             ledger.effects.append(effects.Resume(tuple(reservation.present), refusal))

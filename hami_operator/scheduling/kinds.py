@@ -22,7 +22,7 @@ def likeness(books: Snapshot, pod: Pod, volumes: bool = True) -> Hashable:
     hosts = (
         pod.hosts if volumes else pod.hosts._replace(unmodelled=("",) * bool(pod.hosts.unmodelled))
     )
-    standing = pod.priority, pod.may_preempt, pod.preemptible, pod.traits, pod.problem
+    standing = pod.priority, pod.may_preempt, pod.meek, pod.preemptible, pod.traits, pod.problem
     return pod.namespace, pod.request, hosts, labels, standing
 
 

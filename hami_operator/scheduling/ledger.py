@@ -3,7 +3,7 @@
 import math
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from immutables import Map
 
@@ -64,10 +64,28 @@ class Ledger:
         """Of the nodes."""
         self.unheard: dict[str, None] = {}
         """The UIDs of waiting pods that kube-scheduler may never bring to us, as they came."""
+        self.newcomers: dict[str, Pod] = {}
+        """New pods that may fill a vacancy."""
+        self._meek: set[str] = set()
+        """Pods that are meek, whether or not our mark has reached them."""
         self._gone: OrderedDict[str, None] = OrderedDict()
 
     def is_gone(self, uid: str) -> bool:
         return uid in self._gone
+
+    def note_newcomer(self, pod: Pod) -> None:
+        books = self.books
+        known = books.pods, books.waiting, books.charges, self._meek
+        if pod.owner in books.vacancies and not any(pod.uid in each for each in known):
+            self.newcomers[pod.uid] = pod
+
+    def make_meek(self, pod: Pod) -> None:
+        self._meek.add(pod.uid)
+        if known := self.books.pods.get(pod.uid):
+            self.books = self.books.with_pod(self.as_known(known))
+
+    def as_known(self, pod: Pod) -> Pod:
+        return replace(pod, meek=True) if pod.uid in self._meek and not pod.node else pod
 
     def see_pod(self, pod: Pod, listed: bool = False) -> None:
         """A list is believed whatever its versions say, as they go back when etcd is restored."""
@@ -75,6 +93,7 @@ class Ledger:
         if not listed and (pod.uid in self._gone or (old and old.version >= pod.version)):
             return
         self._gone.pop(pod.uid, None)
+        self.note_newcomer(pod := self.as_known(pod))
         charge = self.books.charges.get(pod.uid)
         if charge and charge.stage is Stage.BOUND and not pod.node:
             self.release(pod.uid)
@@ -103,6 +122,7 @@ class Ledger:
 
     def lose_pod(self, uid: str) -> None:
         self._gone[uid] = None
+        self._meek.discard(uid)
         self.unheard.pop(uid, None)
         if len(self._gone) > TOMBSTONES:
             self._gone.popitem(last=False)
@@ -284,9 +304,11 @@ class Ledger:
         books, empty = self.books, Snapshot()
         planned = (books.charges[uid] for here in books.departing.values() for uid in here)
         books = books.with_departures((each for each in planned if not each.pod.terminating), None)
-        own = ("waiting", "reservations", "seats", "kept", "seat_use", "shielded", "finished")
+        own: tuple[str, ...] = ("waiting", "reservations", "seats", "kept", "seat_use", "vacancies")
+        own += ("shielded", "finished")
         self.books = books._replace(**{name: getattr(empty, name) for name in own})
         self.effects.clear()
+        self.newcomers.clear()
 
     def open(self, freed: Charge) -> None:
         """Note that the room of a charge or a seat may be had again."""

@@ -275,6 +275,6 @@ class Lines:
             del self._ranks[rank]
 
 
-def _rights(pod: Pod) -> tuple[bool, bool, int]:
+def _rights(pod: Pod) -> tuple[bool, bool, bool, int]:
     """A member without cards has no guarantee, so it cannot stand for its group."""
-    return bool(pod.request.asks), pod.may_preempt, pod.priority
+    return bool(pod.request.asks), not pod.meek, pod.may_preempt, pod.priority

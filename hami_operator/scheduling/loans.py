@@ -3,7 +3,7 @@
 A victim must be beyond the guarantee of each queue that it does not share with the party, even
 when the plan's other victims have gone. So the last may take its queue below the guarantee, but
 none could start again without borrowing, and none can reclaim in turn. A group's minimum is one
-victim.
+victim. An idle pod need not be a loan, but its leaving counts.
 """
 
 from collections import Counter
@@ -16,13 +16,15 @@ from hami_operator.model.tree import Path
 
 RunOf = Callable[[Charge], tuple[int, dict[str, Charge]]]
 """The minimum of a pod's group, and its members that mean to stay."""
-_Unit = tuple[str, Counter[str]]
-"""A namespace, and the parts that leave it at once."""
+_Unit = tuple[str, Counter[str], bool]
+"""A namespace, the parts that leave it at once, and whether those are idle."""
 
 
 class Loans:
-    def __init__(self, view: Snapshot, own: Path) -> None:
-        self._view, self._own, self._use = view, own, view.use
+    def __init__(
+        self, view: Snapshot, own: Path, is_idle: Callable[[Charge], bool] = lambda _: False
+    ) -> None:
+        self._view, self._own, self._use, self._is_idle = view, own, view.use, is_idle
         # A hold may never be bound, and must not make a running pod look like a loan.
         for held in map(view.charges.__getitem__, view.holds):
             self._use = self._use.plus(view.tree, held.pod, view.parts(held), -1)
@@ -69,15 +71,16 @@ class Loans:
                 continue
             (minimum, members), parts = run(victim), Counter(dict(self._view.parts(victim)))
             if not members:
-                yield namespace, parts
+                yield namespace, parts, self._is_idle(victim)
             elif id(members) in broken:
                 continue
             elif len(members) - len(earlier := extras.setdefault(id(members), [])) > minimum:
                 earlier.append(parts)
-                yield namespace, parts
+                yield namespace, parts, self._is_idle(victim)
             else:
                 broken.add(id(members))
-                yield namespace, self._whole(members) - sum(earlier, Counter[str]())
+                idle = all(map(self._is_idle, members.values()))
+                yield namespace, self._whole(members) - sum(earlier, Counter[str]()), idle
 
     def _whole(self, members: dict[str, Charge]) -> Counter[str]:
         if (key := (id(members), len(members))) not in self._wholes:
@@ -89,7 +92,7 @@ class Loans:
     def _counted(self, units: Iterable[_Unit]) -> tuple[Counter[Pool], dict[Pool, int]]:
         """What leaves each pool, and the smallest unit that counts as a loan by it."""
         gone, least = Counter[Pool](), dict[Pool, int]()
-        for namespace, parts in units:
+        for namespace, parts, idle in units:
             for queue in self.apart(namespace):
                 sizes = {
                     pool: sum(parts[model] for model in parts if model in pool.models)
@@ -97,7 +100,7 @@ class Loans:
                 }
                 gone.update(sizes)
                 # With cards of several pools, it is a loan if one of them is borrowed.
-                if sizes:
+                if sizes and not idle:
                     pool = max(sizes, key=self.excess)
                     least[pool] = min(sizes[pool], least.get(pool, sizes[pool]))
         return gone, least

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import BUSY, Reason, Refusal
-from hami_operator.model.reservations import Drain, Ground
+from hami_operator.model.reservations import Drain, Ground, stands_for
 from hami_operator.placement import foreign
 from hami_operator.placement.hosts import has_host_room
 from hami_operator.placement.neighbours import repulsions
@@ -220,7 +221,9 @@ class Planner:
     ) -> Search[tuple[list[Kind], Proof]]:
         """The party's kinds, and the trial in which it is planned. It must have no seats."""
         kinds = yield from kinds_of(books, pods, evidence_of)
-        last = max(pods, key=self.entitlement.turn)
+        last = max((pod for pod in pods if not stands_for(pod)), key=self.entitlement.turn)
+        # Pods are not moved onto anybody's seat.
+        last = replace(last, meek=True) if ground.moves else last
         if later:
             books = self._without_lower_plans(books, last)
         if any(kind.rules.tallies for kind in kinds):
@@ -244,16 +247,21 @@ class Planner:
     def checked(self, books: Snapshot, plan: Plan) -> Search[Plan | None]:
         """The plan as it stands in these books, if it works."""
         seats = plan.seats
-        nodes = {each.node for each in (*seats, *plan.victims)}
-        pods = [seat.pod for seat in seats]
+        nodes = {each.node for each in (*seats, *plan.berths, *plan.victims)}
+        pods = [seat.pod for seat in (*seats, *plan.berths)]
         _, proof = yield from self.proof(
             books, pods, later=plan.waits, nodes=nodes, ground=plan.ground
         )
         current = filter(None, (books.charges.get(each.pod.uid) for each in plan.victims))
         victims = list(filter(proof.trial.has, current))
-        if not (yield from proof.works(seats, victims)):
+        moved = {each.pod.uid for each in victims} if plan.berths else ()
+        berths = tuple(each for each in plan.berths if stands_for(each.pod) in moved)
+        if not (yield from proof.works((*seats, *berths), victims)):
             return None
-        return proof.plan(seats, victims) if plan.waits else Plan(seats)
+        if not plan.waits:
+            return Plan(seats)
+        whole = proof.plan((*seats, *berths), victims)
+        return whole._replace(seats=whole.seats[: len(seats)], berths=berths)
 
     def ripe(self, books: Snapshot, seats: Iterable[Charge]) -> Search[Plan | None]:
         """The same seats, if their room exists now."""

@@ -25,6 +25,8 @@ class Plan(NamedTuple):
     awaited: tuple[Charge, ...] = ()
     """Pods that are leaving anyway, and whose room it may count on."""
     ground: Ground = Ground()
+    berths: tuple[Charge, ...] = ()
+    """If the victims are moved, the seats of their stand-ins."""
 
     @property
     def waits(self) -> bool:

@@ -7,7 +7,7 @@ other preemptions the later one does. A drain gives way to all.
 from collections.abc import Iterable
 
 from hami_operator.model.books import Snapshot
-from hami_operator.model.reservations import Draft, Preemption, Reservation
+from hami_operator.model.reservations import Draft, Preemption, Reservation, Vacancy
 from hami_operator.placement.neighbours import is_among
 from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.slices import Search
@@ -17,14 +17,13 @@ def as_owed(books: Snapshot, own: Reservation, entitlement: Entitlement) -> Sear
     """The books in which a reservation is checked: without those that give way to it."""
 
     def gives_way(other: Reservation) -> bool:
-        if other.paid or other.party == own.party:
+        if other.paid or other.party == own.party or not isinstance(other, Draft | Preemption):
             return False
         if isinstance(other, Draft):  # It may be out of date, and is checked against this one.
             return own.paid
         owner, theirs = books.seats.get(own.members[0]), books.seats.get(other.members[0])
         return bool(
-            isinstance(other, Preemption)
-            and (own.paid or other.serial > own.serial)
+            (own.paid or other.serial > own.serial)
             and owner
             and theirs
             and not entitlement.outranks(books, theirs.charge.pod, owner.charge.pod)
@@ -40,16 +39,18 @@ def if_unpaid_fail(books: Snapshot) -> Search[Snapshot | None]:
     Such a plan may free more than it takes, and one that has evicted must not depend on that.
     """
     plans, unsure = books.reservations.values(), _unsure(books)
-    if not (unsure and any(each.paid and isinstance(each, Preemption) for each in plans)):
+    if not (unsure and any(each.paid and isinstance(each, Preemption | Vacancy) for each in plans)):
         return None
     return (yield from _without(books, unsure))
 
 
-def is_leant_on(books: Snapshot, own: Preemption) -> bool:
-    """Whether another party that has evicted may need this one's pods to go where they planned.
+def must_stay(books: Snapshot, own: Preemption) -> bool:
+    """Whether it is fixed, or another party that has evicted may need its pods to go just there.
 
     An earlier one cannot have counted on them. That is worth the risk only to spare a victim.
     """
+    if own.fixed:
+        return True
     others = (each for each in books.reservations.values() if each.paid and each.party != own.party)
     return _leans(books, (each for each in others if own.paid or each.serial > own.serial), [own])
 

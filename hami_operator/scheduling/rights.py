@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge
+from hami_operator.model.idleness import SILENT
 from hami_operator.model.pods import Pod
-from hami_operator.model.reservations import Ground
+from hami_operator.model.reservations import ANYONE, MOVABLE, Ground
 from hami_operator.placement.rations import rations
 from hami_operator.scheduling.loans import Loans
 
 _NOBODY = -(2**80)
+_MOVED, _IDLE = -(2**43), -(2**42)
 _LOAN, _LOAN_IN_THE_FAMILY = -(2**41), -(2**41) + 2**38
 """Below every priority. Taking what a relative's guarantee covers would make that one reclaim."""
 LONG_NOTICE, _SLOW = 600, 2**39
@@ -28,7 +30,7 @@ class Cost(NamedTuple):
     pods: int = 0
     cards: int = 0
     age: int = _NOBODY
-    """Of the oldest. This and the cards count only when loans are taken back."""
+    """Of the oldest loan, or of the pod that was last at work. Cards count only for loans."""
     memory: int = 0
     cores: int = 0
 
@@ -36,28 +38,39 @@ class Cost(NamedTuple):
 class Right:
     def __init__(self, view: Snapshot, pods: Sequence[Pod], ground: Ground) -> None:
         self._view, self.ground, self._namespace = view, ground, pods[0].namespace
-        self._pods, self._priority = pods, min(pod.priority for pod in pods)
+        self._pods, self._owners = pods, {pod.owner for pod in pods} - {""}
+        self._meek = any(pod.meek for pod in pods)
+        self._priority = min(p.priority if p.may_preempt and not p.meek else _NOBODY for p in pods)
         self._own = view.tree.path(self._namespace)
         self._worths: dict[object, int | None] = {}
 
     @cached_property
     def loans(self) -> Loans:
-        return Loans(self._view, self._own)
+        return Loans(self._view, self._own, self.is_idle)
 
     @property
     def rank(self) -> object:
         """While it is equal, so is each pod's worth."""
-        return object() if self._view.tree.queues or self.ground.patient else self._priority
+        view = self._view
+        if self.ground.moves:
+            return self.ground, view.consents
+        if view.tree.queues or self.ground.patient:
+            return object()
+        return (self._priority, view.idlers, self._owners) if view.idlers else self._priority
 
     @property
     def takes_loans(self) -> bool:
-        return bool(self._view.tree.queues) and not self.ground.patient
+        return bool(self._view.tree.queues) and not (self.ground.patient or self.ground.moves)
 
     def worth(self, charge: Charge) -> int | None:
         """The pods with the least go first. None for one that the party has no right against."""
         pod, stayers = charge.pod, self.ground.stayers
         if stayers is not None:
             return None if pod.uid in stayers else int(pod.lasting)
+        if self.ground.movers is not None:
+            return _MOVED if may_move(self._view, pod, self.ground.movers) else None
+        if self.is_idle(charge):
+            return _IDLE
         if self._view.tree.path(pod.namespace) in ((), self._own):
             return pod.priority if pod.priority < self._priority else None
         models = tuple(model for model, _ in self._view.parts(charge))
@@ -65,6 +78,11 @@ class Right:
         if key not in self._worths:
             self._worths[key] = self._in_another_queue(pod, models)
         return self._worths[key]
+
+    def is_idle(self, charge: Charge) -> bool:
+        """Nothing is gained by evicting an idle pod for another that is just like it."""
+        here = self._view.idlers.get(charge.node, ())
+        return charge.pod.uid in here and not (self._meek or charge.pod.owner in self._owners)
 
     def _in_another_queue(self, pod: Pod, models: tuple[str, ...]) -> int | None:
         lower = pod.priority if pod.priority < self._priority else None
@@ -93,6 +111,8 @@ class Right:
     def age(self, charge: Charge) -> int:
         """Binding times are whole seconds, and versions break their ties."""
         pod = charge.pod
+        if self._view.idlers and self.worth(charge) == _IDLE:
+            return -int(self._view.idle_for(pod) or 0)
         return -(pod.bound_at * 2**40 + pod.version) if self.ground.queue else 0
 
     def cost(self, victims: Collection[Charge]) -> Cost:
@@ -107,13 +127,25 @@ class Right:
     def relatives(self) -> Iterator[Charge]:
         """The pods, on any node, whose leaving could give the party's quotas or queues room."""
         view, ground = self._view, self.ground
+        if ground.moves:  # A pod that is moved takes its part of both with it.
+            return
         bounding = {each.pool.queue for pod in self._pods for each in rations(view, pod)}
         spaces = (name for name in view.tenants if not bounding.isdisjoint(view.tree.path(name)))
         for name in {self._namespace, *(spaces if bounding else ())}:
             is_own = view.tree.path(name) == self._own
-            if not (is_own or ground.queue or ground.patient):
-                continue
-            by_priority = is_own and not ground.patient
             for priority, charges in (view.tenants.get(name) or {}).items():
-                if priority < self._priority or not by_priority:
+                if ground.patient or (priority < self._priority if is_own else ground.queue):
                     yield from charges.values()
+                elif view.idlers:
+                    yield from filter(self.is_idle, charges.values())
+
+
+def may_move(books: Snapshot, pod: Pod, movers: str) -> bool:
+    """A group would stop for as long as one of its members was away."""
+    if not (pod.remade and pod.ours and pod.allocation) or pod.problem or pod.group:
+        return False
+    if movers == MOVABLE:
+        return books.movable(pod)
+    own, way = pod.consent.movable, pod.consent.way
+    refuses = (books.consents.get(pod.namespace, SILENT).movable if own is None else own) is False
+    return not refuses and (movers == ANYONE or bool(way and way.party == movers))

@@ -10,10 +10,12 @@ from dataclasses import dataclass
 
 from hami_operator.model.reservations import Drain, Gathering, Offer, Preemption
 from hami_operator.scheduling.draining import Drainer
+from hami_operator.scheduling.heirs import Heirs
 from hami_operator.scheduling.keeping import Keeper
 from hami_operator.scheduling.ledger import Changes, Ledger
 from hami_operator.scheduling.leftovers import leftovers
 from hami_operator.scheduling.lines import Line, Lines, Place, Scope
+from hami_operator.scheduling.moving import Mover
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.serving import Server
 from hami_operator.scheduling.slices import Search, mapped
@@ -43,7 +45,10 @@ class Rounds:
         self._window = Window(ledger, planner, lines, keeper, self.volumes)
         self._tender = Tender(ledger, planner, lines, keeper, self._server)
         self._drainer = Drainer(ledger, planner, lines, keeper, self._server, self._tender)
-        self._chores: tuple[Window, Volumes, Drainer] = self._window, self.volumes, self._drainer
+        self.mover = Mover(ledger, planner, lines, keeper, self._server)
+        self.heirs = Heirs(ledger, lines, keeper)
+        self._chores: tuple[Window, Volumes, Mover, Drainer]
+        self._chores = self._window, self.volumes, self.mover, self._drainer
         self._round: Search[None] | None = None
         self._sharing = Changes()
         self._slow: deque[_Job] = deque()
@@ -55,7 +60,8 @@ class Rounds:
     @property
     def is_due(self) -> bool:
         ledger = self._ledger
-        return bool(self._round or ledger.changes or ledger.unheard or self._lines.stirred)
+        news = ledger.changes or ledger.unheard or ledger.newcomers
+        return bool(self._round or news or self._lines.stirred)
 
     @property
     def is_busy(self) -> bool:
@@ -129,6 +135,7 @@ class Rounds:
 
     def _share_out(self) -> Search[None]:
         ledger, lines = self._ledger, self._lines
+        self.heirs.welcome()
         yield from self._window.enlist()
         self._drainer.stir()
         changes = self._sharing = ledger.changes
@@ -205,5 +212,5 @@ class Rounds:
         if reservation and reservation.party != place[2]:
             return False
         if isinstance(reservation, Preemption):
-            return bool(line.rooms)
+            return bool(line.rooms) and not reservation.fixed
         return not reservation or isinstance(reservation, Drain)

@@ -31,7 +31,7 @@ from hami_operator.scheduling.keeping import SHIELD_SECONDS, Keeper, Tuning
 from hami_operator.scheduling.ledger import Ledger, purses
 from hami_operator.scheduling.lines import Line, Lines
 from hami_operator.scheduling.planner import Planner
-from hami_operator.scheduling.precedence import as_owed, is_leant_on
+from hami_operator.scheduling.precedence import as_owed, must_stay
 from hami_operator.scheduling.rounds import Rounds
 from hami_operator.scheduling.slices import finish
 
@@ -103,6 +103,8 @@ class Scheduler:
         ledger.age(now)
         readable = (claims.get(pod.uid) for pod in unbound if takes_part(pod))
         ledger.books = with_claims(ledger.books, filter(None, readable), now)
+        self._rounds.heirs.take_over()
+        unbound = list(map(ledger.as_known, unbound))
         stale = (pod for pod in unbound if pod.uid in claims and pod.uid not in ledger.books.seats)
         ledger.effects += map(ClearClaim, stale)
         ledger.changes.parties.update(ledger.books.reservations)
@@ -133,6 +135,7 @@ class Scheduler:
     def filter(self, pod: Pod, offered: Collection[str], now: float) -> Answer:
         """Decide and hold in one step. The pod must not be bound, gone, or on its way."""
         ledger, self._keeper.now = self.ledger, now
+        pod = self._rounds.heirs.meet(pod)
         if refusal := self._hindrance(pod):
             return self._refuse(pod, offered, refusal)
         contested = self.contested(pod)
@@ -142,7 +145,8 @@ class Scheduler:
         reservation = ledger.books.reservation_of(pod.uid)
         self._keeper.take(seat)
         self._usher.seated(pod)
-        if not pod.has_preferences or (isinstance(reservation, Gathering) and reservation.ordered):
+        ordered = isinstance(reservation, Gathering) and reservation.ordered
+        if not pod.has_preferences or ordered or (reservation and reservation.fixed):
             return Answer([seat.node])
         return Answer(list(dict.fromkeys([seat.node, *self.costs(pod, free)])))
 
@@ -155,7 +159,7 @@ class Scheduler:
         if pod.problem:
             return Refusal(Reason.BAD_REQUEST, pod.problem)
         reservation = books.reservation_of(pod.uid)
-        if isinstance(reservation, Preemption) and is_leant_on(books, reservation):
+        if isinstance(reservation, Preemption) and must_stay(books, reservation):
             return self._awaiting(pod)
         if pod.group is None or isinstance(reservation, Gathering):
             return None
@@ -285,6 +289,7 @@ class Scheduler:
         self._keeper.now = now
         if pod.uid in self.ledger.books.charges or self.ledger.is_gone(pod.uid):
             return False
+        pod = self._rounds.heirs.meet(pod)
         line = self._enlist(pod, self._hindrance(pod) or self._known_refusal(pod), victims)
         if pod.hosts.unmodelled:
             (evidence := self._lines.evidence(line, pod)).proposal = Proposal(
@@ -303,7 +308,7 @@ class Scheduler:
     def secure(self, pod: Pod, node: str, now: float) -> Charge | Refusal:
         """The pod's hold on this node: the one that it has if that is still good, or a new one."""
         ledger, self._keeper.now = self.ledger, now
-        charge = ledger.books.charges.get(pod.uid)
+        charge, pod = ledger.books.charges.get(pod.uid), ledger.as_known(pod)
         if charge and charge.stage is Stage.SENT and charge.node == node:
             return charge
         if refusal := self._hindrance(pod):
@@ -345,9 +350,9 @@ class Scheduler:
         failures, until = reservation.failed_binds + 1, now + keeper.tuning.gather
         keeper.update(replace(reservation, failed_binds=failures, until=until))
 
-    def volumes_read(self, answers: Mapping[str, Reach | None]) -> None:
+    def volumes_read(self, answers: Mapping[str, Reach | None], running: bool = False) -> None:
         """By UID. None where they cannot be told, and nothing where a call failed."""
-        self._rounds.volumes.hear(answers)
+        (self._rounds.mover if running else self._rounds.volumes).hear(answers)
 
     def wake_failed(self, uid: str) -> None:
         if isinstance(offer := self.ledger.books.reservation_of(uid), Offer):

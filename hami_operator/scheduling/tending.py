@@ -49,7 +49,7 @@ class Tender:
         other = yield from planner.ripe(books.sparing(preemption), seats)
         # Once the victims have been evicted, the room is its party's on any ground.
         ground = Ground() if preemption.step is Step.EVICTING else preemption.ground
-        planned = Plan(seats, preemption.victims, ground=ground)
+        planned = Plan(seats, preemption.victims, ground=ground, berths=preemption.berths)
         if not other and preemption.step is Step.CLEARED:
             if (confirmed := self._is_confirmed(seats, preemption.since)) is None:
                 return False
@@ -64,7 +64,7 @@ class Tender:
         plan = yield from planner.checked(books, planned)
         if not keeper.is_current(preemption):
             return False
-        if plan is None:
+        if plan is None or self._has_run_out(party, plan):
             keeper.lose(ledger.books.reservations[party])
         elif cleared and preemption.looks < ATTEMPTS and has_changed(ledger.books, latest):
             keeper.update(replace(preemption, looks=preemption.looks + 1))
@@ -72,6 +72,11 @@ class Tender:
         elif cleared and _is_certain(ledger.books, latest, preemption, plan):
             keeper.evict(preemption, plan)
         return plan is None or cleared
+
+    def _has_run_out(self, party: str, plan: Plan) -> bool:
+        latest = self._ledger.books.reservations[party]
+        evicted = isinstance(latest, Preemption) and latest.step is Step.EVICTING
+        return evicted and not plan.awaited and self._keeper.now >= latest.until
 
     def ripen(self, drain: Drain) -> Search[bool]:
         """Offer its party the room, if that exists now."""
@@ -140,8 +145,9 @@ def _is_certain(books: Snapshot, checked: Snapshot, preemption: Preemption, plan
     for party in filter(None, map(books.departure, plan.awaited)):
         if books.reservations[party].serial < preemption.serial:
             return False
-    for name in {seat.node for seat in plan.seats}:
+    seats = (*plan.seats, *plan.berths)
+    for name in {seat.node for seat in seats}:
         now, then = books.book(name), checked.book(name)
         if now is not then and (now.node != then.node or set(now.charges) - set(then.charges)):
             return False
-    return all(books.kept.get(seat.node) is checked.kept.get(seat.node) for seat in plan.seats)
+    return all(books.kept.get(seat.node) is checked.kept.get(seat.node) for seat in seats)

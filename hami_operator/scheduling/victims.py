@@ -37,9 +37,9 @@ SPARE_RELATIVES = 16
 """For a quota or a queue, so many more pods on other nodes are considered than would be enough."""
 
 _WORK_PER_STEP = 300
-_Layout = Mapping[int, Sequence[Ask]]
+Layout = Mapping[int, Sequence[Ask]]
 """The containers that go on each card, by the card's place in the node's list."""
-_Gone = dict[str, Charge]
+Gone = dict[str, Charge]
 
 
 class Eviction(NamedTuple):
@@ -88,7 +88,7 @@ class Victims:
         self._reach: dict[str, Charge] = {}
         """The candidates, and the rest of their groups."""
         self._reach_for(self._candidates)
-        self._best: tuple[_Gone, _Layout] | None = None
+        self._best: tuple[Gone, Layout] | None = None
         self._bound: Cost | None = None
         self._floor, self._branches, self._work = Cost(), 0, 0
         self.needs_others = False
@@ -102,24 +102,28 @@ class Victims:
     def cheapest(self, given: Iterable[str], floor: Cost) -> Search[Eviction | None]:
         """The best plan that evicts the `given` pods too. None can cost less than `floor`."""
         self._floor = floor
+        yield from self._explore(given)
+        return (yield from self._eviction(*self._best)) if self._best else None
+
+    def _explore(self, given: Iterable[str]) -> Search[None]:
         book, request = self._book, self._request
-        start: _Gone | None = {}
+        start: Gone | None = {}
         for charge in filter(None, map(book.charges.get, given)):
             start = None if start is None else self._with(start, charge)
         if start is None or (request.asks and (book.node.problem or book.stalled)):
-            return None
+            return
         totals = _card_totals(book, self._pod.request)
         lacking = self._weighed([*self._test.shortfalls(book), *totals])
         # The cheap necessary conditions come first. Most nodes that cannot help fail them.
         if lacking is None:
-            return None
+            return
         books, cards = self._trial.books, book.node.cards
         allowance = self._entitlement.allowance(books, self._pod)
         if not (cards and is_ample(allowance, request, cards)) and allowance is not UNLIMITED:
             self._relatives = yield from self._protection.relatives()
         least = tuple(least_parts(request, cards).items()) if allowance.rations else ()
         if self._quotas(least_amount(request, cards), least if len(least) == 1 else ()) is None:
-            return None
+            return
         yield
         for layout in self._layouts():
             seat = self._seat(layout)
@@ -130,9 +134,9 @@ class Victims:
                 break
             if len(request.asks) > 1:
                 yield
-        if self._best is None:
-            return None
-        gone, layout = self._best
+
+    def _eviction(self, gone: Gone, layout: Layout) -> Search[Eviction]:
+        book, request = self._book, self._request
         after = (yield from self._trial.without(gone.values())).books
         # The pod's own policies choose among the cards that the victims leave.
         found = fit(
@@ -146,7 +150,13 @@ class Victims:
             return self._branches > 2 * MOST_BRANCHES
         return self._branches > MOST_BRANCHES or self._bound <= self._floor
 
-    def _seat(self, where: _Layout | Allocation) -> Charge:
+    def _is_too_dear(self, cost: Cost) -> bool:
+        return self._bound is not None and cost >= self._bound
+
+    def _keep(self, gone: Gone, layout: Layout, cost: Cost) -> None:
+        self._best, self._bound = (gone, layout), cost
+
+    def _seat(self, where: Layout | Allocation) -> Charge:
         node, request = self._book.node, self._request
         allocation = where if isinstance(where, tuple) else _allocation(where, node.cards, request)
         return Charge.of(self._pod, node.name, allocation, Stage.PROMISED)
@@ -184,7 +194,7 @@ class Victims:
             lacking.append(_Lack(shortfall.amount, helpful))
         return lacking
 
-    def _layouts(self) -> Iterator[_Layout]:
+    def _layouts(self) -> Iterator[Layout]:
         """Those on the cards that are cheapest to clear come first."""
         request, cards = self._request, self._book.node.cards
 
@@ -225,7 +235,7 @@ class Victims:
         return None
 
     def _descend(
-        self, layout: _Layout, lacking: list[_Lack], gone: _Gone, spared: frozenset[str]
+        self, layout: Layout, lacking: list[_Lack], gone: Gone, spared: frozenset[str]
     ) -> Search[None]:
         self._branches, self._work = self._branches + 1, self._work + 10 + len(gone)
         if self._work > _WORK_PER_STEP:
@@ -235,10 +245,10 @@ class Victims:
         if self._is_done():
             return
         useful, fewest = self._obstacles(layout, lacking, gone, spared)
-        if self._bound is not None and cost._replace(pods=cost.pods + fewest) >= self._bound:
+        if self._is_too_dear(cost._replace(pods=cost.pods + fewest)):
             return
         if not fewest:
-            self._best, self._bound = (gone, layout), cost
+            self._keep(gone, layout, cost)
         tried = set()
         for charge in useful:
             # Of several pods that differ only in name, it does not matter which goes first.
@@ -250,7 +260,7 @@ class Victims:
             spared |= {charge.pod.uid}
 
     def _obstacles(
-        self, layout: _Layout, lacking: list[_Lack], gone: _Gone, spared: frozenset[str]
+        self, layout: Layout, lacking: list[_Lack], gone: Gone, spared: frozenset[str]
     ) -> tuple[list[Charge], int]:
         """The pods of which one must go next, and the fewest that must still go in all."""
         request, cards = self._request, self._book.node.cards
@@ -272,7 +282,7 @@ class Victims:
         return [], 0
 
     def _helpers(
-        self, reliefs: dict[str, float], gone: _Gone, spared: frozenset[str]
+        self, reliefs: dict[str, float], gone: Gone, spared: frozenset[str]
     ) -> list[Charge]:
         """A pod may also help by taking its group's members on other nodes with it."""
         helpers = [
@@ -284,16 +294,18 @@ class Victims:
         worth = self._protection.worth
         return sorted(helpers, key=lambda each: (worth(each), -reliefs.get(each.pod.uid, 0)))
 
-    def _with(self, gone: _Gone, victim: Charge) -> _Gone | None:
+    def _with(self, gone: Gone, victim: Charge) -> Gone | None:
         more = self._protection.closed(gone, victim)
         return more if self._protection.allows(more.values()) else None
 
     def _likeness(self, charge: Charge) -> object:
         pod = charge.pod
+        asked: tuple[object, ...]
         asked = pod.request, pod.hosts, pod.traits, pod.priority, pod.preemptible, pod.problem
         remote = pod.uid in self._elsewhere
         takes = (charge.amount, self._trial.books.parts(charge)) if remote else charge.footprint
-        state = pod.started, pod.ready, pod.lasting, pod.notice
+        state = pod.started, pod.ready, pod.lasting, pod.notice, self._protection.worth(charge)
+        asked += (pod.demands, pod.consent) if self._protection.right.ground.moves else ()
         return takes, asked, pod.namespace, pod.labels, pod.group, state
 
 
@@ -324,7 +336,7 @@ def _holds(card: Card, used: Usage, asks: Sequence[Ask], request: Request) -> bo
     return True
 
 
-def _allocation(layout: _Layout, cards: Sequence[Card], request: Request) -> Allocation:
+def _allocation(layout: Layout, cards: Sequence[Card], request: Request) -> Allocation:
     return tuple(
         Grant(
             ask.container,

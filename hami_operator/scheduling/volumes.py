@@ -12,12 +12,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, islice
 
-from hami_operator.model.hosts import Reach
+from hami_operator.model.hosts import Reach, reaches
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.reservations import Drain
 from hami_operator.model.rosters import takes_part
-from hami_operator.model.selectors import selects
 from hami_operator.scheduling.draining import starves_at
 from hami_operator.scheduling.effects import ReadVolumes
 from hami_operator.scheduling.evidence import Reading
@@ -147,8 +146,7 @@ class Volumes:
         nodes, bits = self._ledger.books.nodes, self._lines.numbering.bits
 
         def is_reached(name: str) -> bool:
-            labels = nodes[name].node.labels
-            return all(any(selects(each, labels) for each in options) for options in reach)
+            return reaches(reach, nodes[name].node.labels)
 
         reached: Sequence[str] = yield from passing(is_reached, nodes)
         return Reading(self._asked_at, bits(reached), bits(set(nodes).difference(reached)))

@@ -83,7 +83,7 @@ class Window:
         return (line.told or Refusal(Reason.UNTRIED)) if pod.outside else Refusal(Reason.NO_HOST)
 
     def fill(self) -> None:
-        """Autoscalers see only the pods inside, and kube-scheduler may know better than we do."""
+        """kube-scheduler sees only the pods inside, and may know better than we do."""
         if not self._outside:
             return
         books, size = self._ledger.books, self._keeper.tuning.window

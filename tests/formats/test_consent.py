@@ -4,7 +4,7 @@ from hami_operator.formats import names
 from hami_operator.formats.consent import read_consent
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.pods import read_pod
-from hami_operator.model.idleness import NEVER
+from hami_operator.model.idleness import NEVER, Consent
 from tests.bodies import pod_body
 
 
@@ -22,7 +22,7 @@ from tests.bodies import pod_body
     ],
 )
 def test_a_time_is_read_as_people_type_it(text, seconds):
-    assert read_consent({names.IDLE_AFTER: text}) == (seconds, None, "")
+    assert read_consent({names.IDLE_AFTER: text}) == Consent(seconds)
 
 
 @pytest.mark.parametrize(
@@ -56,4 +56,4 @@ def test_only_some_controllers_are_sure_to_make_a_pod_again(kind, controls, rema
     body = pod_body(gpu=1)
     body["metadata"]["ownerReferences"] = [{"kind": kind, "uid": "u", "controller": controls}]
     pod = read_pod(body, Defaults())
-    assert (pod.remade, pod.owner) == (remade, "u" if controls else "")
+    assert (pod.remade, bool(pod.owner)) == (remade, controls)

@@ -33,7 +33,7 @@ def test_a_reclaim_names_both_queues_and_only_the_log_names_both_pods():
     victim = charge("b", priority=9)
     found = notice("a", "a", victim)
     (_, _, told), (preemptor, _, telling) = found.events
-    assert found.reclaim
+    assert found.cause == "reclaim"
     assert all("guarantee of GpuQueue a" in each for each in (found.line, told, telling))
     assert "GpuQueue b had borrowed" in told
     assert "priority" not in found.line + told
@@ -45,7 +45,7 @@ def test_a_reclaim_names_both_queues_and_only_the_log_names_both_pods():
 @pytest.mark.parametrize("victim", [charge("a"), charge("free"), charge("b", asks=0)])
 def test_a_plan_that_reclaims_takes_its_other_victims_by_priority(victim):
     found = notice("a", "a", victim, charge("b"))
-    assert not found.reclaim
+    assert found.cause == "priority"
     assert "higher priority (5 against 0)" in found.events[0][2]
 
 
@@ -60,7 +60,7 @@ def test_a_victim_on_another_node_is_told_what_it_shares_with_the_preemptor(name
 def test_a_launcher_goes_as_a_loan_with_its_group():
     group = Group("b", "training", 2)
     found = notice("a", "a", charge("b", "n2", 0, group=group), charge("b", group=group))
-    assert found.reclaim
+    assert found.cause == "reclaim"
     assert found.line.endswith("group to leave n1")
 
 

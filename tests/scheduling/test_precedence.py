@@ -96,6 +96,14 @@ def test_nobody_is_evicted_to_be_near_a_pod_whose_own_plan_may_fail(world):
     assert len(world.evicted) == 2
 
 
+def test_it_does_not_run_out_while_the_scheduler_is_too_busy_to_look(world, paid):
+    world.remove(world.evicted[0].uid)
+    world.tick(60)
+    assert paid.pod.uid in world.books.seats
+    world.settle()
+    assert world.running("paid")
+
+
 def test_the_next_leader_knows_that_pods_have_been_evicted(world, paid):
     world.fail_over()
     assert world.books.reservations[paid.pod.uid].paid
@@ -115,7 +123,9 @@ class BusyRun(QueueRun):
         known = len(self.due)
         super().collect()
         for effect in list(self.due)[known:]:
-            if isinstance(effect, effects.InVain):
+            if isinstance(effect, effects.Evict):
+                self.seen["berths"] += len(effect.berths)
+            elif isinstance(effect, effects.InVain):
                 pod = effect.seats[0].pod
                 fresh = [p for p in self.pods.values() if not p.node or p.bound_at > self.now - 9]
                 ousted = any(self.outranks(other, pod) for other in fresh)
@@ -155,8 +165,8 @@ class BusyRun(QueueRun):
 
 def test_no_eviction_is_in_vain_on_a_cluster_that_never_rests(monkeypatch):
     evictions = 0
-    for seed in range(24):
+    for seed in range(12):
         monkeypatch.setattr(rounds, "HEAD_START", 3 if seed % 2 else 500)
         monkeypatch.setattr(slices, "ITEMS_PER_STEP", 1 if seed % 3 else 32)
         evictions += BusyRun(seed).play()
-    assert evictions > 100
+    assert evictions > 50

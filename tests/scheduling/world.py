@@ -1,5 +1,6 @@
 """An API server, a kube-scheduler and a reconciler around the scheduler, on a virtual clock."""
 
+import math
 from collections import Counter, deque
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -8,6 +9,7 @@ from immutables import Map
 
 from hami_operator.model.disruptions import Budget
 from hami_operator.model.hosts import Hosts, Peers, Spread
+from hami_operator.model.idleness import Report
 from hami_operator.model.parts import CARD
 from hami_operator.model.pods import Group
 from hami_operator.model.queues import Entry, Queue
@@ -70,7 +72,10 @@ class World:
         """What only kube-scheduler knows, such as the zone of a volume."""
         self.reach, self.reads = lambda pod: None, []
         """What reading a pod's claims gives, and the pods that were asked for."""
-        self.replaces = lambda pod: False
+        self.deployed = set()
+        self.replaces = lambda pod: pod.remade and pod.owner in self.deployed
+        self.is_stateful = lambda pod: False
+        """It is replaced only once it has gone."""
         self.steps, self._version = 0, 0
 
     @property
@@ -121,6 +126,19 @@ class World:
         fields = {"labels": Map(app=app)} | fields
         return [self.add(values.pod(wants=wants, **fields)) for _ in range(count)]
 
+    def deploy(self, app, count=1, on=None, **fields):
+        """Running pods of one controller, which are free to start again on any node."""
+        hosts = fields.pop("hosts", Hosts())
+        self.deployed.add(app)
+        pods = self.run(app, count, on, **{"owner": app, "remade": True} | fields)
+        return [self.put(replace(pod, hosts=hosts, demands=hosts)) for pod in pods]
+
+    def idle(self, *pods, seconds=3600):
+        """What each node's agent reports."""
+        for name in self.nodes:
+            idle = Map({pod.uid: seconds for pod in pods if pod.node == name})
+            self.ledger.see_report(name, Report(math.inf, idle))
+
     def add(self, pod):
         created = f"{datetime.fromtimestamp(self.now, UTC):%Y-%m-%dT%H:%M:%SZ}"
         self.queue.append(pod.uid)
@@ -144,8 +162,10 @@ class World:
             self._requeue()
 
     def remove(self, uid):
-        del self.pods[uid]
+        pod = self.pods.pop(uid)
         self.ledger.lose_pod(uid)
+        if self.is_stateful(pod) and any(each.uid == uid for each in self.evicted):
+            self.remake(pod)
         self._requeue()
 
     def running(self, app):
@@ -232,6 +252,7 @@ class World:
         self.scheduler.sending(uid, self.now)
         del self.assumed[uid]
         where = {"node": charge.node, "allocation": charge.allocation, "bound_at": int(self.now)}
+        where |= {"demands": self.pods[uid].hosts, "meek": False}
         self.placed.append(replace(self.pods[uid], **where))
         self.put(self.placed[-1])
         self._requeue()
@@ -274,9 +295,11 @@ class World:
                 refused = [each for each in plan.victims if not self._may_go(each.pod.uid)]
                 self._store(plan, () if refused else claims)
                 self.scheduler.prepared(plan, refused, not refused, self.now)
-            case effects.ReadVolumes(pods):
+            case effects.ReadVolumes(pods, running):
                 self.reads += pods
-                self.scheduler.volumes_read({pod.uid: self.reach(pod) for pod in pods})
+                self.scheduler.volumes_read({pod.uid: self.reach(pod) for pod in pods}, running)
+            case effects.MarkMeek(pod) if pod.uid in self.pods and not self.pods[pod.uid].node:
+                self.put(replace(self.pods[pod.uid], meek=True))
             case effects.Evict(plan):
                 self._evict(plan)
             case effects.Resume(uids, refusal):
@@ -310,8 +333,18 @@ class World:
                 if pod.ready and pod.namespace == "default" and pod.labels["app"] in self.budgets:
                     budget = self.budgets[pod.labels["app"]]
                     self.budget(budget.name, budget.allowed - 1, frees_unready=budget.frees_unready)
-                if self.replaces(pod):
-                    self.add(replace(pod, uid=f"{pod.uid}+", node="", allocation=(), refused=False))
+                if self.replaces(pod) and not self.is_stateful(pod):
+                    self.remake(pod)
+
+    def remake(self, pod):
+        fresh = {
+            "node": "",
+            "allocation": (),
+            "refused": False,
+            "terminating": False,
+            "bound_at": 0,
+        }
+        self.add(replace(pod, uid=f"{pod.uid}+", consent=pod.consent._replace(way=None), **fresh))
 
     def tick(self, seconds=0.5):
         self.now += seconds

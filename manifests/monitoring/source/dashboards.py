@@ -320,6 +320,8 @@ def scheduler() -> tuple[str, str]:
                 "Wakes": rate("hami_operator_wakes_total"),
                 "Evictions": rate("hami_operator_evictions_total"),
                 "Reclaims": rate("hami_operator_reclaims_total"),
+                "Idle pods evicted": rate("hami_operator_idle_evictions_total"),
+                "Moves": rate("hami_operator_moves_total"),
                 "Drains begun": rate("hami_operator_drains_begun_total"),
                 "Expired holds": rate("hami_operator_expired_holds_total"),
                 "Repairs of the books": rate("hami_operator_drift_repairs_total"),

@@ -1,0 +1,89 @@
+"""The pods that controllers make in the place of those that we have moved, or evicted as idle."""
+
+from hami_operator.model.allocations import Grant
+from hami_operator.model.books import Snapshot
+from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.nodebooks import NodeBook
+from hami_operator.model.pods import Pod
+from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.model.reservations import Vacancy
+from hami_operator.model.rosters import takes_part
+from hami_operator.placement.soundness import is_sound
+from hami_operator.scheduling import effects
+from hami_operator.scheduling.keeping import Keeper
+from hami_operator.scheduling.ledger import Ledger
+from hami_operator.scheduling.lines import Lines
+
+
+class Heirs:
+    def __init__(self, ledger: Ledger, lines: Lines, keeper: Keeper) -> None:
+        self._ledger, self._lines, self._keeper = ledger, lines, keeper
+
+    def meet(self, pod: Pod) -> Pod:
+        """A pod as kube-scheduler brings it, perhaps before our watch has shown it."""
+        ledger = self._ledger
+        if ledger.books.vacancies:
+            ledger.note_newcomer(pod)
+        self.welcome()
+        return ledger.as_known(pod)
+
+    def welcome(self) -> None:
+        """Each new pod fills one of its owner's vacancies."""
+        ledger = self._ledger
+        while ledger.newcomers:
+            first = ledger.newcomers.pop(next(iter(ledger.newcomers)))
+            pod, books = ledger.books.pods.get(first.uid, first), ledger.books
+            if pod.owner in books.vacancies and not ledger.is_gone(pod.uid):
+                self._fill(pod)
+
+    def take_over(self) -> None:
+        """Vacancies that have been filled under an earlier leader, or while there was none."""
+        books = self._ledger.books
+        pods = (pod for pod in books.pods.values() if pod.owner in books.vacancies)
+        # Those that the earlier leader knew of come first, and then the youngest.
+        known = [pod for pod in pods if not pod.node or _is_heir(books, pod)]
+        known.sort(key=lambda p: (bool(p.node or p.meek or p.uid in books.seats), p.created))
+        self._ledger.newcomers = {pod.uid: pod for pod in reversed(known)}
+        self.welcome()
+
+    def _fill(self, pod: Pod) -> None:
+        ledger, books = self._ledger, self._ledger.books
+        seat = books.seats[pod.uid].charge if pod.uid in books.seats else None
+        vacancy = _vacancy(books, pod, seat.node if seat else pod.node)
+        berths = books.seats_of(vacancy)
+        self._keeper.close(vacancy)
+        if pod.node or pod.meek or seat or not takes_part(pod):
+            return
+        if not berths:
+            ledger.make_meek(pod)
+            ledger.effects.append(effects.MarkMeek(pod))
+        elif seat := _inherited(books, berths[0], pod):
+            line = self._lines.line_for(pod, self._keeper.now)
+            self._lines.enlist(line, pod, Refusal(Reason.PREEMPTING, seat.node))
+            self._keeper.bequeath(seat, vacancy.awaited)
+
+
+def _is_heir(books: Snapshot, bound: Pod) -> bool:
+    made = min(books.reservations[party].since for party in books.vacancies[bound.owner])
+    return not bound.terminating and bound.bound_at >= int(made)
+
+
+def _vacancy(books: Snapshot, pod: Pod, node: str) -> Vacancy:
+    """The one whose berth it has taken already, or else the oldest with a berth."""
+
+    def order(each: Vacancy) -> tuple[object, ...]:
+        berths = books.seats_of(each)
+        return bool(berths) == pod.meek, all(b.node != node for b in berths), each.since, each.party
+
+    found = (books.reservations[party] for party in books.vacancies[pod.owner])
+    return min((each for each in found if isinstance(each, Vacancy)), key=order)
+
+
+def _inherited(books: Snapshot, berth: Charge, pod: Pod) -> Charge | None:
+    """None if the pod asks for something else, as after a change to its template."""
+    asks = pod.request.asks
+    if pod.problem or pod.group or len(asks) != len(berth.allocation):
+        return None
+    grants = (Grant(ask.container, g.shares) for ask, g in zip(asks, berth.allocation, strict=True))
+    seat = Charge.of(pod, berth.node, tuple(grants), Stage.PROMISED)
+    return seat if is_sound(NodeBook.of(books.book(seat.node).node, [seat]), seat) else None
