@@ -118,8 +118,8 @@ class Mover:
         if not place or not self._is_worth_a_try(line, place[2], MOVABLE):
             return None
         pod = books.waiting[place[2]].pod
-        # Somebody is arranging the moves for it by hand.
-        if pod.uid in books.willing or self._keeper.now < starves_at(pod, WAIT_SECONDS):
+        # Somebody is arranging the moves for it by hand, or it may evict nobody.
+        if pod.uid in books.willing or pod.meek or self._keeper.now < starves_at(pod, WAIT_SECONDS):
             return None
         return place, line.number, line
 
