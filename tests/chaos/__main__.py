@@ -20,8 +20,8 @@ from tests.chaos.objects import Finding
 from tests.chaos.rig import open_rig
 from tests.chaos.run import Run
 
-SETTINGS = {"window_pods": 9, "patience_seconds": 2}
-"""So that pods wait behind the gate, and places are drained."""
+SETTINGS = {"window_pods": 9, "patience_seconds": 2, "moves_per_minute": 60}
+"""So that pods wait behind the gate, places are drained, and moves are not held up."""
 MOST_GROWTH = 1.1
 MOST_EXTRA_TASKS = 10
 
@@ -68,7 +68,7 @@ async def _run(directory, seed, pods, faults, kinds, rate, lease, watch_cache, a
         print(f"{time.strftime('%X')} seed {seed}, {text}", flush=True)
 
     async with open_rig(directory, lease, watch_cache, **SETTINGS) as rig:
-        await _keep_only_the_disruption_controller(rig.processes)
+        await _stop_what_has_no_work(rig.processes)
         run = Run(rig, seed, rate, kinds=kinds, say=say)
         try:
             outcome = await run.run(pods, faults)
@@ -80,12 +80,12 @@ async def _run(directory, seed, pods, faults, kinds, rate, lease, watch_cache, a
     return [*outcome.findings, *_unsteady(outcome, rig), *(_slow(outcome, rig) if alone else ())]
 
 
-async def _keep_only_the_disruption_controller(processes):
-    """The other controllers and the default kube-scheduler have no work, and would watch it all."""
+async def _stop_what_has_no_work(processes):
+    """The other controllers and the default kube-scheduler would only watch it all."""
     manager = "kube-controller-manager"
     await processes.stop("kube-scheduler", manager)
     command = [word for word in processes.command(manager) if not word.startswith("--controllers")]
-    processes.start(manager, [*command, "--controllers=disruption"])
+    processes.start(manager, [*command, "--controllers=disruption,replicaset,statefulset"])
 
 
 def _report(outcome, rig):

@@ -2,6 +2,7 @@
 
 from hami_operator.formats import names
 from hami_operator.sandbox.kubelet import STOP
+from hami_operator.sandbox.reporter import IDLE
 from tests.bodies import apart, container
 
 MEMORY = 16000
@@ -10,6 +11,9 @@ POOL = {"pool": "churn"}
 GUARDED = {"guarded": "yes"}
 DEMAND = {"": 25, "greedy": 30, "modest": 10, "rival": 17, "tenant": 18}
 """By team. The first is the lab's own namespace, which is in no queue."""
+SLEEPY = {"hami.io/idle-after": "30m"}
+IDLENESS = ("3600", "60", None)
+"""For long enough, for too short a time, and busy."""
 _ORDINARY = {"one": 72, "wide": 6, "pair": 7, "init": 6, "whole": 2, "plain": 2, "group": 5}
 _URGENT = {"one": 2, "wide": 1, "whole": 3, "plain": 1, "group": 4}
 
@@ -63,6 +67,8 @@ class Arrivals:
         namespace = f"{self._lab.namespace}-{team}" if team else self._lab.namespace
         if team and rng.random() < 0.08:
             annotations[names.PREEMPTIBLE] = "false"
+        if shape not in ("group", "plain") and rng.random() < 0.02:
+            annotations |= SLEEPY | {IDLE: rng.choice(IDLENESS[:2])}
         spec["restartPolicy"] = rng.choice(("Always", "Never"))
         options = {"init": init, "labels": labels, "annotations": annotations, "spec": spec}
         bodies = [self._lab.body(f"{name}-{i}", *members, **options) for i in range(size)]

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from tests.chaos.evictions import Evictions
+from tests.chaos.moves import Moves
 from tests.chaos.objects import Finding
 from tests.chaos.reclaims import Reclaims, plain_loans
 from tests.chaos.room import Cluster, footprint, within
@@ -34,6 +35,9 @@ def check_rest(cluster, charged, window=0):
                 yield Finding("idle room", f"{pod.key} waits and fits")
         elif loans := plain_loans(cluster, pod):
             yield Finding("unmet guarantee", f"{pod.key} could reclaim {[v.key for v in loans]}")
+    for move in cluster.vacancies.moves:
+        if not move.heir:
+            yield Finding("move in vain", f"{move.stand_in.key} has no replacement")
     outside = [pod.key for pod in cluster.waiting if pod.outside]
     if outside and not 0 < window <= len(cluster.waiting) - len(outside):
         yield Finding("stranded", f"{outside} are behind the gate, and the window has space")
@@ -48,8 +52,9 @@ def review(changes, disturbances=(), calms=()):
     cluster, capacities, findings = Cluster(), {}, []
     reclaims = Reclaims(cluster)
     evictions = Evictions(changes, cluster, reclaims, disturbances, calms)
+    moves = Moves(cluster, calms, evictions.excused)
     for change in changes:
-        found = [*evictions.before(change)]
+        found = [*evictions.before(change), *moves.before(change)]
         new, old = change.value, cluster.apply(change)
         if new and change.kind == "nodes":
             capacities |= new.cards  # A Binding may land just after its card was removed.
@@ -57,8 +62,10 @@ def review(changes, disturbances=(), calms=()):
             found += _check_pod(cluster, capacities, old, new)
         found += reclaims.after(change, old)
         found += evictions.after(change, old)
+        found += moves.after(change, old)
         findings += (Finding(kind, f"at revision {change.revision}, {why}") for kind, why in found)
-    findings += (Finding(kind, f"at the end, {why}") for kind, why in evictions.close())
+    last = (*evictions.close(), *moves.close())
+    findings += (Finding(kind, f"at the end, {why}") for kind, why in last)
     return Review(findings, evictions.excused)
 
 

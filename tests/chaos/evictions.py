@@ -4,8 +4,10 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import combinations
+from math import inf
 
-from tests.chaos.objects import BY_SCHEDULER, Pod, pods_in
+from tests.chaos.objects import BY_SCHEDULER, Pod, is_loss, pods_in
+from tests.chaos.vacancies import stand_in
 
 SLACK_SECONDS = 3
 """How far apart the operator's view and the history may be, outside a fault."""
@@ -99,6 +101,28 @@ class Evictions:
         """None if some pod had the right, and reason, to want this victim gone."""
         if not askers:
             return "needless eviction", "no waiting pod asked for that"
+        meek = self._cluster.vacancies.meek
+        if not (askers := [pod for pod in askers if not (pod.meek or pod.uid in meek)]):
+            return "taking turns", "for the replacement of an idle pod"
+        if any(berth.victim == victim.uid for pod in askers for berth in pod.berths):
+            objection = _against_moving(victim)
+        elif self._was_idle(victim, window) and any(
+            not pod.owner or pod.owner != victim.owner for pod in askers
+        ):
+            objection = None
+        elif (objection := self._against_rank(victim, askers, window)) and victim.idle_after < inf:
+            objection = "not idle", f"it had not been idle long enough, and {objection[1]}"
+        if objection or any(self._needs(asker, victim, window) for asker in askers):
+            return objection
+        return "needless eviction", f"{askers[-1].key} had room without that"
+
+    def _was_idle(self, victim, window):
+        earlier = (old for change, old in window.recent if change.kind == "reports" and old)
+        reports = (*earlier, *self._cluster.reports.values())
+        return any(each.idle.get(victim.uid, -1) >= victim.idle_after for each in reports)
+
+    def _against_rank(self, victim, askers, window):
+        """None if a priority or a guarantee gave one of them the right."""
         evicted = {pod.uid: pod for pod in window.seen if pod.evicted and pod.uid != victim.uid}
         # A group's other members leave with those that borrow, whatever they hold themselves.
         mates = (p for p in window.seen if victim.group and p.group == victim.group and p.node)
@@ -109,22 +133,23 @@ class Evictions:
             )
             for pod in askers
         ]
-        if all(objections):
-            return objections[-1]
-        if any(self._needs(asker, victim, window) for asker in askers):
-            return None
-        return "needless eviction", f"{askers[-1].key} had room without that"
+        return objections[-1] if all(objections) else None
 
     def _needs(self, asker, victim, window):
         """The operator may rightly have counted more than was bound at that revision.
 
         There are pods that had just gone, pods on their way to being bound, and room kept for other
-        preemptors and for waiting pods whose turn comes first.
+        preemptors, for replacements and for waiting pods whose turn comes first.
         """
         cluster, seen = self._cluster, window.seen
         plan = [pod for pod in seen if pod.uid in asker.victims]
+        placed = {pod.uid: pod for pod in seen if pod.node}
+        berths = {berth: stand_in(placed, berth) for pod in seen for berth in pod.berths}
+        moved = {berth.victim: pod for berth, pod in berths.items() if pod}
         if self._queues.are_related(asker, victim) and any(
-            self._queues.apart(pod, asker) for pod in plan if pod.party != victim.party
+            self._queues.apart(pod, asker)
+            for pod in plan
+            if pod.party != victim.party and pod.uid not in moved
         ):
             return True  # It may have to go for the asker to be within the guarantee.
         company, needed = cluster.company(asker)
@@ -138,20 +163,29 @@ class Evictions:
         mates = {pod.uid for pod in seen if victim.group and pod.group == victim.group}
         gone = own | set(asker.victims) - mates - {victim.uid}
         others = [pod for uid, pod in counted.items() if uid not in gone]
+        kept = {each.stand_in.uid: each.stand_in for each in cluster.vacancies.moves} | moved
+        others += (pod for uid, pod in kept.items() if uid not in asker.victims)
+        # A pod may be moved only because it is in the way of another's replacement.
+        if fellows := [pod for uid, pod in moved.items() if uid in gone]:
+            company, needed = [*company[:needed], *fellows], needed + len(fellows)
+        nodes = [node for node in cluster.nodes.values() if _selects(asker, node)]
         # Where room was held or kept for a pod that was not bound is not stored anywhere.
         fresh = {pod.uid for pod in seen if pod.waiting and (pod.group or not pod.refused)}
-        churned = any(_is_loss(*pair) and pair[0].key != victim.key for pair in window.recent)
+        churned = any(is_loss(*pair) and pair[0].key != victim.key for pair in window.recent)
         unknown = [
             pod
             for uid, pod in unbound.items()
             if uid not in counted
+            if pod.namespace == asker.namespace
+            or self._queues.are_related(pod, asker)
+            or any(_selects(pod, node) for node in nodes)
             if uid in fresh
             or pod.priority >= asker.priority
             or (not self._queues.outranks(asker, pod) and (churned or cluster.fits(pod)))
         ]
         others += map(_on_no_node, unknown)
         changed = {change.key for change, old in window.recent if _alters_node(change, old)}
-        nodes = [node for node in cluster.nodes.values() if node.name not in changed]
+        nodes = [node for node in nodes if node.name not in changed]
         return any(
             cluster.room(others, usable).takes(company) < needed
             for usable in combinations(nodes, max(0, len(nodes) - len(unknown)))
@@ -181,7 +215,7 @@ class Evictions:
             own, nodes = {asker.uid, *(p.uid for p in company)}, {pod.target for pod in askers}
             plan = self._plans[key] = _Plan(asker, own, min(needed, len(own)), nodes, present)
             since = self._past[-1][0].time - UNDER_WAY_SECONDS
-            late = (pair for pair in window.recent if _is_loss(*pair) or pair[0].time > since)
+            late = (pair for pair in window.recent if is_loss(*pair) or pair[0].time > since)
             excuses = (self._excuse(plan, *pair) for pair in late)
             plan.excuse = next(filter(None, excuses), "")
         plan = self._plans[key]
@@ -193,11 +227,11 @@ class Evictions:
     def _excuse(self, plan, change, old):
         new, asker = change.value, plan.asker
         if change.kind == "nodes":
-            lost = _is_loss(change, old) and change.key in plan.nodes
+            lost = is_loss(change, old) and change.key in plan.nodes
             return "a card or node was removed" if lost else ""
         if change.kind != "pods" or not old:
             return ""
-        if _is_loss(change, old) and (old.uid in plan.company or "" != old.group == asker.group):
+        if is_loss(change, old) and (old.uid in plan.company or "" != old.group == asker.group):
             return "the preemptor was deleted"
         if new and self._queues.outranks(new, asker) and not old.node and (new.node or new.target):
             limited = any(each.namespace == new.namespace for each in self._cluster.quotas.values())
@@ -260,6 +294,16 @@ def _askers(victim, window):
     return list({pod.uid: pod for pod in named}.values())
 
 
+def _against_moving(victim):
+    if not victim.movable:
+        return "wrong move", "it had not agreed to be moved"
+    return None if victim.owner and not victim.group else ("wrong move", "it cannot be moved")
+
+
+def _selects(pod, node):
+    return set(pod.selector) <= node.labels.items()
+
+
 def _on_no_node(pod):
     """It then counts against its quota alone."""
     shares = tuple(
@@ -271,13 +315,3 @@ def _on_no_node(pod):
 
 def _alters_node(change, old):
     return change.kind == "nodes" and change.value != old
-
-
-def _is_loss(change, old):
-    """Whether a pod was deleted, or a node or one of its cards removed."""
-    new = change.value
-    if not old or change.kind not in ("pods", "nodes"):
-        return False
-    if change.kind == "pods":
-        return not new or (new.leaving and not old.leaving)
-    return not new or new.devices < old.devices or not old.cards.keys() <= new.cards.keys()

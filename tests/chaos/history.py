@@ -1,4 +1,4 @@
-"""Every revision of every pod, node, quota, queue and budget, read from etcd, where they are JSON.
+"""Every revision of every pod, node, quota, queue, budget and report, read from etcd as JSON.
 
 A watch through the API server would have gaps at the very faults that are being tested.
 """
@@ -10,16 +10,17 @@ from base64 import b64decode, b64encode
 
 import aiohttp
 
-from tests.chaos.objects import Change, read_budget, read_node, read_pod, read_queue, read_quota
+from tests.chaos import objects
 from tests.chaos.room import Cluster
 
 API_FLAG = "--storage-media-type=application/json"
 _READERS = {
-    "hami.io": ("queues", read_queue),
-    "minions": ("nodes", read_node),
-    "poddisruptionbudgets": ("budgets", read_budget),
-    "pods": ("pods", read_pod),
-    "resourcequotas": ("quotas", read_quota),
+    "hami.io/gpuqueues": ("queues", objects.read_queue),
+    "hami.io/gpureports": ("reports", objects.read_report),
+    "minions": ("nodes", objects.read_node),
+    "poddisruptionbudgets": ("budgets", objects.read_budget),
+    "pods": ("pods", objects.read_pod),
+    "resourcequotas": ("quotas", objects.read_quota),
 }
 
 
@@ -47,15 +48,16 @@ class History:
 
     def _note(self, entry):
         _, _, folder, key = b64decode(entry["key"]).decode().split("/", 3)
+        if folder == "hami.io":
+            plural, _, key = key.partition("/")
+            folder += f"/{plural}"
         if folder in _READERS:
             kind, read = _READERS[folder]
             value = read(json.loads(b64decode(entry["value"]))) if "value" in entry else None
-            if kind == "queues":
-                key = key.rpartition("/")[2]
-                if self.now.queues.get(key) == value:  # Only its status is new.
-                    return
+            if kind in ("queues", "reports") and getattr(self.now, kind).get(key) == value:
+                return  # Only a status or a reading is new.
             self.revision = int(entry["mod_revision"])
-            change = Change(self.revision, time.monotonic(), kind, key, value)
+            change = objects.Change(self.revision, time.monotonic(), kind, key, value)
             self.changes.append(change)
             self.now.apply(change)
 

@@ -1,8 +1,8 @@
 """What the checker reads from the stored objects.
 
 It knows what the runs ask for: limits in MiB and cores in app and plain init containers, CPU, an
-extended resource, a node selector, anti-affinity by host name, quotas without scopes, and queues
-that list their namespaces and have one entry for all models.
+extended resource, a node selector, anti-affinity by host name, quotas without scopes, queues
+that list their namespaces and have one entry for all models, and consent on the pod itself.
 """
 
 import json
@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 _COUNTED = ("cpu", "example.com/fabric")
 _THOUSANDTHS = {"m": 1, "": 1000, "k": 1000**2}
+_REMAKERS = ("ReplicaSet", "StatefulSet")
 BY_SCHEDULER, BY_EVICTION = "PreemptionByScheduler", "EvictionByEvictionAPI"
 
 
@@ -28,6 +29,14 @@ class Need(NamedTuple):
     cards: int
     memory: int
     cores: int
+
+
+class Berth(NamedTuple):
+    """The place that a plan keeps for the replacement of a pod that it moves."""
+
+    victim: str
+    node: str
+    shares: tuple
 
 
 class Pod(NamedTuple):
@@ -63,6 +72,16 @@ class Pod(NamedTuple):
     """Its room is kept until pods end by themselves."""
     outside: bool = False
     """It is behind the operator's gate."""
+    owner: str = ""
+    """The UID of the controller that will make it again."""
+    movable: bool = False
+    idle_after: float = inf
+    meek: bool = False
+    """It is marked as the replacement of an idle pod."""
+    berths: tuple = ()
+    """Of its victims, those that are moved."""
+    idlers: tuple = ()
+    """And those that are taken for idle, if they have a controller."""
 
     @property
     def namespace(self):
@@ -118,17 +137,33 @@ class Budget(NamedTuple):
         return pod.namespace == self.namespace and self.labels <= pod.labels
 
 
+class Report(NamedTuple):
+    node: str
+    idle: dict
+    """Seconds, by the pod's UID."""
+
+
 class Change(NamedTuple):
     revision: int
     time: float
     kind: str
-    """One of `pods`, `nodes`, `quotas`, `queues` and `budgets`."""
+    """One of `pods`, `nodes`, `quotas`, `queues`, `budgets` and `reports`."""
     key: str
-    value: Pod | Node | Quota | Queue | Budget | None
+    value: Pod | Node | Quota | Queue | Budget | Report | None
 
 
 def pods_in(changes):
     return (change.value for change in changes if change.kind == "pods" and change.value)
+
+
+def is_loss(change, old):
+    """Whether a pod was deleted, or a node or one of its cards removed."""
+    new = change.value
+    if not old or change.kind not in ("pods", "nodes"):
+        return False
+    if change.kind == "pods":
+        return not new or (new.leaving and not old.leaving)
+    return not new or new.devices < old.devices or not old.cards.keys() <= new.cards.keys()
 
 
 def read_node(body):
@@ -159,6 +194,11 @@ def read_budget(body):
     return Budget(body["metadata"]["namespace"], _wanted(body["spec"]["selector"]), allowed)
 
 
+def read_report(body):
+    idle = {pod["uid"]: pod["idleSeconds"] for pod in body.get("pods", ()) if "idleSeconds" in pod}
+    return Report(body["metadata"]["name"], idle)
+
+
 def read_pod(body):
     metadata, spec, status = body["metadata"], body["spec"], body["status"]
     notes, namespace = metadata.get("annotations", {}), metadata["namespace"]
@@ -167,6 +207,8 @@ def read_pod(body):
     conditions = {each["type"]: each for each in status.get("conditions", ())}
     disruption = conditions.get("DisruptionTarget", {}).get("reason")
     rules = spec.get("affinity", {}).get("podAntiAffinity", {})
+    owners = (each for each in metadata.get("ownerReferences", ()) if each["kind"] in _REMAKERS)
+    replaced, minutes = plan.get("replacements", ()), notes.get("hami.io/idle-after", "never")
     return Pod(
         key=f"{namespace}/{metadata['name']}",
         needs=tuple(
@@ -202,6 +244,16 @@ def read_pod(body):
         preemptible=notes.get("hami.io/preemptible") != "false",
         patient=plan.get("patient", False),
         outside={"name": "hami.io/queue"} in spec.get("schedulingGates", ()),
+        owner=next((each["uid"] for each in owners), ""),
+        movable=notes.get("hami.io/movable") == "true",
+        idle_after=inf if minutes == "never" else 60 * int(minutes.removesuffix("m")),
+        meek="hami.io/replaces-idle" in notes,
+        berths=tuple(
+            Berth(each["victim"], each["node"], _shares(each["devices"]))
+            for each in replaced
+            if "node" in each
+        ),
+        idlers=tuple(each["victim"] for each in replaced if "node" not in each),
     )
 
 

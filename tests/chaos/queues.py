@@ -29,7 +29,8 @@ class Queues:
         return not set(self.path(pod)).isdisjoint(self.path(other))
 
     def outranks(self, pod, other):
-        return pod.priority > other.priority and self.path(other) in ((), self.path(pod))
+        higher = pod.priority > other.priority and not pod.meek
+        return higher and self.path(other) in ((), self.path(pod))
 
     def size(self, amounts):
         """Of each card, the greater of the parts of its memory and of its cores."""

@@ -100,7 +100,7 @@ def bill_of(queues, pod):
 def plain_loans(cluster, pod):
     """One or two loans on one node, whose leaving would let the pod start within its guarantee."""
     queues, taken = cluster.queues_in_force, cluster.taken_from(pod)
-    if pod.group or not queues.path(pod) or cluster.has_preempted(pod):
+    if pod.group or pod.meek or not queues.path(pod) or cluster.has_preempted(pod):
         return ()
     own = queues.path(pod)[0]
     most = queues.size(need[3:] for need in pod.needs for _ in range(need.cards))

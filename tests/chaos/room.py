@@ -6,6 +6,7 @@ from itertools import combinations
 from operator import add, le
 
 from tests.chaos.queues import Queues
+from tests.chaos.vacancies import Vacancies
 
 
 def plus(a, b):
@@ -125,6 +126,7 @@ class Cluster:
     def __init__(self):
         self.pods, self.nodes, self.quotas, self.budgets = {}, {}, {}, {}
         self.queues, self.queues_in_force, self._preemptors = {}, Queues(), set()
+        self.reports, self.vacancies = {}, Vacancies()
 
     def apply(self, change):
         """Gives the value that it replaces."""
@@ -141,6 +143,8 @@ class Cluster:
             self.queues_in_force.card = next(iter(new.cards.values()))[:2]
         elif change.kind == "pods" and new and new.victims and not new.patient:
             self._preemptors.add(_kind(new))
+        if change.kind == "pods":
+            self.vacancies.see(old, new)
         return old
 
     def has_preempted(self, pod):
@@ -169,10 +173,11 @@ class Cluster:
         return [each for each in members if each.waiting], max(1, pod.minimum - running)
 
     def taken_from(self, pod):
-        """The bound pods, and those that a drain keeps room for against this one."""
+        """The bound pods, and the room that drains and berths keep against this one."""
         drains = (each for each in self.waiting if each.patient and each.party != pod.party)
-        kept = (each for each in drains if not self.queues_in_force.outranks(pod, each))
-        return [*self.bound, *(each._replace(node=each.target, shares=each.kept) for each in kept)]
+        kept = [each._replace(node=each.target, shares=each.kept) for each in drains]
+        kept += (each.stand_in for each in self.vacancies.moves if each.heir != pod.uid)
+        return [*self.bound, *(k for k in kept if not self.queues_in_force.outranks(pod, k))]
 
     def fits(self, pod):
         company, needed = self.company(pod)

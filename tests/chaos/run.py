@@ -122,6 +122,7 @@ class Run:
                 for task in tasks:
                     task.cancel()
             changes = rig.history.changes[start:]
+            await workload.dismiss()
         findings, outcome.excused = review(changes, self._disturbances, self._calms)
         outcome.findings += findings
         outcome.findings += (Finding("crash", f"see {log}") for log in rig.tracebacks())
@@ -210,6 +211,17 @@ class Run:
         return sum(each.status == "ESTABLISHED" and each.laddr.port in ports for each in sockets)
 
 
+def _idle_victims(changes):
+    reports, victims = {}, {}
+    for _, _, kind, key, value in changes:
+        if kind == "reports":
+            reports[key] = value.idle if value else {}
+        elif kind == "pods" and value and value.evicted:
+            seconds = reports.get(value.node, {}).get(value.uid, -1)
+            victims.setdefault(value.uid, seconds >= value.idle_after)
+    return {uid for uid, idle in victims.items() if idle}
+
+
 def _counts(changes):
     pods, cluster = list(pods_in(changes)), Cluster()
     for change in changes:
@@ -218,6 +230,9 @@ def _counts(changes):
     path = cluster.queues_in_force.path
     askers = {uid: pod for pod in pods if not pod.patient for uid in pod.victims}
     loans = [pod for pod in pods if pod.evicted and pod.uid in askers and path(pod)]
+    moved = {berth.victim for pod in pods for berth in pod.berths}
+    idle = _idle_victims(changes) - moved
+    loans = [pod for pod in loans if pod.uid not in moved | idle]
     drains = {pod.party for pod in pods if pod.patient}
     return {
         "revisions": len(changes),
@@ -226,6 +241,9 @@ def _counts(changes):
         "evicted": len({pod.uid for pod in pods if pod.evicted}),
         "of those by kube-scheduler": len({p.uid for p in pods if p.evicted == BY_SCHEDULER}),
         "reclaimed": len({p.uid for p in loans if path(askers[p.uid]) not in ((), path(p))}),
+        "moved": len(moved & {pod.uid for pod in pods if pod.evicted}),
+        "evicted as idle": len(idle),
+        "replacements of those": len({pod.uid for pod in pods if pod.meek}),
         "drained for": len(drains),
         "of those bound": len(drains & {pod.party for pod in pods if pod.node}),
         "gated": len({pod.uid for pod in pods if pod.outside}),

@@ -17,12 +17,14 @@ from tests.chaos.objects import (
     Pod,
     Queue,
     Quota,
+    Report,
     read_pod,
 )
 from tests.chaos.room import Cluster
 
 NODE = Node("n", {"a": (16000, 100, 3), "b": (16000, 100, 3)}, 6, {}, (4000, 1000))
 KINDS = {Pod: "pods", Node: "nodes", Quota: "quotas", Queue: "queues", Budget: "budgets"}
+KINDS[Report] = "reports"
 WEB = frozenset({("app", "web")})
 
 

@@ -2,10 +2,14 @@
 
 import asyncio
 from contextlib import suppress
+from math import inf
 
 from hami_operator.cluster.api import ClusterError, Conflict, path
-from tests.chaos.arrivals import DEMAND, GUARDED, MEMORY, POOL, PRIORITIES, Arrivals
+from hami_operator.sandbox.reporter import IDLE
+from tests.chaos import services
+from tests.chaos.arrivals import DEMAND, GUARDED, IDLENESS, MEMORY, POOL, PRIORITIES, Arrivals
 from tests.chaos.objects import pods_in
+from tests.chaos.yard import Yard
 
 HOSTS = ((16, 0), (8, 2), (32, 0), (32, 2), (16, 0), (12, 0))
 """Each node's CPUs, and its units of the extended resource."""
@@ -25,6 +29,8 @@ GUARDED_PODS = 3
 """What each budget wants available, which is about as many as there are."""
 MOST_UNBOUND, MOST_REFUSED = 24, 6
 IDLE_SECONDS = 0.1
+STIR_CHANCE = 0.02
+"""In each step, that a pod with `hami.io/idle-after` falls idle or wakes."""
 
 
 class Workload:
@@ -60,6 +66,15 @@ class Workload:
         spec = {"minAvailable": GUARDED_PODS, "selector": {"matchLabels": GUARDED}}
         for lab in (self._lab, teams["greedy"]):
             await lab.apply("PodDisruptionBudget", "poddisruptionbudgets", "b", spec, "policy/v1")
+        await services.start(teams | {"": self._lab})
+        yard = await self._lab.team("yard")
+        self._labs[yard.namespace] = yard
+        self._yard = Yard(yard, self._now, self._rng)
+        await self._yard.prepare()
+
+    async def dismiss(self):
+        for lab in self._labs.values():
+            await services.stop(lab)
 
     def cards(self, short):
         return self._lab.cards(short, CARDS, memory=MEMORY, slots=6)
@@ -72,6 +87,16 @@ class Workload:
         await self._lab.node(short, self.cards(short), labels=POOL, **host)
 
     async def run(self):
+        await asyncio.gather(self._churn(), self._tend_the_yard())
+
+    async def _tend_the_yard(self):
+        while True:
+            await self.moving.wait()
+            if self.moving.is_set():
+                await self._call(self._yard.step())
+            await asyncio.sleep(2 * IDLE_SECONDS)
+
+    async def _churn(self):
         while True:
             await self.moving.wait()
             calls = len(self.calls)
@@ -96,19 +121,25 @@ class Workload:
         return len(await asyncio.gather(*map(self._create, bodies)))
 
     def fullness(self):
-        used = self._now.room(pod for pod in self._now.bound if pod.key not in self._ending).used
+        used = self._now.room(pod for pod in self._pods() if pod.node and pod.live).used
         loads = (max(memory / MEMORY, cores / 100) for memory, cores, _ in used.values())
         return sum(loads) / (len(HOSTS) * CARDS)
 
+    def _pods(self):
+        pods = (pod for pod in self._now.pods.values() if POOL.items() <= set(pod.selector))
+        return [pod for pod in pods if pod.uid not in self._ending]
+
     def _step(self):
-        pods = [pod for pod in self._now.pods.values() if POOL.items() <= set(pod.selector)]
-        self._ending &= self._now.pods.keys()
-        pods = [pod for pod in pods if pod.key not in self._ending and not pod.leaving]
+        self._ending &= {pod.uid for pod in self._now.pods.values()}
+        pods = [pod for pod in self._pods() if not pod.leaving]
         waiting = [pod for pod in pods if pod.waiting]
         running = [pod for pod in pods if pod.phase == "Running"]
         self.preemptors |= {pod.party for pod in waiting if pod.target and not pod.patient}
-        # A group takes one place in the queue.
-        refused = {pod.party: pod for pod in waiting if pod.refused and not pod.patient}
+        # A group takes one place in the queue. A controller's pod would only come back.
+        refused = {p.party: p for p in waiting if p.refused and not (p.patient or p.owner)}
+        sleepy = [pod for pod in running if pod.idle_after < inf]
+        if sleepy and self._rng.random() < STIR_CHANCE:
+            self._call(self._stir(self._rng.choice(sleepy)))
         for pod in pods:
             if not pod.live:
                 self.end(pod, "force")
@@ -133,6 +164,12 @@ class Workload:
     def _call(self, work):
         self.calls.add(task := asyncio.create_task(work))
         task.add_done_callback(self.calls.discard)
+        return task
+
+    async def _stir(self, pod):
+        change = {"metadata": {"annotations": {IDLE: self._rng.choice(IDLENESS)}}}
+        with suppress(ClusterError):
+            await self._lab.api.patch(path("pods", *pod.key.split("/")), change)
 
     async def _create(self, body):
         metadata = body["metadata"]
@@ -152,7 +189,7 @@ class Workload:
                     await lab.set_phase(name, how)
                     await lab.delete(name)
             except ClusterError:
-                self._ending.discard(pod.key)
+                self._ending.discard(pod.uid)
 
-        self._ending.add(pod.key)
+        self._ending.add(pod.uid)
         self._call(end(pod.key.partition("/")[2]))
