@@ -5,7 +5,8 @@ import orjson
 from hami_operator.formats import FormatError, Json, allocations, names
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.pods import Pod
-from hami_operator.model.reservations import MOST_REPLACEMENTS, Claim, Replacement
+from hami_operator.model.replacements import MOST_REPLACEMENTS, Replacement
+from hami_operator.model.reservations import Claim
 
 
 def encode(claim: Claim) -> str:
@@ -18,15 +19,34 @@ def encode(claim: Claim) -> str:
 
 
 def _encode_replacement(each: Replacement) -> Json:
+    stored = {"victim": each.victim, "owner": each.owner, "since": int(each.since)}
+    if not each.node:
+        return stored
     devices = allocations.encode_slots([grant.shares for grant in each.allocation])
-    berth = {"node": each.node, "devices": devices} if each.node else {}
-    return {"victim": each.victim, "owner": each.owner, "since": int(each.since), **berth}
+    berth = {"node": each.node, "devices": devices}
+    return stored | berth | {"namespace": each.namespace, "priority": each.priority}
+
+
+def read_replacements(annotations: Json) -> tuple[Replacement, ...]:
+    """Those in a pod's claim. There are none if it is unreadable."""
+    if '"replacements"' not in (text := annotations.get(names.CLAIM, "")):
+        return ()
+    try:
+        return tuple(map(_read_replacement, orjson.loads(text)["replacements"][:MOST_REPLACEMENTS]))
+    except (KeyError, TypeError, ValueError, FormatError):
+        return ()
 
 
 def _read_replacement(stored: Json) -> Replacement:
-    allocation = allocations.decode(str(stored.get("devices", "")), ())
-    victim, owner, node = str(stored["victim"]), str(stored["owner"]), str(stored.get("node", ""))
-    return Replacement(victim, owner, int(stored["since"]), node, allocation)
+    found = Replacement(str(stored["victim"]), str(stored["owner"]), int(stored["since"]))
+    if "node" not in stored:
+        return found
+    return found._replace(
+        node=str(stored["node"]),
+        allocation=allocations.decode(str(stored["devices"]), ()),
+        namespace=str(stored["namespace"]),
+        priority=int(stored["priority"]),
+    )
 
 
 def is_stored(body: Json) -> bool:
@@ -41,10 +61,8 @@ def read_claim(body: Json, pod: Pod) -> Claim | None:
         allocation = allocations.decode(str(stored["devices"]), askers)
         seat = Charge.of(pod, str(stored["node"]), allocation, Stage.PROMISED)
         victims = tuple(map(str, stored["victims"]))
-        listed = stored.get("replacements", ())[:MOST_REPLACEMENTS]
-        replacements = tuple(map(_read_replacement, listed))
-    except (AttributeError, KeyError, TypeError, ValueError, FormatError):
+    except (orjson.JSONDecodeError, KeyError, TypeError, FormatError):
         return None
     patient, fixed = (stored.get(key) is True for key in ("patient", "fixed"))
-    claim = Claim(seat, victims, patient, fixed, replacements)
+    claim = Claim(seat, victims, patient, fixed, read_replacements(body["metadata"]["annotations"]))
     return claim if len(allocation) == len(askers) else None

@@ -8,6 +8,7 @@ from datetime import datetime
 
 from hami_operator.formats import FormatError, Json, allocations, names, shown
 from hami_operator.formats.choices import ANY_CARD, read_policy, read_selector, read_truth
+from hami_operator.formats.claims import read_replacements
 from hami_operator.formats.consent import controller, heritage, read_consent, remakes
 from hami_operator.formats.hosts import read_demands, read_hosts
 from hami_operator.formats.limits import Defaults, containers, read_limits, resources, to_ask
@@ -110,6 +111,7 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         owner=heritage(metadata, owner),
         remade=remakes(owner),
         demands=read_demands(metadata, spec) if allocation and remakes(owner) else ANYWHERE,
+        replacements=read_replacements(annotations) if node else (),
         meek=not node and names.REPLACES_IDLE in annotations,
         lasting=spec.get("restartPolicy", "Always") == "Always"
         and "activeDeadlineSeconds" not in spec,

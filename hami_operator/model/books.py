@@ -389,7 +389,8 @@ class Snapshot(NamedTuple):
             report = self.reports.get(node)
             pods = filter(None, map(self.pods.get, report.idle if report else ()))
             found = Map({pod.uid: True for pod in pods if pod.node == node and self.is_idler(pod)})
-            idlers = put(idlers, node, found or None)
+            if found != idlers.get(node, Map()):
+                idlers = put(idlers, node, found or None)
         return self._replace(idlers=idlers)
 
     def with_quota(self, quota: Quota) -> "Snapshot":

@@ -8,7 +8,9 @@ from immutables import Map
 from hami_operator.model.allocations import Allocation, Instance
 from hami_operator.model.hosts import ANYWHERE, Hosts
 from hami_operator.model.idleness import SILENT, Consent
+from hami_operator.model.parts import Parts
 from hami_operator.model.quotas import Traits
+from hami_operator.model.replacements import Replacement
 from hami_operator.model.requests import Request
 
 
@@ -80,7 +82,11 @@ class Pod:
     demands: Hosts = ANYWHERE
     """The `hosts` of its replacement, if it is bound, remade and has cards."""
     meek: bool = False
-    """It replaces a pod that was evicted as idle. It evicts nobody, and takes nobody's seat."""
+    """It replaces a pod that was evicted as idle. It evicts and outranks nobody."""
+    heirloom: Parts = ()
+    """Of a stand-in: what its running pod counts as in its queue. It may borrow no more."""
+    replacements: tuple[Replacement, ...] = ()
+    """Bound: those of the pods that were evicted for it, as its claim still says."""
     lasting: bool = False
     """Its containers are restarted when they end, as a service's are."""
     bound_at: int = 0

@@ -33,17 +33,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from immutables import Map
 
-from hami_operator.model.allocations import Allocation
 from hami_operator.model.charges import Charge
 from hami_operator.model.parts import Parts
 from hami_operator.model.pods import Pod
+from hami_operator.model.replacements import Replacement
 
 _Kind = TypeVar("_Kind", bound="Reservation")
 
 MOVABLE, ANYONE = "", "*"
 """As `Ground.movers`: the pods that are marked movable, and all that have not said no."""
-MOST_REPLACEMENTS = 100
-"""In one claim, which has to stay small."""
 _AFTER = "after/"
 
 
@@ -52,26 +50,15 @@ def after(uid: str) -> str:
     return _AFTER + uid
 
 
-def stand_in(pod: Pod) -> Pod:
+def stand_in(pod: Pod, parts: Parts = ()) -> Pod:
     """For the replacement of a running pod, until that exists."""
-    uid = after(pod.uid)
-    return replace(pod, uid=uid, node="", allocation=(), hosts=pod.demands, meek=True, created="")
+    unbound = replace(pod, node="", allocation=(), hosts=pod.demands, created="")
+    return replace(unbound, uid=after(pod.uid), terminating=False, meek=True, heirloom=parts)
 
 
 def stands_for(pod: Pod) -> str:
     """The UID of a stand-in's running pod. Empty for any other pod."""
     return pod.uid[len(_AFTER) :] if pod.uid.startswith(_AFTER) else ""
-
-
-class Replacement(NamedTuple):
-    """A pod that a controller will make in the place of a victim."""
-
-    victim: str
-    owner: str
-    since: float
-    node: str = ""
-    """Of its berth. The replacement of an idle pod has none."""
-    allocation: Allocation = ()
 
 
 class Claim(NamedTuple):

@@ -49,6 +49,9 @@ def rations(books: Snapshot, pod: Pod) -> tuple[Ration, ...]:
             most = pool.guaranteed if queue == books.unborrowing else pool.entry.limit
             if most is not None:
                 found.append(Ration(pool, most - books.use.of(pool)))
+            if pod.heirloom:  # Or a move would make a loan of a pod within the guarantee.
+                had = Ration(pool, 0).need(pod.heirloom)
+                found.append(Ration(pool, max(had, pool.guaranteed - books.use.of(pool))))
     return tuple(found)
 
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.pods import Pod
+from hami_operator.model.replacements import Replacement
 from hami_operator.model.reservations import (
     Claim,
     Drain,
     Preemption,
-    Replacement,
     Reservation,
     Step,
     Vacancy,
@@ -33,7 +33,8 @@ def replacements(books: Snapshot, plan: Plan, now: float) -> Iterator[Replacemen
     berths = {stands_for(berth.pod): berth for berth in plan.berths}
     for pod in (victim.pod for victim in plan.victims if victim.pod.owner):
         if berth := berths.get(pod.uid):
-            yield Replacement(pod.uid, pod.owner, now, berth.node, berth.allocation)
+            place = berth.node, berth.allocation, pod.namespace, pod.priority
+            yield Replacement(pod.uid, pod.owner, now, *place)
         elif books.is_idler(pod):
             yield Replacement(pod.uid, pod.owner, now)
 
@@ -42,8 +43,8 @@ def with_vacancy(
     books: Snapshot, expected: Replacement, awaited: tuple[Charge, ...], now: float
 ) -> Snapshot:
     """Once the victim has gone we know only of the berth's cards, and not of its CPU or rules."""
-    victim, owner, since, node, allocation = expected
-    pod = stand_in(books.pods.get(victim) or Pod(victim, "", victim))
+    victim, owner, since, node, allocation, namespace, priority = expected
+    pod = stand_in(books.pods.get(victim) or Pod(victim, namespace, victim, priority=priority))
     berths = [Charge.of(pod, node, allocation, Stage.PROMISED)] if node else []
     vacancy = Vacancy(
         party=pod.uid,
@@ -108,6 +109,17 @@ def with_claims(books: Snapshot, claims: Iterable[Claim], now: float) -> Snapsho
         for expected in (each for claim in members for each in claim.replacements):
             if _is_leaving(books, expected.victim):
                 books = with_vacancy(books, expected, preemption.awaited, now)
+    return books
+
+
+def with_late_vacancies(books: Snapshot, now: float) -> Snapshot:
+    """Those of the pods that have been bound already. A replacement can come after that."""
+    for pod in [pod for pod in books.pods.values() if pod.replacements]:
+        victims = (books.charges.get(each.victim) for each in pod.replacements)
+        leaving = tuple(each for each in victims if each and each.pod.terminating)
+        for expected in pod.replacements if leaving or now < pod.bound_at + VACANCY_SECONDS else ():
+            if _is_leaving(books, expected.victim):
+                books = with_vacancy(books, expected, leaving, now)
     return books
 
 

@@ -7,7 +7,7 @@ evicted keeps its seats until others are certain, and gets them back if the chec
 
 from collections.abc import Iterable
 
-from hami_operator.model.books import Snapshot
+from hami_operator.model.books import FOR_GOOD, Snapshot
 from hami_operator.model.charges import Charge
 from hami_operator.model.reservations import (
     Draft,
@@ -59,7 +59,7 @@ class Committer:
                 if not found or has_changed(ledger.books, searched) or not keeper.is_current(paid):
                     return False
                 plan = found
-        if not all(self.is_free(seat, party) for seat in plan.seats):
+        if self._is_early(plan) or not all(self.is_free(seat, party) for seat in plan.seats):
             return False
         changed, draft = has_changed(ledger.books, searched), keeper.draft(party, plan)
         if changed or len(plan.seats) > 1:
@@ -74,6 +74,14 @@ class Committer:
         if paid:
             keeper.restore(paid, [seat for seat in seats if seat.pod.uid in seated])
         return False
+
+    def _is_early(self, plan: Plan) -> bool:
+        """It may take the seat of a plan whose evictions it counts on, and so call them off."""
+        books = self._ledger.books
+        going = (each for each in plan.awaited if each.pod.uid not in books.terminating)
+        return any(books.departure(each) == FOR_GOOD for each in going) and (
+            self._planner.outranks_a_seat(books, plan.seats[0].pod)
+        )
 
     def _checked(self, own: Reservation, plan: Plan) -> Search[Plan | None]:
         books = self._ledger.books
@@ -105,5 +113,6 @@ def _places(seats: Iterable[Charge]) -> set[object]:
 
 def has_changed(books: Snapshot, before: Snapshot) -> bool:
     """In anything that a plan rests on."""
-    facts = ("nodes", "kept", "departing", "quotas", "budgets", "shielded", "tree")
+    facts: tuple[str, ...] = ("nodes", "kept", "departing", "quotas", "budgets", "shielded", "tree")
+    facts += ("idlers", "consents")
     return any(getattr(books, name) is not getattr(before, name) for name in facts)

@@ -7,7 +7,6 @@ from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.reservations import Vacancy
-from hami_operator.model.rosters import takes_part
 from hami_operator.placement.soundness import is_sound
 from hami_operator.scheduling import effects
 from hami_operator.scheduling.keeping import Keeper
@@ -51,8 +50,10 @@ class Heirs:
         seat = books.seats[pod.uid].charge if pod.uid in books.seats else None
         vacancy = _vacancy(books, pod, seat.node if seat else pod.node)
         berths = books.seats_of(vacancy)
+        if berths and pod.gated:  # It is new again once that gate is lifted.
+            return
         self._keeper.close(vacancy)
-        if pod.node or pod.meek or seat or not takes_part(pod):
+        if pod.node or pod.meek or seat or pod.terminating or not pod.ours:
             return
         if not berths:
             ledger.make_meek(pod)

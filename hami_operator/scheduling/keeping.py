@@ -9,8 +9,8 @@ from hami_operator.model.books import FOR_GOOD
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.model.replacements import MOST_REPLACEMENTS
 from hami_operator.model.reservations import (
-    MOST_REPLACEMENTS,
     Draft,
     Drain,
     Gathering,

@@ -75,8 +75,10 @@ class Ledger:
 
     def note_newcomer(self, pod: Pod) -> None:
         books = self.books
-        known = books.pods, books.waiting, books.charges, self._meek
-        if pod.owner in books.vacancies and not any(pod.uid in each for each in known):
+        if pod.owner not in books.vacancies:
+            return
+        old, met = books.pods.get(pod.uid), (books.waiting, books.charges, self._meek)
+        if (not old or old.gated > pod.gated) and not any(pod.uid in each for each in met):
             self.newcomers[pod.uid] = pod
 
     def make_meek(self, pod: Pod) -> None:

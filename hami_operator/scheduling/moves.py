@@ -93,7 +93,11 @@ class MoveSearch:
         chosen = sorted(
             members[:needed], key=lambda k: (not k.pod.hosts.near, size(k)), reverse=True
         )
-        if not (yield from _is_enough_free(proof.trial.books, [each.pod for each in chosen])):
+        view, party = proof.trial.books, [each.pod for each in chosen]
+        allowance = self._planner.entitlement.allowance(view, party[0])
+        if allowance.rules_out(party[0].request, view.tree.cards):
+            return None
+        if not (yield from _is_enough_free(view, party)):
             return None
         start = _State(proof.trial, tuple(chosen))
         yield from self._place(start)
@@ -194,7 +198,7 @@ class MoveSearch:
 
     def _stand_in(self, victim: Charge) -> Search[Kind]:
         if (uid := victim.pod.uid) not in self._stand_ins:
-            pod = stand_in(victim.pod)
+            pod = stand_in(victim.pod, self._books.parts(victim))
             rules = yield from rules_for(self._books, pod)
             self._stand_ins[uid] = Kind([pod], rules, NO_EVIDENCE)
         return self._stand_ins[uid]

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from hami_operator.model.books import Snapshot
 from hami_operator.model.hosts import Reach
 from hami_operator.model.pods import Pod
-from hami_operator.model.refusals import RATIONED
 from hami_operator.model.reservations import MOVABLE, Drain
 from hami_operator.scheduling.committing import has_changed
 from hami_operator.scheduling.draining import starves_at
@@ -79,7 +78,7 @@ class Mover:
 
     def _take_stock(self) -> None:
         books, seen, now = self._ledger.books, self._seen, self._keeper.now
-        self._epoch += has_changed(books, seen) or books.consents is not seen.consents
+        self._epoch += has_changed(books, seen) or books.groups is not seen.groups
         self._seen, self._work = books, 0
         self._failures = {k: v for k, v in self._failures.items() if now < v.at + RETRY_SECONDS}
         self._volumes = {k: v for k, v in self._volumes.items() if now < v[0] + VOLUME_SECONDS}
@@ -118,8 +117,7 @@ class Mover:
         if not place or not self._is_worth_a_try(line, place[2], MOVABLE):
             return None
         pod = books.waiting[place[2]].pod
-        # Somebody is arranging the moves for it by hand, or it may evict nobody.
-        if pod.uid in books.willing or pod.meek or self._keeper.now < starves_at(pod, WAIT_SECONDS):
+        if pod.meek or self._keeper.now < starves_at(pod, WAIT_SECONDS):
             return None
         return place, line.number, line
 
@@ -131,7 +129,7 @@ class Mover:
         )
         return (
             _lacks_room(books, uid)
-            and not (waiter.pod.problem or waiter.refusal.reason in RATIONED)
+            and not waiter.pod.problem
             and now >= max(line.calm_until, line.paused_until, line.skipped.get(uid, 0))
             and (failure.epoch != self._epoch and now >= failure.at + failure.pause)
         )

@@ -222,7 +222,7 @@ class Planner:
         """The party's kinds, and the trial in which it is planned. It must have no seats."""
         kinds = yield from kinds_of(books, pods, evidence_of)
         last = max((pod for pod in pods if not stands_for(pod)), key=self.entitlement.turn)
-        # Pods are not moved onto anybody's seat.
+        # Its priority must not put the stand-ins on other pods' seats.
         last = replace(last, meek=True) if ground.moves else last
         if later:
             books = self._without_lower_plans(books, last)
@@ -230,7 +230,9 @@ class Planner:
             nodes = None
         views = self.views
         view = yield from (
-            views.later(books, last, nodes) if later else views.now(books, last, nodes, polite)
+            views.later(books, last, nodes, ground.moves)
+            if later
+            else views.now(books, last, nodes, polite)
         )
         view = view._replace(unborrowing=ground.queue) if ground.queue else view
         trial = yield from self.census.trial(view, [kind.rules for kind in kinds], later)

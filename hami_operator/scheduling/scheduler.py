@@ -22,7 +22,7 @@ from hami_operator.model.reservations import (
 from hami_operator.model.rosters import takes_part
 from hami_operator.placement.soundness import is_sound
 from hami_operator.scheduling.ageing import SETTLE_SECONDS, Ageing
-from hami_operator.scheduling.claims import with_claims
+from hami_operator.scheduling.claims import with_claims, with_late_vacancies
 from hami_operator.scheduling.effects import ClearClaim, Effect
 from hami_operator.scheduling.evidence import Proposal, is_sample
 from hami_operator.scheduling.gathering import Usher
@@ -102,7 +102,9 @@ class Scheduler:
         ledger, self._keeper.now = self.ledger, now
         ledger.age(now)
         readable = (claims.get(pod.uid) for pod in unbound if takes_part(pod))
-        ledger.books = with_claims(ledger.books, filter(None, readable), now)
+        ledger.books = with_claims(
+            with_late_vacancies(ledger.books, now), filter(None, readable), now
+        )
         self._rounds.heirs.take_over()
         unbound = list(map(ledger.as_known, unbound))
         stale = (pod for pod in unbound if pod.uid in claims and pod.uid not in ledger.books.seats)

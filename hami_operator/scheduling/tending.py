@@ -140,7 +140,8 @@ def is_whole(books: Snapshot, reservation: Reservation, seats: Sequence[Charge])
 
 def _is_certain(books: Snapshot, checked: Snapshot, preemption: Preemption, plan: Plan) -> bool:
     """Whether the pods that it counts on do leave or come, and nobody has come since the check."""
-    if leans_on_unpaid(books, preemption):
+    withdrawn = (_consent(books, each) != _consent(checked, each) for each in plan.victims)
+    if any(withdrawn) or leans_on_unpaid(books, preemption):
         return False
     for party in filter(None, map(books.departure, plan.awaited)):
         if books.reservations[party].serial < preemption.serial:
@@ -151,3 +152,8 @@ def _is_certain(books: Snapshot, checked: Snapshot, preemption: Preemption, plan
         if now is not then and (now.node != then.node or set(now.charges) - set(then.charges)):
             return False
     return all(books.kept.get(seat.node) is checked.kept.get(seat.node) for seat in seats)
+
+
+def _consent(books: Snapshot, victim: Charge) -> object:
+    pod = books.pods.get(victim.pod.uid, victim.pod)
+    return pod.consent, books.consents.get(pod.namespace), books.is_idler(pod)

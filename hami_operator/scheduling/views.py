@@ -51,23 +51,29 @@ class Views:
             seen = seen._replace(use=use)
         if pod.namespace not in books.quotas:
             return seen
-        present = yield from self._spent(books, pod, False, polite)
+        present = yield from self._spent(books, pod, pod.namespace, False, polite)
         for future in futures:
-            for traits, amount in (yield from self._spent(future, pod, True, polite)).items():
+            then_spent = yield from self._spent(future, pod, pod.namespace, True, polite)
+            for traits, amount in then_spent.items():
                 present[traits] = Amount(*map(max, present.get(traits, Amount()), amount))
         return seen._replace(spent=books.spent.set(pod.namespace, Map(present)))
 
     def later(
-        self, books: Snapshot, pod: Pod, nodes: Collection[str] | None = None
+        self, books: Snapshot, pod: Pod, nodes: Collection[str] | None = None, whole: bool = False
     ) -> Search[Snapshot]:
-        """Once the departing pods have gone and the seats are taken."""
+        """Once the departing pods have gone and the seats are taken.
+
+        With `whole` that is so in all queues and quotas, and not only in the pod's own.
+        """
         changing = {*_among(books.kept, nodes), *_among(books.departing, nodes)}
         seen = yield from self._paged([books], pod, changing, True, False)
         if books.tree.queues:
-            seen = seen._replace(use=(yield from self._use(books, pod, True, False)))
-        if pod.namespace in books.quotas:
-            spent = yield from self._spent(books, pod, True, False)
-            seen = seen._replace(spent=books.spent.set(pod.namespace, Map(spent)))
+            seen = seen._replace(use=(yield from self._use(books, pod, True, False, whole)))
+        others = (each.charge.pod.namespace for each in books.seats.values()) if whole else ()
+        for name in {pod.namespace, *others}:
+            if name in books.quotas:
+                spent = yield from self._spent(books, pod, name, True, False)
+                seen = seen._replace(spent=seen.spent.set(name, Map(spent)))
         if books.budgets:
             # Evictions that are planned, or just made, do not show in the budgets yet.
             pods = (books.pods[uid] for here in books.departing.values() for uid in here)
@@ -109,13 +115,12 @@ class Views:
         return books._replace(nodes=books.nodes.update(pages)) if pages else books
 
     def _spent(
-        self, books: Snapshot, pod: Pod, later: bool, polite: bool
+        self, books: Snapshot, pod: Pod, namespace: str, later: bool, polite: bool
     ) -> Search[dict[Traits, Amount]]:
-        """In the pod's namespace."""
-        spent = dict(books.spent.get(pod.namespace, Map()))
+        spent = dict(books.spent.get(namespace, Map()))
 
         def count(charge: Charge, sign: int) -> None:
-            if charge.pod.namespace == pod.namespace and charge.billed:
+            if charge.pod.namespace == namespace and charge.billed:
                 traits = charge.pod.traits
                 spent[traits] = spent.get(traits, Amount()).plus(charge.amount, sign)
 
@@ -126,9 +131,12 @@ class Views:
             yield from mapped(lambda charge: count(charge, -1), leaving)
         return spent
 
-    def _use(self, books: Snapshot, pod: Pod, later: bool, polite: bool) -> Search[Use]:
+    def _use(
+        self, books: Snapshot, pod: Pod, later: bool, polite: bool, whole: bool = False
+    ) -> Search[Use]:
         """Seats count only in the pod's own queues: they make no loan of another queue's pods."""
-        use, tree, own = books.use, books.tree, set(books.tree.path(pod.namespace))
+        use, tree = books.use, books.tree
+        own = set(tree.queues if whole else tree.path(pod.namespace))
 
         def come(seat: Charge) -> None:
             nonlocal use

@@ -10,6 +10,8 @@ from hami_operator.formats.pods import read_pod
 from hami_operator.model.allocations import Grant, Share, footprint
 from hami_operator.model.cards import Usage
 from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.replacements import Replacement
+from hami_operator.model.requests import Container
 from hami_operator.model.reservations import Claim
 from hami_operator.vendors.nvidia import NVIDIA
 from tests.bodies import container, pod_body
@@ -93,3 +95,26 @@ def test_a_stored_claim_is_read_back():
 
     assert read(stored) == claim
     assert [read(text) for text in ("", "[]", '{"node":1}')] == [None] * 3
+
+
+def test_the_replacements_in_a_claim_are_read_back_also_once_its_pod_is_bound():
+    body = pod_body("a", **GPU)
+    pod = read_pod(body, Defaults())
+    grant = Grant(pod.request.asks[0].container, (Share("G", 1, 0),))
+    berth = (Grant(Container("", 0), (Share("H", 2, 3),)),)
+    expected = Replacement("u1", "o1", 7, "n2", berth, "team", 9), Replacement("u2", "o2", 7)
+    seat = Charge.of(pod, "n1", (grant,), Stage.PROMISED)
+    claim = Claim(seat, ("u1", "u2"), fixed=True, replacements=expected)
+    stored = (
+        '{"node":"n1","devices":"G,NVIDIA,1,0:;","victims":["u1","u2"],"fixed":true,'
+        '"replacements":[{"victim":"u1","owner":"o1","since":7,"node":"n2",'
+        '"devices":"H,NVIDIA,2,3:;","namespace":"team","priority":9},'
+        '{"victim":"u2","owner":"o2","since":7}]}'
+    )
+    assert claims.encode(claim) == stored
+    body["metadata"]["annotations"][names.CLAIM] = stored
+    assert claims.read_claim(body, pod) == claim
+    body["spec"]["nodeName"] = "n1"
+    assert read_pod(body, Defaults()).replacements == expected
+    body["metadata"]["annotations"][names.CLAIM] = '{"replacements":[1]}'
+    assert read_pod(body, Defaults()).replacements == ()

@@ -161,3 +161,45 @@ def test_a_disruption_budget_holds(world):
     world.create("job")
     world.settle()
     assert not world.evicted
+
+
+def test_a_twin_that_waits_does_not_keep_others_from_evicting_it(world):
+    world.node("n1")
+    (service,) = world.deploy("service", consent=AGREES)
+    world.create("service", owner="service", remade=True, consent=AGREES)
+    world.create("job")
+    world.settle()
+    world.idle(service)
+    world.settle()
+    assert world.running("job")
+
+
+def test_a_replacement_behind_another_controllers_gate_evicts_nobody_either(world):
+    world.node("n1")
+    world.idle(*world.run("notebook", owner="notebook", priority=9, consent=AGREES))
+    world.create("job")
+    world.settle(0)
+    (heir,) = world.create("notebook", owner="notebook", priority=9, gated=True)
+    world.settle()
+    world.ungate(heir.uid)
+    world.settle()
+    assert apps(world.evicted) == ["notebook"]
+
+
+@pytest.mark.parametrize("steps", range(3))
+@pytest.mark.parametrize("change", ["works", "withdraws"])
+def test_it_is_spared_up_to_the_end_of_the_last_check(world, steps, change):
+    world.node("n1")
+    world.ledger.see_consent("default", AGREES)
+    world.idle(*world.run("notebook"))
+    world.create("job")
+    world.attempt()
+    while world.scheduler.is_busy:
+        world.step()
+    world.carry_out()
+    for _ in range(steps):
+        world.step()
+    assert not any(each.paid for each in world.books.reservations.values())
+    world.idle() if change == "works" else world.ledger.see_consent("default", Consent())
+    world.settle()
+    assert not world.evicted

@@ -17,7 +17,7 @@ from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.slices import finish
 from tests import values
 from tests.scheduling import oracle
-from tests.scheduling.world import HOST, ZONE, World, apart, only
+from tests.scheduling.world import HOST, ZONE, World, apart, entry, only
 
 AGREES = Consent(movable=True)
 
@@ -220,6 +220,82 @@ def test_a_pod_that_cannot_be_helped_is_not_searched_for_again_while_nothing_cha
     world.create("large", cards=2)
     world.settle(240)
     assert len(searches) == 1
+
+
+def test_a_request_that_cannot_be_met_does_not_stop_other_moves(world):
+    pods = scatter(world, nodes=3)
+    world.budget("on-n1", 0)
+    (large,) = world.create("large", cards=2)
+    world.put(replace(pods[0], consent=Consent(way=Way(large.uid, "n2"))))
+    world.settle()
+    assert all_run(world)
+
+
+def test_a_group_is_helped_soon_after_its_last_member_has_come(world):
+    scatter(world, nodes=3)
+    for _ in range(2):
+        world.create("group", cards=2, minimum=2)
+        world.settle()
+    assert all_run(world)
+
+
+@pytest.mark.parametrize("hitch", ["failover", "gate"])
+def test_a_berth_waits_for_a_replacement_that_is_late(world, hitch):
+    world.replaces = lambda pod: False
+    scatter(world, cards=1, memory=8000, priority=9)
+    world.create("large")
+    world.settle()
+    world.create("rival", memory=8000, priority=1, may_preempt=False)
+    fields = {"owner": world.evicted[0].owner, "memory": 8000, "priority": 9}
+    if hitch == "failover":
+        world.fail_over()
+        world.settle()
+        world.create("heir", **fields)
+    else:
+        (heir,) = world.create("heir", gated=True, **fields)
+        world.settle()
+        world.ungate(heir.uid)
+    assert not world.running("rival")
+    world.settle()
+    assert world.running("heir")
+
+
+def two_models(world, t4):
+    for name, model in (("a1", "A100"), ("a2", "A100"), ("t1", "T4"), ("t2", "T4")):
+        world.node(name, [values.card(0, name, model=model)])
+    world.gpu_queue("team", t4, entry(2, model="A100"))
+    for name in ("a1", "a2"):
+        world.deploy(f"on-{name}", on=name, namespace="team", consent=AGREES)
+    world.is_stateful = lambda pod: True
+    world.stuck |= set(world.pods)
+    world.create("large", 2, hosts=only("a1", "a2"))
+    world.settle()
+
+
+def test_berths_count_in_the_queue_of_the_pods_that_are_moved(world):
+    two_models(world, entry(1, 1, "T4"))
+    assert len(world.evicted) == 1
+
+
+def test_a_pod_within_its_guarantee_is_not_moved_to_borrowed_cards(world):
+    two_models(world, entry(0, model="T4"))
+    assert not world.evicted
+
+
+def test_a_higher_pod_that_takes_the_room_does_not_call_off_the_move(world):
+    scatter(world, priority=9)
+    world.run("low", cards=0)
+    world.create("large", cards=2)
+    world.settle(0)
+    world.tick(6)
+    while not any(each.paid for each in world.books.reservations.values()):
+        world.step() if world.scheduler.is_busy else world.carry_out()
+    world.create("high", cards=2, priority=5)
+    world.attempt()
+    while world.scheduler.is_busy:
+        world.step()
+    world.drain()
+    assert len(world.evicted) == 1
 
 
 def small_cluster(rng):

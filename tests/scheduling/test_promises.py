@@ -166,7 +166,7 @@ class Run(World):
         books = self.books.without_drains()
         for name, other in books.reservations.items():
             later = other.serial > effect.plan.serial and hasattr(other, "step") and not other.paid
-            if later and not self.outranks(books.seats_of(other)[0].pod, party[0]):
+            if later and not any(self.outranks(s.pod, party[0]) for s in books.seats_of(other)):
                 books = books.without_reservation(name)
         seats = (seat.charge for seat in books.seats.values() if seat.party != effect.plan.party)
 

@@ -81,6 +81,7 @@ class WasteRun(Consenting, Run):
         party = [self.pods[seat.pod.uid] for seat in effect.seats]
         moved = [self.pods[each.pod.uid] for each in effect.plan.victims]
         keep(CONSENT, all(pod.remade and pod.consent.movable for pod in moved), "it is not movable")
+        keep(CONSENT, self.ousted.isdisjoint(pod.uid for pod in party), "a replacement moves pods")
         self.owed.append((party, len(self.placed)))
         self.moved += ((pod, len(self.placed)) for pod in moved)
         self.seen["moves"] += len(moved)
@@ -111,7 +112,9 @@ class WasteRun(Consenting, Run):
             if self.is_idle(other) and other.owner != pod.owner:
                 fits = oracle.can_run(self.nodes, rest, self.bounds(), [pod], 1)
                 keep(3, not fits, f"{pod} could have the room of the idle {other}")
-            if other.remade and other.consent.movable and other.allocation:
+            # We move no pod to a smaller card to free some quota.
+            billed = other.namespace == pod.namespace in self.quotas
+            if other.remade and other.consent.movable and other.allocation and not billed:
                 both = [pod, replace(other, node="", allocation=())]
                 fits = oracle.can_run(self.nodes, rest, self.bounds(), both, 2)
                 keep(3, not fits, f"{pod} would fit if {other} moved")

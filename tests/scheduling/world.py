@@ -168,6 +168,10 @@ class World:
             self.remake(pod)
         self._requeue()
 
+    def ungate(self, uid):
+        self.put(replace(self.pods[uid], gated=False))
+        self.queue.append(uid)
+
     def running(self, app):
         staying = (pod for pod in self.bound if not pod.terminating)
         return [pod for pod in staying if pod.labels["app"] == app]
@@ -253,6 +257,7 @@ class World:
         del self.assumed[uid]
         where = {"node": charge.node, "allocation": charge.allocation, "bound_at": int(self.now)}
         where |= {"demands": self.pods[uid].hosts, "meek": False}
+        where |= {"replacements": self.claims[uid].replacements} if uid in self.claims else {}
         self.placed.append(replace(self.pods[uid], **where))
         self.put(self.placed[-1])
         self._requeue()
@@ -344,6 +349,7 @@ class World:
             "terminating": False,
             "bound_at": 0,
         }
+        fresh |= {"replacements": ()}
         self.add(replace(pod, uid=f"{pod.uid}+", consent=pod.consent._replace(way=None), **fresh))
 
     def tick(self, seconds=0.5):
