@@ -9,7 +9,7 @@ import yaml
 
 from hami_operator.admission.mutation import admit
 from hami_operator.console.top.advice import Form, read_form
-from hami_operator.console.top.reading import Scene, Tenant
+from hami_operator.console.top.reading import Scene, Tenant, read_tenant
 from hami_operator.console.top.report import Figures, top
 from hami_operator.console.top.text import render
 from hami_operator.formats import names
@@ -20,6 +20,8 @@ from hami_operator.model.activity import Activity, Draw
 from hami_operator.model.books import Snapshot
 from hami_operator.model.queues import Queue
 from hami_operator.model.requests import Role
+from tests.agent.values import bound_pod
+from tests.agent.values import container as container_with_share
 from tests.bodies import container, pod_body
 from tests.values import ask, node, place, pod
 
@@ -121,9 +123,21 @@ def test_cores_that_were_not_measured_stay():
 
 
 def test_replicas_get_one_advice_that_suits_the_hungriest():
-    found = report(*(tenant(Draw.of(each, 30), owner="set") for each in (900, 3600, 100)))
+    found = report(*(tenant(Draw.of(n, 30))._replace(controller="set") for n in (900, 3600, 100)))
     assert {each.enough.limits["c0"]["nvidia.com/gpumem"] for each in found.pods} == {"4096"}
     assert sum("and 2 like it" in line for line in render(found, "", in_full=False)) == 1
+
+
+def test_the_pods_of_a_stateful_set_are_replicas_too():
+    owner = {"kind": "StatefulSet", "uid": "set", "controller": True}
+
+    def replica(name, memory):
+        body = bound_pod(name, container_with_share(memory=8192))
+        body["metadata"]["ownerReferences"] = [owner]
+        return read_tenant(Defaults(), body)._replace(activity=Activity((Draw.of(memory, 0),), 600))
+
+    found = report(replica("set-0", 900), replica("set-1", 3600))
+    assert {each.enough.limits["main"]["nvidia.com/gpumem"] for each in found.pods} == {"4096"}
 
 
 def test_an_init_containers_peak_does_not_come_on_top():

@@ -11,7 +11,7 @@ from hami_operator.console import surveying
 from hami_operator.console.client import Client, Forbidden, Refused, Resource
 from hami_operator.console.top.advice import Form, read_form
 from hami_operator.formats import Json, reports
-from hami_operator.formats.consent import read_consent
+from hami_operator.formats.consent import controller, read_consent
 from hami_operator.formats.limits import Defaults, containers, resources
 from hami_operator.formats.pods import LIVE, read_pod
 from hami_operator.formats.queues import read_queue
@@ -29,6 +29,8 @@ class Tenant(NamedTuple):
     form: Form
     activity: Activity | None
     """None unless its node's report is fresh and has it."""
+    controller: str = ""
+    """Its UID. A pod's `owner` will not do, since it tells a StatefulSet's pods apart."""
 
 
 class Scene(NamedTuple):
@@ -39,7 +41,7 @@ class Scene(NamedTuple):
 
 def read_scene(client: Client, defaults: Defaults, namespace: str) -> Scene:
     """An empty namespace means all. Only then are queues read, as their totals would be partial."""
-    source = surveying.Source(api.PODS, partial(_tenant, defaults), namespace, fields=LIVE)
+    source = surveying.Source(api.PODS, partial(read_tenant, defaults), namespace, fields=LIVE)
     found = [each for each in surveying.listing(client, source).values.values() if each]
     books, spaces = Snapshot(), _namespaces(client, namespace)
     for body in spaces:
@@ -72,12 +74,14 @@ def _with(books: Snapshot, namespaces: Iterable[Json], bodies: Mapping[str, Json
     return books
 
 
-def _tenant(defaults: Defaults, body: Json) -> Tenant | None:
+def read_tenant(defaults: Defaults, body: Json) -> Tenant | None:
     spec, count = body["spec"], defaults.vendor.count
     if not spec.get("nodeName") or not any(count in resources(c) for _, c in containers(spec)):
         return None
     pod = read_pod(body, defaults)
-    return Tenant(pod, read_form(body), None) if pod.allocation or pod.request.asks else None
+    if not (pod.allocation or pod.request.asks):
+        return None
+    return Tenant(pod, read_form(body), None, controller(body["metadata"]).get("uid", ""))
 
 
 def _with_activity(tenant: Tenant, activities: Mapping[str, Activity]) -> Tenant:

@@ -74,7 +74,8 @@ def top(scene: Scene, defaults: Defaults, missing: Iterable[str] = ()) -> Top:
     workloads: dict[Hashable, list[Tenant]] = {}
     for tenant in scene.tenants:
         pod = tenant.pod
-        workloads.setdefault((pod.owner or pod.uid, pod.request, tenant.form), []).append(tenant)
+        template = pod.namespace, tenant.controller or pod.uid, pod.request, tenant.form
+        workloads.setdefault(template, []).append(tenant)
     pods = [row for each in workloads.values() for row in _rows(each, scene.books, defaults)]
     pods.sort(key=lambda each: (-_unused(each.memory_mib), each.namespace, each.name))
     spaces: dict[str, list[PodUse]] = {}
@@ -93,7 +94,7 @@ def _unused(figures: Figures) -> int:
 def _rows(replicas: Sequence[Tenant], books: Snapshot, defaults: Defaults) -> Iterator[PodUse]:
     known = [(each.pod.allocation, each.activity) for each in replicas if each.activity]
     advised = advise(known, replicas[0].form, defaults) if known else None
-    for pod, _, activity in replicas:
+    for pod, _, activity, _ in replicas:
         yield _row(pod, activity, advised if activity else None, books)
 
 
