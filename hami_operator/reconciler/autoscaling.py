@@ -24,6 +24,7 @@ from hami_operator.reconciler.volumes import VolumeReader
 from hami_operator.scheduling.autoscaling import ordering, shapes
 from hami_operator.scheduling.autoscaling.ordering import Limits, Order, Ordering, Orders
 from hami_operator.scheduling.autoscaling.packing import Cause
+from hami_operator.scheduling.autoscaling.wording import MOST_ENTRIES, MOST_WORDS
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.slices import Search, mapped
 
@@ -44,7 +45,8 @@ _CAUSES = {
     Cause.NO_SHAPE: "no GPU node that it selects would hold it even when empty; ask for less, "
     "or select a pool with larger nodes by its label",
     Cause.VOLUMES: "its volumes are missing, or do not say which new nodes they allow",
-    Cause.TOO_LONG: "its node affinity or its tolerations are too long; shorten them",
+    Cause.TOO_LONG: f"its node affinity has over {MOST_WORDS} keys and values, or it has over "
+    f"{MOST_ENTRIES} tolerations, rules between pods or kinds of resource; remove some",
 }
 
 
@@ -173,15 +175,13 @@ class Requester:
                 self._took, started = self._took + spent, time.monotonic()
 
     async def _read_volumes(self, waiting: Sequence[Pod]) -> bool:
-        """Those that were read longest ago. Returns whether more are due."""
+        """A few of them. Returns whether more are due."""
         mounting = [pod for pod in waiting if pod.hosts.unmodelled]
         keys = await self._slowly(mapped(ordering.volumes_of, mounting))
         pods, now = dict(zip(keys, mounting, strict=True)), time.monotonic()
         self._volumes = {key: reach for key, reach in self._volumes.items() if key in pods}
         read_at = self._read_at = {key: self._read_at.get(key, -math.inf) for key in pods}
-        due = sorted(
-            (k for k in pods if read_at[k] < now - VOLUME_SECONDS), key=read_at.__getitem__
-        )
+        due = ordering.due_volumes(pods, read_at, now - VOLUME_SECONDS)
         chosen = due[:VOLUMES_PER_PASS]
         answers = await VolumeReader(self._term.api).read([pods[key] for key in chosen])
         read_at.update(dict.fromkeys(chosen, now))

@@ -20,10 +20,10 @@ from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import Selector
 from hami_operator.model.selectors import NODE_NAME, Requirement, Taint, Toleration
 from hami_operator.placement.hosts import admits, has_host_room
-from hami_operator.scheduling.autoscaling import occupants, ordering, shapes
+from hami_operator.scheduling.autoscaling import occupants, ordering, shapes, wording
 from hami_operator.scheduling.autoscaling.errands import PATIENCE_SECONDS, stamp
 from hami_operator.scheduling.autoscaling.ordering import Limits, Ordering
-from hami_operator.scheduling.autoscaling.packing import Cause
+from hami_operator.scheduling.autoscaling.packing import MOST_CARDS, Cause
 from hami_operator.scheduling.fitting import carried_out
 from hami_operator.scheduling.foresight import foresee, hosts
 from hami_operator.scheduling.ledger import Ledger
@@ -172,6 +172,26 @@ def test_from_zero_one_node_shows_the_shape_which_is_then_remembered():
     cloud.books = Snapshot()
     cloud.submit(quarter(), 20)
     assert cloud.cards() == [2, 2, 1]
+
+
+def test_no_node_is_imagined_with_more_cards_than_any_has():
+    cloud = Cloud()
+    (huge,) = cloud.submit(request(ask(cards=MOST_CARDS + 1)))
+    assert cloud.decide().unserved == [(huge, Cause.NO_SHAPE)]
+
+
+@pytest.mark.parametrize(("leaving", "cpu"), [(False, 32000), (True, 1000)])
+def test_a_shape_regains_what_a_daemon_set_took_unless_its_node_is_being_drained(leaving, cpu):
+    cloud = Cloud()
+    name = cloud.add("medium")
+    daemon = pod(wants=request(cpu=31000), node=name, daemon=True)
+    cloud.books = cloud.books.with_pod(daemon)
+    cloud.decide()
+    taints = (Taint("ToBeDeletedByClusterAutoscaler", "1", "NoSchedule"),) * leaving
+    later = replace(cloud.books.book(name).node, taints=taints)
+    cloud.books = cloud.books.with_node(later).without_pod(daemon.uid)
+    cloud.decide()
+    assert [each.node.cpu for each in cloud.shapes] == [cpu]
 
 
 def test_cpu_counts_less_what_daemon_sets_take():
@@ -338,6 +358,54 @@ def test_an_idle_node_without_usable_cards_does_not_pass_for_the_answer():
     assert cloud.settle() == 0
 
 
+def test_an_idle_node_that_a_copied_label_hides_gets_no_placeholder_of_its_own():
+    cloud = Cloud()
+    name = cloud.add("medium")
+    cloud.submit(request(ask(cards=2, cores=100)), 2, group=Group("default", "g", 2))
+    assert cloud.cards() == [2, 2]
+    cloud.books = cloud.books.with_pod(pod(node=name, labels=Map({OCCUPANT: "true"})))
+    assert cloud.cards() == [2]
+
+
+def test_pods_with_long_wishes_do_not_multiply_in_one_placeholder():
+    def absent(prefix, count):
+        return tuple(Requirement(f"{prefix}-{n}", "DoesNotExist") for n in range(count))
+
+    cloud = Cloud()
+    cloud.full("medium")
+    cloud.submit(quarter(), hosts=Hosts(tuple((each,) for each in absent("first", 200))))
+    for number in range(7):
+        cloud.submit(quarter(), hosts=Hosts((absent(number, 400),)))
+    (order,) = cloud.decide().open
+    assert sum(map(len, order.placeholder.hosts.alternatives)) <= 2 * wording.MOST_WORDS
+
+
+MANY = range(wording.MOST_WORDS + 1)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"hosts": Hosts((tuple(Requirement(f"k{n}", "DoesNotExist") for n in MANY),))},
+        {"hosts": Hosts(tolerations=tuple(Toleration(f"k{n}") for n in MANY))},
+        {"hosts": Hosts(near=tuple(Peers(f"k{n}", (), ("default",)) for n in MANY))},
+        {"wants": quarter(others=tuple((f"example.com/r{n}", 1) for n in MANY))},
+    ],
+)
+def test_a_pod_that_says_too_much_is_told_so(fields):
+    cloud = Cloud()
+    (wordy,) = cloud.submit(**{"wants": quarter()} | fields)
+    orders = cloud.decide()
+    assert (orders.open, orders.unserved) == ([], [(wordy, Cause.TOO_LONG)])
+
+
+def test_one_namespaces_volumes_do_not_keep_anothers_from_being_read():
+    pods = {n: pod(namespace="greedy") for n in range(100)} | {100: pod(namespace="modest")}
+    read_at = dict.fromkeys(pods, 0) | {0: 50, 1: 5}
+    due = ordering.due_volumes(pods, read_at, 10)
+    assert (due[:3], due[-1], len(due)) == ([2, 100, 3], 1, 100)
+
+
 def test_pods_with_different_wishes_share_a_node_that_suits_them_all():
     cloud = Cloud()
     cloud.full("medium", taints=(GPU_ONLY,))
@@ -389,6 +457,8 @@ def test_two_pods_of_a_node_get_the_label_and_never_a_daemon_sets():
     assert unlabelled(daemon) == (True, [])
     assert unlabelled(daemon, leaving, *jobs) == (False, ["a", "b"])
     assert unlabelled(*jobs, pod(ask(1), created="z", labels=Map({OCCUPANT: ""}))) == (False, ["a"])
+    unseen = [pod(ask(1), priority=-11, labels=Map({OCCUPANT: ""})) for _ in range(2)]
+    assert unlabelled(*unseen, jobs[0]) == (False, ["a"])
 
 
 def test_no_tenant_uses_up_the_placeholders():

@@ -8,7 +8,7 @@ starting takes the place of one.
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from hami_operator.model.books import Snapshot
 from hami_operator.model.hosts import Reach
@@ -21,7 +21,7 @@ from hami_operator.model.rosters import takes_part
 from hami_operator.placement.hosts import admits, has_host_room
 from hami_operator.scheduling.autoscaling import wording
 from hami_operator.scheduling.autoscaling.errands import Errand, Errands, stamp
-from hami_operator.scheduling.autoscaling.occupants import is_idle
+from hami_operator.scheduling.autoscaling.occupants import EXPENDABLE_BELOW, is_idle, is_labelled
 from hami_operator.scheduling.autoscaling.packing import Cause, Packing, Party, source
 from hami_operator.scheduling.autoscaling.shapes import once_started
 from hami_operator.scheduling.groups import Run, run_of
@@ -37,6 +37,7 @@ MOST_KINDS, MOST_PODS = 64, 4096
 """Of one namespace. Its others are looked at once these have started."""
 MOST_DECOYS = 256
 
+_Item = TypeVar("_Item")
 Volumes = Mapping[Hashable, Reach | None]
 """By `volumes_of`. None where we cannot tell which nodes they allow."""
 
@@ -60,7 +61,7 @@ class Orders:
 
 class Limits(NamedTuple):
     nodes: int = 32
-    priority: int = -10
+    priority: int = EXPENDABLE_BELOW
     """Pods below it get no nodes."""
 
 
@@ -68,6 +69,14 @@ def volumes_of(pod: Pod) -> Hashable:
     # A StatefulSet's next pod has the same name, and perhaps other volumes.
     own = any(each.startswith("pod ") for each in pod.hosts.unmodelled)
     return pod.namespace, pod.hosts.unmodelled, pod.uid if own else ""
+
+
+def due_volumes(
+    pods: Mapping[Hashable, Pod], read_at: Mapping[Hashable, float], before: float
+) -> list[Hashable]:
+    """Of these keys by `volumes_of`, those read longest ago first, and the namespaces in turn."""
+    due = sorted((key for key in pods if read_at[key] < before), key=read_at.__getitem__)
+    return _interleaved(due, [pods[key].namespace for key in due])
 
 
 def candidates(books: Snapshot, planner: Planner, limits: Limits, now: float) -> Search[list[Pod]]:
@@ -127,7 +136,7 @@ class Ordering:
 
         def take(pod: Pod) -> None:
             reach = volumes.get(volumes_of(pod)) if pod.hosts.unmodelled else ()
-            if reach is None or not (hosts := wording.within(pod.hosts, reach)):
+            if reach is None or not (hosts := wording.within(pod, reach)):
                 if reach is not None or volumes_of(pod) in volumes:
                     cause = Cause.VOLUMES if reach is None else Cause.TOO_LONG
                     self._orders.unserved.append((pod, cause))
@@ -206,6 +215,9 @@ class Ordering:
             node = book.node
             if node.name in packing.filled or self._is_starting(book) or not node.devices:
                 continue
+            # No placeholder suits it as it is, so a decoy would bring a real node.
+            if is_labelled(book):
+                continue
             if node.name in self._books.kept and node.name not in packing.awaited:
                 continue
             for order, wish in wishes:
@@ -240,9 +252,9 @@ def _fairly(orders: Sequence[Order]) -> list[Order]:
     return _interleaved(orders, [order.pods[0].namespace for order in orders])
 
 
-def _interleaved(orders: Sequence[Order], keys: Sequence[str]) -> list[Order]:
+def _interleaved(items: Sequence[_Item], keys: Sequence[str]) -> list[_Item]:
     counts, ranks = Counter[str](), []
     for at, key in enumerate(keys):
         counts[key] += 1
         ranks.append((counts[key], at))
-    return [orders[at] for _, at in sorted(ranks)]
+    return [items[at] for _, at in sorted(ranks)]

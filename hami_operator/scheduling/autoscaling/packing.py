@@ -29,6 +29,8 @@ from hami_operator.scheduling.slices import Search, passing
 
 MOST_MISSES = 2
 """How many new shapes may turn out not to hold a pod before we stop asking for it."""
+MOST_CARDS = 64
+"""A pod that asks for more gets no node of a shape that we have never seen."""
 
 
 class Cause(Enum):
@@ -246,8 +248,9 @@ class Packing:
         if not pod.hosts.alternatives:
             return None
         misses = {each.type for each in unfit if each.first >= pod.created}
+        too_large = pod.request.devices > MOST_CARDS
         # Only by its type can a shape be kept from coming again and again.
-        if len(misses) >= MOST_MISSES or not all(each.type for each in unfit):
+        if too_large or len(misses) >= MOST_MISSES or not all(each.type for each in unfit):
             self.causes[pod.uid] = Cause.NO_SHAPE
             return None
         near = () if pod.group else pod.hosts.near

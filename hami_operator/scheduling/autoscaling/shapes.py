@@ -44,7 +44,12 @@ def survey(books: Snapshot, known: Iterable[Shape]) -> Search[list[Shape]]:
         first = alike[0].node.created
         if old := shapes.get(sort):
             first = min(first, old.first)
-            fresh += [old.node] if old.node.created >= fresh[-1].created else []
+            newest = alike[-1].node
+            leaving = _without(newest.taints, _LATER) != newest.taints
+            if old.node.created > newest.created or (
+                old.node.created == newest.created and leaving
+            ):
+                fresh.append(old.node)
         cpu, ram = min(each.cpu for each in fresh), min(each.ram for each in fresh)
         shapes[sort] = Shape(replace(fresh[-1], cpu=cpu, ram=ram), first)
     ranked = sorted(shapes.values(), key=lambda each: (each.node.created, each.type), reverse=True)
