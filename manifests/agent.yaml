@@ -78,7 +78,7 @@ spec:
     spec:
       serviceAccountName: hami-agent
       priorityClassName: system-node-critical
-      # The driver names only the processes that its caller can see, and so who is idle on a shared card.
+      # The driver names only the processes that its caller can see. They tell who is idle on a shared card.
       hostPID: true
       nodeSelector:
         gpu: "on"

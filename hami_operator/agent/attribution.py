@@ -1,6 +1,6 @@
 """Whose is the use of one card, in one reading. What is nobody's could be anybody's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from hami_operator.agent.drivers import Gpu, Process
@@ -27,7 +27,10 @@ class Sample(NamedTuple):
 
 
 def attribute(
-    gpu: Gpu | None, holders: Mapping[Holder, Device | None], owners: Mapping[int, Holder]
+    gpu: Gpu | None,
+    holders: Mapping[Holder, Device | None],
+    stopped: Iterable[Holder],
+    owners: Mapping[int, Holder],
 ) -> dict[Holder, Sample]:
     """`holders` are the card's running containers, each with what its region says of the card.
 
@@ -64,7 +67,9 @@ def attribute(
             most if most or stray_cores is not None else None,
         )
 
-    return {holder: sample(holder, device) for holder, device in holders.items()}
+    # A status trails its container, which may be running again.
+    at_rest = dict.fromkeys(stopped, Sample(0, 0, None if stray_work else False, 0))
+    return at_rest | {holder: sample(holder, device) for holder, device in holders.items()}
 
 
 def _works(process: Process) -> bool:

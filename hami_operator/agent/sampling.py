@@ -14,7 +14,6 @@ from hami_operator.model.activity import Activity, Draw
 
 QUIET_SECONDS = 60
 """A shorter pause is not called idle. So a pod can wake only once in this time."""
-_STOPPED = Sample(0, 0, False, 0)
 
 
 class _Trail(NamedTuple):
@@ -60,19 +59,23 @@ class Sampler:
     ) -> dict[str, dict[Holder, Sample]]:
         """By card."""
         holders: defaultdict[str, dict[Holder, Device | None]] = defaultdict(dict)
+        stopped: defaultdict[str, list[Holder]] = defaultdict(list)
         by_id: dict[tuple[str, str], Holder] = {}
         for uid, pod in pods.items():
             for name, tenant in pod.tenants.items():
                 region = regions.get((uid, name))
                 devices = {each.uuid: each for each in region.devices} if region else {}
-                for share in tenant.shares if tenant.running else ():
-                    holders[share.card][uid, name] = devices.get(share.card)
-                    by_id[share.card, tenant.runtime_id] = uid, name
+                for share in tenant.shares:
+                    if tenant.running:
+                        holders[share.card][uid, name] = devices.get(share.card)
+                        by_id[share.card, tenant.runtime_id] = uid, name
+                    else:
+                        stopped[share.card].append((uid, name))
         self._owners = {
             key: each for key, each in self._owners.items() if now - each[1] <= 2 * SAMPLE_SECONDS
         }
         found = {}
-        for card, here in holders.items():
+        for card in {*holders, *stopped}:
             pids = [each.pid for each in gpus[card].processes] if card in gpus else []
             for pid in pids:
                 for each in self._containers_of(pid):
@@ -81,7 +84,7 @@ class Sampler:
             owners = {
                 pid: self._owners[card, pid][0] for pid in pids if (card, pid) in self._owners
             }
-            found[card] = attribute(gpus.get(card), here, owners)
+            found[card] = attribute(gpus.get(card), holders[card], stopped[card], owners)
         return found
 
     def _followed(
@@ -94,19 +97,21 @@ class Sampler:
     ) -> _Trail:
         tenants = {(uid, name): each for name, each in pod.tenants.items() if each.shares}
         own = [
-            samples[share.card][holder] if tenant.running else _STOPPED
+            samples[share.card][holder]
             for holder, tenant in tenants.items()
             for share in tenant.shares
         ]
         mapped = [regions[holder] for holder in tenants if holder in regions]
+        memories = [each.memory for each in own]
         marks = (
             [each.runtime_id for each in tenants.values()],
             [each.last_kernel for each in mapped],
-            [each.memory for each in own],
+            memories,
         )
         old = self._trails.get(uid)
         unbroken = now - self._last <= SAMPLE_SECONDS
         quiet_since, worked_at = (old.quiet_since, old.worked_at) if old else (now, -math.inf)
+        started = pod.body["status"].get("phase") == "Running"
         seen = all(each.worked is not None for each in own)
         # A launch that our feedback holds back is stamped once, however long it then waits.
         held = any(each.signals.recent_kernel < 0 for each in mapped)
@@ -114,9 +119,10 @@ class Sampler:
             quiet_since = worked_at = now
         elif old and marks != old.marks:
             quiet_since, worked_at = now, now if seen or mapped else worked_at
-        elif not (seen and unbroken and pod.body["status"].get("phase") == "Running"):
+        elif not (seen and unbroken and started):
             quiet_since = now
-        measured = old and all(each.memory is not None for each in own)
+        # Until it has taken to a card, it has shown nothing of what it needs.
+        measured = old and started and None not in memories and any(memories)
         activity = Activity(
             tuple(Draw(each.memory, each.cores, each.memory, each.most_cores) for each in own),
             min(now - self._last, QUIET_SECONDS) if measured else 0,

@@ -26,7 +26,7 @@ class Activity(NamedTuple):
     draws: tuple[Draw, ...]
     """In step with the shares of the pod's allocation."""
     watched: float = 0
-    """The seconds of measurement behind the peaks."""
+    """The seconds behind the peaks: those for which it ran and held memory on a card."""
     idle: float | None = None
     """For how many seconds it has done no work."""
     busy: bool = False

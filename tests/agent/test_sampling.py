@@ -130,6 +130,20 @@ def test_memory_of_unseen_processes_is_not_taken_for_none():
     assert Node("notebook", "server").run(10, card(used=9000 * MIB)).draws[0].memory is None
 
 
+def test_time_before_a_pod_takes_to_its_card_does_not_count_as_watched():
+    node = Node("notebook", "server")
+    assert node.run(900, card(AT_WORK)).watched == 0
+    assert node.run(10, card(ASLEEP, AT_WORK)).watched == 10
+
+
+def test_a_container_that_is_said_to_wait_is_not_idle_while_nobodys_work_goes_on():
+    node, status = Node("server"), {"name": "main", "state": {"waiting": {}}}
+    body = bound_pod("notebook", container(), phase="Running", containerStatuses=[status])
+    node.pods["notebook"] = read_resident(body)
+    assert node.run(105, card(AT_WORK)).idle == 100
+    assert node.run(100, card(AT_WORK, ASLEEP._replace(cores=30))).idle is None
+
+
 def test_a_pod_that_has_yet_to_start_is_not_idle():
     node = Node()
     node.pods["notebook"] = resident("notebook", phase="Pending")
