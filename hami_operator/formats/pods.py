@@ -116,7 +116,7 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         lasting=spec.get("restartPolicy", "Always") == "Always"
         and "activeDeadlineSeconds" not in spec,
         bound_at=_number(annotations, names.BIND_TIME) if node else 0,
-        daemon=any(each["kind"] == "DaemonSet" for each in metadata.get("ownerReferences") or ()),
+        daemon=owner.get("kind") in ("DaemonSet", "Node"),
         countable=not node and _is_countable(given, vendor),
         refused=not node and _is_refused(status),
         told=status.get("message", "") if gates else "",

@@ -94,7 +94,7 @@ class Pod:
     awaits_plugin: bool = False
     """Bound, and its device plugin has yet to serve one of its containers."""
     daemon: bool = False
-    """A DaemonSet has put it on its node, and would put one on a new node too."""
+    """It is a DaemonSet's or a static pod, so a new node would have one too."""
     countable: bool = field(default=False, compare=False)
     """Unbound, it names no resource of ours but the count, so an autoscaler understands it."""
     refused: bool = field(default=False, compare=False)

@@ -57,3 +57,10 @@ def test_only_some_controllers_are_sure_to_make_a_pod_again(kind, controls, rema
     body["metadata"]["ownerReferences"] = [{"kind": kind, "uid": "u", "controller": controls}]
     pod = read_pod(body, Defaults())
     assert (pod.remade, bool(pod.owner)) == (remade, controls)
+
+
+@pytest.mark.parametrize(("kind", "daemon"), [("DaemonSet", True), ("Node", True), ("Job", False)])
+def test_a_new_node_would_have_static_pods_too(kind, daemon):
+    body = pod_body()
+    body["metadata"]["ownerReferences"] = [{"kind": kind, "uid": "u", "controller": True}]
+    assert read_pod(body, Defaults()).daemon == daemon
