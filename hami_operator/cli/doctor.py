@@ -1,6 +1,5 @@
 """`kubectl hami doctor`."""
 
-import signal
 import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -8,7 +7,7 @@ from itertools import zip_longest
 
 import click
 
-from hami_operator.cli.kubectl import AdministratorCommand, Session, names_of
+from hami_operator.cli.kubectl import AdministratorCommand, Session, names_of, stop_as_on_ctrl_c
 from hami_operator.console.client import NODES
 from hami_operator.console.doctor import CHECKS, examine, findings_of
 from hami_operator.console.doctor.settings import Settings, agent_settings
@@ -40,7 +39,7 @@ def command(session: Session, node: str, probe: bool, image: str, timeout: int) 
     """
     checks = CHECKS | {"settings": partial(agent_settings, _as_the_agent_reads)}
     if probe:
-        _stop_as_on_ctrl_c()
+        stop_as_on_ctrl_c()
     elif node or image:
         raise click.UsageError("NODE and --image are for the probe; add --probe")
     site = Installation(session.client, session.home)
@@ -60,13 +59,6 @@ def _as_the_agent_reads(document: Json) -> Settings:
     from hami_operator.agent.settings import AgentSettings
 
     return AgentSettings.of(document, {"node_name": "any"})
-
-
-def _stop_as_on_ctrl_c() -> None:
-    """So that the probe removes its pods when it is terminated, or its terminal is closed."""
-    for number in signal.Signals:
-        if number.name in ("SIGTERM", "SIGHUP"):  # Windows lacks the second.
-            signal.signal(number, signal.default_int_handler)
 
 
 def _lines(findings: Sequence[Finding]) -> Iterator[str]:

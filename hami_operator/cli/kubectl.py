@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
@@ -73,6 +74,13 @@ class Session:
 
 def warn(message: str) -> None:
     click.echo(f"Warning: {clean(message)}", err=True)
+
+
+def stop_as_on_ctrl_c() -> None:
+    """So that a command tidies up when it is terminated, or its terminal is closed."""
+    for number in signal.Signals:
+        if number.name in ("SIGTERM", "SIGHUP"):  # Windows lacks the second.
+            signal.signal(number, signal.default_int_handler)
 
 
 def names_of(resource: Resource, namespaced: bool = False, **params: str) -> Completer:

@@ -17,6 +17,7 @@ COMMANDS = {
     "top": "Show what each pod really uses of its share.",
     "why": "Explain why a pod waits, and what would get it placed.",
     "fit": "Tell whether a manifest would fit now, and on which cards.",
+    "defrag": "Print, or make, the moves that would let waiting pods run.",
     "queues": "Show what each GpuQueue is guaranteed, uses and borrows.",
     "doctor": "Check the installation, and name a fix for each finding.",
     "from-hami": "Print Helm values that carry over a running HAMi's settings.",

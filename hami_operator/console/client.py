@@ -25,7 +25,7 @@ from hami_operator.formats import Json, queues
 PAGE = 1000
 RENEW_SECONDS = 10
 """Credentials that are refused are fetched again, unless they are newer than this."""
-_JSON = "application/json"
+_JSON, STRATEGIC = "application/json", "application/strategic-merge-patch+json"
 _HEADERS = (
     ("User-Agent", f"kubectl-hami/{__version__}"),
     ("Accept", "*/*"),
@@ -150,8 +150,8 @@ class Client:
             "PATCH",
             resource.path(namespace, name) + (part and f"/{part}"),
             {},
-            changes | {"metadata": {"uid": uid}},
-            "application/strategic-merge-patch+json",
+            changes | {"metadata": changes.get("metadata", {}) | {"uid": uid}},
+            STRATEGIC,
         )
         named = resource._replace(plural=f"{resource.plural}/{part}") if part else resource
         return self._answer(response, _right("patch", named, namespace))

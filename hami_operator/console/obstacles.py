@@ -115,7 +115,8 @@ def obstacles(
     own = _in_the_way(books, pod, planner) if kin and not others else []
     kept_for = _kept_for(books, pod, planner)
     # Cards that are taken back would not cure a limit.
-    explained = budgets or kept_for or allowance(seen, pod).rules_out(pod.request, seen.tree.cards)
+    is_over = allowance(seen, pod).rules_out(pod.request, seen.tree.cards)
+    explained = budgets or kept_for or is_over or pod.meek
     found = Obstacles(
         _ranked(nodes),
         _ranked(cards),
@@ -123,7 +124,7 @@ def obstacles(
         list(queue_figures(books, pod)),
         "" if explained else no_reclaim(books, pod, others or own),
         holders(kept_for),
-        holders(others or own),
+        holders(others or own, books),
         only_its_own=bool(own),
         budgets=budgets,
         remedies=remedies,
@@ -201,7 +202,7 @@ def _in_the_way(
     pods, needed = party(books, pod)
     ground = Ground(stayers=frozenset(spared))
     if not books.tree.queues and books.without_drains() is books:
-        pods = [replace(each, priority=ABOVE_ALL, may_preempt=True) for each in pods]
+        pods = [replace(each, priority=ABOVE_ALL, may_preempt=True, meek=False) for each in pods]
         shielded = books.shielded.update(dict.fromkeys(spared, math.inf))
         books, ground = books._replace(budgets=Map(), groups=Map(), shielded=shielded), Ground()
     if needed > 1:

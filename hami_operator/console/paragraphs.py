@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from hami_operator.console import text
 from hami_operator.console.forms import Rewrite
+from hami_operator.console.moves import Move
 from hami_operator.console.obstacles import Exclusion, Obstacles
 from hami_operator.console.remedies import Remedy
 from hami_operator.console.spots import Holder, Spot
@@ -49,8 +50,13 @@ def holder_words(pod: Holder) -> str:
     amount = _amount(pod.memory_mib, pod.cores) if pod.memory_mib or pod.cores else ""
     amount = amount or (counted(pod.cards, "card") if pod.cards else "no GPU")
     priority = f", priority {pod.priority}" if pod.priority else ""
+    state = ", idle" * pod.idle + ", leaving" * pod.leaving
+    return f"{pod.namespace}/{pod.name} on {pod.node} ({amount}{priority}{state})"
+
+
+def move_words(move: Move) -> str:
     return (
-        f"{pod.namespace}/{pod.name} on {pod.node} ({amount}{priority}{', leaving' * pod.leaving})"
+        f"{move.namespace}/{move.name} from {spot_words(move.source)} to {spot_words(move.target)}"
     )
 
 

@@ -108,6 +108,12 @@ def easing(books: Snapshot, pod: Pod, planner: Planner) -> Easing:
     )
 
 
+def relaxing(books: Snapshot, pod: Pod, plan: Plan) -> Remedy:
+    """For a plan that only budgets stop."""
+    eased = _allowing(books, pod, [plan], promising=False)
+    return Remedy(" and ".join(eased.advice), eased.commands)
+
+
 def _unguarded(books: Snapshot, _: Pod) -> Snapshot:
     return books._replace(budgets=Map())
 

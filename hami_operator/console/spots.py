@@ -34,6 +34,8 @@ class Holder:
     leaving: bool
     cards: int = 0
     """How many it asks for. Only this is known of a pod without an allocation."""
+    idle: bool = False
+    """For so long that any waiting pod may evict it."""
 
 
 def spot(books: Snapshot, node: str, allocation: Allocation) -> Spot:
@@ -42,8 +44,8 @@ def spot(books: Snapshot, node: str, allocation: Allocation) -> Spot:
     return Spot(node, sorted(shares, key=lambda share: share.index or 0))
 
 
-def holders(charges: Iterable[Charge]) -> list[Holder]:
-    """The largest first."""
+def holders(charges: Iterable[Charge], books: Snapshot | None = None) -> list[Holder]:
+    """The largest first. The books tell which are idle."""
     return [
         Holder(
             pod.namespace,
@@ -54,6 +56,7 @@ def holders(charges: Iterable[Charge]) -> list[Holder]:
             each.amount.cores,
             pod.terminating,
             pod.request.devices,
+            bool(books and books.is_idler(pod)),
         )
         for each in sorted(charges, key=lambda each: (-each.amount.memory, each.pod.key))
         for pod in [each.pod]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from http import HTTPStatus
@@ -9,8 +10,10 @@ from typing import Any, NamedTuple
 
 from hami_operator.console import client as api
 from hami_operator.console.client import Client, Forbidden, Refused, Resource
+from hami_operator.console.reports import with_idleness
 from hami_operator.console.surveys import Survey, complaint
 from hami_operator.formats import Json, claims, names, publication
+from hami_operator.formats.consent import read_consent
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import read_node, read_slice
 from hami_operator.formats.pods import LIVE, count_groups, read_pod
@@ -18,7 +21,7 @@ from hami_operator.formats.queues import read_queue
 from hami_operator.formats.quotas import read_quota
 from hami_operator.formats.selectors import read_budget, read_labels
 from hami_operator.model.books import Snapshot
-from hami_operator.model.hosts import Labels
+from hami_operator.model.idleness import Consent
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.reservations import Claim
 from hami_operator.model.rosters import takes_part
@@ -78,17 +81,29 @@ def survey_namespace(client: Client, defaults: Defaults, namespace: str) -> Surv
     """What a member of the namespace may see, with its budgets and the nodes if they may too."""
     extras = nodes(), Source(api.BUDGETS, read_budget, namespace), *slices(client)
     optional = (each._replace(optional=True) for each in extras)
-    return _for_planning(client, [*tenants(defaults, namespace), *optional])
+    return _for_planning(client, [*tenants(defaults, namespace), *optional], namespace)
 
 
-def _for_planning(client: Client, sources: Sequence[Source]) -> Survey:
+def _for_planning(client: Client, sources: Sequence[Source], namespace: str = "") -> Survey:
     # Without the right to list them, a namespace is known by its name alone.
-    more = [Source(api.NAMESPACES, _namespace, optional=True), *_queues(client)]
-    return as_of(assemble(list_all(client, [*sources, *more]), client.now), client.now)
+    more = [Source(api.NAMESPACES, lambda body: body, optional=True), *_queues(client)]
+    found = assemble(list_all(client, [*sources, *more]), client.now)
+    books = found.books
+    with suppress(Forbidden):
+        if namespace and not books.namespaces and (own := client.find(api.NAMESPACES, namespace)):
+            books = books.with_consent(namespace, _consent(own))
+    return as_of(found._replace(books=with_idleness(client, books)), client.now)
 
 
-def _namespace(body: Json) -> tuple[str, Labels]:
-    return body["metadata"]["name"], read_labels(body["metadata"])
+def with_namespace(books: Snapshot, body: Json) -> Snapshot:
+    name = body["metadata"]["name"]
+    return books.with_namespace(name, read_labels(body["metadata"])).with_consent(
+        name, _consent(body)
+    )
+
+
+def _consent(body: Json) -> Consent:
+    return read_consent(body["metadata"].get("annotations") or {})
 
 
 def _queues(client: Client) -> list[Source]:
@@ -112,10 +127,14 @@ def nodes(labels: str = "") -> Source:
     return Source(api.NODES, read_node, labels=labels)
 
 
+def live_pods(defaults: Defaults, namespace: str = "") -> Source:
+    return Source(api.PODS, partial(_sight, defaults), namespace, fields=LIVE)
+
+
 def tenants(defaults: Defaults, namespace: str = "") -> list[Source]:
     """The pods and quotas, which are all that a quota's use depends on."""
     return [
-        Source(api.PODS, partial(_sight, defaults), namespace, fields=LIVE),
+        live_pods(defaults, namespace),
         Source(api.QUOTAS, lambda body: read_quota(body, defaults), namespace),
     ]
 
@@ -181,8 +200,8 @@ def assemble(listings: Iterable[Listing], now: datetime) -> Survey:
     )
     for name, node in values(_SLICES):
         books = books.with_slice(name, node)
-    for name, labels in values(api.NAMESPACES.plural):
-        books = books.with_namespace(name, labels)
+    for body in values(api.NAMESPACES.plural):
+        books = with_namespace(books, body)
     queues, namespace = (
         list(values(api.GPU_QUEUES.plural)),
         by_kind[api.PODS.plural].source.namespace,
@@ -193,15 +212,32 @@ def assemble(listings: Iterable[Listing], now: datetime) -> Survey:
             selected = (body.get("status") or {}).get("namespaces") or ()
             queue = queue._replace(namespaces=tuple(selected), selector=None)
         books = books.with_queue(queue)
-    live = (each.claim for each in seen if each.claim and takes_part(each.pod))
+    live = [each.claim for each in seen if each.claim and takes_part(each.pod)]
     return Survey(
-        with_claims(books, live, now.timestamp()),
+        _without_filled(with_claims(books, live, now.timestamp())),
         {each.pod.uid: each.complaint for each in seen if not each.pod.node},
         now,
         namespace,
         api.NODES.plural in by_kind,
         queues,
+        {each.victim: each for claim in live for each in claim.replacements},
     )
+
+
+def _without_filled(books: Snapshot) -> Snapshot:
+    """A claim goes on naming a berth once the heir has come, which would then count twice."""
+    for pod in books.pods.values() if books.vacancies else ():
+        if pod.owner in books.vacancies and not pod.terminating:
+            seat = books.seats.get(pod.uid)
+            node = seat.charge.node if seat else pod.node
+            found = [books.reservations[party] for party in books.vacancies[pod.owner]]
+            # A waiting pod of the same owner has a claim too, but has not come for a berth.
+            own = books.reservation_of(pod.uid)
+            is_heir = not own or own.fixed
+            if found := [v for v in found if is_heir and (not pod.node or pod.bound_at >= v.since)]:
+                filled = min(found, key=lambda v: all(b.node != node for b in books.seats_of(v)))
+                books = books.without_reservation(filled.party)
+    return books
 
 
 def as_of(found: Survey, now: datetime) -> Survey:

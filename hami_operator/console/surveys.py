@@ -6,9 +6,12 @@ from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
+from immutables import Map
+
 from hami_operator.formats import Json, names
 from hami_operator.model.books import Snapshot
 from hami_operator.model.refusals import NEAREST_FIRST, Reason
+from hami_operator.model.replacements import Replacement
 
 _REASON = re.compile(rf"\b({'|'.join(Reason)}): ")
 _NO_CARDS = {Reason.UNREGISTERED, Reason.NO_GPUS}
@@ -26,6 +29,8 @@ class Survey(NamedTuple):
     """False if the user may not list the nodes. The books then know no card."""
     queues: Sequence[Json] = ()
     """The GpuQueues. One namespace's books leave them out, as they lack the others' use."""
+    replacements: Mapping[str, Replacement] = Map()
+    """By the UIDs of the pods that are being moved, or evicted as idle."""
 
 
 def complaint(body: Json) -> str:

@@ -121,6 +121,7 @@ def reclaimed(books: Snapshot, pod: Pod, leavers: Iterable[Charge]) -> Counter[s
     owners = books.tree.owners
     if not (own := owners.get(pod.namespace)):
         return Counter()
+    leavers = (each for each in leavers if not books.is_idler(each.pod))
     return Counter(q for each in leavers if (q := owners.get(each.pod.namespace, own)) != own)
 
 

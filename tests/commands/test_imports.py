@@ -19,6 +19,7 @@ ALLOWED = {
     "doctor": CLIENT | {"cryptography"},  # It loads pydantic later, for the agent's settings.
     "why": CLIENT | PLACING,
     "fit": CLIENT | PLACING,
+    "defrag": CLIENT | PLACING,
     "simulate": PLACING | {"rich"},
 }
 

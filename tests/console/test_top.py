@@ -7,11 +7,10 @@ from datetime import timedelta
 import pytest
 
 from hami_operator.cluster.api import Rejected, path
-from hami_operator.console import kubeconfig, surveying
+from hami_operator.console import kubeconfig, reports, surveying
 from hami_operator.console.client import Client
 from hami_operator.console.doctor import CHECKS, examine
 from hami_operator.console.installation import Installation
-from hami_operator.console.top import reading
 from hami_operator.formats import names
 from hami_operator.formats.consent import read_consent
 from hami_operator.formats.limits import Defaults
@@ -66,7 +65,7 @@ async def test_it_shows_use_idleness_and_what_would_have_sufficed(lab, hami, ten
 
 
 async def test_a_member_sees_their_own_namespace_in_full(lab, hami, tenants, monkeypatch):
-    monkeypatch.setattr(reading, "_FEW_NODES", 0)  # A list is tried first.
+    monkeypatch.setattr(reports, "_FEW_NODES", 0)  # A list is tried first.
     await states(hami, notebook="idle", serve="busy", silent="unknown")
     binding = ("rolebinding", "view", "--clusterrole=view", "--user=ann", f"-n{lab.namespace}")
     await lab.sandbox.plane.kubectl("create", *binding)
@@ -88,7 +87,7 @@ async def test_a_member_sees_their_own_namespace_in_full(lab, hami, tenants, mon
 async def test_an_old_report_counts_for_nothing(lab, hami, tenants, monkeypatch):
     def idlers():
         client = Client(kubeconfig.target(lab.sandbox.kubeconfig, None))
-        books = reading.with_idleness(client, surveying.survey(client, Defaults()).books)
+        books = surveying.survey(client, Defaults(), planning=True).books
         client.close()
         return [books.pods[uid].name for uid in books.idlers.get(lab.node_name(), ())]
 

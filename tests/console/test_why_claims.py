@@ -2,7 +2,7 @@
 
 import pytest
 
-from hami_operator.console.why.volumes import claim_fault
+from hami_operator.console.volumes import claim_fault
 from hami_operator.formats.refusals import explain_outside
 from hami_operator.model.hosts import Hosts
 from hami_operator.model.refusals import Reason, Refusal

@@ -48,9 +48,38 @@ class Answer:
 
 
 @dataclass(frozen=True)
+class Evacuee:
+    """A pod on a node that is left out."""
+
+    namespace: str
+    name: str
+    node: str
+    request: list[str]
+    controller: str
+    """Its kind. Without one, nobody would make the pod again."""
+    remade: bool
+    """That is sure to."""
+    spot: Spot | None = None
+    reason: str = ""
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Vacated:
+    nodes: list[str]
+    fits: bool
+    pods: list[Evacuee]
+    evicts: list[Holder]
+    """Pods elsewhere that would be evicted for those."""
+    budgets: list[str]
+    """Those that would stop or slow a drain."""
+
+
+@dataclass(frozen=True)
 class Answers:
     fits: bool
     workloads: list[Answer]
     skipped: list[str]
     """Objects that ask for no cards and stand for no pods."""
     not_considered: list[str]
+    without: Vacated | None = None

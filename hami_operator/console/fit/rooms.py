@@ -76,7 +76,7 @@ def in_books(
 
     def detailed(at: int, outcome: Outcome) -> Found:
         spots = [spot(books, seat.node, seat.allocation) for seat in outcome.seats]
-        found = Found(Room.of(outcome), spots, holders(outcome.leavers))
+        found = Found(Room.of(outcome), spots, holders(outcome.leavers, books))
         if outcome.refused:
             found = found._replace(group=group_status(*outcome.refused))
             if at in refused and found.room.reason not in NO_NODE_AT_FAULT:
@@ -119,8 +119,9 @@ def _without_cards(batches: Sequence[Batch], books: Snapshot, unknown: str) -> I
         needed = Amount()
         for other, amount in taken:  # Pods with equal traits fall under the same quotas.
             needed = needed.plus(amount, other.pod.traits == pod.traits)
-        # Pods of lower priority may be evicted for the quota's sake.
-        spared = without(books, (e.uid for e in books.pods.values() if e.priority < pod.priority))
+        # Pods that are idle or of lower priority may be evicted for the quota's sake.
+        weak = (e for e in books.pods.values() if e.priority < pod.priority or books.is_idler(e))
+        spared = without(books, (each.uid for each in weak))
         incomplete = pod.group and batch.count and run_of(books, pod).refusal
         if not batch.count:
             yield replace(room, placed=0)

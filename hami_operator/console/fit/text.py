@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from hami_operator.admission.trial import UNKNOWN
 from hami_operator.console import text
-from hami_operator.console.fit.answers import Answer, Answers
+from hami_operator.console.fit.answers import Answer, Answers, Evacuee, Vacated
 from hami_operator.console.paragraphs import (
     MOST_LINES,
     field,
@@ -27,7 +27,36 @@ def render_fit(answers: Answers, wide: bool) -> Iterator[str]:
         ),
         *field("Unchecked", ["; ".join(answers.not_considered) or "nothing" * is_complete]),
     ]
-    return text.sections(*(_answer(each, wide) for each in answers.workloads), notes)
+    vacated = _vacated(answers.without, wide) if answers.without else ()
+    return text.sections(vacated, *(_answer(each, wide) for each in answers.workloads), notes)
+
+
+def _vacated(found: Vacated, wide: bool) -> Iterator[str]:
+    subject, placed = f"The pods of {text.some(found.nodes)}", [p for p in found.pods if p.spot]
+    tally = f"{len(placed):,} of {counted(len(found.pods), 'pod')}"
+    if not found.fits:
+        yield headline(subject, f"do not fit elsewhere: {tally}", "red")
+    elif found.evicts:
+        yield headline(subject, f"fit elsewhere only by evicting: {tally}", "yellow")
+    else:
+        yield headline(subject, f"fit elsewhere: {tally}", "green")
+    homeless = (pod for pod in found.pods if not pod.spot)
+    yield from field("No room", (f"{_key(p)}: {p.reason}: {p.message}" for p in homeless), wide)
+    yield from field(
+        "Room on", (f"{spot_words(p.spot)}: {_key(p)}" for p in placed if p.spot), wide
+    )
+    yield from field("Evicts", map(holder_words, found.evicts), wide)
+    yield from field("Not remade", (_not_remade(p) for p in found.pods if not p.remade), wide)
+    yield from field("Budgets", found.budgets, wide)
+
+
+def _key(pod: Evacuee) -> str:
+    return f"{pod.namespace}/{pod.name}"
+
+
+def _not_remade(pod: Evacuee) -> str:
+    who = f"its {pod.controller} may not" if pod.controller else "nobody would"
+    return f"{_key(pod)}: {who} make it again"
 
 
 def _answer(each: Answer, wide: bool) -> Iterator[str]:
@@ -74,4 +103,4 @@ def _queue(each: Answer) -> str:
 
 def _unnamed(each: Answer) -> list[str]:
     lower = each.evictions - sum(each.reclaims.values())
-    return [f"{counted(lower, 'pod')} of lower priority"] if lower else []
+    return [f"{counted(lower, 'pod')} of lower priority, or idle"] if lower else []

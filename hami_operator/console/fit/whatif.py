@@ -8,22 +8,26 @@ from hami_operator.admission.trial import UNKNOWN
 from hami_operator.console import client as api
 from hami_operator.console.client import Client, Forbidden, Resource
 from hami_operator.console.controllers import KUEUE_QUEUE
-from hami_operator.console.fit import native, needs, objects, rooms, updates
+from hami_operator.console.fit import native, needs, objects, rooms, updates, vacating
 from hami_operator.console.fit.admitting import Admitting
-from hami_operator.console.fit.answers import REFUSED, Answer, Answers
+from hami_operator.console.fit.answers import REFUSED, Answer, Answers, Vacated
 from hami_operator.console.fit.manifest import Manifest
 from hami_operator.console.fit.objects import section
 from hami_operator.console.fit.questions import Case, cases, count_against, count_daemons
-from hami_operator.console.fit.server import Server
+from hami_operator.console.fit.server import Owned, Server
 from hami_operator.console.fit.tried import Fault, Tried
 from hami_operator.console.fit.verdicts import verdict
 from hami_operator.console.fit.workloads import Contents
+from hami_operator.console.moves import has_movers
 from hami_operator.console.surveying import survey, survey_namespace
 from hami_operator.console.text import some
-from hami_operator.formats import FormatError, Json, names
+from hami_operator.console.volumes import Volumes
+from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.publication import PublicSettings
 from hami_operator.formats.quotas import read_quota
+from hami_operator.formats.volumes import is_name
 from hami_operator.model.books import Snapshot
+from hami_operator.model.reservations import MOVABLE
 
 MOST_PODS = 10_000
 _CALLS_AT_ONCE = 8
@@ -31,17 +35,22 @@ _LIMIT_RANGES = Resource("limitranges")
 
 
 class WhatIf:
-    def __init__(self, client: Client, manifest: Manifest, settings: PublicSettings) -> None:
+    def __init__(
+        self, client: Client, manifest: Manifest, settings: PublicSettings, without: Sequence[str]
+    ) -> None:
+        """`without` names nodes to leave out. Their pods are placed first."""
         self._server, self._manifest, self._settings = Server(client), manifest, settings
         self._defaults = settings.defaults
         self._own_books = cache(self._survey_namespace)
         self._cluster: Snapshot | None
-        self._loosens = False
+        self._loosens, self._without = False, without
         try:
             books = survey(client, self._defaults, planning=True).books
             self._cluster = self._with_quotas(books)
             self._loosens = self._cluster.quotas != books.quotas
         except Forbidden:
+            if without:
+                raise
             self._cluster = None
 
     def _survey_namespace(self, namespace: str) -> Snapshot:
@@ -70,6 +79,7 @@ class WhatIf:
         if sum(counts) > MOST_PODS:
             raise FormatError(f"that is more than {MOST_PODS:,} pods; ask about fewer")
         namespaces = sorted({self._manifest.namespace(body) for body, _ in asking})
+        leaving = self._leaving()
         for namespace in namespaces:
             self._books(namespace)  # Without the rights for this, there is nothing to say.
         admitting = Admitting(self._server, self._manifest, self._settings, self._books)
@@ -77,6 +87,7 @@ class WhatIf:
             tried = list(
                 pool.map(lambda each: admitting.try_out(each[0], each[1], bool(replicas)), asking)
             )
+        vacated = self._vacate(leaving, tried)
         every = [
             case
             for each in tried
@@ -93,7 +104,35 @@ class WhatIf:
         answers = [verdict(c, room.get(id(c)), self._cluster, self._defaults) for c in every]
         answers += (_unread(each) for each in tried if each.contents.unread)
         unchecked = list(dict.fromkeys(self._unchecked(tried, placed)))
-        return Answers(all(each.fits for each in answers), answers, skipped, unchecked)
+        if any(body["spec"].get("resourceClaims") for body in leaving):
+            unchecked.append("the resource claims of the nodes' pods")
+        fits = all(each.fits for each in answers) and (not vacated or vacated.fits)
+        if not fits and self._cluster and has_movers(self._cluster, MOVABLE):
+            unchecked.append("whether the operator would move pods that are marked movable")
+        return Answers(fits, answers, skipped, unchecked, vacated)
+
+    def _leaving(self) -> list[Json]:
+        client, found = self._server.client, list[Json]()
+        for name in self._without:
+            if not (is_name(name) and client.find(api.NODES, name)):
+                raise FormatError(f"there is no node {shown(name)}")
+            found += client.items(api.PODS, fieldSelector=f"spec.nodeName={name}")
+        return found
+
+    def _vacate(self, bodies: Sequence[Json], tried: Sequence[Tried]) -> Vacated | None:
+        """The manifest's own pods there count as waiting, and are answered for with it."""
+        if not (self._without and self._cluster):
+            return None
+        own = set()
+        for pod in (owned.pod for each in tried for owned in each.owned):
+            if pod["spec"].get("nodeName") in self._without:
+                own.add(pod["metadata"]["uid"])
+        for each in tried:
+            each.owned = [_unbound(o) if o.pod["metadata"]["uid"] in own else o for o in each.owned]
+        others = [body for body in bodies if body["metadata"]["uid"] not in own]
+        going = vacating.leavers(self._cluster, others, Volumes(self._server.client).bound)
+        vacated, self._cluster = vacating.vacate(self._cluster, self._without, list(going))
+        return vacated
 
     def _count_quotas(self, namespace: str, placed: list[Case]) -> native.Quotas:
         brought = list(map(self._settled, self._manifest.all("ResourceQuota", namespace)))
@@ -159,6 +198,10 @@ class WhatIf:
             yield from each.unchecked
             ranges = self._manifest.all("LimitRange", each.namespace)
             yield from (f"the manifest's {objects.title(body)}" for body in ranges)
+
+
+def _unbound(owned: Owned) -> Owned:
+    return owned._replace(pod=owned.pod | {"spec": owned.pod["spec"] | {"nodeName": ""}})
 
 
 def _unread(tried: Tried) -> Answer:

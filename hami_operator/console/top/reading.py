@@ -1,27 +1,22 @@
 """What `top` reads of the cluster. It needs no node, and builds no books of cards."""
 
-from collections.abc import Collection, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
 from hami_operator.console import client as api
 from hami_operator.console import surveying
-from hami_operator.console.client import Client, Forbidden, Refused, Resource
+from hami_operator.console.client import Client, Forbidden
+from hami_operator.console.reports import fresh_reports, with_reports
 from hami_operator.console.top.advice import Form, read_form
 from hami_operator.formats import Json, reports
-from hami_operator.formats.consent import controller, read_consent
+from hami_operator.formats.consent import controller
 from hami_operator.formats.limits import Defaults, containers, resources
 from hami_operator.formats.pods import LIVE, read_pod
 from hami_operator.formats.queues import read_queue
-from hami_operator.formats.selectors import read_labels
 from hami_operator.model.activity import Activity
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
-
-GPU_REPORTS = Resource(reports.PLURAL, reports.GROUP, reports.VERSION)
-_FEW_NODES, _THREADS = 16, 8
 
 
 class Tenant(NamedTuple):
@@ -45,33 +40,17 @@ def read_scene(client: Client, defaults: Defaults, namespace: str) -> Scene:
     found = [each for each in surveying.listing(client, source).values.values() if each]
     books, spaces = Snapshot(), _namespaces(client, namespace)
     for body in spaces:
-        books = books.with_namespace(body["metadata"]["name"], read_labels(body["metadata"]))
+        books = surveying.with_namespace(books, body)
     for body in () if namespace else surveying.queue_bodies(client):
         queue = read_queue(body)
         if not spaces:
             named = (body.get("status") or {}).get("namespaces") or ()
             queue = queue._replace(namespaces=(*queue.namespaces, *named))
         books = books.with_queue(queue)
-    bodies = _fresh_reports(client, {each.pod.node for each in found})
+    bodies = fresh_reports(client, {each.pod.node for each in found})
     activities = {node: reports.read_activities(body) for node, body in bodies.items()}
     tenants = [_with_activity(each, activities.get(each.pod.node, {})) for each in found]
-    return Scene(tenants, _with(books, spaces, bodies))
-
-
-def with_idleness(client: Client, books: Snapshot, namespace: str = "") -> Snapshot:
-    """Add the nodes' reports, and the consent of this namespace or of all."""
-    nodes = {charge.node for charge in books.charges.values() if charge.footprint}
-    return _with(books, _namespaces(client, namespace), _fresh_reports(client, nodes))
-
-
-def _with(books: Snapshot, namespaces: Iterable[Json], bodies: Mapping[str, Json]) -> Snapshot:
-    for metadata in (body["metadata"] for body in namespaces):
-        books = books.with_consent(
-            metadata["name"], read_consent(metadata.get("annotations") or {})
-        )
-    for node, body in bodies.items():
-        books = books.with_report(node, reports.read_report(body, reports.written_at(body)))
-    return books
+    return Scene(tenants, with_reports(books, bodies))
 
 
 def read_tenant(defaults: Defaults, body: Json) -> Tenant | None:
@@ -97,19 +76,3 @@ def _namespaces(client: Client, name: str) -> list[Json]:
         return list(client.items(api.NAMESPACES))
     except Forbidden:
         return []
-
-
-def _fresh_reports(client: Client, nodes: Collection[str]) -> dict[str, Json]:
-    """Their age is by the API server's clock alone."""
-    oldest = client.now.timestamp() - reports.LIFETIME_SECONDS
-    bodies = _reports(client, nodes)
-    return {b["metadata"]["name"]: b for b in bodies if reports.written_at(b) > oldest}
-
-
-def _reports(client: Client, nodes: Collection[str]) -> list[Json]:
-    """Anyone may get one. A list is quicker for many, and takes another right."""
-    if len(nodes) > _FEW_NODES:
-        with suppress(Forbidden, Refused):
-            return list(client.items(GPU_REPORTS))
-    with ThreadPoolExecutor(_THREADS) as pool:
-        return list(filter(None, pool.map(partial(client.find, GPU_REPORTS), nodes)))

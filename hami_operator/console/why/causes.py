@@ -60,7 +60,8 @@ def _message(refusal: Refusal, found: Obstacles, outrun: bool) -> str:
     wait = "wait for a pod to finish" * bool(found.in_the_way and not found.only_its_own)
     if found.budgets:
         budgets = " and ".join(found.budgets)
-        whom = "pods" if found.queues else "pods of lower priority"
+        is_mixed = found.queues or any(each.idle for each in found.in_the_way)
+        whom = "pods" if is_mixed else "pods of lower priority"
         why = f", and PodDisruptionBudget {budgets} keeps it from evicting {whom}"
         options = [*found.levers, wait]
     elif outrun:

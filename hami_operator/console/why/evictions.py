@@ -10,7 +10,7 @@ from hami_operator.console.text import age
 from hami_operator.console.why.explanations import Explanation
 from hami_operator.formats import Json, names
 
-_REASONS = ("Preempted", "Evicted", "TaintManagerEviction")
+_REASONS = ("Preempted", "Moved", "Evicted", "TaintManagerEviction")
 _CALLED_OFF = "Cancelling deletion"
 _AGAINST_PREEMPTION = Remedy(
     "to keep such a pod running, give it a priority as high as its preemptor's, or a "
@@ -20,6 +20,13 @@ _AGAINST_RECLAIM = Remedy(
     "it ran on borrowed cards, which no priority protects. To keep such a pod running, give it "
     f'{names.PREEMPTIBLE}: "false", so that it starts only within its queue\'s guarantee, or have '
     "that guarantee raised"
+)
+_AGAINST_IDLENESS = Remedy(
+    "no priority protects an idle pod. To keep such a pod running, give it "
+    f"{names.IDLE_AFTER}: never, or a longer time; a pod's own wins over its namespace's"
+)
+_AGAINST_MOVES = Remedy(
+    f'to keep such a pod where it is, give it {names.MOVABLE}: "false", or a PodDisruptionBudget'
 )
 
 
@@ -38,21 +45,27 @@ def evictions(events: Iterable[Json]) -> list[Json]:
     return sorted(kept, key=time_of, reverse=True)
 
 
-def eviction_words(event: Json, now: datetime) -> str:
+def event_words(event: Json, now: datetime) -> str:
     return f"{age((now - time_of(event)).total_seconds())} ago: {event.get('message', '')}"
 
 
 def evicted(known: Explanation, event: Json, now: datetime) -> Explanation:
-    is_reclaim = names.RECLAIM_WORDS in event.get("message", "")
-    remedy = _AGAINST_RECLAIM if is_reclaim else _AGAINST_PREEMPTION
     return replace(
         known,
         waiting=False,
         evicted=True,
         reason=event["reason"],
-        message=eviction_words(event, now),
-        obstacles=Obstacles(remedies=[remedy] * (event["reason"] == "Preempted")),
+        message=event_words(event, now),
+        obstacles=Obstacles(remedies=_remedies(event)),
     )
+
+
+def _remedies(event: Json) -> list[Remedy]:
+    if event["reason"] != "Preempted":
+        return [_AGAINST_MOVES] * (event["reason"] == "Moved")
+    if names.IDLE_WORDS in (said := event.get("message", "")):
+        return [_AGAINST_IDLENESS]
+    return [_AGAINST_RECLAIM if names.RECLAIM_WORDS in said else _AGAINST_PREEMPTION]
 
 
 def with_evictions(
@@ -68,6 +81,6 @@ def with_evictions(
         if event["involvedObject"].get("uid") == body["metadata"]["uid"]:
             known = evicted(known, event, now)
         else:
-            earlier = f"an earlier pod of this name, {eviction_words(event, now)}"
+            earlier = f"an earlier pod of this name, {event_words(event, now)}"
             known = replace(known, evictions=[*known.evictions, earlier])
     return known

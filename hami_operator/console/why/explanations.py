@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from hami_operator.console.moves import Move
 from hami_operator.console.obstacles import Obstacles
 from hami_operator.console.spots import Holder, Spot
 from hami_operator.console.text import counted, size
@@ -46,6 +47,10 @@ class Explanation:
     evicts: list[Holder] = field(default_factory=list)
     reclaims: dict[str, int] = field(default_factory=dict)
     """How many of those give borrowed cards back, by their queue."""
+    moves: list[Move] = field(default_factory=list)
+    """Those that the operator is making for it, or will make unasked."""
+    autoscaler: str = ""
+    """What the operator last said of a new node for it."""
     queue: str = ""
     """The GpuQueue that it counts against."""
     group: GroupStatus | None = None

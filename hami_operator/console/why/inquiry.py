@@ -1,10 +1,11 @@
 """Reading what an explanation needs. Each thing is read at most once, and only if it is needed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from itertools import islice
+from typing import TypeVar
 
 from hami_operator.admission.mutation import admit
 from hami_operator.console import AccessError, surveying
@@ -12,22 +13,30 @@ from hami_operator.console.client import NODES, PODS, QUOTAS, Client, Forbidden,
 from hami_operator.console.controllers import controller
 from hami_operator.console.fit.native import Quotas
 from hami_operator.console.forms import Form
+from hami_operator.console.moves import MoveFinder
 from hami_operator.console.states import astray, is_queued, queue_order
 from hami_operator.console.surveys import Survey, complaint
+from hami_operator.console.volumes import Volumes, claim_fault, confined
 from hami_operator.console.why import members, pods, workloads
 from hami_operator.console.why.causes import with_cause
-from hami_operator.console.why.evictions import evicted, evictions, with_evictions
+from hami_operator.console.why.evictions import (
+    event_words,
+    evicted,
+    evictions,
+    time_of,
+    with_evictions,
+)
 from hami_operator.console.why.explanations import Explanation
 from hami_operator.console.why.rollouts import is_held_by_quota, read_kin, unstick, within
 from hami_operator.console.why.subjects import HOW, RESOURCES, Subject
-from hami_operator.console.why.volumes import claim_fault, claim_names, confined
 from hami_operator.console.why.workloads import FAILED_CREATE, Family
 from hami_operator.formats import FormatError, Json
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.pods import read_pod
 from hami_operator.formats.publication import Publication
-from hami_operator.formats.volumes import is_name, mounted
+from hami_operator.formats.volumes import mounted
 from hami_operator.model.books import Snapshot
+from hami_operator.model.hosts import Reach
 from hami_operator.model.pods import Pod
 from hami_operator.scheduling.planner import Planner
 
@@ -35,14 +44,16 @@ MOST = 20
 """Of the pods, and of the workloads, that one command explains."""
 PENDING = "status.phase=Pending"
 EVENTS = Resource("events")
-CLAIMS, VOLUMES = Resource("persistentvolumeclaims"), Resource("persistentvolumes")
+_OF_AUTOSCALING = ("NodeRequested", "NodeStarting", "NoNodeRequested")
 _MAKERS = {"Deployment": "ReplicaSet", "CronJob": "Job"}
+_Found = TypeVar("_Found")
 
 
 class Inquiry:
     def __init__(self, client: Client, published: Publication) -> None:
         self._client, self._defaults, self._planner = client, published.defaults, Planner()
-        self._settings = published.settings
+        self._settings, self._volumes = published.settings, Volumes(client)
+        self._finder = MoveFinder(self._planner, self._reach)
         self._find, self._own = cache(self._get), cache(self._survey_namespace)
         self._family, self._events = cache(self._read_family), cache(self._read_events)
         self.notes: list[str] = []
@@ -65,10 +76,26 @@ class Inquiry:
 
     def named(self, meanings: Sequence[Subject], everywhere: bool) -> list[Explanation]:
         """One pod; or a workload, and then its pods that have not started."""
+        return self._first(meanings, everywhere, self._subject)
+
+    def unplaced(self, meanings: Sequence[Subject], everywhere: bool) -> list[str]:
+        """The UID of one pod, or those of a workload's pods that have no node."""
+        (body,) = self._first(meanings, everywhere, self._located)
+        if body["kind"] == "Pod":
+            return [body["metadata"]["uid"]]
+        found = self._family(*_key(body)).pods
+        return [each["metadata"]["uid"] for each in found if not each["spec"].get("nodeName")]
+
+    def _first(
+        self,
+        meanings: Sequence[Subject],
+        everywhere: bool,
+        read: Callable[[Subject, bool], list[_Found]],
+    ) -> list[_Found]:
         refusals = []
         for subject in meanings:
             try:
-                if found := self._subject(subject, everywhere):
+                if found := read(subject, everywhere):
                     return found
             except Forbidden as error:
                 refusals.append(error if subject is meanings[0] else None)
@@ -86,7 +113,8 @@ class Inquiry:
         where = "any namespace" if everywhere and not namespace else where
         return AccessError(f"there is no {kind.lower()} {name} in {where}{hint}")
 
-    def _subject(self, subject: Subject, everywhere: bool) -> list[Explanation]:
+    def _home(self, subject: Subject, everywhere: bool) -> str:
+        """Its namespace. Empty if none has it."""
         kind, name, namespace = subject
         if everywhere and not namespace:
             found = self._client.items(RESOURCES[kind], fieldSelector=f"metadata.name={name}")
@@ -94,14 +122,20 @@ class Inquiry:
                 raise AccessError(
                     f"{len(homes)} namespaces have a {kind.lower()} {name}; name one with -n"
                 )
-            namespace = "".join(homes)
-        else:
-            namespace = namespace or self._client.namespace
+            return "".join(homes)
+        return namespace or self._client.namespace
+
+    def _located(self, subject: Subject, everywhere: bool) -> list[Json]:
+        namespace = self._home(subject, everywhere)
+        body = self._find(subject.kind, subject.name, namespace) if namespace else None
+        return [body] if body else []
+
+    def _subject(self, subject: Subject, everywhere: bool) -> list[Explanation]:
+        (kind, name, _), namespace = subject, self._home(subject, everywhere)
         body = self._find(kind, name, namespace) if namespace else None
         if kind != "Pod":
             return self._workload(body) if body else []
-        about = f"involvedObject.kind=Pod,involvedObject.name={name}"
-        events, now = self._events_if_allowed(namespace, about), self._client.now
+        events, now = self._events_if_allowed(namespace, _about(name)), self._client.now
         if body:
             return [with_evictions(self._pod(body), body, events, now)]
         last = evictions(events)[:1]
@@ -209,7 +243,7 @@ class Inquiry:
                 top = self._top(body)
                 family = None if top is body else self._family(*_key(top))
                 if pod.hosts.unmodelled and not survey.namespace:
-                    pod = confined(pod, volumes := list(self._volumes(body)))
+                    pod = confined(pod, volumes := self._volumes.bound(body))
                     books = books.with_pod(pod)
             except Forbidden as error:
                 missing += error.permissions
@@ -218,8 +252,24 @@ class Inquiry:
             if family and pod.uid in kin.old and (made := self._next_pod(family, body)):
                 new = confined(read_pod(made, self._defaults), volumes)
                 kin = kin._replace(successor=replace(new, ours=True, gated=False, outside=False))
-            known = pods.explain(known, pod, survey._replace(books=books), self._planner, form, kin)
+            survey = survey._replace(books=books)
+            known = pods.explain(known, pod, survey, self._planner, form, kin, self._finder)
+            known = known if known.spot else replace(known, autoscaler=self._node_request(pod))
         return replace(known, missing_permissions=missing)
+
+    def _node_request(self, pod: Pod) -> str:
+        """What the operator last said of a new node for it."""
+        with suppress(Forbidden):
+            events = self._events(pod.namespace, _about(pod.name))
+            own = (each for each in events if each["involvedObject"].get("uid") == pod.uid)
+            if told := [each for each in own if each.get("reason") in _OF_AUTOSCALING]:
+                return event_words(max(told, key=time_of), self._client.now)
+        return ""
+
+    def _reach(self, running: Pod) -> Reach | None:
+        with suppress(Forbidden):
+            return self._volumes.reach(running)
+        return None
 
     def _is_astray(self, pod: Pod) -> bool:
         if pod.ours or pod.node or not pod.request.asks:
@@ -241,20 +291,12 @@ class Inquiry:
         where = body["metadata"]["namespace"]
         try:
             for name in sorted(mounted(body)):
-                claim = self._client.find(CLAIMS, name, where) if is_name(name) else None
-                if fault := claim_fault(name, claim):
+                if fault := claim_fault(name, self._volumes.claim(name, where)):
                     return fault
         except Forbidden as error:
             if (note := f"To check volume claims, {error}.") not in self.notes:
                 self.notes.append(note)
         return ""
-
-    def _volumes(self, body: Json) -> Iterator[Json]:
-        for name in filter(is_name, claim_names(body)):
-            claim = self._client.find(CLAIMS, name, body["metadata"]["namespace"])
-            bound = claim["spec"].get("volumeName") if claim else None
-            if bound and is_name(bound) and (volume := self._client.find(VOLUMES, bound)):
-                yield volume
 
     def _in_turn(self, bodies: Sequence[Json]) -> list[tuple[Pod, Json]]:
         pairs = ((read_pod(body, self._defaults), body) for body in bodies)
@@ -308,6 +350,10 @@ class Inquiry:
         with suppress(Forbidden):
             return surveying.survey_namespace(self._client, self._defaults, namespace)
         return None
+
+
+def _about(name: str) -> str:
+    return f"involvedObject.kind=Pod,involvedObject.name={name}"
 
 
 def _key(body: Json) -> tuple[str, str, str]:

@@ -31,8 +31,9 @@ from hami_operator.placement.quota import all_cards, allowance, least_amount, sp
 _NO_ROOM = re.compile(rf"{'|'.join((*BUSY, Reason.TAKEN))}|Insufficient|anti-affinity|free ports")
 _HUGE = Card("", 0, "", BYTES_FROM - 1)
 _UNSEEN_VICTIMS = (
-    "It evicts nobody, either as too few pods have a lower priority or as a PodDisruptionBudget "
-    "protects them; an administrator's kubectl hami why tells which, and how to relax a budget"
+    "It evicts nobody, either as too few pods are idle or have a lower priority or as a "
+    "PodDisruptionBudget protects them; an administrator's kubectl hami why tells which, and how "
+    "to relax a budget"
 )
 
 
@@ -91,10 +92,12 @@ def explain(known: Explanation, pod: Pod, survey: Survey, form: Form, kin: Kin) 
     known = _with_kept_room(with_cause(known, over, stuck), pod, survey, recorded)
     if pod.request.asks and (queues := lineage(standings(survey), pod.namespace)):
         is_full = recorded in (*BUSY, Reason.GROUP_NO_ROOM, Reason.DRAINING)
-        return with_standing(known, pod, queues, is_full and not stuck)
+        return with_standing(known, pod, queues, is_full and not (stuck or pod.meek))
     # Other teams' pods are taken to have the default priority, but only its own hold its quota.
     lowest = min(books.priorities, default=pod.priority)
-    outranks = pod.may_preempt and pod.priority > (lowest if over else min(0, lowest))
+    outranks = (
+        pod.may_preempt and not pod.meek and pod.priority > (lowest if over else min(0, lowest))
+    )
     short = lacks_room or recorded in (Reason.NO_HOST, Reason.HOSTS_RULED_OUT, Reason.GROUP_NO_ROOM)
     return with_sentence(known, _UNSEEN_VICTIMS) if outranks and short and not stuck else known
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from hami_operator.console.forms import Form
+from hami_operator.console.moves import MoveFinder, under_way
 from hami_operator.console.obstacles import NO_NODE_AT_FAULT, Obstacles, obstacles
 from hami_operator.console.rationing import queue_figures
 from hami_operator.console.rehearsal import (
@@ -18,7 +19,7 @@ from hami_operator.console.rehearsal import (
 from hami_operator.console.spots import holders, spot
 from hami_operator.console.states import waiting_reason
 from hami_operator.console.surveys import Survey, complaint, recorded_reason
-from hami_operator.console.why import members
+from hami_operator.console.why import members, waste
 from hami_operator.console.why.causes import RAISE_ITS_PRIORITY, with_cause
 from hami_operator.console.why.explanations import Explanation, describe, group_status
 from hami_operator.console.why.rollouts import Kin, Runs, unstick
@@ -85,16 +86,22 @@ def _after_binding(pod: Pod, status: Json) -> tuple[str, str]:
 
 
 def explain(
-    known: Explanation, pod: Pod, survey: Survey, planner: Planner, form: Form, kin: Kin
+    known: Explanation,
+    pod: Pod,
+    survey: Survey,
+    planner: Planner,
+    form: Form,
+    kin: Kin,
+    finder: MoveFinder | None = None,
 ) -> Explanation:
-    """Add what the placement code finds now."""
+    """Add what the placement code finds now. Without a finder, no moves are sought."""
     books, said = survey.books, known.scheduler_message
     if _UNUSABLE_CLAIM.search(said):
         return known  # No room would help.
     if blocked := _blocked_group(pod, survey):
         return replace(known, reason="GroupMemberBlocked", message=blocked)
     if survey.namespace:
-        return members.explain(known, pod, survey, form, kin)
+        return waste.with_meekness(members.explain(known, pod, survey, form, kin), pod)
     recorded = recorded_reason(said)
     if pod.request.asks:
         known = replace(known, queue=books.tree.owners.get(pod.namespace, ""))
@@ -102,29 +109,36 @@ def explain(
     if isinstance(outcome, Refusal):
         outcome = finish(beyond_hosts(books, pod, planner, offered, outcome))
         if isinstance(drain := books.reservation_of(pod.uid), Drain):
-            return _draining(known, outcome, pod, drain, books, planner, form, kin)
-        return _refused(known, outcome, pod, books, planner, form, kin)
+            known = _draining(known, outcome, pod, drain, books, planner, form, kin)
+        else:
+            known = _refused(known, outcome, pod, books, planner, form, kin)
+        known = waste.with_moves(known, outcome, pod, books, finder) if finder else known
+        return waste.with_rights_back(waste.with_meekness(known, pod), pod, books, planner)
     own = next((seat for seat in outcome.seats if seat.pod.uid == pod.uid), None)
     if recorded and pod.hosts.unmodelled and pod.uid not in books.seats:
         return known  # Only kube-scheduler knows which nodes its volumes allow.
     known = replace(known, spot=own and spot(books, own.node, own.allocation))
-    if evicts := holders((*outcome.victims, *outcome.awaited)):
+    if leavers := (*outcome.victims, *outcome.awaited):
+        expected = survey.replacements
+        moved = {uid for uid, each in expected.items() if each.node}
         known = replace(
             known,
-            evicts=evicts,
-            reclaims=dict(reclaimed(books, pod, (*outcome.victims, *outcome.awaited))),
+            evicts=holders((each for each in leavers if each.pod.uid not in moved), books),
+            moves=under_way(survey, leavers),
+            reclaims=dict(reclaimed(books, pod, (e for e in leavers if e.pod.uid not in expected))),
             obstacles=Obstacles(queues=list(queue_figures(books, pod))),
         )
         if pod.uid in books.seats:
             refusal = Refusal(Reason.PREEMPTING, books.seats[pod.uid].charge.node)
-            return replace(known, reason=refusal.reason, message=words(refusal))
+            doing = "the operator is moving pods for it: " * bool(known.moves)
+            return replace(known, reason=refusal.reason, message=doing + words(refusal))
     if not recorded or recorded in _ONLY_THE_LEADER_SEES:
         return known
     return replace(
         known,
         reason="RoomForIt",
         message=(
-            f"it fits {'by evicting pods ' * bool(evicts)}now, and should be placed within "
+            f"it fits {'by evicting pods ' * bool(leavers)}now, and should be placed within "
             "seconds. If it is not, run kubectl hami doctor"
         ),
     )

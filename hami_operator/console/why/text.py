@@ -7,6 +7,7 @@ from hami_operator.console.paragraphs import (
     group_field,
     headline,
     holder_words,
+    move_words,
     obstacle_fields,
     reclaim_words,
     spot_words,
@@ -43,6 +44,8 @@ def render_why(each: Explanation, wide: bool) -> Iterator[str]:
     yield from group_field(each.group)
     yield from field("Evicts", map(holder_words, each.evicts), wide)
     yield from field("Reclaims", reclaim_words(each.reclaims), wide)
+    yield from field("Moves", map(move_words, each.moves), wide)
+    yield from field("Autoscaler", [each.autoscaler])
     yield from field("Evicted", each.evictions, wide)
     yield from obstacle_fields(each.obstacles, each.message, wide)
     if each.obstacles.rewrites:

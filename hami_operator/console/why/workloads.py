@@ -10,7 +10,7 @@ from hami_operator.console.controllers import KUEUE_QUEUE, controller
 from hami_operator.console.obstacles import Obstacles
 from hami_operator.console.remedies import Remedy, kubectl, patch
 from hami_operator.console.text import counted
-from hami_operator.console.why.evictions import eviction_words, evictions, time_of
+from hami_operator.console.why.evictions import event_words, evictions, time_of
 from hami_operator.console.why.explanations import Explanation, PodCounts
 from hami_operator.formats import Json, names
 from hami_operator.formats.limits import containers, resources
@@ -165,7 +165,7 @@ def _evictions(family: Family, events: Sequence[Json], now: datetime) -> Iterato
     for event in evictions(events):
         name = event["involvedObject"].get("name", "")
         if any(_is_named_by(each, name, time_of(event)) for each in family.makers):
-            yield f"{name}, {eviction_words(event, now)}"
+            yield f"{name}, {event_words(event, now)}"
 
 
 def _is_named_by(maker: Json, name: str, time: datetime) -> bool:

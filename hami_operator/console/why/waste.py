@@ -1,0 +1,69 @@
+"""What moves and idleness add to the answer for a pod that has no room."""
+
+from dataclasses import replace
+
+from hami_operator.console.moves import MoveFinder, has_movers, moves_of
+from hami_operator.console.obstacles import NO_NODE_AT_FAULT
+from hami_operator.console.rehearsal import LongQueueError, rehearse, rivals
+from hami_operator.console.remedies import Remedy, kubectl
+from hami_operator.console.text import counted, some
+from hami_operator.console.why.causes import with_sentence
+from hami_operator.console.why.explanations import Explanation
+from hami_operator.model.books import Snapshot
+from hami_operator.model.pods import Pod
+from hami_operator.model.refusals import RATIONED, Refusal
+from hami_operator.model.reservations import ANYONE
+from hami_operator.scheduling.fitting import newest
+from hami_operator.scheduling.planner import Planner
+
+_MEEK = (
+    "It replaces a pod that was evicted as idle, so it waits for free room and evicts nobody, "
+    "whatever its priority"
+)
+_UNASKED = (
+    "Pods that are marked movable can make way, and the operator will move them unasked, as fast "
+    "as moves_per_minute allows"
+)
+
+
+def with_moves(
+    known: Explanation, refusal: Refusal, pod: Pod, books: Snapshot, finder: MoveFinder
+) -> Explanation:
+    if refusal.reason in (*NO_NODE_AT_FAULT, *RATIONED) or not has_movers(books, ANYONE):
+        return known
+    plan, _, unasked = finder.best(books, pod)
+    if not (plan and plan.victims) or finder.taker(books, pod, plan):
+        return known
+    if unasked:
+        known = replace(with_sentence(known, _UNASKED), moves=moves_of(books, unasked))
+    whom = some(sorted(each.pod.key for each in plan.victims))
+    advice = f"move {counted(len(plan.victims), 'pod')} now, at the cost of a restart ({whom})"
+    # kubectl takes no flag before a plugin's name.
+    command = f"kubectl hami defrag -n {pod.namespace} {pod.name} --apply"
+    return _with_remedy(known, Remedy(advice, [command]))
+
+
+def with_meekness(known: Explanation, pod: Pod) -> Explanation:
+    return with_sentence(known, _MEEK) if pod.meek else known
+
+
+def with_rights_back(
+    known: Explanation, pod: Pod, books: Snapshot, planner: Planner
+) -> Explanation:
+    """A Job might count the deletion as its last failure."""
+    if not (pod.meek and pod.remade):
+        return known
+    again = newest(replace(pod, meek=False))
+    books = books.without_pod(pod.uid).with_pod(again)
+    try:
+        if not rehearse(books, again, rivals(books, again), planner, last=True):
+            return known
+    except LongQueueError:
+        return known
+    advice = "delete it, as the pod that its controller makes next may evict again"
+    return _with_remedy(known, Remedy(advice, [kubectl(pod.namespace, "delete", "pod", pod.name)]))
+
+
+def _with_remedy(known: Explanation, remedy: Remedy) -> Explanation:
+    remedies = [*known.obstacles.remedies, remedy]
+    return replace(known, obstacles=replace(known.obstacles, remedies=remedies))
