@@ -32,8 +32,8 @@ _TO_APPLY = (
 
 class _Command(PluginCommand):
     who_may = (
-        "Moves are planned on the whole cluster, which the ClusterRole hami-viewer shows.\n"
-        "--apply also has to patch the pods that it moves. Nothing was changed for this pod."
+        "Moves are planned on the whole cluster. The ClusterRole hami-viewer shows it.\n"
+        "--apply also has to patch the pods that it moves, and moves none without that."
     )
 
 

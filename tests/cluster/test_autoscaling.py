@@ -10,6 +10,7 @@ from hami_operator.model.placeholders import INSTANCE_TYPE, OCCUPANT
 from hami_operator.sandbox.cluster import Options, Sandbox
 from hami_operator.sandbox.installation import NAMESPACE
 from hami_operator.vendors.nvidia import NVIDIA
+from tests.console.conftest import Plugin
 from tests.lab import complaint, eventually
 
 PODS = path("pods", NAMESPACE)
@@ -67,6 +68,8 @@ async def test_quarter_cards_get_their_nodes_from_zero(lab):
     waiting = [pod for pod in await lab.pods() if not pod["spec"].get("nodeName")]
     gated = next(pod for pod in waiting if pod["spec"].get("schedulingGates"))
     assert "the cluster autoscaler" in await lab.event(gated["metadata"]["name"], "NodeRequested")
+    told = await Plugin(lab).json("why", gated["metadata"]["name"])
+    assert "Asked the cluster autoscaler for a GPU node" in told["autoscaler"]
     await lab.shows("hami_operator_placeholders", 2)
     assert await lab.metric("hami_operator_misrouted_pods") == 0
 

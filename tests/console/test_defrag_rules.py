@@ -168,6 +168,16 @@ def test_later_plans_stand_on_earlier_ones(world):
     assert (rest.proposal.reason, rest.proposal.alike) == ("ClusterFull", 2)
 
 
+def test_a_replacement_moves_again_if_nothing_else_helps(world):
+    scatter(world)
+    world.node("n3")
+    waiting(world, count=2)
+    first, second = (each.proposal for each in defrag(world))
+    assert second.runs
+    assert {move.target.node for move in second.moves} == {"n3"}
+    assert first.moves[0].name in {move.name for move in second.moves}
+
+
 @pytest.mark.parametrize(
     ("fields", "reason", "words"),
     [

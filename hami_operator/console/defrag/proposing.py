@@ -43,8 +43,8 @@ def turns(
     complete: Complete = lambda books, _: books,
     settled: Collection[str] = (),
 ) -> Iterator[Turn]:
-    """The pods in `settled` have just got their place, and are not moved again."""
-    books = _shielded(survey.books, settled)
+    """The pods in `settled` have just got their place, and move again only as a last resort."""
+    books, settled = survey.books, set(settled)
     waiting = sorted((pod for pod in pods if not pod.node and takes_part(pod)), key=queue_order)
     left = {pod.uid: _kind(books, pod) for pod in waiting}
     yield from (Turn(_not_ours(books, pod), [pod.uid]) for pod in pods if pod.uid not in left)
@@ -52,10 +52,11 @@ def turns(
     while pod := lineup.pop(books, lambda each: each.uid in left, None):
         books = complete(books, pod)
         pod = books.pods[pod.uid]
-        proposal, plan = _propose(survey._replace(books=books), pod, finder)
+        proposal, plan = _propose(survey._replace(books=books), pod, finder, settled)
         uids = {each.uid for each in starters(books, pod)[0]}
         if plan:
-            books = _shielded(after(books, plan), [e.pod.uid for e in (*plan.seats, *plan.berths)])
+            books = after(books, plan)
+            settled.update(each.pod.uid for each in (*plan.seats, *plan.berths))
         else:
             alike = {uid for uid, kind in left.items() if kind == left[pod.uid]} - uids
             proposal, uids = replace(proposal, alike=len(alike)), uids | alike
@@ -83,7 +84,9 @@ def _not_ours(books: Snapshot, pod: Pod) -> Proposal:
     return replace(known, reason="WrongScheduler", message="another scheduler places it")
 
 
-def _propose(survey: Survey, pod: Pod, finder: MoveFinder) -> tuple[Proposal, Plan | None]:
+def _propose(
+    survey: Survey, pod: Pod, finder: MoveFinder, settled: Collection[str]
+) -> tuple[Proposal, Plan | None]:
     books, planner = survey.books, finder.planner
     known = Proposal(pod.namespace, pod.name, describe(pod), group_status(books, pod))
     outcome = foresee(books, pod, planner, hosts(books, pod, planner))
@@ -91,7 +94,9 @@ def _propose(survey: Survey, pod: Pod, finder: MoveFinder) -> tuple[Proposal, Pl
         return _needless(known, survey, outcome), outcome
     if outcome.reason in (*NO_NODE_AT_FAULT, *RATIONED):
         return replace(known, reason=outcome.reason, message=words(outcome)), None
-    plan, gave_up, unasked = finder.best(books, pod)
+    plan, gave_up, unasked = finder.best(_shielded(books, settled), pod)
+    if settled and not plan:
+        plan, gave_up, unasked = finder.best(books, pod)
     if not plan:
         return hindered(replace(known, gave_up=gave_up), books, pod, outcome, finder), None
     if not plan.victims:
