@@ -67,7 +67,7 @@ class MoveFinder:
         """Pods that are marked movable go first, unless that takes more moves."""
         plan, gave_up, _ = self.search(books, pod)
         unasked = None
-        if (plan or gave_up) and has_movers(books, MOVABLE):
+        if (plan or gave_up) and not pod.meek and has_movers(books, MOVABLE):
             unasked = self.search(books, pod, MOVABLE).plan
         is_as_good = unasked and (not plan or len(unasked.victims) <= len(plan.victims))
         return Sought(unasked if is_as_good else plan, gave_up, unasked)

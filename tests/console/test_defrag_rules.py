@@ -283,6 +283,17 @@ def test_moves_that_the_operator_makes_unasked_are_told_before_and_meanwhile(wor
     assert [each.proposal.reason for each in defrag(world)] == ["Moving"]
 
 
+def test_for_a_meek_pod_others_move_only_when_asked(world):
+    scatter(world, consent=Consent(movable=True))
+    (heir,) = world.create("large", cards=2, created=CREATED, meek=True)
+    world.settle(8)
+    (turn,) = defrag(world)
+    assert "unasked" not in said(turn) + why(world, heir)
+    ask(world, turn.plan)
+    world.settle()
+    assert not world.unbound
+
+
 @pytest.mark.parametrize("stateful", [False, True])
 def test_a_berth_counts_once_before_and_after_its_heir_has_come(world, stateful):
     world.is_stateful = lambda pod: stateful
