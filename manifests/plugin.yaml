@@ -17,7 +17,8 @@ rules:
     resourceNames: [hami-operator]
     verbs: [get]
 ---
-# All that `status`, `top`, `why` and `fit` read. It is bound to nobody, as it shows every pod's spec.
+# All that `status`, `top`, `why`, `fit` and `defrag` read. It shows every pod's spec, so it is
+# bound to nobody.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -52,6 +52,8 @@ def starters(books: Snapshot, pod: Pod) -> tuple[list[Pod], int]:
 class MoveFinder:
     def __init__(self, planner: Planner, reach_of: ReachOf) -> None:
         self.planner, self._reach_of = planner, cache(reach_of)
+        self.long_searches = 0
+        """How many have gone to their limit, which takes a second or so."""
 
     def search(self, books: Snapshot, pod: Pod, movers: str = ANYONE) -> Sought:
         books = _unseated(books, pod)
@@ -59,6 +61,7 @@ class MoveFinder:
         while True:
             search = MoveSearch(self.planner, books, movers, volumes)
             plan = finish(search.plan(*starters(books, pod), lambda _: Evidence()))
+            self.long_searches += search.gave_up
             if not (unknown := unread(plan, volumes) if plan else []):
                 return Sought(plan, search.gave_up)
             volumes |= {each.uid: self._reach_of(each) for each in unknown}

@@ -25,7 +25,7 @@ from hami_operator.model.idleness import Consent
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.reservations import Claim
 from hami_operator.model.rosters import takes_part
-from hami_operator.scheduling.claims import with_claims
+from hami_operator.scheduling.claims import with_claims, with_late_vacancies
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.vendors.nvidia import NVIDIA
 
@@ -213,6 +213,7 @@ def assemble(listings: Iterable[Listing], now: datetime) -> Survey:
             queue = queue._replace(namespaces=tuple(selected), selector=None)
         books = books.with_queue(queue)
     live = [each.claim for each in seen if each.claim and takes_part(each.pod)]
+    books = with_late_vacancies(books, now.timestamp())
     return Survey(
         _without_filled(with_claims(books, live, now.timestamp())),
         {each.pod.uid: each.complaint for each in seen if not each.pod.node},
@@ -227,7 +228,7 @@ def assemble(listings: Iterable[Listing], now: datetime) -> Survey:
 def _without_filled(books: Snapshot) -> Snapshot:
     """A claim goes on naming a berth once the heir has come, which would then count twice."""
     for pod in books.pods.values() if books.vacancies else ():
-        if pod.owner in books.vacancies and not pod.terminating:
+        if pod.owner in books.vacancies and not (pod.terminating or pod.gated):
             seat = books.seats.get(pod.uid)
             node = seat.charge.node if seat else pod.node
             found = [books.reservations[party] for party in books.vacancies[pod.owner]]

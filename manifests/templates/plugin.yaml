@@ -44,7 +44,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: hami-ope
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 ---
-# All that `status`, `top`, `why` and `fit` read. It is bound to nobody, as it shows every pod's spec.
+# All that `status`, `top`, `why`, `fit` and `defrag` read. It shows every pod's spec, so it is
+# bound to nobody.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -25,6 +25,7 @@ from hami_operator.formats import names
 from hami_operator.model.hosts import Hosts
 from hami_operator.model.idleness import Consent, Way
 from hami_operator.model.quotas import Quota
+from hami_operator.model.replacements import Replacement
 from hami_operator.model.reservations import stands_for
 from hami_operator.model.selectors import Requirement
 from hami_operator.scheduling import moves
@@ -303,6 +304,16 @@ def test_a_berth_counts_once_before_and_after_its_heir_has_come(world, stateful)
     report = status(survey(world), Scope())
     offers = sorted(card.offer_memory_mib for node in report.nodes for card in node.cards)
     assert (sum(offers), len(report.queue), len(report.namespaces)) == (24000, 1, 1)
+
+
+def test_a_berth_is_still_kept_once_the_waiting_pod_is_bound(world):
+    first, _ = scatter(world)
+    berth = Replacement("gone", "late", world.now, "n1", first.allocation, "default")
+    before = status(survey(world), Scope())
+    world.put(replace(first, replacements=(berth,), bound_at=int(world.now) - 1))
+    after = status(survey(world), Scope())
+    offers = [sum(c.offer_memory_mib for n in e.nodes for c in n.cards) for e in (before, after)]
+    assert offers[0] - offers[1] == 4000
 
 
 @pytest.mark.parametrize("queued", [False, True])

@@ -16,7 +16,7 @@ from hami_operator.formats.refusals import cause, words
 from hami_operator.model.books import Snapshot
 from hami_operator.model.hosts import ANYWHERE
 from hami_operator.model.pods import Pod
-from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.model.refusals import RATIONED, Reason, Refusal
 from hami_operator.model.reservations import ANYONE
 from hami_operator.scheduling.budgets import charged_budgets
 from hami_operator.scheduling.foresight import foresee, hosts
@@ -36,8 +36,9 @@ def hindered(
     known: Proposal, books: Snapshot, pod: Pod, refusal: Refusal, finder: MoveFinder
 ) -> Proposal:
     """For a pod for which a search has found nothing."""
-    planner = finder.planner
-    if bare := _refusal_when_empty(books, pod, planner):
+    if refusal.reason in RATIONED:
+        return replace(known, reason=refusal.reason, message=words(refusal))
+    if bare := _refusal_when_empty(books, pod, finder.planner):
         message = f"{words(bare)}. That would be so even if no pod ran"
         return replace(known, reason=bare.reason, message=message, gave_up=False)
     if known.gave_up:

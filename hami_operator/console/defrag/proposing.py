@@ -17,7 +17,7 @@ from hami_operator.console.why import describe, group_status
 from hami_operator.formats.refusals import words
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
-from hami_operator.model.refusals import RATIONED, Refusal
+from hami_operator.model.refusals import Refusal
 from hami_operator.model.rosters import takes_part
 from hami_operator.scheduling.foresight import foresee, hosts
 from hami_operator.scheduling.kinds import likeness
@@ -92,7 +92,7 @@ def _propose(
     outcome = foresee(books, pod, planner, hosts(books, pod, planner))
     if not isinstance(outcome, Refusal):
         return _needless(known, survey, outcome), outcome
-    if outcome.reason in (*NO_NODE_AT_FAULT, *RATIONED):
+    if outcome.reason in NO_NODE_AT_FAULT:
         return replace(known, reason=outcome.reason, message=words(outcome)), None
     plan, gave_up, unasked = finder.best(_shielded(books, settled), pod)
     if settled and not plan:

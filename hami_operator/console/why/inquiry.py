@@ -44,6 +44,7 @@ MOST = 20
 """Of the pods, and of the workloads, that one command explains."""
 PENDING = "status.phase=Pending"
 EVENTS = Resource("events")
+_MOST_LONG_SEARCHES = 3
 _OF_AUTOSCALING = ("NodeRequested", "NodeStarting", "NoNodeRequested")
 _MAKERS = {"Deployment": "ReplicaSet", "CronJob": "Job"}
 _Found = TypeVar("_Found")
@@ -253,7 +254,7 @@ class Inquiry:
                 new = confined(read_pod(made, self._defaults), volumes)
                 kin = kin._replace(successor=replace(new, ours=True, gated=False, outside=False))
             survey = survey._replace(books=books)
-            known = pods.explain(known, pod, survey, self._planner, form, kin, self._finder)
+            known = pods.explain(known, pod, survey, self._planner, form, kin, self._keen_finder())
             known = known if known.spot else replace(known, autoscaler=self._node_request(pod))
         return replace(known, missing_permissions=missing)
 
@@ -265,6 +266,12 @@ class Inquiry:
             if told := [each for each in own if each.get("reason") in _OF_AUTOSCALING]:
                 return event_words(max(told, key=time_of), self._client.now)
         return ""
+
+    def _keen_finder(self) -> MoveFinder | None:
+        if self._finder.long_searches < _MOST_LONG_SEARCHES:
+            return self._finder
+        self.notes.append("Moves were sought only for the first pods; see kubectl hami defrag.")
+        return None
 
     def _reach(self, running: Pod) -> Reach | None:
         with suppress(Forbidden):

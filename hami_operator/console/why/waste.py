@@ -11,7 +11,7 @@ from hami_operator.console.why.causes import with_sentence
 from hami_operator.console.why.explanations import Explanation
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
-from hami_operator.model.refusals import RATIONED, Refusal
+from hami_operator.model.refusals import Refusal
 from hami_operator.model.reservations import ANYONE
 from hami_operator.scheduling.fitting import newest
 from hami_operator.scheduling.planner import Planner
@@ -29,7 +29,7 @@ _UNASKED = (
 def with_moves(
     known: Explanation, refusal: Refusal, pod: Pod, books: Snapshot, finder: MoveFinder
 ) -> Explanation:
-    if refusal.reason in (*NO_NODE_AT_FAULT, *RATIONED) or not has_movers(books, ANYONE):
+    if refusal.reason in NO_NODE_AT_FAULT or not has_movers(books, ANYONE):
         return known
     plan, _, unasked = finder.best(books, pod)
     if not (plan and plan.victims) or finder.taker(books, pod, plan):
