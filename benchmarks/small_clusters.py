@@ -8,7 +8,7 @@ import click
 import numpy as np
 
 from hami_operator.simulator.replay import replay
-from hami_operator.simulator.synthetic import pool_in_large_cluster, small_cluster
+from hami_operator.simulator.synthetic import change_of_work, pool_in_large_cluster, small_cluster
 
 CLUSTERS, LIFETIMES = 200, 6
 
@@ -29,11 +29,17 @@ def in_pool(seed: int) -> list[float]:
     return [100 * ours / pool.capacity, 100 * replay(pool, "best-fit").allocation[-1]]
 
 
+def after_a_change(seed: int) -> list[float]:
+    trace = change_of_work(seed)
+    return [100 * replay(trace, policy).allocation[-1] for policy in ("least-waste", "best-fit")]
+
+
 CASES = {
     "pods stay": (partial(allocated, 0, False), ">= 0", ">= -5"),
     "pods leave": (partial(allocated, LIFETIMES, False), ">= 1", ""),
     "cards of mixed sizes": (partial(allocated, 0, True), "", ""),
     "as a pool in a large one": (in_pool, "", ""),
+    "up to 120 nodes, large pods after only shares": (after_a_change, "", ""),
 }
 """With the targets for the mean and for the worst cluster."""
 
@@ -41,12 +47,14 @@ CASES = {
 def rows(first: int = 0, clusters: int = CLUSTERS) -> Iterator[tuple[str, float, str]]:
     with ProcessPoolExecutor() as pool:
         for case, (run, mean, least) in CASES.items():
-            runs = pool.map(run, range(first, first + clusters))
+            # The last case has about ten times the pods.
+            seeds = range(first, first + clusters, 5 if run is after_a_change else 1)
+            runs = pool.map(run, seeds)
             ours, simple = np.array(list(runs)).T
             name, gains = f"Small clusters, {case}", ours - simple
             yield f"{name}: % that best-fit allocates", simple.mean(), ""
             yield f"{name}: mean points above best-fit", gains.mean(), mean
-            yield f"{name}: its standard error", gains.std() / np.sqrt(clusters), ""
+            yield f"{name}: its standard error", gains.std() / np.sqrt(len(seeds)), ""
             yield f"{name}: points above it in the worst cluster", gains.min(), least
 
 

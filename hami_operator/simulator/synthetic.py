@@ -138,3 +138,33 @@ def _runs(chance: random.Random, applications: list[TracePod]) -> Iterator[tuple
     while True:
         pod = chance.choice(applications)
         yield pod, chance.randint(1, 16 if pod.gpus == 1 else 16 // pod.gpus + 2)
+
+
+def change_of_work(seed: int) -> Trace:
+    """10 to 120 nodes of 8 cards. Shares come and go for long, and then fill 40 % of the cards.
+
+    Only after that come pods of 4 or 8 cards, which ask for all the rest.
+    """
+    chance = random.Random(seed)
+    machines = chance.choices(
+        [each for each in _MACHINES if each[0] == 8], k=chance.randint(10, 120)
+    )
+    nodes = tuple(
+        TraceNode(f"node-{number}", cpus * 1000, gib * _GIB, cards, model)
+        for number, (cards, cpus, gib, model) in enumerate(machines)
+    )
+    sizes = [milli for _, milli in _SIZES if milli < MILLI]
+    shares = [
+        TracePod("", chance.randint(1, 8) * 1000, chance.randint(2, 32) * _GIB, 1, milli)
+        for milli in chance.choices(sizes, k=chance.randint(5, 50))
+    ]
+    past = chance.choices(shares, k=1000)
+    pods = [pod._replace(stay=min(30, len(past) - at)) for at, pod in enumerate(past)]
+    capacity, cards = Trace(nodes, ()).capacity, chance.choice([4, 8])
+    wanted = 0.4 * capacity
+    while wanted > 0:
+        pods.append(chance.choice(shares))
+        wanted -= pods[-1].demand
+    large = TracePod("", cards * 6000, cards * 32 * _GIB, cards, MILLI)
+    pods += [large] * int(0.6 * capacity / large.demand)
+    return Trace(nodes, tuple(pod._replace(name=f"pod-{at}") for at, pod in enumerate(pods)))

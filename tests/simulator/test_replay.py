@@ -10,7 +10,12 @@ from hami_operator.placement.placer import Placer
 from hami_operator.simulator.cluster import Spot
 from hami_operator.simulator.protocol import at_load
 from hami_operator.simulator.replay import POLICIES, ProtocolError, replay
-from hami_operator.simulator.synthetic import independent, small_cluster, with_departures
+from hami_operator.simulator.synthetic import (
+    change_of_work,
+    independent,
+    small_cluster,
+    with_departures,
+)
 from hami_operator.simulator.traces import Trace, TraceNode, TracePod
 
 
@@ -141,6 +146,12 @@ def test_least_waste_holds_more_than_binpack(departures):
 def test_least_waste_keeps_up_with_best_fit_where_replicas_mislead_the_forecast(seed):
     ours, simple = (replay(small_cluster(seed), policy) for policy in ("least-waste", "best-fit"))
     assert ours.allocation[-1] > simple.allocation[-1] - 0.01
+
+
+@pytest.mark.parametrize("seed", [1007, 1010])
+def test_least_waste_leaves_whole_nodes_for_large_pods_that_it_has_never_seen(seed):
+    ours, simple = (replay(change_of_work(seed), policy) for policy in ("least-waste", "best-fit"))
+    assert ours.allocation[-1] >= simple.allocation[-1]
 
 
 def test_a_sample_moves_on_and_is_widened_when_it_has_no_room():

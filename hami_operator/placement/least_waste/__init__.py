@@ -2,12 +2,13 @@
 
 The unit is one card, and the node with the lowest cost wins::
 
-    cost = holes + kinds + stranded + blocks + doubt * slack
+    cost = holes + kinds + stranded + blocks + breaking + doubt * slack
 
     holes    = the sum over the pod's cards of  fill(before) - fill(after) - worth
     kinds    = the sum over them of  worth * 0.3 * (capacity + (1 + 10 * doubt) * scarcity)
     stranded = idle(CPU, RAM and fill after) - idle(CPU, RAM and fill before)
     blocks   = the sum over block sizes of  price * (blocks before - blocks after)
+    breaking = up to 0.1 * (the node's cards - 1), if all of them are idle
     slack    = the node's idle cards * size + those that the pod opens + its free CPUs / 160
 
 - *worth* is the part of a card that a container puts to use. Memory and cores count in proportion
@@ -19,6 +20,8 @@ The unit is one card, and the node with the lowest cost wins::
 - *idle* is how much of a node's fill will be *stranded*, that is, left without CPU or RAM.
 - A *block* is several idle cards on one node, with the CPU and RAM that a pod of so many cards
   needs. Its price rises as blocks grow scarcer than the demand for them.
+- *breaking* does not depend on the arrivals. It is 0 until the fitting nodes that are in use have
+  2 % of all cards idle, and full at 4 %.
 - *size* is the memory of the node's cards over that of the smallest kind.
 - *doubt* is 0 on a large cluster. On a small one it starts at 4, so that the tightest fit wins, and
   falls as independent pods arrive. It stays 4 for a pod that has room only in a small pool.

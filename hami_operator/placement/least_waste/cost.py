@@ -20,6 +20,8 @@ BLOCK_PRICE = 0.05
 """The price of each card of a block, when blocks are scarce."""
 LAST_BLOCK_PRICE, FEW_BLOCKS = 0.15, 12
 """Added when few blocks are left, because then chance alone may use them up."""
+WHOLE_PRICE, SCATTERED = 0.1, 0.02
+"""For each further card of an unused node. It sets in once this part of the cards is scattered."""
 KIND_PRICE, KIND_PRICE_PER_DOUBT = 0.3, 3
 """The price of a card of a scarce kind. A pod that insists on a model is no guess."""
 CAPACITY_PRICE = 0.3
@@ -64,7 +66,17 @@ def expected_waste(screen: Screen, outlook: Outlook, doubt: float) -> Waste:
         return Waste(np.maximum(waste, 0) + TIDINESS * usable, {})
     idle, cpu = some.nodes[OfNode.IDLE_CARDS], some.nodes[OfNode.CPU]
     slack = idle * _sizes(some) + SLACK_PER_MILLICORE * np.minimum(cpu, MOST_MILLICORES)
+    waste += _breaking(some, screen.candidates)
     return Waste(waste + doubt * slack + TIDINESS * idle, trial.cards)
+
+
+def _breaking(some: Candidates, offered: Candidates) -> Any:
+    """The forecast gains from a choice of opened nodes, and would open them all for a trifle."""
+    idle, cards = some.nodes[OfNode.IDLE_CARDS], some.nodes[OfNode.CARDS]
+    whole = idle == cards
+    scattered = (idle.sum() - idle.dot(whole)) / max(1, offered.nodes[OfNode.CARDS].sum())
+    price = WHOLE_PRICE * min(1, max(0, scattered / SCATTERED - 1))
+    return price * whole * (cards - 1) if price else 0.0
 
 
 def _sizes(candidates: Candidates) -> Any:
