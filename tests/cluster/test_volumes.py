@@ -1,8 +1,12 @@
 """Claims and volumes, as the operator reads them and as the real kube-scheduler does."""
 
 import asyncio
+from contextlib import closing
 
 from hami_operator.cluster.api import path
+from hami_operator.console import kubeconfig
+from hami_operator.console.client import Client
+from hami_operator.console.volumes import Volumes
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.pods import read_pod
@@ -96,6 +100,11 @@ async def test_which_nodes_each_kind_of_claim_allows(lab):
 
     answers = await VolumeReader(lab.api).read(pods)
     assert {pod.name: allowed(answers[pod.uid]) for pod in pods} == expected
+
+    # The plugin reads only running pods, whose claims are bound, and has to agree on those.
+    running = [pod for pod in pods if pod.name in ("free", "zonal", "labelled", "taken", "absent")]
+    with closing(Client(kubeconfig.target(lab.sandbox.kubeconfig, None))) as client:
+        assert list(map(Volumes(client).reach, running)) == [answers[pod.uid] for pod in running]
 
 
 async def test_a_claim_name_that_is_no_name_spoils_no_other_answer(lab):

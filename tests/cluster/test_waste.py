@@ -10,6 +10,7 @@ from hami_operator.sandbox import kubelet
 from hami_operator.sandbox.reporter import IDLE
 from tests.cluster.priorities import evicted, ranked, staying
 from tests.console.conftest import Plugin
+from tests.console.test_why import tenant
 from tests.lab import eventually
 
 
@@ -111,6 +112,7 @@ async def test_an_idle_pod_goes_only_when_needed_and_its_replacement_evicts_nobo
     text = await hami.text("why", heir)
     assert "evicts nobody" in text
     assert f"delete pod {heir}" in text.replace("\\ ", "")
+    assert "evicts nobody" in await hami.text("why", heir, await tenant(lab))
     assert await lab.metric("hami_operator_claims") == 0
     assert await staying(lab) == {"late"}
     await lab.delete(heir)

@@ -13,7 +13,7 @@ from hami_operator.formats import names
 from tests.cluster.priorities import protect, staying
 from tests.cluster.test_volumes import ZONE, bound_claim, mounting
 from tests.cluster.test_waste import scattered, stateful  # noqa: F401
-from tests.console.test_commands import grant
+from tests.console.test_commands import grant, member
 from tests.lab import eventually
 
 
@@ -93,6 +93,24 @@ async def test_several_pods_get_their_moves_one_after_the_other(lab, hami, state
     assert len(await staying(lab)) == 4
 
 
+async def test_room_is_made_for_a_jobs_group(lab, hami):
+    apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"k": "v"}}}
+    rule = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
+    for name in "ab":
+        await lab.node(name, cards=2)
+        await lab.workload(
+            "Deployment", name, 1, mem=12000, labels={"k": "v"}, spec={"affinity": rule}
+        )
+        await lab.count(name, running=1)
+    await lab.workload("Job", "g", 2, gpu=2, **member(2))
+    await lab.count("g", running=0, waiting=2)
+    assert "not helped by moves: ClusterFull" in await hami.text("defrag", "job/g", status=1)
+    await lab.node("c"), await lab.node("d")
+    assert "can run after 2 moves" in (await apply(hami, "job/g"))[0]
+    for app, count in (("g", 2), ("a", 1), ("b", 1)):
+        await lab.count(app, running=count)
+
+
 @pytest.mark.parametrize("end", ["time-out", "interrupt"])
 async def test_the_request_is_withdrawn_if_nobody_is_moved(lab, hami, end):
     old = await scattered(lab)
@@ -148,6 +166,8 @@ async def test_whether_a_nodes_pods_would_fit_elsewhere(lab, hami):
     await hami("fit", "--without", old, "--without", other, status=1)
     pod = json.dumps(lab.body("new", gpu=2) | {"apiVersion": "v1", "kind": "Pod"})
     await hami("fit", "-f-", stdin=pod)
+    await lab.sandbox.plane.kubectl("annotate", "namespace", lab.namespace, f"{names.MOVABLE}=true")
+    assert "would move pods" in await hami.text("fit", "-f-", "--replicas=2", stdin=pod, status=1)
     assert "new does not fit" in await hami.text(
         "fit", "-f-", "--without", old, stdin=pod, status=1
     )

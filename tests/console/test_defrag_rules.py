@@ -169,6 +169,14 @@ def test_later_plans_stand_on_earlier_ones(world):
     assert (rest.proposal.reason, rest.proposal.alike) == ("ClusterFull", 2)
 
 
+@pytest.mark.parametrize("at", [0, 1])
+def test_a_pod_that_has_just_got_its_place_is_spared(world, at):
+    pods, finder = scatter(world), MoveFinder(Planner(), world.reach)
+    large = waiting(world)
+    (turn,) = turns(survey(world), large, finder, settled=[pods[at].uid])
+    assert [move.name for move in turn.proposal.moves] == [pods[1 - at].name]
+
+
 def test_a_replacement_moves_again_if_nothing_else_helps(world):
     scatter(world)
     world.node("n3")
