@@ -9,11 +9,11 @@ from hami_operator.admission.amounts import settle
 from hami_operator.admission.annotations import check_target, read_annotations, targets
 from hami_operator.admission.authorship import Authorship
 from hami_operator.admission.bounds import check_demands, check_size
+from hami_operator.admission.consent import check_consent
 from hami_operator.admission.profiles import needs_all_nodes
 from hami_operator.admission.spelling import check_spelling, idle_bans
 from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.choices import comma_list
-from hami_operator.formats.consent import NOT_REMADE, controller, read_consent, remakes
 from hami_operator.formats.limits import (
     Defaults,
     Limits,
@@ -69,10 +69,10 @@ def admit(original: Json, settings: PublicSettings, books: Snapshot = _NO_BOOKS)
     warnings = _settle_limits(pod, asked, settings, books)
     check_spelling(pod, settings.defaults.memory_factor)
     request = read_request(pod, settings.defaults)
-    if read_group(metadata) or request.asks:
+    if (group := read_group(metadata)) or request.asks:
         check_demands(pod)
         is_preemptible(annotations)  # It raises for nonsense.
-        warnings += _about_consent(metadata)
+        warnings += check_consent(metadata, bool(group))
         may_pass = books.foreign_nodes and scheduler == _DEFAULT_SCHEDULER and not asked
         if may_pass and is_meant_for_them(books, read_pod(pod, settings.defaults)):
             return Admitted(pod, warnings)
@@ -82,15 +82,6 @@ def admit(original: Json, settings: PublicSettings, books: Snapshot = _NO_BOOKS)
         overrides.check_pod(annotations)
         warnings += (*_prepare(spec, request, settings), *idle_bans(request.selector, books))
     return Admitted(pod, warnings)
-
-
-def _about_consent(metadata: Json) -> Iterator[str]:
-    consent, owner = read_consent(metadata.get("annotations") or {}), controller(metadata)
-    if consent.mistake:
-        raise FormatError(consent.mistake)
-    # `fit` tries a workload's template as a pod with a generated name and no owner.
-    if consent.movable and not remakes(owner) and (owner or "generateName" not in metadata):
-        yield NOT_REMADE
 
 
 def _settle_limits(

@@ -82,9 +82,8 @@ class Room:
 def _words(refusal: Refusal, outcome: Outcome) -> str:
     lack = cause(refusal) + " once pods that already wait have had their turn" * outcome.overtaken
     if outcome.guarded:
-        whom = "pods" if outcome.queue else "pods of lower priority"
         return (
-            f"{lack}, and a PodDisruptionBudget keeps it from evicting {whom}; "
+            f"{lack}, and a PodDisruptionBudget keeps it from evicting pods; "
             "have that budget relaxed"
         )
     if not outcome.outrankable:

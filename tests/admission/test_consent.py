@@ -1,7 +1,10 @@
 import pytest
 
 from hami_operator.admission.mutation import admit
+from hami_operator.console.doctor.consent import of_pods
 from hami_operator.formats import FormatError, names
+from hami_operator.formats.limits import Defaults
+from hami_operator.formats.pods import read_pod
 from hami_operator.formats.publication import PublicSettings
 from tests.bodies import pod_body
 
@@ -35,3 +38,14 @@ def test_a_movable_pod_that_cannot_be_moved_is_admitted_with_a_warning(metadata,
     body["metadata"] |= metadata
     warnings = admit(body, PublicSettings()).warnings
     assert ["movable has no effect" in each for each in warnings] == [True] * warned
+
+
+def test_a_movable_member_of_a_group_is_warned_of_and_named_by_doctor():
+    annotations = {names.MOVABLE: "true", names.GROUP_MINIMUM: "2"}
+    body = pod_body(gpu=1, annotations=annotations, labels={names.GROUP_LABEL: "g"})
+    owner = {"kind": "StatefulSet", "controller": True}
+    body["metadata"] |= {"uid": "member", "ownerReferences": [owner]}
+    (warning,) = admit(body, PublicSettings()).warnings
+    (verdict,) = of_pods([read_pod(body, Defaults())])
+    assert "no effect on a member of a group" in warning
+    assert "no effect on a member of a group" in verdict.message

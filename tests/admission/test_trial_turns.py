@@ -52,7 +52,7 @@ async def test_a_budget_that_blocks_preemption_is_the_cause_and_has_no_name():
     books = place(Snapshot.of([node()]), pod(ask(), namespace="other"))
     books = books.with_budget(Budget("other", "private", (), 0))
     (room,) = await rooms(books, question(spec={"priority": 9}))
-    assert "a PodDisruptionBudget keeps it from evicting" in room.message
+    assert "a PodDisruptionBudget keeps it from evicting pods;" in room.message
     assert "ask for" not in room.message
     assert "private" not in str(room)
     for asked in (question(), question(spec={"priority": 9}, mem=17000)):

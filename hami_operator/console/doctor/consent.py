@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 
+from hami_operator.admission.consent import never_moved
 from hami_operator.admission.spelling import meant
 from hami_operator.console import client as api
 from hami_operator.console.findings import Verdict, Verdicts
 from hami_operator.console.installation import Installation
 from hami_operator.console.text import some
 from hami_operator.formats import Json, names, shown
-from hami_operator.formats.consent import NOT_REMADE, read_consent
+from hami_operator.formats.consent import read_consent
 from hami_operator.model.pods import Pod
 
 _KEYS = (names.IDLE_AFTER, names.MOVABLE)
@@ -38,7 +39,7 @@ def of_pods(pods: Iterable[Pod]) -> Verdicts:
     """A controller's pods are admitted with nobody there to read a warning."""
     found: dict[str, list[str]] = {}
     for pod in pods:
-        stuck = NOT_REMADE if pod.consent.movable and not pod.remade else ""
+        stuck = never_moved(pod.remade, bool(pod.group)) if pod.consent.movable else ""
         if pod.request.asks and (mistake := pod.consent.mistake or stuck):
             found.setdefault(mistake, []).append(pod.key)
     for mistake, keys in sorted(found.items()):
