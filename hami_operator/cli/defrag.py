@@ -17,7 +17,7 @@ from hami_operator.cli.kubectl import (
 from hami_operator.console.client import PODS
 from hami_operator.console.defrag.applying import Applier
 from hami_operator.console.defrag.progress import Progress
-from hami_operator.console.defrag.proposals import MOVED, MOVES, Proposal
+from hami_operator.console.defrag.proposals import MOVES, Proposal
 from hami_operator.console.defrag.reading import Look
 from hami_operator.console.defrag.text import render
 from hami_operator.console.text import clean, counted
@@ -65,7 +65,7 @@ def command(
     subjects, client, defaults = read_subjects(words), session.client, session.published.defaults
     inquiry = Inquiry(client, session.published)
     uids = [uid for each in subjects for uid in inquiry.unplaced(each, everywhere)]
-    look = Look(client, defaults)
+    look = Look(client, session.published)
     if not subjects:
         uids = look.waiting("" if everywhere else session.namespace)
     is_text = session.output not in ("json", "yaml")
@@ -108,11 +108,11 @@ def _proposals(
             warn(f"{failure}; see kubectl hami why -n {proposal.namespace} {proposal.name}")
             yield replace(proposal, runs=False, reason="Unfinished", message=failure)
             return
-        yield replace(proposal, reason=MOVED)
+        yield progress.outcome(proposal)
         if not left:
             return
         settled |= progress.settled
-        look = Look(session.client, session.published.defaults)
+        look = Look(session.client, session.published)
         turns = look.turns(left, settled)
     if left:
         warn(f"{counted(len(left), 'more waiting pod')} got no answer; name those that matter")

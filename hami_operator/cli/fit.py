@@ -66,8 +66,8 @@ def command(
         if any(contents) and session.namespace not in ("", manifest.namespace(body)):
             where = objects.namespace(body)
             raise Failure(f"{objects.title(body)} is in namespace {where}; leave out -n")
-    settings, nodes = session.published.settings, list(dict.fromkeys(nodes))
-    report = WhatIf(session.client, manifest, settings, nodes).answer(found, replicas)
+    nodes = list(dict.fromkeys(nodes))
+    report = WhatIf(session.client, manifest, session.published, nodes).answer(found, replicas)
     session.show(report, lambda: render_fit(report, session.wide))
     if report.without and not report.without.fits:
         sys.exit(NO)

@@ -1,7 +1,7 @@
 """The moves that would let a waiting pod run, as `defrag` and `why` both find them."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -50,8 +50,8 @@ def starters(books: Snapshot, pod: Pod) -> tuple[list[Pod], int]:
 
 
 class MoveFinder:
-    def __init__(self, planner: Planner, reach_of: ReachOf) -> None:
-        self.planner, self._reach_of = planner, cache(reach_of)
+    def __init__(self, planner: Planner, reach_of: ReachOf, moves_unasked: bool) -> None:
+        self.planner, self._reach_of, self._moves_unasked = planner, cache(reach_of), moves_unasked
         self.long_searches = 0
         """How many have gone to their limit, which takes a second or so."""
 
@@ -69,11 +69,12 @@ class MoveFinder:
     def best(self, books: Snapshot, pod: Pod) -> Sought:
         """Pods that are marked movable go first, unless that takes more moves."""
         plan, gave_up, _ = self.search(books, pod)
-        unasked = None
-        if (plan or gave_up) and not pod.meek and has_movers(books, MOVABLE):
-            unasked = self.search(books, pod, MOVABLE).plan
-        is_as_good = unasked and (not plan or len(unasked.victims) <= len(plan.victims))
-        return Sought(unasked if is_as_good else plan, gave_up, unasked)
+        agreed = None
+        if (plan or gave_up) and has_movers(books, MOVABLE):
+            agreed = self.search(books, pod, MOVABLE).plan
+        is_as_good = agreed and (not plan or len(agreed.victims) <= len(plan.victims))
+        unasked = agreed if self._moves_unasked and not pod.meek else None
+        return Sought(agreed if is_as_good else plan, gave_up, unasked)
 
     def taker(self, books: Snapshot, pod: Pod, plan: Plan) -> Pod | None:
         """A waiting pod that outranks it, and would or might take the room that is made."""
@@ -95,7 +96,9 @@ def has_movers(books: Snapshot, movers: str) -> bool:
 
 def after(books: Snapshot, plan: Plan) -> Snapshot:
     """The books once its pods and the replacements are bound."""
-    return finish(carried_out(books, plan._replace(seats=(*plan.seats, *plan.berths))))
+    # A later plan may move them, and goes by their demands.
+    seats = (seat._replace(pod=replace(seat.pod, demands=seat.pod.hosts)) for seat in plan.seats)
+    return finish(carried_out(books, plan._replace(seats=(*seats, *plan.berths))))
 
 
 def _unseated(books: Snapshot, pod: Pod) -> Snapshot:

@@ -41,7 +41,7 @@ def rivals(books: Snapshot, pod: Pod) -> list[Pod]:
     )
 
 
-def _may_be_ahead(books: Snapshot, other: Pod, pod: Pod) -> bool:
+def may_be_ahead(books: Snapshot, other: Pod, pod: Pod) -> bool:
     """Between queues it depends on what each has got by then."""
     apart = books.tree.path(other.namespace) != books.tree.path(pod.namespace)
     return apart or queue_order(other)[:2] <= queue_order(pod)[:2]
@@ -73,8 +73,8 @@ def how_many(
     ahead = [
         other
         for other in others
-        if (more.count and _may_be_ahead(books, other, newest(more.pod)))
-        or any(_may_be_ahead(books, other, each) for each in own)
+        if (more.count and may_be_ahead(books, other, newest(more.pod)))
+        or any(may_be_ahead(books, other, each) for each in own)
     ]
     queue = sorted([*ahead, *own], key=lambda each: queue_order(each)[:2])
     books, _ = _in_turn(books, queue, planner)

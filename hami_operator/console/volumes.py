@@ -6,7 +6,14 @@ from functools import cache
 
 from hami_operator.console.client import PODS, Client, Resource
 from hami_operator.formats import Json
-from hami_operator.formats.volumes import claims_of, is_bound, is_name, is_usable, volume_reach
+from hami_operator.formats.volumes import (
+    claims_of,
+    is_bound,
+    is_name,
+    is_usable,
+    mounted,
+    volume_reach,
+)
 from hami_operator.model.hosts import Reach
 from hami_operator.model.pods import Pod
 
@@ -22,7 +29,14 @@ class Volumes:
 
     def bound(self, body: Json) -> list[Json]:
         """The volumes of those of the pod's claims that have one."""
-        claims = (self.claim(name, body["metadata"]["namespace"]) for name in _claim_names(body))
+        return self._of(_claim_names(body), body)
+
+    def lasting(self, body: Json) -> list[Json]:
+        """Those that its replacement would mount too. An ephemeral one goes with the pod."""
+        return self._of(sorted(mounted(body)), body)
+
+    def _of(self, names: Iterable[str], body: Json) -> list[Json]:
+        claims = (self.claim(name, body["metadata"]["namespace"]) for name in names)
         return list(filter(None, map(self._volume, filter(None, claims))))
 
     def confine(self, pod: Pod) -> Pod:

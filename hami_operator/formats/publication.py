@@ -15,6 +15,7 @@ CONFIG_MAP = "hami-operator-published"
 PUBLIC = (
     *("scheduler_name", "node_policy", "gpu_policy", "memory_factor", "core_policy"),
     *("default_gpus", "default_memory", "default_cores", "runtime_class", "hide_unrequested_gpus"),
+    "moves_per_minute",
 )
 """The settings that bear on what a pod means and where it goes."""
 
@@ -32,6 +33,8 @@ class Publication(NamedTuple):
     version: str
     """Empty if no operator has published yet."""
     settings: PublicSettings
+    moves_unasked: bool = True
+    """Whether the operator moves the pods that are marked movable."""
 
     @property
     def defaults(self) -> Defaults:
@@ -70,7 +73,10 @@ def decode(data: Mapping[str, str]) -> Publication:
     if not data:
         return NOTHING
     try:
-        return Publication(data["version"], read_public(orjson.loads(data["settings"])))
+        settings = orjson.loads(data["settings"])
+        public = read_public(settings)
+        # An operator without that setting moves nobody.
+        return Publication(data["version"], public, settings.get("moves_per_minute", 0) > 0)
     except (ValueError, KeyError, TypeError):
         raise FormatError(
             f"cannot read the settings in ConfigMap {CONFIG_MAP}; install the plugin of the "

@@ -111,6 +111,15 @@ def test_the_plugin_reads_the_settings_that_the_operator_admits_by():
     assert publication.decode(publication.encode("1", vars(settings))).settings == settings.public
 
 
+def test_the_plugin_knows_whether_pods_are_moved_unasked():
+    def published(rate):
+        return publication.encode("1", vars(OperatorSettings(moves_per_minute=rate)))
+
+    assert [publication.decode(published(n)).moves_unasked for n in (0, 0.5)] == [False, True]
+    older = published(10)["settings"].replace("moves_per_minute", "unknown")
+    assert not publication.decode({"version": "0", "settings": older}).moves_unasked
+
+
 def test_the_manual_lists_every_setting():
     page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
     assert set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)) == set(

@@ -3,6 +3,7 @@
 import random
 from dataclasses import replace
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import click
 import pytest
@@ -12,26 +13,32 @@ from hami_operator.console.client import NODES, PODS
 from hami_operator.console.defrag.progress import Progress
 from hami_operator.console.defrag.proposing import turns
 from hami_operator.console.defrag.text import render
-from hami_operator.console.fit.vacating import Leaver, vacate
+from hami_operator.console.fit.vacating import Leaver, leavers, vacate
 from hami_operator.console.holdings import Scope
 from hami_operator.console.moves import MoveFinder
 from hami_operator.console.status import status
+from hami_operator.console.volumes import CLAIMS, VOLUMES, Volumes
 from hami_operator.console.why import pods as why_pods
 from hami_operator.console.why.evictions import evicted
 from hami_operator.console.why.explanations import Explanation
 from hami_operator.console.why.rollouts import read_kin
 from hami_operator.console.why.text import render_why
 from hami_operator.formats import names
+from hami_operator.formats.limits import Defaults
+from hami_operator.formats.pods import read_pod
+from hami_operator.model.books import Snapshot
 from hami_operator.model.hosts import Hosts
 from hami_operator.model.idleness import Consent, Way
 from hami_operator.model.quotas import Quota
 from hami_operator.model.replacements import Replacement
 from hami_operator.model.reservations import stands_for
-from hami_operator.model.selectors import Requirement
+from hami_operator.model.selectors import Requirement, Taint, Toleration
+from hami_operator.placement.hosts import admits
 from hami_operator.scheduling import moves
 from hami_operator.scheduling.planner import Planner
+from tests import values
 from tests.bodies import pod_body
-from tests.scheduling.world import ZONE, World, apart, entry, only
+from tests.scheduling.world import HOST, ZONE, World, apart, entry, only, spread
 
 CREATED = "2001-01-01T00:00:00Z"
 
@@ -71,10 +78,14 @@ def survey(world):
     return found._replace(books=books)
 
 
+def finder_of(world, planner=None):
+    return MoveFinder(planner or Planner(), world.reach, world.tuning.moves > 0)
+
+
 def defrag(world, pods=None):
     found = survey(world)
     pods = [found.books.pods[pod.uid] for pod in pods or world.unbound]
-    return list(turns(found, pods, MoveFinder(Planner(), world.reach)))
+    return list(turns(found, pods, finder_of(world)))
 
 
 def flat(lines):
@@ -87,7 +98,7 @@ def said(turn):
 
 def why(world, pod):
     known, planner = Explanation(pod.namespace, pod.name), Planner()
-    kin, finder = read_kin(None, pod_body("any")), MoveFinder(planner, world.reach)
+    kin, finder = read_kin(None, pod_body("any")), finder_of(world, planner)
     found = why_pods.explain(known, world.pods[pod.uid], survey(world), planner, None, kin, finder)
     return flat(render_why(found, wide=True))
 
@@ -160,6 +171,18 @@ def test_each_plan_is_one_that_the_operator_carries_out():
     assert applied >= 20
 
 
+def test_only_the_moves_that_were_made_are_reported(world):
+    scatter(world)
+    waiting(world)
+    (turn,) = defrag(world)
+    progress = Progress(survey(world).books, turn.plan, turn.uids)
+    world.node("new", 2)
+    world.settle()
+    assert list(progress.steps(survey(world).books))
+    done = progress.outcome(turn.proposal)
+    assert (done.reason, done.moves, done.spots[0].node) == ("NotWaiting", [], "new")
+
+
 def test_later_plans_stand_on_earlier_ones(world):
     scatter(world, nodes=3)
     waiting(world, count=5)
@@ -171,7 +194,7 @@ def test_later_plans_stand_on_earlier_ones(world):
 
 @pytest.mark.parametrize("at", [0, 1])
 def test_a_pod_that_has_just_got_its_place_is_spared(world, at):
-    pods, finder = scatter(world), MoveFinder(Planner(), world.reach)
+    pods, finder = scatter(world), finder_of(world)
     large = waiting(world)
     (turn,) = turns(survey(world), large, finder, settled=[pods[at].uid])
     assert [move.name for move in turn.proposal.moves] == [pods[1 - at].name]
@@ -204,6 +227,25 @@ def test_it_names_the_pod_that_cannot_move(world, fields, reason, words):
     assert (turn.proposal.reason, turn.proposal.runs, turn.plan) == (reason, False, None)
     assert words in said(turn)
     assert "defrag" not in why(world, large)
+
+
+def test_a_bare_pod_on_tainted_nodes_is_named_too(world):
+    for pod in scatter(world, remade=False, owner=""):
+        world.put(replace(pod, demands=Hosts()))  # They are read only for a pod that is remade.
+    for node in list(world.nodes.values()):
+        world.put_node(replace(node, taints=(Taint("gpu", "yes", "NoSchedule"),)))
+    waiting(world, hosts=Hosts(tolerations=(Toleration("gpu", None, ""),)))
+    assert [each.proposal.reason for each in defrag(world)] == ["NotRemade"]
+
+
+def test_a_pod_that_an_earlier_plan_placed_keeps_its_selectors(world):
+    world.node("wide", 2), world.node("narrow")
+    world.create("picky", memory=4000, hosts=only("wide"), remade=True, owner="picky", priority=1)
+    world.create("large", cards=2)
+    assert [each.proposal.reason for each in defrag(world)] == [
+        "RoomForIt",
+        "NoPlaceForReplacement",
+    ]
 
 
 def test_a_namespace_can_refuse(world):
@@ -290,6 +332,26 @@ def test_moves_that_the_operator_makes_unasked_are_told_before_and_meanwhile(wor
     assert f"Moves: {victim.key} from" in text
     assert "Evicts" not in text
     assert [each.proposal.reason for each in defrag(world)] == ["Moving"]
+
+
+def test_no_unasked_moves_are_promised_where_they_are_turned_off():
+    world = World(moves=0)
+    scatter(world, consent=Consent(movable=True))
+    (large,) = world.create("large", cards=2, created=CREATED)
+    world.settle(8)
+    assert not world.evicted
+    assert "unasked" not in said(*defrag(world)) + why(world, large)
+    assert "--apply" in why(world, large)
+
+
+def test_unasked_moves_are_promised_outright_only_to_the_first_pod(world):
+    scatter(world, consent=Consent(movable=True))
+    (first,) = world.create("first", cards=2)
+    world.now += 1
+    (second,) = world.create("second", cards=2)
+    assert ["unless pods ahead" in why(world, pod) for pod in (first, second)] == [False, True]
+    world.settle(10)
+    assert [pod.uid for pod in world.unbound] == [second.uid]
 
 
 def test_for_a_meek_pod_others_move_only_when_asked(world):
@@ -393,3 +455,28 @@ def test_a_group_on_the_node_is_placed_as_one(world):
     assert without(world, "old")[0].fits
     world.run("other", on="new")
     assert not any(pod.spot for pod in without(world, "old")[0].pods)
+
+
+def test_a_drained_node_still_counts_for_spreading(world):
+    world.node("old"), world.node("new")
+    for node in ("old", "new"):
+        world.deploy("web", on=node, memory=1000, hosts=spread("web", HOST))
+    found, books = without(world, "old")
+    assert not found.fits
+    assert "old" not in books.nodes
+
+
+def test_a_generic_ephemeral_volume_does_not_tie_a_pod_to_its_node():
+    local = {"matchExpressions": [{"key": HOST, "operator": "In", "values": ["old"]}]}
+    volume = {
+        "metadata": {},
+        "spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": [local]}}},
+    }
+    stored = {CLAIMS: {"spec": {"volumeName": "local"}}, VOLUMES: volume}
+    volumes = Volumes(SimpleNamespace(find=lambda resource, *_: stored[resource]))
+    for source, stays in (("ephemeral", False), ("persistentVolumeClaim", True)):
+        spec = {"nodeName": "old", "volumes": [{"name": "data", source: {"claimName": "data"}}]}
+        body = pod_body("web", spec=spec)
+        body["metadata"] |= {"uid": "web", "namespace": "default"}
+        (leaver,) = leavers(Snapshot.of([], [read_pod(body, Defaults())]), [body], volumes)
+        assert admits(values.node("new"), leaver.successor) != stays

@@ -14,10 +14,11 @@ from hami_operator.console.text import counted
 from hami_operator.formats import names
 from hami_operator.formats.refusals import cause, words
 from hami_operator.model.books import Snapshot
-from hami_operator.model.hosts import ANYWHERE
+from hami_operator.model.hosts import ANYWHERE, Hosts
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import RATIONED, Reason, Refusal
 from hami_operator.model.reservations import ANYONE
+from hami_operator.model.selectors import Toleration
 from hami_operator.scheduling.budgets import charged_budgets
 from hami_operator.scheduling.foresight import foresee, hosts
 from hami_operator.scheduling.moves import MOST_MEMBERS, MOST_MOVES
@@ -143,9 +144,16 @@ def _remade(books: Snapshot, waiter: Pod) -> Snapshot:
         is_peer = pod.group and waiter.group and pod.group.key == waiter.group.key
         if is_peer or may_move(books, pod, ANYONE):
             return pod
-        return replace(pod, remade=True, ours=True, group=None)
+        demands = pod.demands if pod.remade else _likely_demands(books, pod)
+        return replace(pod, remade=True, ours=True, group=None, demands=demands)
 
     return _changed(books, remade)
+
+
+def _likely_demands(books: Snapshot, pod: Pod) -> Hosts:
+    """The books have none for a pod that is not remade. It has put up with its node's taints."""
+    own = (Toleration(*taint) for taint in books.book(pod.node).node.taints)
+    return pod.hosts._replace(tolerations=(*pod.hosts.tolerations, *own))
 
 
 def _freed(pod: Pod) -> Pod:

@@ -1,7 +1,10 @@
 """How far the operator has got with some moves, as the pods show it."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
+from hami_operator.console.defrag.proposals import MOVED, Proposal
+from hami_operator.console.spots import spot
 from hami_operator.console.text import some
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
@@ -12,13 +15,13 @@ from hami_operator.scheduling.plans import Plan
 class Progress:
     def __init__(self, books: Snapshot, plan: Plan, party: Collection[str]) -> None:
         """The books are from before anything was asked. `party` has the waiting pods' UIDs."""
-        self._plan, self._party = plan, party
+        self._books, self._plan, self._party = books, plan, party
         self._known = {*books.charges, *party}
         self._berths = {stands_for(berth.pod): berth.node for berth in plan.berths}
         self._evicted: dict[str, Pod] = {}
         self._heirs: dict[str, str] = {}
         """Their UIDs, by their victims'."""
-        self._bound: set[str] = set()
+        self._bound: dict[str, Pod] = {}
         self.waiter = plan.seats[0].pod
         """The pod that the others are asked to make way for."""
         self.is_lost = False
@@ -39,9 +42,9 @@ class Progress:
                 self._evicted[pod.uid] = pod
                 yield f"{pod.key} is leaving {pod.node}"
         yield from self._replacements(books)
-        for uid in sorted(set(self._party) - self._bound):
+        for uid in sorted(set(self._party) - self._bound.keys()):
             if (member := books.pods.get(uid)) and member.node:
-                self._bound.add(uid)
+                self._bound[uid] = member
                 yield f"{member.key} is placed on {member.node}"
         self.is_lost = self.waiter.uid not in self._bound and not _stays(books, self.waiter)
 
@@ -55,6 +58,13 @@ class Progress:
                 self._heirs[victim.uid] = uid
                 self._known.add(uid)
                 yield f"{heir.key} replaces {victim.name} on {heir.node}"
+
+    def outcome(self, planned: Proposal) -> Proposal:
+        """Once it is done. Room may have come by itself, so that fewer pods moved, or none."""
+        gone = {(pod.namespace, pod.name) for pod in self._evicted.values()}
+        moves = [each for each in planned.moves if (each.namespace, each.name) in gone]
+        spots = [spot(self._books, pod.node, pod.allocation) for pod in self._bound.values()]
+        return replace(planned, reason=MOVED if moves else "NotWaiting", moves=moves, spots=spots)
 
     def lacking(self) -> str:
         """What has yet to happen."""

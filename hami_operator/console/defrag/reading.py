@@ -8,7 +8,7 @@ from hami_operator.console.defrag.proposing import Turn, turns
 from hami_operator.console.moves import MoveFinder, starters
 from hami_operator.console.states import is_queued
 from hami_operator.console.volumes import Volumes
-from hami_operator.formats.limits import Defaults
+from hami_operator.formats.publication import Publication
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.scheduling.fitting import prepared
@@ -18,9 +18,10 @@ from hami_operator.scheduling.slices import finish
 class Look:
     """The cluster at one moment."""
 
-    def __init__(self, client: Client, defaults: Defaults) -> None:
-        self._client, self._defaults, self._volumes = client, defaults, Volumes(client)
-        self._survey = surveying.survey(client, defaults, planning=True)
+    def __init__(self, client: Client, published: Publication) -> None:
+        self._client, self._defaults, self._volumes = client, published.defaults, Volumes(client)
+        self._moves_unasked = published.moves_unasked
+        self._survey = surveying.survey(client, self._defaults, planning=True)
         self.books = self._survey.books
 
     def waiting(self, namespace: str) -> list[str]:
@@ -30,7 +31,8 @@ class Look:
 
     def turns(self, uids: Collection[str], settled: Collection[str]) -> Iterator[Turn]:
         if pods := list(filter(None, map(self.books.pods.get, uids))):
-            finder = MoveFinder(finish(prepared(self.books)), self._volumes.reach)
+            planner = finish(prepared(self.books))
+            finder = MoveFinder(planner, self._volumes.reach, self._moves_unasked)
             yield from turns(self._survey, pods, finder, self._complete, settled)
 
     def _complete(self, books: Snapshot, pod: Pod) -> Snapshot:

@@ -1,7 +1,7 @@
 """Whether the pods of some nodes would fit on the others, as after a drain."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,12 +10,14 @@ from hami_operator.console.fit.answers import Evacuee, Vacated
 from hami_operator.console.rehearsal import without
 from hami_operator.console.spots import holders, spot
 from hami_operator.console.text import counted
-from hami_operator.console.volumes import confined
+from hami_operator.console.volumes import Volumes, confined
 from hami_operator.console.why import describe
 from hami_operator.formats import Json
 from hami_operator.formats.hosts import read_demands
 from hami_operator.formats.refusals import cause
+from hami_operator.formats.selectors import read_taints
 from hami_operator.model.books import Snapshot
+from hami_operator.model.nodes import Node
 from hami_operator.model.pods import Pod
 from hami_operator.scheduling.budgets import charged_budgets
 from hami_operator.scheduling.fitting import Batch, Fitting, Outcome, carried_out, prepared
@@ -24,6 +26,7 @@ from hami_operator.scheduling.slices import finish
 
 _OF_THE_NODE = ("DaemonSet", "Node")
 """Their pods go with it. The second are static pods."""
+_CORDON = read_taints({"unschedulable": True})
 
 
 class Leaver(NamedTuple):
@@ -34,24 +37,25 @@ class Leaver(NamedTuple):
     """The kind of its controller, if it has one."""
 
 
-def leavers(
-    books: Snapshot, bodies: Sequence[Json], volumes: Callable[[Json], list[Json]]
-) -> Iterator[Leaver]:
+def leavers(books: Snapshot, bodies: Sequence[Json], volumes: Volumes) -> Iterator[Leaver]:
     for body in bodies:
         pod, maker = books.pods.get(body["metadata"]["uid"]), controller(body)["kind"]
         if pod and not pod.terminating and maker not in _OF_THE_NODE:
             hosts = read_demands(body["metadata"], body["spec"])
             # Whichever scheduler places it, it needs the same room.
             new = replace(pod, node="", allocation=(), problem="", hosts=hosts, ours=True)
-            yield Leaver(pod, confined(new, volumes(body)), maker)
+            yield Leaver(pod, confined(new, volumes.lasting(body)), maker)
 
 
-def emptied(books: Snapshot, nodes: Collection[str]) -> Snapshot:
+def _drained(books: Snapshot, nodes: Collection[str]) -> Snapshot:
+    """The nodes stay, and take no pod: a spread constraint still counts their domains."""
     for name in nodes:
         for seat in (books.kept.get(name) or {}).values():
             if kept := books.seats.get(seat.pod.uid):
                 books = books.without_reservation(kept.party)
-        books = without(books, books.book(name).charges).without_node(name)
+        node = books.book(name).node
+        shut = Node(name, gpuless=True, labels=node.labels, taints=(*node.taints, *_CORDON), pods=0)
+        books = without(books, books.book(name).charges).with_node(shut)
     return books
 
 
@@ -60,13 +64,15 @@ def vacate(
 ) -> tuple[Vacated, Snapshot]:
     """Also returns the books without the nodes, and with the pods in their new places."""
     going = sorted(going, key=lambda each: _order(books, each.successor))
-    rest = emptied(books, nodes)
+    rest = _drained(books, nodes)
     batches = [Batch(each.successor, 1) for each in going]
     outcomes = finish(Fitting(rest, finish(prepared(rest))).placed(batches))
     for (_, new, _), outcome in zip(going, outcomes, strict=True):
         # The UIDs that a fitting makes up would meet those of the next.
         seats = tuple(seat._replace(pod=new) for seat in outcome.seats)
         rest = finish(carried_out(rest, Plan(seats, tuple(outcome.leavers))))
+    for name in nodes:
+        rest = rest.without_node(name)
     pods = [_evacuee(books, *each) for each in zip(going, outcomes, strict=True)]
     pods.sort(key=lambda each: (bool(each.spot), each.namespace, each.name))
     evicts = holders((each for outcome in outcomes for each in outcome.leavers), books)

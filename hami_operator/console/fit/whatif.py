@@ -23,7 +23,7 @@ from hami_operator.console.surveying import survey, survey_namespace
 from hami_operator.console.text import some
 from hami_operator.console.volumes import Volumes
 from hami_operator.formats import FormatError, Json, names, shown
-from hami_operator.formats.publication import PublicSettings
+from hami_operator.formats.publication import Publication
 from hami_operator.formats.quotas import read_quota
 from hami_operator.formats.volumes import is_name
 from hami_operator.model.books import Snapshot
@@ -36,11 +36,11 @@ _LIMIT_RANGES = Resource("limitranges")
 
 class WhatIf:
     def __init__(
-        self, client: Client, manifest: Manifest, settings: PublicSettings, without: Sequence[str]
+        self, client: Client, manifest: Manifest, published: Publication, without: Sequence[str]
     ) -> None:
         """`without` names nodes to leave out. Their pods are placed first."""
-        self._server, self._manifest, self._settings = Server(client), manifest, settings
-        self._defaults = settings.defaults
+        self._server, self._manifest, self._settings = Server(client), manifest, published.settings
+        self._defaults, self._moves_unasked = published.defaults, published.moves_unasked
         self._own_books = cache(self._survey_namespace)
         self._cluster: Snapshot | None
         self._loosens, self._without = False, without
@@ -107,7 +107,12 @@ class WhatIf:
         if any(body["spec"].get("resourceClaims") for body in leaving):
             unchecked.append("the resource claims of the nodes' pods")
         fits = all(each.fits for each in answers) and (not vacated or vacated.fits)
-        if not fits and self._cluster and has_movers(self._cluster, MOVABLE):
+        if (
+            not fits
+            and self._moves_unasked
+            and self._cluster
+            and has_movers(self._cluster, MOVABLE)
+        ):
             unchecked.append("whether the operator would move pods that are marked movable")
         return Answers(fits, answers, skipped, unchecked, vacated)
 
@@ -130,7 +135,7 @@ class WhatIf:
         for each in tried:
             each.owned = [_unbound(o) if o.pod["metadata"]["uid"] in own else o for o in each.owned]
         others = [body for body in bodies if body["metadata"]["uid"] not in own]
-        going = vacating.leavers(self._cluster, others, Volumes(self._server.client).bound)
+        going = vacating.leavers(self._cluster, others, Volumes(self._server.client))
         vacated, self._cluster = vacating.vacate(self._cluster, self._without, list(going))
         return vacated
 

@@ -54,7 +54,7 @@ class Inquiry:
     def __init__(self, client: Client, published: Publication) -> None:
         self._client, self._defaults, self._planner = client, published.defaults, Planner()
         self._settings, self._volumes = published.settings, Volumes(client)
-        self._finder = MoveFinder(self._planner, self._reach)
+        self._finder = MoveFinder(self._planner, self._reach, published.moves_unasked)
         self._find, self._own = cache(self._get), cache(self._survey_namespace)
         self._family, self._events = cache(self._read_family), cache(self._read_events)
         self.notes: list[str] = []

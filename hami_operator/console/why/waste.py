@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hami_operator.console.moves import MoveFinder, has_movers, moves_of
 from hami_operator.console.obstacles import NO_NODE_AT_FAULT
-from hami_operator.console.rehearsal import LongQueueError, rehearse, rivals
+from hami_operator.console.rehearsal import LongQueueError, may_be_ahead, rehearse, rivals
 from hami_operator.console.remedies import Remedy, kubectl
 from hami_operator.console.text import counted, some
 from hami_operator.console.why.causes import with_sentence
@@ -24,6 +24,7 @@ _UNASKED = (
     "Pods that are marked movable can make way, and the operator will move them unasked, as fast "
     "as moves_per_minute allows"
 )
+_BEHIND = ", unless pods ahead of it need that room"
 
 
 def with_moves(
@@ -35,7 +36,9 @@ def with_moves(
     if not (plan and plan.victims) or finder.taker(books, pod, plan):
         return known
     if unasked:
-        known = replace(with_sentence(known, _UNASKED), moves=moves_of(books, unasked))
+        is_behind = any(may_be_ahead(books, each, pod) for each in rivals(books, pod))
+        known = with_sentence(known, _UNASKED + _BEHIND * is_behind)
+        known = replace(known, moves=moves_of(books, unasked))
     whom = some(sorted(each.pod.key for each in plan.victims))
     advice = f"move {counted(len(plan.victims), 'pod')} now, at the cost of a restart ({whom})"
     # kubectl takes no flag before a plugin's name.
