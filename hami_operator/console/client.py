@@ -90,6 +90,9 @@ class Client:
         self._http.clear()
 
     def find(self, resource: Resource, name: str, namespace: str = "") -> Json | None:
+        # The API server unquotes a path before it splits it, and nothing has such a name.
+        if any(each in (".", "..") or "/" in each or "%" in each for each in (name, namespace)):
+            return None
         try:
             return self.call(resource.path(namespace, name), _right("get", resource, namespace))
         except Refused as error:

@@ -1,11 +1,11 @@
 """Connections to the API server, through the proxy that kubectl would take."""
 
+import os
 import ssl
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
 from typing import Any
 from urllib.parse import unquote
-from urllib.request import getproxies
 
 import urllib3
 
@@ -35,12 +35,12 @@ def pool(cluster: Json, tls: ssl.SSLContext) -> urllib3.PoolManager:
 
 def proxy_for(cluster: Json) -> urllib3.util.Url | None:
     server = urllib3.util.parse_url(str(cluster.get("server", "")))
-    given, proxies = str(cluster.get("proxy-url") or ""), getproxies()
+    given = str(cluster.get("proxy-url") or "")
     if server.scheme not in ("http", "https"):
         raise ValueError("its server must start with https://")
-    exempt = ("localhost", "127.0.0.0/8", "::1", *proxies.get("no", "").lower().split(","))
-    if not (given or any(_covers(entry.strip(), server) for entry in exempt)):
-        given = proxies.get(server.scheme) or proxies.get("all", "")
+    exempt = ("127.0.0.0/8", "::1", *_variable("no_proxy").lower().split(","))
+    if not (given or server.host == "localhost" or any(_covers(e.strip(), server) for e in exempt)):
+        given = _variable(f"{server.scheme}_proxy")
     if not given:
         return None
     proxy = urllib3.util.parse_url(given if "://" in given else f"http://{given}")
@@ -48,13 +48,21 @@ def proxy_for(cluster: Json) -> urllib3.util.Url | None:
     return proxy._replace(scheme="socks5h") if proxy.scheme == "socks5" else proxy
 
 
+def _variable(name: str) -> str:
+    """Go prefers the upper case, and Python the lower."""
+    return os.environ.get(name.upper()) or os.environ.get(name, "")
+
+
 def _covers(entry: str, server: urllib3.util.Url) -> bool:
     """Python's own reading of NO_PROXY knows neither networks nor stars, which kubectl does."""
     host, port = str(server.host), server.port or (443 if server.scheme == "https" else 80)
-    with suppress(ValueError):
-        return ip_address(host.strip("[]")) in ip_network(entry.strip("[]"), strict=False)
     if entry == "*":
         return True
-    domain = entry.removeprefix("*")
+    with suppress(ValueError):
+        address = ip_address(host.strip("[]"))
+        with suppress(ValueError):
+            return address in ip_network(entry.strip("[]"), strict=False)
+        return entry == f"{host}:{port}"
+    domain = entry[1:] if entry.startswith("*.") else entry
     suffix = domain if domain.startswith(".") else f".{domain}"
     return any(name == domain or name.endswith(suffix) for name in (host, f"{host}:{port}"))

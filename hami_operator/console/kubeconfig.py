@@ -2,10 +2,12 @@
 
 import base64
 import os
+import re
 import ssl
 import subprocess
 import sys
 import tempfile
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +20,15 @@ from hami_operator.formats.choices import suggestion
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _FILES = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_TOLD = (
+    "server",
+    "tls-server-name",
+    "insecure-skip-tls-verify",
+    "proxy-url",
+    "disable-compression",
+)
+_EXEC_EXTENSION = "client.authentication.k8s.io/exec"
+_ISSUED = ("token", "clientCertificateData", "clientKeyData")
 
 
 class Target(NamedTuple):
@@ -89,25 +100,21 @@ def _in_cluster() -> Target:
 
 
 def credentials(cluster: Json, user: Json) -> tuple[ssl.SSLContext, list[tuple[str, str]]]:
-    """The TLS settings and the headers of every request. Runs the user's credential plugin."""
+    """The TLS settings and the headers of every request. It may run the credential plugin."""
     try:
-        issued = _run_plugin(user["exec"], cluster) if user.get("exec") else {}
+        token, pair = _token(user), [_pem(user, "client-certificate"), _pem(user, "client-key")]
+        if user.get("exec") and not (token or all(pair)):
+            token, *issued = _run_plugin(user["exec"], cluster)
+            pair = [each.encode() for each in issued]
         tls = _trusting(cluster)
-        pair = issued.get("clientCertificateData", "") + "\n" + issued.get("clientKeyData", "")
-        pair = pair.strip() or _pem(user, "client-certificate") + "\n" + _pem(user, "client-key")
-        if pair.strip():
+        if any(pair):
             with tempfile.TemporaryDirectory() as folder:  # OpenSSL takes keys only from files.
-                (file := Path(folder, "client.pem")).write_text(pair)
+                (file := Path(folder, "client.pem")).write_bytes(b"\n".join(pair))
                 tls.load_cert_chain(file)
-        token = (
-            (user["tokenFile"].read_text() if user.get("tokenFile") else user.get("token"))
-            or issued.get("token")
-            or (user.get("auth-provider") or {}).get("config", {}).get("id-token")
-        )
-    except (OSError, ValueError) as error:
+    except (OSError, TypeError, ValueError) as error:
         raise AccessError(f"cannot use the kubeconfig's credentials: {error}") from None
     headers = [
-        ("Authorization", token and f"Bearer {str(token).strip()}"),
+        ("Authorization", token and f"Bearer {token.strip()}"),
         ("Impersonate-User", user.get("as")),
         ("Impersonate-Uid", user.get("as-uid")),
         *(("Impersonate-Group", group) for group in user.get("as-groups") or ()),
@@ -115,8 +122,20 @@ def credentials(cluster: Json, user: Json) -> tuple[ssl.SSLContext, list[tuple[s
     return tls, [(name, value) for name, value in headers if value]
 
 
+def _token(user: Json) -> str:
+    """The file wins, unless it is empty or cannot be read."""
+    token = str(user.get("token") or "")
+    if user.get("tokenFile"):
+        with suppress(OSError) if token else nullcontext():
+            token = user["tokenFile"].read_text().strip() or token
+    provided = (user.get("auth-provider") or {}).get("config") or {}
+    return token or str(provided.get("id-token") or "")
+
+
 def _trusting(cluster: Json) -> ssl.SSLContext:
-    tls = ssl.create_default_context(cadata=_pem(cluster, "certificate-authority") or None)
+    # Python takes only ASCII here, and the comments in a bundle name authorities in any script.
+    authority = re.sub(rb"[\x80-\xff]", b"?", _pem(cluster, "certificate-authority"))
+    tls = ssl.create_default_context(cadata=authority.decode() or None)
     # Many clusters' authorities lack extensions that Python 3.13 insists on and Go does not.
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
     # The HTTP client sets this for each connection, which garbles another thread's handshake.
@@ -126,31 +145,47 @@ def _trusting(cluster: Json) -> ssl.SSLContext:
     return tls
 
 
-def _pem(section: Json, key: str) -> str:
+def _pem(section: Json, key: str) -> bytes:
     if data := section.get(f"{key}-data"):
-        return base64.b64decode(data).decode()
-    return str(section[key].read_text()) if section.get(key) else ""
+        return base64.b64decode(data)
+    return bytes(section[key].read_bytes()) if section.get(key) else b""
 
 
-def _run_plugin(plugin: Json, cluster: Json) -> Json:
+def _cluster_info(cluster: Json) -> Json:
+    info = {key: cluster.get(key) for key in _TOLD}
+    authority = _pem(cluster, "certificate-authority")
+    info["certificate-authority-data"] = base64.b64encode(authority).decode()
+    info = {key: value for key, value in info.items() if value}
+    for each in cluster.get("extensions") or ():
+        if each.get("name") == _EXEC_EXTENSION:
+            info["config"] = each.get("extension")
+    return info
+
+
+def _run_plugin(plugin: Json, cluster: Json) -> list[str]:
+    """The token, the certificate and the key, of which some are empty."""
     interactive = plugin.get("interactiveMode") != "Never" and sys.stdin.isatty()
     spec: Json = {"interactive": interactive}
     if plugin.get("provideClusterInfo"):
-        authority = base64.b64encode(_pem(cluster, "certificate-authority").encode()).decode()
-        spec["cluster"] = {"server": cluster.get("server"), "certificate-authority-data": authority}
+        spec["cluster"] = _cluster_info(cluster)
     info = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
-    extra = {each["name"]: str(each["value"]) for each in plugin.get("env") or ()}
+    extra = {each["name"]: each.get("value") for each in plugin.get("env") or ()}
+    extra = {name: "" if value is None else str(value) for name, value in extra.items()}
     try:
         answer = subprocess.check_output(
             [plugin["command"], *map(str, plugin.get("args") or ())],
             env=os.environ | extra | {"KUBERNETES_EXEC_INFO": orjson.dumps(info).decode()},
             stdin=None if interactive else subprocess.DEVNULL,
         )
-        return dict(orjson.loads(answer)["status"])
+        status = dict(read_documents(answer, "its output", secret=True)[0]["status"])
+        issued = [status.get(key) or "" for key in _ISSUED]
+        if any(issued) and all(isinstance(each, str) for each in issued):
+            return issued
+        fault = "printed no ExecCredential with a token or a certificate"
     except FileNotFoundError:
         fault = f"is not installed. {plugin.get('installHint') or ''}".strip()
     except subprocess.CalledProcessError as error:
         fault = f"failed with exit status {error.returncode}"
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, LookupError, TypeError):
         fault = "printed no ExecCredential"
     raise AccessError(f"the credential plugin {plugin.get('command')} {fault}")

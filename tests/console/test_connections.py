@@ -59,6 +59,9 @@ async def test_the_kubeconfigs_proxy_is_taken_with_its_password(admin, tunnel):
         ("corp.example", "corp.example", True),
         (".corp.example", "corp.example", False),
         ("corp.example", "notcorp.example", False),
+        (".2.3", "10.1.2.3", False),
+        ("*corp.example", "corp.example", False),
+        ("", "api.localhost", False),
         ("localhost,*", "api.corp.example", True),
     ],
 )
@@ -68,6 +71,24 @@ def test_the_environments_proxy_is_taken_unless_the_server_is_exempt(
     monkeypatch.setattr("os.environ", {"HTTPS_PROXY": "proxy.example:3128", "NO_PROXY": exempt})
     proxy = proxy_for({"server": f"https://{server}"})
     assert (proxy and proxy.url) == (None if direct else "http://proxy.example:3128")
+
+
+@pytest.mark.parametrize(
+    ("environment", "taken"),
+    [
+        ({"ALL_PROXY": "all", "all_proxy": "all", "HTTP_PROXY": "plain"}, None),
+        ({"HTTPS_PROXY": "upper", "https_proxy": "lower"}, "upper"),
+        ({"HTTPS_PROXY": "upper", "https_proxy": ""}, "upper"),
+        ({"HTTPS_PROXY": "", "https_proxy": "lower"}, "lower"),
+        ({"Https_Proxy": "mixed"}, None),
+        ({"HTTPS_PROXY": "upper", "NO_PROXY": "corp.example", "no_proxy": "other"}, None),
+        ({"HTTPS_PROXY": "upper", "NO_PROXY": "", "no_proxy": "corp.example"}, None),
+    ],
+)
+def test_the_variables_are_those_that_kubectl_reads(monkeypatch, environment, taken):
+    monkeypatch.setattr("os.environ", environment)
+    proxy = proxy_for({"server": "https://api.corp.example"})
+    assert (proxy and proxy.host) == taken
 
 
 def test_a_socks_proxy_is_left_to_look_the_servers_name_up():

@@ -3,14 +3,20 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 import yaml
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from hami_operator.console import AccessError
-from hami_operator.console.client import NAMESPACES, Client, Resource
-from hami_operator.console.kubeconfig import target
+from hami_operator.console.client import NAMESPACES, PODS, Client, Resource
+from hami_operator.console.kubeconfig import credentials, target
 from hami_operator.sandbox.processes import free_port
 
 PLUGIN = f"""#!{sys.executable}
@@ -89,6 +95,108 @@ def test_a_credential_plugin_is_run(admin, tmp_path):
     (tmp_path / "login").write_text(PLUGIN)
     (tmp_path / "login").chmod(0o700)
     assert who(target(file, None)) == "admin"
+
+
+def printing(text):
+    return {"exec": {"command": "printf", "args": ["%s", text]}}
+
+
+def token_of(user, cluster=None):
+    return (
+        dict(credentials(cluster or {}, user)[1]).get("Authorization", "").removeprefix("Bearer ")
+    )
+
+
+@pytest.fixture
+def pair(tmp_path):
+    """A client's certificate and key in one file, which is also its own authority."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    name, now = x509.Name.from_rfc4514_string("CN=me"), datetime.now(UTC)
+    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now)
+    (file := tmp_path / "pair.pem").write_bytes(
+        certificate.sign(key, SHA256()).public_bytes(Encoding.PEM)
+        + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    )
+    return file
+
+
+@pytest.mark.parametrize("comment", ["# Főtanúsítvány\n".encode(), b"# Z\xfcrich\n"])
+def test_pem_files_may_have_comments_in_any_encoding(pair, comment):
+    pair.write_bytes(comment + pair.read_bytes())
+    user = {"client-certificate": pair, "client-key": pair}
+    inline = {"certificate-authority-data": base64.b64encode(pair.read_bytes()).decode()}
+    for cluster in ({"certificate-authority": pair}, inline):
+        assert credentials(cluster, user)[0].cert_store_stats()["x509"] == 1
+
+
+def test_an_authority_of_nothing_but_a_comment_does_not_mean_the_systems(pair):
+    pair.write_bytes("李".encode())
+    with pytest.raises(AccessError, match="cannot use the kubeconfig's credentials"):
+        credentials({"certificate-authority": pair}, {})
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        '{"status": {"token": "t", "clientCertificateData": null, "clientKeyData": null}}',
+        "kind: ExecCredential\nstatus:\n  token: t\n",
+    ],
+)
+def test_a_plugin_may_answer_with_nulls_or_in_yaml(answer):
+    assert token_of(printing(answer)) == "t"
+
+
+@pytest.mark.parametrize(
+    "answer", ["", "[]", "a: b: c", "status:", "status: {}", "status: {clientKeyData: [1]}"]
+)
+def test_a_plugin_that_issues_nothing_is_named(answer):
+    with pytest.raises(AccessError, match="plugin printf printed no ExecCredential"):
+        token_of(printing(answer))
+
+
+def test_a_plugin_is_told_all_that_kubectl_tells_of_the_cluster():
+    told = {
+        "server": "https://api.corp.example",
+        "tls-server-name": "api",
+        "insecure-skip-tls-verify": True,
+        "proxy-url": "http://proxy.example",
+        "disable-compression": True,
+    }
+    extensions = [
+        {"name": "another", "extension": {"audience": "no"}},
+        {"name": "client.authentication.k8s.io/exec", "extension": {"audience": "mine"}},
+    ]
+    script = 'printf "status:\\n  token: |\\n    %s" "$KUBERNETES_EXEC_INFO$EMPTY"'
+    plugin = {"command": "sh", "args": ["-c", script], "provideClusterInfo": True}
+    plugin["env"] = [{"name": "EMPTY", "value": None}]
+    info = json.loads(token_of({"exec": plugin}, told | {"extensions": extensions}))
+    assert info["spec"]["cluster"] == told | {"config": {"audience": "mine"}}
+
+
+def test_a_plugin_is_not_run_for_a_user_who_has_other_credentials(tmp_path, pair):
+    (file := tmp_path / "token").write_text("filed\n")
+    failing = {"exec": {"command": "false"}}
+    assert token_of(failing | {"token": "t"}) == "t"
+    assert token_of(failing | {"tokenFile": file}) == "filed"
+    assert token_of(failing | {"client-certificate": pair, "client-key": pair}) == ""
+
+
+def test_a_token_stands_in_for_a_token_file_that_is_missing_or_empty(tmp_path):
+    user = {"token": "t", "tokenFile": (file := tmp_path / "token")}
+    assert token_of(user) == "t"
+    with pytest.raises(AccessError, match="No such file"):
+        token_of({"tokenFile": file})
+    file.write_text("\n")
+    assert token_of(user) == "t"
+    file.write_text("filed")
+    assert token_of(user) == "filed"
+
+
+@pytest.mark.parametrize("name", ["a%b/c", "a/log", "..", "."])
+def test_a_name_that_would_change_the_path_finds_nothing(admin, name):
+    with closing(Client(admin._replace(user=admin.user | {"as": "nobody"}))) as client:
+        assert client.find(PODS, name, "default") is None
+        assert client.find(PODS, "a", name) is None
 
 
 @pytest.mark.parametrize(
