@@ -3,13 +3,15 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from hami_operator.formats.volumes import is_name
+
 
 class Lock(NamedTuple):
     since: float | None
     """None if the time is unreadable."""
     namespace: str = ""
     name: str = ""
-    """Empty in the old form, a bare time, and in a malformed lock."""
+    """Empty in the old form, a bare time, in a malformed lock, and if no pod can have it."""
 
 
 def encode(namespace: str, name: str, now: float) -> str:
@@ -22,4 +24,4 @@ def decode(text: str) -> Lock:
         since = datetime.fromisoformat(stamp).timestamp()
     except ValueError:
         since = None
-    return Lock(since, *holder) if len(holder) == 2 and all(holder) else Lock(since)
+    return Lock(since, *holder) if len(holder) == 2 and all(map(is_name, holder)) else Lock(since)

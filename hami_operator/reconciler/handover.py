@@ -5,12 +5,13 @@ Binding and its last Allocate call. Time alone never passes the lock on from suc
 """
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from weakref import WeakValueDictionary
 
-from hami_operator.cluster.api import ClusterError, Conflict, path
+from hami_operator.cluster.api import ClusterError, Conflict, NotFound, path
 from hami_operator.formats import Json, locks, names, shown
 from hami_operator.formats.pods import is_finished, read_pod, version
 from hami_operator.formats.refusals import discreet
@@ -22,6 +23,7 @@ from hami_operator.reconciler.term import NotNow, Term
 FOREIGN_SECONDS = 300
 """HAMi's own time-out, for a lock whose holder we cannot judge."""
 RECHECK_SECONDS = 5
+SWEEP_SECONDS = 3
 WATCH_SECONDS = 1
 """How long a bind waits for the watch to show a lock cleared, before it asks the API server."""
 
@@ -34,6 +36,9 @@ class HandOver:
         self._stalled: dict[str, tuple[NodeBook | None, float]] = {}
         self._written: dict[str, int] = {}
         """The versions that our writes gave the nodes, until the watch has shown them."""
+        self._swept: dict[str, str] = {}
+        """The locks that the last sweep saw, by node."""
+        self._sweep_at = -math.inf
 
     @asynccontextmanager
     async def turn(self, node: str, pod: Pod, deadline: float) -> AsyncIterator[None]:
@@ -120,8 +125,7 @@ class HandOver:
             charges = self._cache.snapshot().book(name).charges.values()
             awaited = any(charge.pod.awaits_plugin for charge in charges)
             return f"an unknown holder, {shown(text)}" if recent or awaited else ""
-        body = await self._term.api.find(path("pods", lock.namespace, lock.name))
-        if body is None or is_finished(body):
+        if not (body := await self._live_pod(lock)):
             return ""
         holder = read_pod(body, self._term.parts.settings.defaults)
         if holder.node:
@@ -131,9 +135,16 @@ class HandOver:
             needed = not holder.ours and recent
         return f"pod {holder.key}" if needed else ""
 
+    async def _live_pod(self, lock: locks.Lock) -> Json | None:
+        body = await self._term.api.find(path("pods", lock.namespace, lock.name))
+        return None if body is None or is_finished(body) else body
+
     async def tick(self) -> None:
         """Let pods come to a stalled node again once its lock can be had."""
         now = time.monotonic()
+        if now >= self._sweep_at:
+            self._sweep_at = math.inf
+            self._term.spawn(self._sweep())
         for name, written in list(self._written.items()):
             if (self._cache.node_version(name) or written) >= written:
                 del self._written[name]
@@ -142,6 +153,30 @@ class HandOver:
             if book is not seen or now >= due:
                 self._stalled[name] = (book, now + RECHECK_SECONDS)
                 self._term.spawn(self._recheck(name))
+
+    async def _sweep(self) -> None:
+        """Clear the locks of pods that have ended, which no bind has come to take over.
+
+        HAMi's plugin would give a failed holder's shares to a pod that comes without a scheduler.
+        """
+        before, books = self._swept, self._cache.snapshot().nodes
+        try:
+            self._swept = {name: book.node.lock for name, book in books.items() if book.node.lock}
+            for name, text in self._swept.items():
+                if text == before.get(name) and not _holder_is_starting(books[name]):
+                    with suppress(Conflict, NotFound):
+                        await self._clear_if_ended(name, text)
+        finally:
+            self._sweep_at = time.monotonic() + SWEEP_SECONDS
+
+    async def _clear_if_ended(self, node: str, text: str) -> None:
+        if not (lock := locks.decode(text)).name or await self._live_pod(lock):
+            return
+        body = await self._term.api.get(path("nodes", name=node))
+        # A new pod of the same name would have written another time.
+        if (body["metadata"].get("annotations") or {}).get(names.LOCK) == text:
+            await self._term.confirm()
+            await self._write(node, version(body), None)
 
     async def _recheck(self, name: str) -> None:
         body = await self._term.api.find(path("nodes", name=name))

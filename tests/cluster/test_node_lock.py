@@ -81,10 +81,35 @@ async def test_pods_leave_a_stalled_node_for_another(lab):
     await lab.shows("hami_operator_node_problem", 0, node=stuck)
 
 
-@pytest.mark.parametrize("lock", [LONG_AGO, f"{LONG_AGO},nowhere,nobody", "junk,nowhere,nobody"])
+@pytest.mark.parametrize(
+    "lock",
+    [
+        LONG_AGO,
+        f"{LONG_AGO},nowhere,nobody",
+        "junk,nowhere,nobody",
+        f"{LONG_AGO},default,a%b/c",
+        f"{LONG_AGO},a/b,c",
+    ],
+)
 async def test_an_abandoned_lock_is_taken(lab, lock):
     await lab.node(annotations={names.LOCK: lock})
     await lab.run("a", mem=1000)
+
+
+async def test_a_lock_is_cleared_once_its_holder_has_ended_although_nobody_queues(lab):
+    nodes = {}
+    for name in ("starting", "deleted", "failed"):
+        nodes[name] = await lab.node(name, served=False)
+        await lab.create(name, gpu=1)
+        assert (await lab.bound(name))["spec"]["nodeName"] == nodes[name]
+    await lab.delete("deleted")
+    await lab.set_phase("failed", "Failed")
+
+    async def cleared():
+        return not (await lab.lock(nodes["deleted"]) or await lab.lock(nodes["failed"]))
+
+    await eventually(cleared, "the locks to be cleared")
+    await locked_for(lab, nodes["starting"], "starting")
 
 
 async def test_an_unreadable_lock_is_respected_and_named(lab):
