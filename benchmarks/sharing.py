@@ -9,7 +9,7 @@ the whole cluster.
 import math
 import random
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import click
 from patience import HOUR, MEAN_SECONDS, duration
@@ -22,6 +22,8 @@ TEAMS = ("a", "b", "c", "d")
 TURN_SECONDS, BURST_SECONDS = 2 * HOUR, HOUR
 QUIET_LOAD, BURST_LOAD = 0.05, 1.5
 SIZES = (1, 1, 1, 1, 1, 1, 1, 2, 2, 4)
+BACKLOGS = {"1 card": (1,), "1, 2 and 4 cards": SIZES, "1 and 8 cards": (1, 1, 1, 8)}
+SEEDS = (1, 2, 3)
 
 
 def _jobs(nodes: int, seed: int, end: float) -> Iterator[Job]:
@@ -72,14 +74,14 @@ def compare(nodes: int = 16, seed: int = 1, hours: float = 16) -> dict[str, dict
     return {name: _run(nodes, seed, hours * HOUR, entry) for name, entry in entries.items()}
 
 
-def backlog(seed: int = 1, nodes: int = 8, hours: float = 4) -> float:
+def backlog(sizes: Sequence[int], seed: int, nodes: int = 8, hours: float = 4) -> float:
     """What a queue of weight 3 gets for each card of one of weight 1, whose backlog is older."""
     rng, many = (
         random.Random(seed),
-        math.ceil(nodes * CARDS * hours * HOUR / MEAN_SECONDS / statistics.mean(SIZES)),
+        math.ceil(nodes * CARDS * hours * HOUR / MEAN_SECONDS / statistics.mean(sizes)),
     )
     arrivals = [("light", 0), ("heavy", 60)] * many
-    jobs = [Job(team, at, duration(rng, 0.5), rng.choice(SIZES)) for team, at in arrivals]
+    jobs = [Job(team, at, duration(rng, 0.5), rng.choice(sizes)) for team, at in arrivals]
     queues = [Queue("light", ("light",)), Queue("heavy", ("heavy",), weight=3)]
     simulation, held = Simulation(nodes, jobs, queues), {"light": 0, "heavy": 0}
     for minute in range(60, int(60 * hours)):
@@ -94,18 +96,23 @@ def rows() -> Iterator[tuple[str, float, str]]:
     yield "Four teams: allocated, queues / no quotas", ratio, ">= 0.95"
     for name, figures in runs.items():
         yield from ((f"Four teams, {name}: {key}", value, "") for key, value in figures.items())
-    yield "Cards held with weights of 3 and 1, and old backlogs", backlog(), "near 3"
+    for name, sizes in BACKLOGS.items():
+        ratios = [backlog(sizes, seed) for seed in SEEDS]
+        yield f"Weights of 3 to 1, jobs of {name}: lowest", min(ratios), "near 3"
+        yield f"Weights of 3 to 1, jobs of {name}: highest", max(ratios), "near 3"
 
 
 @click.command()
 @click.option("--nodes", default=16, type=click.IntRange(2))
-@click.option("--seed", "seeds", multiple=True, default=(1, 2, 3), type=int)
+@click.option("--seed", "seeds", multiple=True, default=SEEDS, type=int)
 def main(nodes: int, seeds: tuple[int, ...]) -> None:
     for seed in seeds:
         for name, figures in compare(nodes, seed).items():
             text = ", ".join(f"{value:.4g} {key}" for key, value in figures.items())
             print(f"Seed {seed}, {name}: {text}", flush=True)
-        print(f"Seed {seed}, weights of 3 to 1 with old backlogs: {backlog(seed):.2f} to 1")
+        for name, sizes in BACKLOGS.items():
+            ratio = backlog(sizes, seed)
+            print(f"Seed {seed}, weights of 3 to 1, jobs of {name}: {ratio:.2f} to 1", flush=True)
 
 
 if __name__ == "__main__":
