@@ -135,3 +135,17 @@ async def test_an_edit_is_refused_exactly_if_the_operator_could_not_read_it(lab)
                     await annotate(lab, where, edit)
             else:
                 await annotate(lab, where, edit)
+
+
+async def test_a_job_whose_earlier_pod_crashed_gets_no_advice(lab, hami):
+    await lab.node(lock_free=True)
+    owner = {"apiVersion": "example.com/v1", "kind": "Run", "name": "run", "uid": "run"}
+    for name in ("first", "second"):
+        await lab.run(name, mem=4000, annotations={MEMORY: "1Gi", IDLE: "2400"})
+        owned = {"ownerReferences": [owner | {"controller": True}]}
+        await lab.api.patch(lab.path(name), {"metadata": owned})
+    assert (await states(hami, first="idle", second="idle"))["pods"][0]["enough"]
+    crashed = {"name": "main", "state": {"terminated": {"exitCode": 1}}}
+    status = {"phase": "Failed", "containerStatuses": [crashed]}
+    await lab.api.patch(f"{lab.path('first')}/status", {"status": status})
+    assert (await states(hami, second="idle"))["pods"][0]["enough"] is None

@@ -140,6 +140,39 @@ def test_the_pods_of_a_stateful_set_are_replicas_too():
     assert {each.enough.limits["main"]["nvidia.com/gpumem"] for each in found.pods} == {"4096"}
 
 
+FAILED, DONE = {"terminated": {"exitCode": 1}}, {"terminated": {"exitCode": 0}}
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "advised"),
+    [
+        ("main", {"restartCount": 1}, False),
+        ("main", {"state": FAILED}, False),
+        ("main", {"lastState": FAILED}, False),
+        ("load", {"restartCount": 1, "state": DONE}, False),
+        ("load", {"restartCount": 0, "state": DONE}, True),
+        ("logs", {"restartCount": 9, "lastState": FAILED}, True),
+    ],
+)
+def test_a_workload_gets_no_advice_if_a_gpu_container_of_it_has_crashed(name, status, advised):
+    def replica(pod_name, **statuses):
+        body = bound_pod(
+            pod_name,
+            container_with_share("load", memory=8192, role="init"),
+            container_with_share(memory=8192),
+            container_with_share("logs", memory=0),
+            **statuses,
+        )
+        body["metadata"]["ownerReferences"] = [{"uid": "set", "controller": True}]
+        return read_tenant(Defaults(), body)
+
+    field = "initContainerStatuses" if name == "load" else "containerStatuses"
+    sound = replica("a")._replace(activity=Activity((Draw.of(900, 0),) * 2, 600))
+    found = report(sound, replica("b", **{field: [status | {"name": name}]}))
+    assert any(each.enough for each in found.pods) == advised
+    assert bool(found.namespaces[0].memory_spare_mib) == advised
+
+
 def test_an_init_containers_peak_does_not_come_on_top():
     asks = [ask(4000, role=Role.INIT), ask(2000, cards=2)]
     draws = Draw(0, 0, 3000, 90), Draw(500, 10, 900, 20), Draw(600, 10, 800, 20)

@@ -12,11 +12,13 @@ from hami_operator.console.top.advice import Form, read_form
 from hami_operator.formats import Json, reports
 from hami_operator.formats.consent import controller
 from hami_operator.formats.limits import Defaults, containers, resources
-from hami_operator.formats.pods import LIVE, read_pod
+from hami_operator.formats.pods import is_finished, read_pod
 from hami_operator.formats.queues import read_queue
 from hami_operator.model.activity import Activity
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
+
+_LIVE_OR_FAILED = "status.phase!=Succeeded"
 
 
 class Tenant(NamedTuple):
@@ -26,6 +28,10 @@ class Tenant(NamedTuple):
     """None unless its node's report is fresh and has it."""
     controller: str = ""
     """Its UID. A pod's `owner` will not do, since it tells a StatefulSet's pods apart."""
+    crashed: bool = False
+    """A GPU container of it has restarted or ended in error, perhaps at its memory limit."""
+    failed: bool = False
+    """It holds nothing any more, and only tells of its workload."""
 
 
 class Scene(NamedTuple):
@@ -36,7 +42,8 @@ class Scene(NamedTuple):
 
 def read_scene(client: Client, defaults: Defaults, namespace: str) -> Scene:
     """An empty namespace means all. Only then are queues read, as their totals would be partial."""
-    source = surveying.Source(api.PODS, partial(read_tenant, defaults), namespace, fields=LIVE)
+    read = partial(read_tenant, defaults)
+    source = surveying.Source(api.PODS, read, namespace, fields=_LIVE_OR_FAILED)
     found = [each for each in surveying.listing(client, source).values.values() if each]
     books, spaces = Snapshot(), _namespaces(client, namespace)
     for body in spaces:
@@ -47,7 +54,7 @@ def read_scene(client: Client, defaults: Defaults, namespace: str) -> Scene:
             named = (body.get("status") or {}).get("namespaces") or ()
             queue = queue._replace(namespaces=(*queue.namespaces, *named))
         books = books.with_queue(queue)
-    bodies = fresh_reports(client, {each.pod.node for each in found})
+    bodies = fresh_reports(client, {each.pod.node for each in found if not each.failed})
     activities = {node: reports.read_activities(body) for node, body in bodies.items()}
     tenants = [_with_activity(each, activities.get(each.pod.node, {})) for each in found]
     return Scene(tenants, with_reports(books, bodies))
@@ -55,12 +62,21 @@ def read_scene(client: Client, defaults: Defaults, namespace: str) -> Scene:
 
 def read_tenant(defaults: Defaults, body: Json) -> Tenant | None:
     spec, count = body["spec"], defaults.vendor.count
-    if not spec.get("nodeName") or not any(count in resources(c) for _, c in containers(spec)):
+    with_cards = {each.name for each, written in containers(spec) if count in resources(written)}
+    if not (spec.get("nodeName") and with_cards):
         return None
     pod = read_pod(body, defaults)
     if not (pod.allocation or pod.request.asks):
         return None
-    return Tenant(pod, read_form(body), None, controller(body["metadata"]).get("uid", ""))
+    status, owner = body.get("status") or {}, controller(body["metadata"]).get("uid", "")
+    runs = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    crashed = any(_has_crashed(each) for each in runs if each["name"] in with_cards)
+    return Tenant(pod, read_form(body), None, owner, crashed, is_finished(body))
+
+
+def _has_crashed(status: Json) -> bool:
+    ends = (status.get(key, {}).get("terminated", {}) for key in ("state", "lastState"))
+    return bool(status.get("restartCount")) or any(each.get("exitCode") for each in ends)
 
 
 def _with_activity(tenant: Tenant, activities: Mapping[str, Activity]) -> Tenant:

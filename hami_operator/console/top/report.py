@@ -92,10 +92,13 @@ def _unused(figures: Figures) -> int:
 
 
 def _rows(replicas: Sequence[Tenant], books: Snapshot, defaults: Defaults) -> Iterator[PodUse]:
-    known = [(each.pod.allocation, each.activity) for each in replicas if each.activity]
-    advised = advise(known, replicas[0].form, defaults) if known else None
-    for pod, _, activity, _ in replicas:
-        yield _row(pod, activity, advised if activity else None, books)
+    live = [each for each in replicas if not each.failed]
+    known = [(each.pod.allocation, each.activity) for each in live if each.activity]
+    # The allocation that a container dies of is never seen, so its peak looks low.
+    trusted = known and not any(each.crashed for each in replicas)
+    advised = advise(known, replicas[0].form, defaults) if trusted else None
+    for each in live:
+        yield _row(each.pod, each.activity, advised if each.activity else None, books)
 
 
 def _row(pod: Pod, activity: Activity | None, advised: _Advised | None, books: Snapshot) -> PodUse:
