@@ -5,26 +5,22 @@ import logging
 import math
 import operator
 import time
-from collections.abc import Hashable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from typing import TypeVar
 
 from hami_operator.cluster.api import Api, ClusterError, path
-from hami_operator.cluster.events import post_event
 from hami_operator.formats import FormatError, placeholders
 from hami_operator.model.books import Snapshot
-from hami_operator.model.hosts import Reach
 from hami_operator.model.placeholders import Shape
 from hami_operator.model.pods import Pod
 from hami_operator.reconciler.driving import SLICE_SECONDS
 from hami_operator.reconciler.labelling import Labeller
+from hami_operator.reconciler.notifying import Notifier
 from hami_operator.reconciler.placeholding import Placeholders
 from hami_operator.reconciler.term import Term
-from hami_operator.reconciler.volumes import VolumeReader
+from hami_operator.reconciler.volume_cache import VolumeCache
 from hami_operator.scheduling.autoscaling import ordering, shapes
-from hami_operator.scheduling.autoscaling.ordering import Limits, Order, Ordering, Orders
-from hami_operator.scheduling.autoscaling.packing import Cause
-from hami_operator.scheduling.autoscaling.wording import MOST_ENTRIES, MOST_WORDS
+from hami_operator.scheduling.autoscaling.ordering import Limits, Ordering
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.slices import Search, mapped
 
@@ -38,16 +34,6 @@ QUIET_SECONDS, IDLE_SECONDS = 2, 10
 """Between passes over unchanged books, and between those while no pod waits."""
 REST, LONGEST_REST = 20, 10
 """After a pass, we rest for so many times as long as it took."""
-VOLUMES_PER_PASS, VOLUME_SECONDS = 8, 120
-EVENTS_PER_PASS = 10
-
-_CAUSES = {
-    Cause.NO_SHAPE: "no GPU node that it selects would hold it even when empty; ask for less, "
-    "or select a pool with larger nodes by its label",
-    Cause.VOLUMES: "its volumes are missing, or do not say which new nodes they allow",
-    Cause.TOO_LONG: f"its node affinity has over {MOST_WORDS} keys and values, or it has over "
-    f"{MOST_ENTRIES} tolerations, rules between pods or kinds of resource; remove some",
-}
 
 
 async def find_autoscaler(api: Api) -> str:
@@ -65,20 +51,21 @@ class Requester:
         self._limits = Limits(self._settings.autoscaling_nodes, self._settings.autoscaling_priority)
         self._where = path("configmaps", self._settings.namespace, placeholders.CONFIG_MAP)
         self._placeholders, self._planner = Placeholders(term), Planner()
-        self._labeller = Labeller(term)
+        self._labeller, self._notifier = Labeller(term), Notifier(term)
+        self._volumes = VolumeCache(term)
         self._autoscaler = self._owner = self._stored = ""
         self._shapes: list[Shape] = []
-        self._volumes: dict[Hashable, Reach | None] = {}
-        self._read_at: dict[Hashable, float] = {}
-        self._told: dict[str, str] = {}
         self._books, self._behind = Snapshot(), False
         self._looked = self._passed = -math.inf
         self._took = 0.0
+        self._followed = False
+        """This tick has brought the placeholders up to date."""
 
     async def run(self) -> None:
         pause = TICK_SECONDS
         try:
             while True:
+                self._followed = False
                 try:
                     await self._tick()
                     pause = TICK_SECONDS
@@ -88,10 +75,22 @@ class Requester:
                 except Exception:
                     log.exception("Could not work out which nodes to ask for")
                     pause = LOOK_SECONDS
+                if pause == LOOK_SECONDS and not self._followed:
+                    await self._withdraw()
                 await asyncio.sleep(pause)
         finally:
             self._instruments.autoscaling.set(0)
             self._instruments.placeholders.set(0)
+
+    async def _withdraw(self) -> None:
+        """Placeholders that nobody keeps right would go on bringing nodes."""
+        try:
+            await self._placeholders.clear()
+        except ClusterError as error:
+            log.warning("Cannot remove the placeholders: %s", error)
+        except Exception:
+            log.exception("Could not remove the placeholders")
+        self._instruments.placeholders.set(len(self._placeholders.standing))
 
     async def _tick(self) -> None:
         if not self._term.parts.fresh:
@@ -154,9 +153,11 @@ class Requester:
         unread = await self._read_volumes(waiting)
         decision = Ordering(books, self._shapes, planner, self._limits, now)
         asked = self._placeholders.asked
-        orders = await self._slowly(decision.orders(waiting, self._volumes, asked))
+        orders = await self._slowly(decision.orders(waiting, self._volumes.known, asked))
         shown, unwritten = await self._placeholders.follow(orders.open, self._owner)
-        self._behind = await self._tell(books, orders, shown) or unread or unwritten
+        self._followed = True
+        untold = await self._notifier.tell(books, orders, shown, self._autoscaler)
+        self._behind = untold or unread or unwritten
         if (text := placeholders.encode_shapes(self._shapes, self._vendor)) != self._stored:
             await self._term.api.patch(self._where, {"data": {"shapes": text}})
             self._stored = text
@@ -175,38 +176,9 @@ class Requester:
                 self._took, started = self._took + spent, time.monotonic()
 
     async def _read_volumes(self, waiting: Sequence[Pod]) -> bool:
-        """A few of them. Returns whether more are due."""
         mounting = [pod for pod in waiting if pod.hosts.unmodelled]
         keys = await self._slowly(mapped(ordering.volumes_of, mounting))
-        pods, now = dict(zip(keys, mounting, strict=True)), time.monotonic()
-        self._volumes = {key: reach for key, reach in self._volumes.items() if key in pods}
-        read_at = self._read_at = {key: self._read_at.get(key, -math.inf) for key in pods}
-        due = ordering.due_volumes(pods, read_at, now - VOLUME_SECONDS)
-        chosen = due[:VOLUMES_PER_PASS]
-        answers = await VolumeReader(self._term.api).read([pods[key] for key in chosen])
-        read_at.update(dict.fromkeys(chosen, now))
-        self._volumes |= {key: answers[pods[key].uid] for key in chosen if pods[key].uid in answers}
-        return len(due) > len(chosen)
-
-    async def _tell(self, books: Snapshot, orders: Orders, shown: Sequence[Order]) -> bool:
-        """Returns whether more pods have yet to be told."""
-        self._told = {uid: reason for uid, reason in self._told.items() if uid in books.pods}
-        news = (
-            each for each in self._news(orders, shown) if self._told.get(each[0].uid) != each[1]
-        )
-        due = list(islice(news, EVENTS_PER_PASS))
-        self._told |= {pod.uid: reason for pod, reason, *_ in due}
-        await asyncio.gather(*(post_event(self._term.api, *each) for each in due))
-        return len(due) == EVENTS_PER_PASS
-
-    def _news(self, orders: Orders, shown: Sequence[Order]) -> Iterator[tuple[Pod, str, str, str]]:
-        for pod in (pod for order in shown for pod in order.pods):
-            yield pod, "NodeRequested", f"Asked {self._autoscaler} for a GPU node for it", "Normal"
-        for node, pods in orders.starting.items():
-            message = f"Node {node} has come, and its cards are not ready yet"
-            yield from ((pod, "NodeStarting", message, "Normal") for pod in pods)
-        for pod, cause in orders.unserved:
-            yield pod, "NoNodeRequested", f"No node is asked for it: {_CAUSES[cause]}", "Warning"
+        return await self._volumes.refresh(dict(zip(keys, mounting, strict=True)))
 
 
 def _inputs(books: Snapshot) -> tuple[object, ...]:

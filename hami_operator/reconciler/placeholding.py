@@ -62,6 +62,12 @@ class Placeholders:
         shown = [order for name, order in wanted.items() if self._is_shown(name)]
         return shown, len(due) > MADE_PER_PASS
 
+    async def clear(self) -> None:
+        if self.unsure:
+            await self.read()
+        while self.standing:
+            await self.follow((), "")
+
     def _is_shown(self, name: str) -> bool:
         return name in self.standing and self.standing[name].shown
 

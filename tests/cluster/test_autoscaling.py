@@ -1,15 +1,24 @@
 """Placeholders on a real API server. The tests add the nodes that an autoscaler would."""
 
+import asyncio
 import copy
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from hami_operator.cluster.api import path
 from hami_operator.formats import names, placeholders
+from hami_operator.model.books import Snapshot
 from hami_operator.model.placeholders import INSTANCE_TYPE, OCCUPANT
+from hami_operator.reconciler import autoscaling
+from hami_operator.reconciler.placeholding import REMOVED_PER_PASS
+from hami_operator.reconciler.term import Term
 from hami_operator.sandbox.cluster import Options, Sandbox
 from hami_operator.sandbox.installation import NAMESPACE
+from hami_operator.settings import OperatorSettings
 from hami_operator.vendors.nvidia import NVIDIA
+from tests.bodies import pod_body
 from tests.console.conftest import Plugin
 from tests.lab import complaint, eventually
 
@@ -107,6 +116,38 @@ async def test_a_placeholder_suits_no_present_node_and_suits_a_fresh_one(lab):
     await offer_to_kube_scheduler(lab, placeholder, "copy-2")
     await lab.waits("copy-2", "anti-affinity")
     await asked(lab)
+
+
+@pytest.mark.parametrize("fault", ["a bug", "no ConfigMap"])
+async def test_placeholders_go_when_they_can_no_longer_be_kept_right(lab, monkeypatch, fault):
+    """A second requester runs in this process, with the test's namespace for its own."""
+    monkeypatch.setattr(autoscaling, "LOOK_SECONDS", 1)
+    if fault == "a bug":
+        monkeypatch.setattr(autoscaling.shapes, "survey", Mock(side_effect=KeyError))
+        stored = {"metadata": {"name": placeholders.CONFIG_MAP}}
+        await lab.api.post(path("configmaps", lab.namespace), stored)
+    spec = pod_body()["spec"] | {"schedulerName": names.PLACEHOLDER}
+    for number in range(REMOVED_PER_PASS + 1):
+        metadata = {"name": f"left-{number}", "labels": {placeholders.LABEL: "true"}}
+        await lab.api.post(path("pods", lab.namespace), {"metadata": metadata, "spec": spec})
+    parts = SimpleNamespace(
+        api=lab.api,
+        settings=OperatorSettings(namespace=lab.namespace, autoscaling="on"),
+        cache=SimpleNamespace(snapshot=Snapshot),
+        leadership=SimpleNamespace(term="term"),
+        instruments=Mock(),
+        fresh=True,
+    )
+
+    async def gone():
+        return not await lab.pods()
+
+    running = asyncio.create_task(autoscaling.Requester(Term(parts, "term")).run())
+    try:
+        await eventually(gone, "the placeholders to go")
+        assert not running.done()
+    finally:
+        running.cancel()
 
 
 async def test_placeholders_go_with_the_installation_and_with_the_setting(lab):
