@@ -74,6 +74,7 @@ async def test_quarter_cards_get_their_nodes_from_zero(lab):
     assert first["status"]["conditions"][0]["reason"] == "Unschedulable"
     await add(lab, "n1")
     rest = await asked(lab, 2, 1)
+    await lab.count("quarter", 8, waiting=12)  # Until the node is full, `why` finds room on it.
     waiting = [pod for pod in await lab.pods() if not pod["spec"].get("nodeName")]
     gated = next(pod for pod in waiting if pod["spec"].get("schedulingGates"))
     assert "the cluster autoscaler" in await lab.event(gated["metadata"]["name"], "NodeRequested")
