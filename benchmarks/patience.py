@@ -57,22 +57,22 @@ def compare(case: Case) -> dict[str, float]:
     allocated = 100 * patient.card_seconds / patient.cards / end
     while patient.now < 2 * end and any(job.started is None for job in large):
         patient.run(patient.now + 600)
-    waits, small = _waits(large), _waits([j for j in jobs if j.cards == 1 and j.submitted < end])
+    waited, small = waits(large), waits([j for j in jobs if j.cards == 1 and j.submitted < end])
     others = list(_jobs(case))
     (plain := Simulation(case.nodes, others, patience=0)).run(end)
     return {
         "allocated": allocated,
         "points lost": 100 * plain.card_seconds / plain.cards / end - allocated,
         "large jobs": len(large),
-        "never started": waits.count(math.inf),
-        "median wait": statistics.median(waits or [0]),
-        "longest wait": max(waits, default=0),
+        "never started": waited.count(math.inf),
+        "median wait": statistics.median(waited or [0]),
+        "longest wait": max(waited, default=0),
         "small jobs' median wait": statistics.median(small),
         "started without patience": sum(j.cards > 1 and j.started is not None for j in others),
     }
 
 
-def _waits(jobs: list[Job]) -> list[float]:
+def waits(jobs: list[Job]) -> list[float]:
     return [math.inf if job.started is None else (job.started - job.submitted) / 60 for job in jobs]
 
 

@@ -10,6 +10,7 @@ import commands
 import costs
 import creating
 import loading
+import moves
 import patience
 import queues
 import sharing
@@ -62,6 +63,7 @@ PARTS = {
     "queues": queues.measure,
     "sharing": partial(simulated, sharing.rows),
     "patience": partial(simulated, patience.rows),
+    "moves": moves.measure,
     "packing": partial(simulated, small_clusters.rows),
     "costs": steps,
     "restart": partial(loading.measure, ("small", "restart")),

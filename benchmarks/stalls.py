@@ -22,6 +22,7 @@ from hami_operator.model.allocations import Grant, Share
 from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import Card
 from hami_operator.model.hosts import Hosts, Peers
+from hami_operator.model.idleness import Consent, Report
 from hami_operator.model.nodes import Node
 from hami_operator.model.parts import CARD
 from hami_operator.model.pods import Group, Pod
@@ -31,6 +32,7 @@ from hami_operator.model.requests import Ask, Container, Request
 from hami_operator.model.reservations import Gathering
 from hami_operator.model.selectors import Requirement
 from hami_operator.scheduling import effects
+from hami_operator.scheduling.keeping import Tuning
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.scheduler import Scheduler
@@ -259,6 +261,45 @@ def barred(nodes):
     return cluster.result(pods)
 
 
+def _scattered(nodes, size):
+    """Each card has one movable pod of so much memory, which also agrees to go when it is idle."""
+    cluster, wants = Cluster(0), Request((Ask(MAIN, 1, size),))
+    books, fields = Snapshot(), {"remade": True, "consent": Consent(60, movable=True)}
+    for name in (f"n{number}" for number in range(nodes)):
+        books = books.with_node(node := _node(name, "A10"))
+        for card in node.cards:
+            uid, grants = f"low-{card.uuid}", (Grant(MAIN, (Share(card.uuid, size, 0),)),)
+            books = books.with_pod(Pod(uid, "x", uid, wants, name, grants, owner=uid, **fields))
+    cluster.ledger.books, cluster.names = books, list(books.nodes)
+    cluster.scheduler = Scheduler(cluster.ledger, Planner(), Tuning(patience=0))
+    cluster.scheduler.planner.placer.warm(books, cluster.names)
+    gc.collect()
+    return cluster
+
+
+def moves(nodes, members=1, size=8000):
+    """They have waited for so long that the search may take all its moves and all its time."""
+    cluster = _scattered(nodes, size)
+    pods = cluster.submit(members, Ask(MAIN, 1, 16000), members > 1, created="2001-01-01T00:00:00Z")
+    cluster.work()
+    cluster.work()
+    return cluster.result(pods)
+
+
+def one_idle(nodes, kinds, first):
+    """No kind fits in its place. Unless it is idle `first`, the total starts when it falls idle."""
+    cluster, report = _scattered(nodes, 9000), Report(2 * NOW, Map({"low-n0-0": 3600}))
+    cluster.ledger.see_report("n0", report if first else None)
+    pods = cluster.submit(kinds, Ask(MAIN, 2, 10_000), sizes=kinds)
+    cluster.work()
+    if not first:
+        cluster.work()
+        cluster.clock.total = 0.0
+        cluster.clock(cluster.ledger.see_report, "n0", report)
+    cluster.work()
+    return cluster.result(pods)
+
+
 def review(annotations=None, inits=0):
     gpu = {"resources": {"limits": {NVIDIA.count: "1"}}}
     early = [{"name": f"i{n}", **gpu} for n in range(inits)]
@@ -297,6 +338,12 @@ CASES = {
     "Queues: a drain for a group of 64 nodes": lambda s: drain(64 * s),
     "Queues: loading 200 with selectors, 2,000 namespaces": lambda s: selectors(2000 * s),
     "Queues: a limit of 0 on one of two models, 1,000 nodes": lambda s: barred(1000 * s),
+    "Waste: moves for a pod, on 500 nodes": lambda s: moves(500 * s),
+    "Waste: moves for a pod that none can help": lambda s: moves(500 * s, size=9000),
+    "Waste: moves for a group of 32": lambda s: moves(500 * s, 32),
+    "Waste: moves for a group of 64": lambda s: moves(500 * s, 64),
+    "Waste: a pod falls idle while 100 kinds wait": lambda s: one_idle(500 * s, 100 * s, False),
+    "Waste: 10 kinds come while a pod is idle": lambda s: one_idle(500 * s, 10 * s, True),
     "1,000 GPU init containers": lambda s: review(inits=1000 * s),
     "200 KB of UUIDs": lambda s: review({NVIDIA.use_uuids: f"{'a' * 39}," * 5000 * s}),
     "255 KiB of annotations": lambda s: review({"note": "x" * 255 * 1024 * s}),

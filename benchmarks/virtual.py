@@ -13,6 +13,7 @@ from itertools import count
 
 from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import Card
+from hami_operator.model.idleness import Consent
 from hami_operator.model.nodes import Node
 from hami_operator.model.pods import Pod
 from hami_operator.model.queues import Queue
@@ -23,7 +24,7 @@ from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.scheduler import Scheduler
 
-CARDS, GRACE_SECONDS, TICK_SECONDS = 8, 30, 10
+CARDS, MEMORY, GRACE_SECONDS, TICK_SECONDS = 8, 16000, 30, 10
 _EPOCH = 1e9
 
 
@@ -32,9 +33,11 @@ class Job:
     team: str
     submitted: float
     seconds: float
-    cards: int = 1
+    cards: float = 1
+    """Less than 1 is a share."""
     started: float | None = None
     """For the first time."""
+    movable: bool = False
 
 
 class Simulation:
@@ -47,9 +50,12 @@ class Simulation:
         self.now, self.cards, self.evictions = 0.0, nodes * CARDS, 0
         self.card_seconds = self.lost_seconds = 0.0
         """All that were allocated, and those whose progress an eviction has undone."""
-        self.held: dict[str, int] = {}
-        self.wanted: dict[str, int] = {}
+        self.held: dict[str, float] = {}
+        self.wanted: dict[str, float] = {}
         """Each team's cards, and those together with the cards that it waits for."""
+        self.unblocked = 0
+        """Pods that have started after others were evicted for them."""
+        self._evictors: set[str] = set()
         self.watch: Callable[[], None] = lambda: None
         self._jobs: dict[str, Job] = {}
         self._events: list[tuple[float, int, Callable[[], None]]] = []
@@ -83,10 +89,12 @@ class Simulation:
         uid = f"p{next(self._serial)}"
         self._jobs[uid] = job
         self.wanted[job.team] = self.wanted.get(job.team, 0) + job.cards
-        wants = Request((Ask(Container("main", 0), job.cards, cores=100),))
         created = f"{datetime.fromtimestamp(_EPOCH + self.now, UTC):%Y-%m-%dT%H:%M:%SZ}"
         outside = self.ledger.books.inside >= self._tuning.window
-        self._put(Pod(uid, job.team, uid, wants, created=created, outside=outside))
+        pod = Pod(uid, job.team, uid, _request(job.cards), created=created, outside=outside)
+        if job.movable:
+            pod = replace(pod, owner=str(id(job)), remade=True, consent=Consent(movable=True))
+        self._put(pod)
         self._attempt(uid)
 
     def _attempt(self, uid: str) -> None:
@@ -100,6 +108,7 @@ class Simulation:
         charge, job = self.ledger.books.charges[uid], self._jobs[uid]
         self._put(pod, node=charge.node, allocation=charge.allocation, bound_at=int(now))
         self.held[job.team] = self.held.get(job.team, 0) + job.cards
+        self.unblocked += uid in self._evictors
         job.started = self.now if job.started is None else job.started
         self._at(self.now + job.seconds, partial(self._finish, uid))
 
@@ -136,10 +145,18 @@ class Simulation:
                     case effects.Prepare(plan):
                         scheduler.prepared(plan, [], True, now)
                     case effects.Evict(plan):
+                        self._evictors.update(plan.members if plan.victims else ())
                         for victim in plan.victims:
                             self._evict(victim.pod.uid)
 
 
+def _request(cards: float) -> Request:
+    main = Container("main", 0)
+    if cards < 1:
+        return Request((Ask(main, 1, int(cards * MEMORY), cores=int(cards * 100)),))
+    return Request((Ask(main, int(cards), cores=100),))
+
+
 def _node(number: int) -> Node:
-    cards = tuple(Card(f"n{number}-{index}", index, "A10", 16000) for index in range(CARDS))
+    cards = tuple(Card(f"n{number}-{index}", index, "A10", MEMORY) for index in range(CARDS))
     return Node(f"n{number}", cards, 10 * CARDS)

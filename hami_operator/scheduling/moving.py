@@ -18,7 +18,7 @@ from hami_operator.scheduling.hunting import Levels
 from hami_operator.scheduling.keeping import Keeper
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import Line, Lines
-from hami_operator.scheduling.moves import MoveSearch, unread
+from hami_operator.scheduling.moves import MOST_MOVES, NODES_PER_WORK, MoveSearch, _State, unread
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.serving import Server
 from hami_operator.scheduling.slices import Search, mapped
@@ -26,6 +26,12 @@ from hami_operator.scheduling.turns import Head, Turns
 
 WAIT_SECONDS = 5
 """A pod waits so long before others are moved for it unasked. Room often comes by itself."""
+LUCKY_PODS, LUCK_SECONDS, PATIENCES = 2, 4 * 3600, 3
+"""If so many waiting pods like it have found room by themselves so lately, a party that is smaller
+than a node waits for so many times the patience. Its moves would use up what larger ones need."""
+FIRST_MOVES, SECONDS_PER_MOVE = 3, 300
+"""So many may be moved unasked for each of a party's pods, and more as it goes on waiting."""
+WORK_PER_MOVE = 30
 SEARCHES_PER_REVIEW = 4
 SECONDS_PER_WORK, SECONDS_PER_LINE = 0.005, 0.002
 """Reviews are a second apart, and further after a long one."""
@@ -39,6 +45,54 @@ class _Failure(NamedTuple):
     at: float = -math.inf
     pause: float = 0
     epoch: int = -1
+    most: int = 0
+
+
+class _BoundedSearch(MoveSearch):
+    """Unasked searches are many, so they look at fewer plans, and for a shorter time."""
+
+    most = MOST_MOVES
+
+    @property
+    def gave_up(self) -> bool:
+        allowed = self.most * (WORK_PER_MOVE + 3 * len(self._books.nodes) // NODES_PER_WORK)
+        return super().gave_up or (self.most < MOST_MOVES and self.work >= allowed)
+
+    def _spare_moves(self, state: _State) -> int:
+        return min(super()._spare_moves(state), self.most - len(state.moved))
+
+
+class _Luck:
+    """When waiting pods have found room without moves, by what they asked for."""
+
+    def __init__(self) -> None:
+        self._watched: dict[str, Hashable] = {}
+        self._served: dict[Hashable, list[float]] = {}
+
+    def watch(self, pod: Pod) -> None:
+        self._watched[pod.uid] = _demand(pod)
+
+    def forget(self, pod: Pod) -> None:
+        self._watched.pop(pod.uid, None)
+
+    def look(self, books: Snapshot, now: float) -> Search[None]:
+        def follow(uid: str) -> None:
+            if uid not in books.waiting:
+                demand = self._watched.pop(uid)
+                if uid in books.charges:
+                    self._served[demand] = [*self._served.get(demand, ()), now][-LUCKY_PODS:]
+
+        def age(demand: Hashable) -> None:
+            if now >= self._served[demand][0] + LUCK_SECONDS:
+                del self._served[demand][0]
+            if not self._served[demand]:
+                del self._served[demand]
+
+        yield from mapped(follow, list(self._watched))
+        yield from mapped(age, list(self._served))
+
+    def favours(self, pod: Pod) -> bool:
+        return len(self._served.get(_demand(pod), ())) == LUCKY_PODS
 
 
 class Mover:
@@ -56,6 +110,8 @@ class Mover:
         self._volumes: dict[str, tuple[float, Reach | None]] = {}
         self._levels: Levels = {}
         self._work = 0
+        self._luck, self._largest = _Luck(), 0
+        """The second is the most cards that a node has."""
 
     @property
     def is_due(self) -> bool:
@@ -92,7 +148,9 @@ class Mover:
                 yield from self._try(line, uid, uid)
         if not (self._may_move and _has_movable(ledger.books)):
             return
-        turns = Turns(ledger)
+        yield from self._luck.look(ledger.books, self._keeper.now)
+        sizes = yield from mapped(lambda book: len(book.node.cards), ledger.books.nodes.values())
+        turns, self._largest = Turns(ledger), max(sizes, default=0)
         for head in filter(None, (yield from mapped(self._first, self._lines.all()))):
             turns.push(head)
         for _ in range(SEARCHES_PER_REVIEW):
@@ -117,9 +175,19 @@ class Mover:
         if not place or not self._is_worth_a_try(line, place[2], MOVABLE):
             return None
         pod = books.waiting[place[2]].pod
-        if pod.meek or self._keeper.now < starves_at(pod, WAIT_SECONDS):
+        if pod.meek:
             return None
-        return place, line.number, line
+        self._luck.watch(pod)
+        hopeful = pod.request.devices * _members(pod) < self._largest and self._luck.favours(pod)
+        due = starves_at(pod, max(WAIT_SECONDS, hopeful * PATIENCES * self._keeper.tuning.patience))
+        return (place, line.number, line) if self._keeper.now >= due else None
+
+    def _most_moves(self, uid: str, movers: str) -> int:
+        if movers != MOVABLE:
+            return MOST_MOVES
+        pod = self._ledger.books.waiting[uid].pod
+        waited = max(0, self._keeper.now - starves_at(pod, WAIT_SECONDS))
+        return min(MOST_MOVES, FIRST_MOVES * _members(pod) + int(waited // SECONDS_PER_MOVE))
 
     def _is_worth_a_try(self, line: Line, uid: str, movers: str) -> bool:
         books, now = self._ledger.books, self._keeper.now
@@ -131,7 +199,8 @@ class Mover:
             _lacks_room(books, uid)
             and not waiter.pod.problem
             and now >= max(line.calm_until, line.paused_until, line.skipped.get(uid, 0))
-            and (failure.epoch != self._epoch and now >= failure.at + failure.pause)
+            and (failure.epoch != self._epoch or failure.most < self._most_moves(uid, movers))
+            and now >= failure.at + failure.pause
         )
 
     def _key(self, line: Line, movers: str) -> Hashable:
@@ -140,18 +209,21 @@ class Mover:
 
     def _try(self, line: Line, uid: str, movers: str) -> Search[int]:
         """Returns how many moves have been planned."""
-        key, epoch = self._key(line, movers), self._epoch
+        if uid not in self._ledger.books.waiting:
+            return 0
+        key, most = self._key(line, movers), self._most_moves(uid, movers)
         pause = min(2 * self._failures.get(key, _Failure()).pause, LONGEST_PAUSE) or FIRST_PAUSE
-        self._failures[key] = _Failure(self._keeper.now, pause, epoch)
+        self._failures[key] = _Failure(self._keeper.now, pause, self._epoch, most)
         yield from self._server.digest(line)
         waiter = self._ledger.books.waiting.get(uid)
         if not (waiter and _lacks_room(self._ledger.books, uid)):
             return 0
-        if moves := (yield from self._plan(line, waiter.pod, movers)):
+        if moves := (yield from self._plan(line, waiter.pod, movers, most)):
+            self._luck.forget(waiter.pod)
             del self._failures[key]
         return moves
 
-    def _plan(self, line: Line, pod: Pod, movers: str) -> Search[int]:
+    def _plan(self, line: Line, pod: Pod, movers: str, most: int) -> Search[int]:
         ledger, latest = self._ledger, self._ledger.books
         run = run_of(latest, pod, self._keeper.now) if line.group else None
         party = run.party if run else pod.uid
@@ -160,7 +232,8 @@ class Mover:
         if not pods or (run and (run.refusal or run.needed < 2)):
             return 0
         volumes = {uid: reach for uid, (_, reach) in self._volumes.items()}
-        search = MoveSearch(self._planner, books, movers, volumes, self._levels)
+        search = _BoundedSearch(self._planner, books, movers, volumes, self._levels)
+        search.most = most
         evidence_of = self._server.evidence(line, pods)
         plan = yield from search.plan(pods, run.needed if run else 1, evidence_of)
         self._work += search.work + len(books.nodes) // 100
@@ -172,6 +245,14 @@ class Mover:
         together = bool(run and run.forming)
         done = yield from self._server.committer.commit(party, plan, latest, together)
         return len(plan.victims) * done
+
+
+def _members(pod: Pod) -> int:
+    return max(1, pod.group.minimum) if pod.group else 1
+
+
+def _demand(pod: Pod) -> Hashable:
+    return _members(pod), pod.request.asks, pod.request.selector
 
 
 def _has_movable(books: Snapshot) -> bool:
