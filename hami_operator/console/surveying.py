@@ -27,6 +27,7 @@ from hami_operator.model.reservations import Claim
 from hami_operator.model.rosters import takes_part
 from hami_operator.scheduling.claims import with_claims, with_late_vacancies
 from hami_operator.scheduling.ledger import Ledger
+from hami_operator.scheduling.vacancies import without_filled
 from hami_operator.vendors.nvidia import NVIDIA
 
 _SLICES = "resourceslices"
@@ -215,7 +216,7 @@ def assemble(listings: Iterable[Listing], now: datetime) -> Survey:
     live = [each.claim for each in seen if each.claim and takes_part(each.pod)]
     books = with_late_vacancies(books, now.timestamp())
     return Survey(
-        _without_filled(with_claims(books, live, now.timestamp())),
+        without_filled(with_claims(books, live, now.timestamp())),
         {each.pod.uid: each.complaint for each in seen if not each.pod.node},
         now,
         namespace,
@@ -223,22 +224,6 @@ def assemble(listings: Iterable[Listing], now: datetime) -> Survey:
         queues,
         {each.victim: each for claim in live for each in claim.replacements},
     )
-
-
-def _without_filled(books: Snapshot) -> Snapshot:
-    """A claim goes on naming a berth once the heir has come, which would then count twice."""
-    for pod in books.pods.values() if books.vacancies else ():
-        if pod.owner in books.vacancies and not (pod.terminating or pod.gated):
-            seat = books.seats.get(pod.uid)
-            node = seat.charge.node if seat else pod.node
-            found = [books.reservations[party] for party in books.vacancies[pod.owner]]
-            # A waiting pod of the same owner has a claim too, but has not come for a berth.
-            own = books.reservation_of(pod.uid)
-            is_heir = not own or own.fixed
-            if found := [v for v in found if is_heir and (not pod.node or pod.bound_at >= v.since)]:
-                filled = min(found, key=lambda v: all(b.node != node for b in books.seats_of(v)))
-                books = books.without_reservation(filled.party)
-    return books
 
 
 def as_of(found: Survey, now: datetime) -> Survey:

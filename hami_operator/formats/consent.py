@@ -1,12 +1,12 @@
 """The annotations by which a pod or a namespace agrees to be evicted."""
 
 import re
-import sys
 from collections.abc import Mapping
 
 from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.choices import read_truth
 from hami_operator.model.idleness import NEVER, SILENT, Consent, Way
+from hami_operator.model.replacements import fingerprint
 
 _SECONDS = {
     word: seconds
@@ -83,7 +83,5 @@ def heritage(metadata: Json, owner: Json) -> str:
     """What a pod has in common with its replacement. Anybody can name another team's owner."""
     if not owner:
         return ""
-    common = f"{metadata.get('namespace')}/{owner.get('uid')}"
-    if owner.get("kind") == "StatefulSet":
-        return f"{common}/{metadata.get('name')}"
-    return sys.intern(common)
+    name = metadata.get("name") if owner.get("kind") == "StatefulSet" else ""
+    return fingerprint(f"{metadata.get('namespace')}/{owner.get('uid')}/{name}")

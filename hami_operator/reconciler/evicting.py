@@ -4,8 +4,11 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 
-from hami_operator.cluster.api import ClusterError, Conflict, NotFound, Rejected, Throttled
+from hami_operator.cluster.api import ClusterError, Conflict, NotFound, Rejected, Throttled, path
 from hami_operator.cluster.events import post_event
+from hami_operator.formats import remaking
+from hami_operator.formats.consent import controller
+from hami_operator.formats.volumes import is_name
 from hami_operator.model.charges import Charge
 from hami_operator.model.pods import Group, Pod
 from hami_operator.reconciler.announcing import Causes, Notice
@@ -29,7 +32,8 @@ class Evictor:
         plan, refused, stored = effect.plan, [], False
 
         async def rehearse(victim: Charge) -> None:
-            if not await self._evict(victim.pod, dry_run=True):
+            stays = plan.ground.moves and not await self._would_be_remade(victim.pod)
+            if stays or not await self._evict(victim.pod, dry_run=True):
                 refused.append(victim)
 
         try:
@@ -42,6 +46,22 @@ class Evictor:
             log.warning("Cannot preempt for pod %s: %s", effect.claims[0].seat.pod.key, error)
         async with self._driver.deciding() as scheduler:
             scheduler.prepared(plan, refused, stored, self._term.now())
+
+    async def _would_be_remade(self, pod: Pod) -> bool:
+        api = self._term.api
+        if not (body := await api.find(pod_path(pod))):
+            return True
+        quotas = await api.items(path("resourcequotas", pod.namespace))
+        ranges = await api.items(path("limitranges", pod.namespace))
+        obstacle = remaking.by_quotas(body, quotas) or remaking.by_limit_ranges(body, ranges)
+        owner = controller(body["metadata"])
+        if not obstacle and owner.get("kind") == "StatefulSet":
+            where = path("statefulsets", pod.namespace, owner["name"], "apps/v1")
+            found = await api.find(where) if is_name(owner["name"]) else None
+            obstacle = remaking.by_stateful_set(body, found)
+        if obstacle:
+            log.info("Pod %s is not moved: %s", pod.key, obstacle)
+        return not obstacle
 
     async def evict(self, effect: Evict) -> None:
         plan, causes = effect.plan, Causes(self._cache.snapshot(), effect)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.pods import Pod
-from hami_operator.model.replacements import Replacement
+from hami_operator.model.replacements import Replacement, fingerprint
 from hami_operator.model.reservations import (
     Claim,
     Drain,
@@ -33,7 +33,7 @@ def replacements(books: Snapshot, plan: Plan, now: float) -> Iterator[Replacemen
     berths = {stands_for(berth.pod): berth for berth in plan.berths}
     for pod in (victim.pod for victim in plan.victims if victim.pod.owner):
         if berth := berths.get(pod.uid):
-            place = berth.node, berth.allocation, pod.namespace, pod.priority
+            place = berth.node, berth.allocation, fingerprint(pod.namespace), pod.priority
             yield Replacement(pod.uid, pod.owner, now, *place)
         elif books.is_idler(pod):
             yield Replacement(pod.uid, pod.owner, now)
@@ -44,7 +44,10 @@ def with_vacancy(
 ) -> Snapshot:
     """Once the victim has gone we know only of the berth's cards, and not of its CPU or rules."""
     victim, owner, since, node, allocation, namespace, priority = expected
-    pod = stand_in(books.pods.get(victim) or Pod(victim, namespace, victim, priority=priority))
+    if not (running := books.pods.get(victim)):
+        names = (name for name in books.namespaces if fingerprint(name) == namespace)
+        running = Pod(victim, next(names, "") if node else "", victim, priority=priority)
+    pod = stand_in(running)
     berths = [Charge.of(pod, node, allocation, Stage.PROMISED)] if node else []
     vacancy = Vacancy(
         party=pod.uid,

@@ -19,6 +19,7 @@ from hami_operator.model.reservations import (
 )
 from hami_operator.scheduling.keeping import Keeper
 from hami_operator.scheduling.ledger import Ledger
+from hami_operator.scheduling.nominations import is_crowded
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.plans import Plan
 from hami_operator.scheduling.precedence import as_owed, must_stay
@@ -50,6 +51,8 @@ class Committer:
         old = before if isinstance(before, Preemption) else None
         seats = ledger.books.seats_of(old) if old else []
         paid = old if old and old.step is Step.EVICTING else None
+        if old and not plan.waits and is_crowded(ledger.books, party, plan.seats):
+            return False
         if old and _places(seats) != _places(plan.seats):
             if must_stay(ledger.books, old):
                 return False

@@ -36,6 +36,10 @@ class Entitlement:
     def outranks(self, books: Snapshot, pod: Pod, other: Pod) -> bool:
         if pod.priority <= other.priority or pod.meek:
             return False
+        # Room that costs evictions is not for a pod that may cause none.
+        own = None if pod.may_preempt else books.reservation_of(other.uid)
+        if own and (own.paid or own.victims):
+            return False
         owners = books.tree.owners
         return owners.get(other.namespace) in (None, owners.get(pod.namespace))
 
@@ -59,7 +63,7 @@ class Entitlement:
         """A quick test, which leaves out only those on which the pod can evict nobody."""
         if pod.meek or not pod.may_preempt:
             return [Ground()] if books.idlers and not pod.meek else []
-        lower = min(books.priorities, default=pod.priority) < pod.priority
+        lower = self.has_lower(books, pod)
         found, path = [], books.tree.path(pod.namespace) if pod.request.asks else ()
         # Pods of its own queue that it displaces give their part of the guarantee back.
         emptied = bool(path) and lower and _has_lower(books, pod)
@@ -69,6 +73,10 @@ class Entitlement:
                 found.append(Ground(queue))
         # Rather than reclaim, it borrows room that is coming free anyway.
         return [Ground(), *found] if lower or books.idlers or (found and books.departing) else found
+
+    def has_lower(self, books: Snapshot, pod: Pod) -> bool:
+        """Whether its priority could give it a right against anybody."""
+        return pod.may_preempt and min(books.priorities, default=pod.priority) < pod.priority
 
     def may_preempt(self, books: Snapshot, pod: Pod) -> bool:
         return bool(self.grounds(books, pod))

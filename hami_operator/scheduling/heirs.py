@@ -6,12 +6,12 @@ from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
-from hami_operator.model.reservations import Vacancy
 from hami_operator.placement.soundness import is_sound
 from hami_operator.scheduling import effects
 from hami_operator.scheduling.keeping import Keeper
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import Lines
+from hami_operator.scheduling.vacancies import earlier_heirs, vacancy_for
 
 
 class Heirs:
@@ -37,23 +37,17 @@ class Heirs:
 
     def take_over(self) -> None:
         """Vacancies that have been filled under an earlier leader, or while there was none."""
-        books = self._ledger.books
-        pods = (pod for pod in books.pods.values() if pod.owner in books.vacancies)
-        # Those that the earlier leader knew of come first, and then the youngest.
-        known = [pod for pod in pods if not pod.node or _is_heir(books, pod)]
-        known.sort(key=lambda p: (bool(p.node or p.meek or p.uid in books.seats), p.created))
-        self._ledger.newcomers = {pod.uid: pod for pod in reversed(known)}
+        self._ledger.newcomers = {pod.uid: pod for pod in earlier_heirs(self._ledger.books)}
         self.welcome()
 
     def _fill(self, pod: Pod) -> None:
         ledger, books = self._ledger, self._ledger.books
-        seat = books.seats[pod.uid].charge if pod.uid in books.seats else None
-        vacancy = _vacancy(books, pod, seat.node if seat else pod.node)
+        vacancy = vacancy_for(books, pod)
         berths = books.seats_of(vacancy)
         if berths and pod.gated:  # It is new again once that gate is lifted.
             return
         self._keeper.close(vacancy)
-        if pod.node or pod.meek or seat or pod.terminating or not pod.ours:
+        if pod.node or pod.meek or pod.uid in books.seats or pod.terminating or not pod.ours:
             return
         if not berths:
             ledger.make_meek(pod)
@@ -62,22 +56,6 @@ class Heirs:
             line = self._lines.line_for(pod, self._keeper.now)
             self._lines.enlist(line, pod, Refusal(Reason.PREEMPTING, seat.node))
             self._keeper.bequeath(seat, vacancy.awaited)
-
-
-def _is_heir(books: Snapshot, bound: Pod) -> bool:
-    made = min(books.reservations[party].since for party in books.vacancies[bound.owner])
-    return not bound.terminating and bound.bound_at >= int(made)
-
-
-def _vacancy(books: Snapshot, pod: Pod, node: str) -> Vacancy:
-    """The one whose berth it has taken already, or else the oldest with a berth."""
-
-    def order(each: Vacancy) -> tuple[object, ...]:
-        berths = books.seats_of(each)
-        return bool(berths) == pod.meek, all(b.node != node for b in berths), each.since, each.party
-
-    found = (books.reservations[party] for party in books.vacancies[pod.owner])
-    return min((each for each in found if isinstance(each, Vacancy)), key=order)
 
 
 def _inherited(books: Snapshot, berth: Charge, pod: Pod) -> Charge | None:

@@ -34,6 +34,7 @@ from hami_operator.scheduling.claims import (
 from hami_operator.scheduling.evidence import SAMPLED_FROM
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import MEMORY_SECONDS, Line, Lines
+from hami_operator.scheduling.nominations import may_nominate
 from hami_operator.scheduling.plans import Plan
 from hami_operator.scheduling.slices import finish
 from hami_operator.scheduling.views import Views
@@ -145,8 +146,7 @@ class Keeper:
             until=self.now + VICTIM_SECONDS,
             step=step,
             stored=True,
-            # kube-scheduler counts the pods nominated to one node alone, which upsets spreading.
-            nominated=not any(seat.pod.hosts.order_matters for seat in plan.seats),
+            nominated=may_nominate(ledger.books, draft.party, plan.seats),
             victims=plan.victims,
             awaited=plan.awaited,
             ground=plan.ground,

@@ -23,9 +23,7 @@ def likeness(books: Snapshot, pod: Pod, volumes: bool = True) -> Hashable:
         pod.hosts if volumes else pod.hosts._replace(unmodelled=("",) * bool(pod.hosts.unmodelled))
     )
     standing = pod.priority, pod.may_preempt, pod.meek, pod.preemptible, pod.traits, pod.problem
-    # It may not evict its own idle twins, though others may.
-    owner = pod.owner and books.idle_after(pod) and pod.owner
-    return pod.namespace, pod.request, hosts, labels, standing, owner or ""
+    return pod.namespace, pod.request, hosts, labels, standing
 
 
 class Kind(NamedTuple):

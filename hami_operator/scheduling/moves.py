@@ -33,6 +33,8 @@ MOST_MOVES = 32
 MOST_MEMBERS = 64
 MOST_WORK = 2000
 """In searches of one node. Past it the best plan so far stands."""
+WORK_PER_MOVE = 30
+"""A search that is held to fewer moves is one of many, and gets less."""
 NODES_PER_WORK = 100
 """A look at so many nodes for free room counts as one such search."""
 
@@ -62,6 +64,7 @@ class MoveSearch:
         movers: str,
         volumes: Reaches,
         levels: Levels | None = None,
+        most: int = MOST_MOVES,
     ) -> None:
         """`movers` is as in `Ground`. Volumes that are not given are taken to allow any node."""
         self._planner, self._books, self._volumes = planner, books, volumes
@@ -70,12 +73,14 @@ class MoveSearch:
         self._stand_ins: dict[str, Kind] = {}
         self._best: Plan | None = None
         self._needed, self._greedy, self._may_push, self._held_back = 0, True, 0, False
-        self.work = 0
+        per_move = WORK_PER_MOVE + 3 * len(books.nodes) // NODES_PER_WORK
+        self._most_work = min(MOST_WORK, most * per_move) if most < MOST_MOVES else MOST_WORK
+        self._most, self.work = most, 0
 
     @property
     def gave_up(self) -> bool:
         """Whether a plan with fewer moves, or any, may have been missed."""
-        return self.work >= MOST_WORK
+        return self.work >= self._most_work
 
     def plan(
         self, pods: Sequence[Pod], needed: int = 1, evidence_of: EvidenceOf = lambda _: NO_EVIDENCE
@@ -111,7 +116,7 @@ class MoveSearch:
 
     def _spare_moves(self, state: _State) -> int:
         """How many more it may take and still be the best."""
-        most = len(self._best.victims) - 1 if self._best else MOST_MOVES
+        most = len(self._best.victims) - 1 if self._best else self._most
         return -1 if self.gave_up else most - len(state.moved)
 
     def _place(self, state: _State) -> Search[None]:
@@ -150,7 +155,10 @@ class MoveSearch:
         seats, rest = (*state.seats, seat), list(state.unplaced[1:])
         members = max(0, self._needed - len(seats))
         for victim in victims:
-            rest.append((yield from self._stand_in(victim)))
+            rest.append(kind := (yield from self._stand_in(victim)))
+            # Found only after the party's other members were placed, this would use up the work.
+            if self._greedy and not any(n == 0 for n, _ in (yield from self._ranking(kind))[:1]):
+                return
         rest[members:] = sorted(rest[members:], key=size, reverse=True)
         pushed = state.pushed + len(victims) * (len(seats) > self._needed)
         yield from self._place(_State(trial, tuple(rest), seats, moved, pushed))

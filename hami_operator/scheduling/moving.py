@@ -18,7 +18,8 @@ from hami_operator.scheduling.hunting import Levels
 from hami_operator.scheduling.keeping import Keeper
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import Line, Lines
-from hami_operator.scheduling.moves import MOST_MOVES, NODES_PER_WORK, MoveSearch, _State, unread
+from hami_operator.scheduling.luck import Luck, members
+from hami_operator.scheduling.moves import MOST_MOVES, MoveSearch, unread
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.serving import Server
 from hami_operator.scheduling.slices import Search, mapped
@@ -26,12 +27,11 @@ from hami_operator.scheduling.turns import Head, Turns
 
 WAIT_SECONDS = 5
 """A pod waits so long before others are moved for it unasked. Room often comes by itself."""
-LUCKY_PODS, LUCK_SECONDS, PATIENCES = 2, 4 * 3600, 3
-"""If so many waiting pods like it have found room by themselves so lately, a party that is smaller
-than a node waits for so many times the patience. Its moves would use up what larger ones need."""
+PATIENCES = 3
+"""A party that luck favours, and that is smaller than a node, waits for so many times the patience.
+Its moves would use up what larger ones need."""
 FIRST_MOVES, SECONDS_PER_MOVE = 3, 300
 """So many may be moved unasked for each of a party's pods, and more as it goes on waiting."""
-WORK_PER_MOVE = 30
 SEARCHES_PER_REVIEW = 4
 SECONDS_PER_WORK, SECONDS_PER_LINE = 0.005, 0.002
 """Reviews are a second apart, and further after a long one."""
@@ -46,53 +46,6 @@ class _Failure(NamedTuple):
     pause: float = 0
     epoch: int = -1
     most: int = 0
-
-
-class _BoundedSearch(MoveSearch):
-    """Unasked searches are many, so they look at fewer plans, and for a shorter time."""
-
-    most = MOST_MOVES
-
-    @property
-    def gave_up(self) -> bool:
-        allowed = self.most * (WORK_PER_MOVE + 3 * len(self._books.nodes) // NODES_PER_WORK)
-        return super().gave_up or (self.most < MOST_MOVES and self.work >= allowed)
-
-    def _spare_moves(self, state: _State) -> int:
-        return min(super()._spare_moves(state), self.most - len(state.moved))
-
-
-class _Luck:
-    """When waiting pods have found room without moves, by what they asked for."""
-
-    def __init__(self) -> None:
-        self._watched: dict[str, Hashable] = {}
-        self._served: dict[Hashable, list[float]] = {}
-
-    def watch(self, pod: Pod) -> None:
-        self._watched[pod.uid] = _demand(pod)
-
-    def forget(self, pod: Pod) -> None:
-        self._watched.pop(pod.uid, None)
-
-    def look(self, books: Snapshot, now: float) -> Search[None]:
-        def follow(uid: str) -> None:
-            if uid not in books.waiting:
-                demand = self._watched.pop(uid)
-                if uid in books.charges:
-                    self._served[demand] = [*self._served.get(demand, ()), now][-LUCKY_PODS:]
-
-        def age(demand: Hashable) -> None:
-            if now >= self._served[demand][0] + LUCK_SECONDS:
-                del self._served[demand][0]
-            if not self._served[demand]:
-                del self._served[demand]
-
-        yield from mapped(follow, list(self._watched))
-        yield from mapped(age, list(self._served))
-
-    def favours(self, pod: Pod) -> bool:
-        return len(self._served.get(_demand(pod), ())) == LUCKY_PODS
 
 
 class Mover:
@@ -110,14 +63,14 @@ class Mover:
         self._volumes: dict[str, tuple[float, Reach | None]] = {}
         self._levels: Levels = {}
         self._work = 0
-        self._luck, self._largest = _Luck(), 0
+        self._luck, self._largest = Luck(), 0
         """The second is the most cards that a node has."""
 
     @property
     def is_due(self) -> bool:
         books = self._ledger.books
         rested = self._keeper.now >= self._rested_at
-        return rested and bool(books.waiting) and (bool(books.willing) or _has_movable(books))
+        return rested and bool(books.waiting) and (bool(books.willing) or has_movable(books))
 
     def hear(self, answers: Mapping[str, Reach | None]) -> None:
         self._volumes |= {uid: (self._keeper.now, reach) for uid, reach in answers.items()}
@@ -146,7 +99,7 @@ class Mover:
             if line and searches < SEARCHES_PER_REVIEW and self._is_worth_a_try(line, uid, uid):
                 searches += 1
                 yield from self._try(line, uid, uid)
-        if not (self._may_move and _has_movable(ledger.books)):
+        if not (self._may_move and has_movable(ledger.books)):
             return
         yield from self._luck.look(ledger.books, self._keeper.now)
         sizes = yield from mapped(lambda book: len(book.node.cards), ledger.books.nodes.values())
@@ -178,7 +131,7 @@ class Mover:
         if pod.meek:
             return None
         self._luck.watch(pod)
-        hopeful = pod.request.devices * _members(pod) < self._largest and self._luck.favours(pod)
+        hopeful = pod.request.devices * members(pod) < self._largest and self._luck.favours(pod)
         due = starves_at(pod, max(WAIT_SECONDS, hopeful * PATIENCES * self._keeper.tuning.patience))
         return (place, line.number, line) if self._keeper.now >= due else None
 
@@ -187,7 +140,7 @@ class Mover:
             return MOST_MOVES
         pod = self._ledger.books.waiting[uid].pod
         waited = max(0, self._keeper.now - starves_at(pod, WAIT_SECONDS))
-        return min(MOST_MOVES, FIRST_MOVES * _members(pod) + int(waited // SECONDS_PER_MOVE))
+        return min(MOST_MOVES, FIRST_MOVES * members(pod) + int(waited // SECONDS_PER_MOVE))
 
     def _is_worth_a_try(self, line: Line, uid: str, movers: str) -> bool:
         books, now = self._ledger.books, self._keeper.now
@@ -232,8 +185,7 @@ class Mover:
         if not pods or (run and (run.refusal or run.needed < 2)):
             return 0
         volumes = {uid: reach for uid, (_, reach) in self._volumes.items()}
-        search = _BoundedSearch(self._planner, books, movers, volumes, self._levels)
-        search.most = most
+        search = MoveSearch(self._planner, books, movers, volumes, self._levels, most)
         evidence_of = self._server.evidence(line, pods)
         plan = yield from search.plan(pods, run.needed if run else 1, evidence_of)
         self._work += search.work + len(books.nodes) // 100
@@ -247,15 +199,7 @@ class Mover:
         return len(plan.victims) * done
 
 
-def _members(pod: Pod) -> int:
-    return max(1, pod.group.minimum) if pod.group else 1
-
-
-def _demand(pod: Pod) -> Hashable:
-    return _members(pod), pod.request.asks, pod.request.selector
-
-
-def _has_movable(books: Snapshot) -> bool:
+def has_movable(books: Snapshot) -> bool:
     return MOVABLE in books.willing or any(each.movable for each in books.consents.values())
 
 

@@ -20,6 +20,7 @@ from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.evidence import Evidence
 from hami_operator.scheduling.hunting import Hunt, Levels
 from hami_operator.scheduling.kinds import EvidenceOf, Kind, kinds_of
+from hami_operator.scheduling.nominations import is_crowded
 from hami_operator.scheduling.plans import Plan, Proof, staged
 from hami_operator.scheduling.rights import Cost
 from hami_operator.scheduling.seating import Seating
@@ -143,7 +144,10 @@ class Planner:
         """Free room for one pod, on nodes that kube-scheduler has not been asked about."""
         view = yield from self.views.now(books, pod, nodes)
         roomy = yield from self.chooser.fitting(view, pod, nodes)
-        if not (roomy := [name for name in roomy if evidence.allows(pod, name, now)]):
+        kept = (Charge.of(pod, name, (), Stage.KEPT) for name in roomy if name in books.kept)
+        seats = yield from passing(lambda seat: is_crowded(books, pod.uid, [seat]), kept)
+        crowded = {seat.node for seat in seats}
+        if not (roomy := [n for n in roomy if n not in crowded and evidence.allows(pod, n, now)]):
             return Found()
         (kind,), proof = yield from self.proof(books, [pod], nodes=roomy)
         hosts = yield from passing(proof.trial.test(pod, kind.rules).passes, roomy)
@@ -194,6 +198,9 @@ class Planner:
         is_over = allowance.rations and allowance.rules_out(pod.request, books.tree.cards)
         if is_over and not (yield from protection.relatives()):
             return Found(None, nodes)
+        plain = ground == Ground() and allowance is UNLIMITED
+        if plain and not self.entitlement.has_lower(books, pod):
+            nodes = [name for name in nodes if name in books.idlers or name in books.departing]
         hunt = Hunt(kind, protection, self.entitlement, self.levels)
         yield from hunt.consider(proof.trial, nodes)
         while found := (yield from hunt.cheapest(proof.trial)):

@@ -38,8 +38,7 @@ class Cost(NamedTuple):
 class Right:
     def __init__(self, view: Snapshot, pods: Sequence[Pod], ground: Ground) -> None:
         self._view, self.ground, self._namespace = view, ground, pods[0].namespace
-        self._pods, self._owners = pods, {pod.owner for pod in pods} - {""}
-        self._meek = any(pod.meek for pod in pods)
+        self._pods, self._meek = pods, any(pod.meek for pod in pods)
         self._priority = min(p.priority if p.may_preempt and not p.meek else _NOBODY for p in pods)
         self._own = view.tree.path(self._namespace)
         self._worths: dict[object, int | None] = {}
@@ -56,7 +55,7 @@ class Right:
             return self.ground, view.consents
         if view.tree.queues or self.ground.patient:
             return object()
-        return (self._priority, view.idlers, self._owners) if view.idlers else self._priority
+        return (self._priority, view.idlers, self._meek) if view.idlers else self._priority
 
     @property
     def takes_loans(self) -> bool:
@@ -80,9 +79,7 @@ class Right:
         return self._worths[key]
 
     def is_idle(self, charge: Charge) -> bool:
-        """Nothing is gained by evicting an idle pod for another that is just like it."""
-        here = self._view.idlers.get(charge.node, ())
-        return charge.pod.uid in here and not (self._meek or charge.pod.owner in self._owners)
+        return not self._meek and charge.pod.uid in self._view.idlers.get(charge.node, ())
 
     def _in_another_queue(self, pod: Pod, models: tuple[str, ...]) -> int | None:
         lower = pod.priority if pod.priority < self._priority else None

@@ -106,9 +106,7 @@ class Evictions:
             return "taking turns", "for the replacement of an idle pod"
         if any(berth.victim == victim.uid for pod in askers for berth in pod.berths):
             objection = _against_moving(victim)
-        elif self._was_idle(victim, window) and any(
-            not pod.owner or pod.owner != victim.owner for pod in askers
-        ):
+        elif self._was_idle(victim, window):
             objection = None
         elif (objection := self._against_rank(victim, askers, window)) and victim.idle_after < inf:
             objection = "not idle", f"it had not been idle long enough, and {objection[1]}"

@@ -12,7 +12,7 @@ class Moves:
 
     def __init__(self, cluster, calms, excused):
         self._cluster, self._calms, self._excused = cluster, sorted(calms), excused
-        self._excuses, self._judged, self._losses = {}, set(), {}
+        self._excuses, self._losses = {}, {}
 
     def before(self, change):
         while self._calms and self._calms[0] < change.time:
@@ -27,6 +27,8 @@ class Moves:
         new, cluster = change.value, self._cluster
         if change.kind == "nodes" and is_loss(change, old):
             self._losses[change.key] = change.time
+        if change.kind == "pods" and cluster.vacancies.is_wrongly_marked(old, new):
+            yield "wrong mark", f"{new.key} is marked as the replacement of an idle pod"
         for move in self._open():
             berth = move.stand_in
             lost = change.time <= self._losses.get(berth.node, float("-inf")) + LOSS_SECONDS
@@ -34,16 +36,16 @@ class Moves:
                 self._excuses.setdefault(move, "a card or node was removed")
             if change.kind != "pods" or not (new and old) or old.node:
                 continue
-            if berth.node in (new.node, new.target) and cluster.queues_in_force.outranks(
-                new, berth
-            ):
+            asker = berth.uid in new.victims
+            came = berth.node in (new.node, new.target) and not asker
+            if came and cluster.queues_in_force.outranks(new, berth):
                 self._excuses.setdefault(move, "a pod of higher priority took the room")
             # The churn would soon make other room, and hide that the berth was lost.
             if new.node == berth.node and new.owner != berth.owner and not self._has_room(move):
                 yield from self._fail(move, f"lost its berth to {new.key}")
 
     def _open(self):
-        return [each for each in self._cluster.vacancies.moves if each not in self._judged]
+        return [each for each in self._cluster.vacancies.moves if not each.failed]
 
     def _exists(self, berth):
         node = self._cluster.nodes.get(berth.node)
@@ -58,7 +60,7 @@ class Moves:
         )
 
     def _fail(self, move, how):
-        self._judged.add(move)
+        move.failed = True
         if excuse := self._excuses.get(move):
             self._excused[excuse] += 1
         else:

@@ -176,7 +176,8 @@ class Cluster:
         """The bound pods, and the room that drains and berths keep against this one."""
         drains = (each for each in self.waiting if each.patient and each.party != pod.party)
         kept = [each._replace(node=each.target, shares=each.kept) for each in drains]
-        kept += (each.stand_in for each in self.vacancies.moves if each.heir != pod.uid)
+        moves = (each for each in self.vacancies.moves if not each.failed)
+        kept += (each.stand_in for each in moves if each.heir != pod.uid)
         return [*self.bound, *(k for k in kept if not self.queues_in_force.outranks(pod, k))]
 
     def fits(self, pod):

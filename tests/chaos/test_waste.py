@@ -113,11 +113,10 @@ def test_a_victim_that_was_not_idle_long_enough(seconds):
     assert found(*idle_eviction(*seconds)) == ["not idle"]
 
 
-def test_an_idle_victim_has_to_agree_and_to_be_needed_by_a_stranger():
+def test_an_idle_victim_has_to_agree_and_to_be_needed():
     silent = SLEEPER._replace(idle_after=float("inf"))
     assert found(*idle_eviction(600, victim=silent)) == ["needless eviction"]
     assert found(*(step for step in idle_eviction(600) if step != WHOLE)) == ["needless eviction"]
-    assert found(*idle_eviction(600, waiter=WAITER._replace(owner="set")))
 
 
 def test_an_idle_pods_replacement_evicts_nobody_whether_or_not_it_is_marked():
@@ -127,7 +126,7 @@ def test_an_idle_pods_replacement_evicts_nobody_whether_or_not_it_is_marked():
 
     assert found(*steps(owner="other")) == []
     assert found(*steps(owner="set")) == ["taking turns"]
-    assert found(*steps(meek=True)) == ["taking turns"]
+    assert found(*steps(meek=True)) == ["wrong mark", "taking turns"]
 
 
 def test_it_reads_consent_plans_and_reports():

@@ -1,5 +1,6 @@
 """Which new pod replaces one that was moved, or evicted as idle."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from tests.chaos.objects import Pod
@@ -14,6 +15,7 @@ class Move:
     leavers: tuple
     """The UIDs of the pods that may have to go before the berth is free."""
     heir: str = ""
+    failed: bool = False
 
 
 def stand_in(pods, berth):
@@ -26,7 +28,7 @@ class Vacancies:
     def __init__(self):
         self.moves, self.meek = [], set()
         """The second has the UIDs of idle pods' replacements, whether or not they are marked."""
-        self._plans, self._idle_owners = {}, set()
+        self._plans, self._idle_owners = {}, Counter()
 
     def see(self, old, new):
         if new and not new.node:
@@ -38,6 +40,11 @@ class Vacancies:
             self._fill(new)
         elif old and not old.node and not (new and new.waiting):
             self._close(old, new)
+
+    def is_wrongly_marked(self, old, new):
+        """One controller's pods are alike, so the mark may go to any of them."""
+        marked = new and new.meek and not (old and old.meek)
+        return marked and new.owner not in self._idle_owners
 
     def _is_dropped(self, uid, asker):
         """A later plan has it as an ordinary victim. In a group only one member has the list."""
@@ -52,13 +59,13 @@ class Vacancies:
         if berth := next((each for each in asker.berths if each.victim == victim.uid), None):
             self.moves.append(Move(stand_in({victim.uid: victim}, berth), asker.victims))
         else:
-            self._idle_owners.add(victim.owner)
+            self._idle_owners[victim.owner] += 1
 
     def _fill(self, pod):
         if move := next((m for m in self._of(pod.owner) if not m.heir), None):
             move.heir = pod.uid
-        elif pod.owner in self._idle_owners:
-            self._idle_owners.remove(pod.owner)
+        elif self._idle_owners.get(pod.owner):
+            self._idle_owners[pod.owner] -= 1
             self.meek.add(pod.uid)
 
     def _close(self, old, new):

@@ -1,6 +1,6 @@
 import pytest
 
-from hami_operator.formats import names
+from hami_operator.formats import names, remaking
 from hami_operator.formats.consent import read_consent
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.pods import read_pod
@@ -64,3 +64,57 @@ def test_a_new_node_would_have_static_pods_too(kind, daemon):
     body = pod_body()
     body["metadata"]["ownerReferences"] = [{"kind": kind, "uid": "u", "controller": True}]
     assert read_pod(body, Defaults()).daemon == daemon
+
+
+def test_what_is_stored_of_an_owner_names_nobody_and_tells_a_stateful_sets_pods_apart():
+    def owner(name, kind, namespace="secret"):
+        body = pod_body(name)
+        reference = {"kind": kind, "uid": "u", "controller": True}
+        body["metadata"] |= {"ownerReferences": [reference], "namespace": namespace}
+        return read_pod(body, Defaults()).owner
+
+    assert owner("a", "ReplicaSet") == owner("b", "ReplicaSet") != owner("a", "ReplicaSet", "other")
+    assert owner("db-0", "StatefulSet") != owner("db-1", "StatefulSet")
+    assert not any(word in owner("db-0", "StatefulSet") for word in ("secret", "db-0"))
+
+
+@pytest.mark.parametrize(
+    ("hard", "used", "words"),
+    [
+        ({"pods": "2", "secrets": "0"}, {"pods": "2", "secrets": "5"}, ""),
+        ({"pods": "1"}, {"pods": "2"}, "ResourceQuota q is exceeded in pods"),
+        ({"cpu": "1"}, {"cpu": "1500m"}, "ResourceQuota q is exceeded in cpu"),
+        ({"requests.cpu": "9"}, {}, ""),
+        ({"limits.memory": "9Gi"}, {}, "ResourceQuota q admits only pods that give limits.memory"),
+    ],
+)
+def test_a_quota_may_refuse_the_replacement_of_a_pod_that_runs(hard, used, words):
+    body = pod_body(gpu=1)
+    body["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "1"}
+    quota = {"metadata": {"name": "q"}, "status": {"hard": hard, "used": used}}
+    assert remaking.by_quotas(body, [quota]) == words
+
+
+@pytest.mark.parametrize(
+    ("spec", "status", "words"),
+    [
+        ({}, {}, ""),
+        ({}, {"updateRevision": "new"}, "template has changed"),
+        ({"replicas": 2}, {}, "not all of them are ready"),
+        ({"replicas": 2, "podManagementPolicy": "Parallel"}, {}, ""),
+    ],
+)
+def test_a_stateful_set_may_not_make_the_same_pod_again(spec, status, words):
+    body = pod_body(labels={"controller-revision-hash": "old"})
+    status = {"updateRevision": "old", "readyReplicas": 1} | status
+    said = remaking.by_stateful_set(body, {"metadata": {}, "spec": spec, "status": status})
+    assert words in said
+    assert bool(said) == bool(words)
+
+
+@pytest.mark.parametrize(("year", "refuses"), [("2020", False), ("2022", True)])
+def test_a_limit_range_that_came_later_may_change_the_replacement(year, refuses):
+    body, later = (
+        {"metadata": {"name": "l", "creationTimestamp": each}} for each in ("2021", year)
+    )
+    assert bool(remaking.by_limit_ranges(body, [later])) == refuses

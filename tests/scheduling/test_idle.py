@@ -112,12 +112,14 @@ def test_a_replacement_is_known_after_a_failover_that_kept_it_from_being_marked(
     assert world.pods[heir.uid].meek
 
 
-def test_no_replica_is_evicted_for_its_twin(world):
+def test_replicas_do_not_take_turns_for_ever(world):
     world.node("n1")
-    world.idle(*world.deploy("service", consent=AGREES))
+    world.deploy("service", consent=AGREES)
     world.create("service", owner="service", remade=True, consent=AGREES)
-    world.settle()
-    assert not world.evicted
+    for _ in range(3):
+        world.idle(*world.bound)
+        world.settle()
+    assert len(world.evicted) == 1
 
 
 def test_it_gives_up_its_part_of_a_quota(world):
@@ -161,17 +163,6 @@ def test_a_disruption_budget_holds(world):
     world.create("job")
     world.settle()
     assert not world.evicted
-
-
-def test_a_twin_that_waits_does_not_keep_others_from_evicting_it(world):
-    world.node("n1")
-    (service,) = world.deploy("service", consent=AGREES)
-    world.create("service", owner="service", remade=True, consent=AGREES)
-    world.create("job")
-    world.settle()
-    world.idle(service)
-    world.settle()
-    assert world.running("job")
 
 
 def test_a_replacement_behind_another_controllers_gate_evicts_nobody_either(world):

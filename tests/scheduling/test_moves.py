@@ -260,6 +260,17 @@ def test_a_berth_waits_for_a_replacement_that_is_late(world, hitch):
     assert world.running("heir")
 
 
+def test_a_group_gets_its_moves_though_most_movable_pods_have_nowhere_to_go(world):
+    for name in (f"n{number}" for number in range(20)):
+        world.node(name, 8)
+        world.deploy(f"large-{name}", 7, on=name, memory=9000, consent=AGREES)
+        world.deploy(f"small-{name}", on=name, memory=8000, consent=AGREES)
+    world.create("group", 4, minimum=4)
+    world.settle()
+    assert len(world.evicted) == 4
+    assert all_run(world)
+
+
 def two_models(world, t4):
     for name, model in (("a1", "A100"), ("a2", "A100"), ("t1", "T4"), ("t2", "T4")):
         world.node(name, [values.card(0, name, model=model)])

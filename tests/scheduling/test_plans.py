@@ -175,6 +175,7 @@ def test_the_cpu_of_a_preemptor_is_kept_while_its_victims_leave(world):
     world.create("high", cpu=8000, priority=9, hosts=only("n1"))
     world.settle(5)
     assert first.uid not in world.pods
+    world.nominated.clear()  # Or kube-scheduler itself would keep the CPU.
     world.create("sneak", cpu=4000, priority=9, may_preempt=False)
     world.create("modest")
     world.settle(5)
@@ -268,7 +269,8 @@ def test_no_pod_counts_on_uncertain_victims_at_the_cost_of_a_plan_that_has_evict
     world.stuck.add(second.uid)
     world.due += dry_runs
     world.drain()
-    assert bool(world.running("newcomer") or world.running("unpaid")) != refused
+    if short_of != "cpu":  # For CPU, kube-scheduler counts the nomination on top of the victims.
+        assert bool(world.running("newcomer") or world.running("unpaid")) != refused
     world.stuck.clear()
     world.settle(20)
     assert world.running("paid")

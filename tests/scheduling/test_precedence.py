@@ -170,3 +170,39 @@ def test_no_eviction_is_in_vain_on_a_cluster_that_never_rests(monkeypatch):
         monkeypatch.setattr(slices, "ITEMS_PER_STEP", 1 if seed % 3 else 32)
         evictions += BusyRun(seed).play()
     assert evictions > 50
+
+
+def test_a_higher_pod_that_may_not_preempt_leaves_it_the_room(world):
+    world.node("n1")
+    world.run("victim")
+    world.create("polite", priority=9, may_preempt=False)
+    world.settle()
+    world.create("paid", priority=5)
+    world.settle()
+    assert world.running("paid")
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_it_outwaits_the_victim_that_kube_scheduler_counts_beside_its_equals_nomination(
+    world, late
+):
+    """With `late` the second plan is made while the first pod is on its way."""
+    world.node("n1", 2, cpu=8)
+    (first,), (second,) = world.run("a", cpu=2), world.run("b", cpu=4, priority=1)
+    world.stuck |= {first.uid, second.uid}
+    (own,) = world.create("own", cpu=2, priority=5)
+    world.settle(0)
+    if late:
+        world.remove(first.uid)
+        while world.scheduler.is_busy:
+            world.step()
+    (equal,) = world.create("equal", cpu=5, priority=5)
+    world.scheduler.filter(equal, [], world.now)
+    while world.scheduler.is_busy or world.due:
+        world.step() if world.scheduler.is_busy else world.carry_out()
+    world.stuck.discard(first.uid)
+    world.settle(20)
+    assert world.running("own") or world.books.reservations[own.uid].paid
+    world.stuck.clear()
+    world.settle(2)
+    assert not world.unbound

@@ -170,15 +170,20 @@ class Run(World):
                 books = books.without_reservation(name)
         seats = (seat.charge for seat in books.seats.values() if seat.party != effect.plan.party)
 
+        def may_take(pod):
+            theirs = books.reservation_of(pod.uid)
+            free = party[0].may_preempt or not (theirs.paid or theirs.victims)
+            return free and self.outranks(party[0], pod)
+
         def is_leaving(charge):
             if not (other := books.departure(charge)):
                 return other is not None
-            return not self.outranks(party[0], books.seats_of(books.reservations[other])[0].pod)
+            return not may_take(books.seats_of(books.reservations[other])[0].pod)
 
         staying = {
             each.pod.uid: replace(each.pod, node=each.node, allocation=each.allocation)
             for each in (
-                *(seat for seat in seats if not self.outranks(party[0], seat.pod)),
+                *(seat for seat in seats if not may_take(seat.pod)),
                 *(c for c in books.charges.values() if not is_leaving(c)),
             )
         }

@@ -109,7 +109,7 @@ class WasteRun(Consenting, Run):
             if other.group or other.labels["app"] in self.budgets or any(other.hosts[3:]):
                 continue
             rest = [each for each in self.bound if each is not other]
-            if self.is_idle(other) and other.owner != pod.owner:
+            if self.is_idle(other):
                 fits = oracle.can_run(self.nodes, rest, self.bounds(), [pod], 1)
                 keep(3, not fits, f"{pod} could have the room of the idle {other}")
             # We move no pod to a smaller card to free some quota.

@@ -66,6 +66,7 @@ class World:
         self.evicted, self.placed, self.wakes = [], [], Counter()
         self.stuck, self.unevictable, self.unwakeable = set(), set(), set()
         self.unbindable, self.backing_off = set(), []
+        self.nominated = set()
         self.lonely = set()
         """Pods that lacked their peers everywhere. No wake-up reaches those."""
         self.unusable = lambda pod, node: False
@@ -214,7 +215,17 @@ class World:
         self._propose(pod, offered, present)
 
     def _passes(self, pod, name, others):
-        return oracle.is_host(self.nodes, others, pod, name) and not self.unusable(pod, name)
+        """Nominated pods of no lower priority count too, with their resources."""
+        seats = (self.claims[uid].seat for uid in self.nominated & self.claims.keys())
+        nominees = [
+            replace(seat.pod, node=name, hosts=Hosts(), labels=Map())
+            for seat in seats
+            if seat.node == name and seat.pod.priority >= pod.priority and seat.pod.uid != pod.uid
+            if seat.pod.uid in self.pods and not self.pods[seat.pod.uid].node
+            if seat.pod.uid not in self.assumed
+        ]
+        hosts = oracle.is_host(self.nodes, [*others, *nominees], pod, name)
+        return hosts and not self.unusable(pod, name)
 
     def _propose(self, pod, offered, present):
         proposed = {}
@@ -295,8 +306,12 @@ class World:
                 self._store(plan, claims)
             case effects.ClearClaim(pod):
                 self.claims.pop(pod.uid, None)
+                self.nominated.discard(pod.uid)
+                self._requeue()
                 self.queue.append(pod.uid)
-            case effects.Prepare(plan, claims, _):
+            case effects.Prepare(plan, claims, nominate):
+                uids = set(plan.members)
+                self.nominated = self.nominated | uids if nominate else self.nominated - uids
                 refused = [each for each in plan.victims if not self._may_go(each.pod.uid)]
                 self._store(plan, () if refused else claims)
                 self.scheduler.prepared(plan, refused, not refused, self.now)

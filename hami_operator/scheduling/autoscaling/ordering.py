@@ -26,6 +26,7 @@ from hami_operator.scheduling.autoscaling.packing import Cause, Packing, Party, 
 from hami_operator.scheduling.autoscaling.shapes import once_started
 from hami_operator.scheduling.groups import Run, run_of
 from hami_operator.scheduling.kinds import likeness
+from hami_operator.scheduling.moving import WAIT_SECONDS, has_movable
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.slices import Search, mapped, passing
 
@@ -81,7 +82,8 @@ def due_volumes(
 
 def candidates(books: Snapshot, planner: Planner, limits: Limits, now: float) -> Search[list[Pod]]:
     """The pods that wait for cards, and have neither room nor victims. In their turn."""
-    settled = stamp(now - SETTLE_SECONDS)
+    # Moves come first, since they cost less than a node.
+    settled = stamp(now - SETTLE_SECONDS - WAIT_SECONDS * has_movable(books))
 
     def waits(pod: Pod) -> bool:
         if pod.node or pod.problem or not (pod.request.asks and takes_part(pod)):

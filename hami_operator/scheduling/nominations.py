@@ -1,0 +1,51 @@
+"""kube-scheduler counts a nominated pod on top of the victims that have yet to leave for it.
+
+So it can turn down a pod of no higher priority for which there is room both now and afterwards.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from hami_operator.model.books import Snapshot
+from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.reservations import Reservation
+from hami_operator.placement.hosts import has_host_room
+
+
+def is_crowded(books: Snapshot, party: str, seats: Sequence[Charge]) -> bool:
+    """Whether kube-scheduler would refuse one of these seats for another party's nomination."""
+    by_node: dict[str, list[Charge]] = {}
+    for seat in seats:
+        by_node.setdefault(seat.node, []).append(seat)
+    for node, own in by_node.items():
+        book, least = books.book(node), min(seat.pod.priority for seat in own)
+        others = [
+            other
+            for other, reservation in _others(books, party, node)
+            if reservation.nominated and other.pod.priority >= least
+        ]
+        if not any(other.stage is Stage.PROMISED for other in others):
+            continue
+        for other in others:
+            book = book.plus(other)
+        for seat in own:
+            if not has_host_room(book, seat.pod):
+                return True
+            book = book.plus(seat)
+    return False
+
+
+def may_nominate(books: Snapshot, party: str, seats: Sequence[Charge]) -> bool:
+    """Not beside a pod that has evicted and is on its way.
+
+    Nor where order matters: kube-scheduler counts the pods nominated to one node alone, which
+    upsets spreading.
+    """
+    others = (each for node in {s.node for s in seats} for each in _others(books, party, node))
+    coming = any(reservation.paid and seat.stage is Stage.KEPT for seat, reservation in others)
+    return not (coming or any(seat.pod.hosts.order_matters for seat in seats))
+
+
+def _others(books: Snapshot, party: str, node: str) -> Iterator[tuple[Charge, Reservation]]:
+    for uid, seat in (books.kept.get(node) or {}).items():
+        if uid not in books.charges and (other := books.seats[uid].party) != party:
+            yield seat, books.reservations[other]
