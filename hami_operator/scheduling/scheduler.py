@@ -187,13 +187,12 @@ class Scheduler:
         return Refusal(Reason.PREEMPTING, seat.node)
 
     def _choose(self, pod: Pod, offered: Collection[str], free: Collection[str]) -> Charge | None:
-        books = self.ledger.books.without_charge(pod.uid)
-        reservation, own = books.reservation_of(pod.uid), None
-        books = books.sparing(reservation)
+        reservation, own = self.ledger.books.reservation_of(pod.uid), None
         if isinstance(reservation, Gathering) and reservation.ordered:
             own, free = self._usher.seat_in_order(reservation, pod, offered), ()
         elif reservation:
-            own = books.seats[pod.uid].charge
+            own = self.ledger.books.seats[pod.uid].charge
+        books = self.ledger.books.without_charge(pod.uid).sparing(reservation)
         if reservation and own and own.node in offered:
             own = own._replace(pod=pod)
             if own.stage is Stage.KEPT and self._may_take(books, reservation, own):

@@ -8,7 +8,7 @@ from hami_operator.model.hosts import Hosts
 from hami_operator.model.pods import Group
 from hami_operator.model.quotas import Quota
 from hami_operator.model.refusals import Reason
-from tests.scheduling.world import near, only
+from tests.scheduling.world import HOST, near, only, spread
 from tests.values import card
 
 
@@ -190,3 +190,18 @@ def test_workers_preempt_where_their_launcher_can_use_the_volume_that_they_share
     )
     world.settle()
     assert [pod.node for pod in world.running("worker")] == ["n2", "n2"]
+
+
+def test_a_member_that_takes_the_seat_of_its_twin_is_not_kept_out_by_that_seat(world):
+    """With queues, and another party's seat on the node, all seats there are looked at."""
+    world.node("n1", 2)
+    world.node("n2", 2)
+    world.gpu_queue("other", namespaces=("other",))
+    world.create("spread", 2, minimum=2, hosts=spread("spread", HOST))
+    world.create("pair", 2, minimum=2, namespace="other")
+    for uid in world.queue:
+        world.scheduler.filter(world.pods[uid], ["n1", "n2"], world.now)
+    while world.scheduler.is_busy:
+        world.step()
+    second = world.books.reservations["default/spread/"].members[1]
+    assert world.scheduler.filter(world.pods[second], ["n1", "n2"], world.now).nodes

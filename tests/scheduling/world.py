@@ -66,7 +66,7 @@ class World:
         self.evicted, self.placed, self.wakes = [], [], Counter()
         self.stuck, self.unevictable, self.unwakeable = set(), set(), set()
         self.unbindable, self.backing_off = set(), []
-        self.nominated = set()
+        self.nominated = {}
         self.lonely = set()
         """Pods that lacked their peers everywhere. No wake-up reaches those."""
         self.unusable = lambda pod, node: False
@@ -216,13 +216,12 @@ class World:
 
     def _passes(self, pod, name, others):
         """Nominated pods of no lower priority count too, with their resources."""
-        seats = (self.claims[uid].seat for uid in self.nominated & self.claims.keys())
+        here = (self.pods.get(uid) for uid, node in self.nominated.items() if node == name)
         nominees = [
-            replace(seat.pod, node=name, hosts=Hosts(), labels=Map())
-            for seat in seats
-            if seat.node == name and seat.pod.priority >= pod.priority and seat.pod.uid != pod.uid
-            if seat.pod.uid in self.pods and not self.pods[seat.pod.uid].node
-            if seat.pod.uid not in self.assumed
+            replace(each, node=name, hosts=Hosts(), labels=Map())
+            for each in filter(None, here)
+            if each.priority >= pod.priority and each.uid != pod.uid
+            if not (each.node or each.uid in self.assumed)
         ]
         hosts = oracle.is_host(self.nodes, [*others, *nominees], pod, name)
         return hosts and not self.unusable(pod, name)
@@ -294,7 +293,8 @@ class World:
         match self.due.popleft() if self.due else None:
             case effects.Wake(pod) if pod.uid in self.unwakeable:
                 self.scheduler.wake_failed(pod.uid)
-            case effects.Wake(pod) if pod.uid in self.pods and not self.pods[pod.uid].node:
+            case effects.Wake(pod, node) if pod.uid in self.pods and not self.pods[pod.uid].node:
+                self.nominated |= {pod.uid: node} if node else {}
                 self.wakes[pod.uid] += 1
                 self.put(replace(self.pods[pod.uid], woken=int(self.now * 1e9)))
                 if pod.uid not in self.lonely:
@@ -306,12 +306,11 @@ class World:
                 self._store(plan, claims)
             case effects.ClearClaim(pod):
                 self.claims.pop(pod.uid, None)
-                self.nominated.discard(pod.uid)
+                self.nominated.pop(pod.uid, None)
                 self._requeue()
                 self.queue.append(pod.uid)
             case effects.Prepare(plan, claims, nominate):
-                uids = set(plan.members)
-                self.nominated = self.nominated | uids if nominate else self.nominated - uids
+                self.nominated |= {each.seat.pod.uid: each.seat.node for each in claims if nominate}
                 refused = [each for each in plan.victims if not self._may_go(each.pod.uid)]
                 self._store(plan, () if refused else claims)
                 self.scheduler.prepared(plan, refused, not refused, self.now)
