@@ -13,6 +13,7 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.placement.neighbours import HostTest
+from hami_operator.scheduling.nominations import with_nominees
 from hami_operator.scheduling.slices import Search, passing
 from hami_operator.scheduling.trials import Census, rules_for
 
@@ -138,7 +139,7 @@ class Evidence:
         while self.sighting:
             (books, pod, offered), self.sighting = self.sighting, None
             test = yield from host_test(books, pod, census)
-            others = set(books.nodes) - set(self.numbering.names(offered))
+            others = set(books.nodes) - set(self.numbering.names(offered)) - with_nominees(books)
             self._barred = self.numbering.bits((yield from passing(test.passes, others)))
             self._accepted &= ~self._barred
         if self.proposal:

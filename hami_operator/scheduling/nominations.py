@@ -45,6 +45,12 @@ def may_nominate(books: Snapshot, party: str, seats: Sequence[Charge]) -> bool:
     return not (coming or any(seat.pod.hosts.order_matters for seat in seats))
 
 
+def with_nominees(books: Snapshot) -> set[str]:
+    """The nodes that kube-scheduler may turn down for this cause, which passes."""
+    nominated = (each for each in books.reservations.values() if each.nominated)
+    return {seat.node for each in nominated for seat in books.seats_of(each)}
+
+
 def _others(books: Snapshot, party: str, node: str) -> Iterator[tuple[Charge, Reservation]]:
     for uid, seat in (books.kept.get(node) or {}).items():
         if uid not in books.charges and (other := books.seats[uid].party) != party:

@@ -3,14 +3,16 @@
 from dataclasses import replace
 
 import pytest
+from immutables import Map
 
 from hami_operator.model.charges import Stage
 from hami_operator.model.reservations import Draft, Preemption
 from hami_operator.scheduling import effects, rounds, slices
 from hami_operator.scheduling.plans import Plan, staged
 from hami_operator.scheduling.slices import finish
+from tests import values
 from tests.scheduling.test_queue_promises import QueueRun
-from tests.scheduling.world import HOST, near, only
+from tests.scheduling.world import HOST, entry, near, only
 
 
 @pytest.fixture
@@ -206,3 +208,24 @@ def test_it_outwaits_the_victim_that_kube_scheduler_counts_beside_its_equals_nom
     world.stuck.clear()
     world.settle(2)
     assert not world.unbound
+
+
+def test_a_node_that_was_refused_for_a_nomination_is_not_ruled_out_for_good(world):
+    world.node("n2")
+    world.run("fixture", priority=9)
+    world.node("n1", 3, pods=3)
+    world.gpu_queue("a", entry(0))
+    world.gpu_queue("b")
+    world.run("loan", namespace="b", priority=9)
+    (victim,) = world.run("victim", cards=2)
+    world.stuck.add(victim.uid)
+    world.create("paid", cards=2, priority=5)
+    world.settle(0)
+    world.create("owner", namespace="a", priority=1)
+    world.settle(0)
+    world.put(values.pod(node="n1", priority=9, labels=Map(app="plain")))
+    world.stuck.clear()
+    world.settle()
+    world.gpu_queue("a", entry(1))
+    world.settle()
+    assert world.running("owner")
