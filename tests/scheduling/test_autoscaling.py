@@ -174,6 +174,25 @@ def test_from_zero_one_node_shows_the_shape_which_is_then_remembered():
     assert cloud.cards() == [2, 2, 1]
 
 
+@pytest.mark.parametrize(
+    "key",
+    [
+        "karpenter.sh/capacity-type",
+        "eks.amazonaws.com/capacityType",
+        "cloud.google.com/gke-spot",
+        "cloud.google.com/gke-preemptible",
+        "kubernetes.azure.com/scalesetpriority",
+        "node.kubernetes.io/lifecycle",
+    ],
+)
+def test_spot_and_on_demand_nodes_of_one_pool_are_two_shapes(key):
+    cloud = Cloud()
+    for value in ("older", "newer"):
+        cloud.full("medium", labels={key: value})
+    cloud.submit(quarter(), 20, hosts=selecting(**{key: "older"}))
+    assert cloud.cards() == [2, 2, 1]
+
+
 def test_no_node_is_imagined_with_more_cards_than_any_has():
     cloud = Cloud()
     (huge,) = cloud.submit(request(ask(cards=MOST_CARDS + 1)))

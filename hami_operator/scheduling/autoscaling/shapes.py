@@ -15,7 +15,12 @@ from hami_operator.model.selectors import NODE_NAME, Taint
 from hami_operator.scheduling.slices import Search, mapped
 
 MOST_SHAPES = 64
-_TELLING = (INSTANCE_TYPE, "zone", "pool", "group")
+_CAPACITY_TYPES = (
+    *("capacity-type", "capacityType", "gke-spot", "gke-preemptible", "scalesetpriority"),
+    *("node.kubernetes.io/lifecycle", "node-lifecycle"),
+)
+"""One pool can have both spot and on-demand nodes."""
+_TELLING = (INSTANCE_TYPE, *_CAPACITY_TYPES, "zone", "pool", "group")
 """Every provider names its pools in a label with one of the last two words."""
 _AT_THE_START = (
     *("not-ready", "uninitialized", "network-unavailable", "karpenter.sh/unregistered"),
