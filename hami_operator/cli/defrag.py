@@ -14,6 +14,7 @@ from hami_operator.cli.kubectl import (
     stop_as_on_ctrl_c,
     warn,
 )
+from hami_operator.cli.times import timeout_option
 from hami_operator.console.client import PODS
 from hami_operator.console.defrag.applying import Applier
 from hami_operator.console.defrag.progress import Progress
@@ -45,14 +46,7 @@ class _Command(PluginCommand):
     shell_complete=names_of(PODS, True, fieldSelector=PENDING),
 )
 @click.option("--apply", is_flag=True, help="Make the moves, and follow them.")
-@click.option(
-    "--timeout",
-    metavar="SECONDS",
-    type=click.IntRange(1, 86400),
-    default=300,
-    show_default=True,
-    help="How long the moves for one pod may take.",
-)
+@timeout_option("5m", 24, "How long the moves for one pod may take.")
 @all_namespaces
 def command(
     session: Session, words: tuple[str, ...], apply: bool, timeout: int, everywhere: bool
@@ -65,7 +59,7 @@ def command(
     subjects, client, defaults = read_subjects(words), session.client, session.published.defaults
     inquiry = Inquiry(client, session.published)
     uids = [uid for each in subjects for uid in inquiry.unplaced(each, everywhere)]
-    look = Look(client, session.published)
+    look = Look(client, session.published, warn)
     if not subjects:
         uids = look.waiting("" if everywhere else session.namespace)
     is_text = session.output not in ("json", "yaml")
@@ -112,7 +106,7 @@ def _proposals(
         if not left:
             return
         settled |= progress.settled
-        look = Look(session.client, session.published)
+        look = Look(session.client, session.published, warn)
         turns = look.turns(left, settled)
     if left:
         warn(f"{counted(len(left), 'more waiting pod')} got no answer; name those that matter")

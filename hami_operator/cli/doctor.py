@@ -8,6 +8,7 @@ from itertools import zip_longest
 import click
 
 from hami_operator.cli.kubectl import AdministratorCommand, Session, names_of, stop_as_on_ctrl_c
+from hami_operator.cli.times import timeout_option
 from hami_operator.console.client import NODES
 from hami_operator.console.doctor import CHECKS, examine, findings_of
 from hami_operator.console.doctor.settings import Settings, agent_settings
@@ -23,14 +24,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "unknown": "yel
 @click.argument("node", default="", shell_complete=names_of(NODES))
 @click.option("--probe", is_flag=True, help="Also run a small GPU pod on NODE, or on each kind.")
 @click.option("--image", default="", help="The probe's, with python3. Ours if not given.")
-@click.option(
-    "--timeout",
-    metavar="SECONDS",
-    type=click.IntRange(1, 3600),
-    default=60,
-    show_default=True,
-    help="How long the probe may take.",
-)
+@timeout_option("60s", 1, "How long the probe may take.")
 def command(session: Session, node: str, probe: bool, image: str, timeout: int) -> None:
     """Check the installation, and name a fix for each finding.
 

@@ -46,6 +46,7 @@ class Resource(NamedTuple):
 
 NODES, PODS, QUOTAS = Resource("nodes"), Resource("pods"), Resource("resourcequotas")
 CONFIG_MAPS, NAMESPACES = Resource("configmaps"), Resource("namespaces")
+LIMIT_RANGES, STATEFUL_SETS = Resource("limitranges"), Resource("statefulsets", "apps")
 BUDGETS = Resource("poddisruptionbudgets", "policy")
 PRIORITY_CLASSES = Resource("priorityclasses", "scheduling.k8s.io")
 DEPLOYMENTS, DAEMON_SETS = Resource("deployments", "apps"), Resource("daemonsets", "apps")

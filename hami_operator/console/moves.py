@@ -1,5 +1,6 @@
 """The moves that would let a waiting pod run, as `defrag` and `why` both find them."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -24,6 +25,8 @@ from hami_operator.scheduling.slices import finish
 
 ReachOf = Callable[[Pod], Reach | None]
 """The nodes that a running pod's volumes allow. None where that cannot be told."""
+ObstacleOf = Callable[[Pod], str]
+"""Why a running pod might not come back the same. Empty if it would."""
 
 
 @dataclass(frozen=True)
@@ -50,21 +53,39 @@ def starters(books: Snapshot, pod: Pod) -> tuple[list[Pod], int]:
 
 
 class MoveFinder:
-    def __init__(self, planner: Planner, reach_of: ReachOf, moves_unasked: bool) -> None:
+    def __init__(
+        self, planner: Planner, reach_of: ReachOf, obstacle_of: ObstacleOf, moves_unasked: bool
+    ) -> None:
         self.planner, self._reach_of, self._moves_unasked = planner, cache(reach_of), moves_unasked
+        self._obstacle_of = obstacle_of
+        self.unsafe: dict[str, str] = {}
+        """By UID, the pods found so far that the operator would refuse to move, each with why."""
         self.long_searches = 0
         """How many have gone to their limit, which takes a second or so."""
 
-    def search(self, books: Snapshot, pod: Pod, movers: str = ANYONE) -> Sought:
+    def search(self, books: Snapshot, pod: Pod, movers: str = ANYONE, wary: bool = True) -> Sought:
+        """Unless it is wary, it also moves pods that might not come back the same."""
         books = _unseated(books, pod)
         volumes: dict[str, Reach | None] = {}
         while True:
+            books = shielded(books, self.unsafe) if wary else books
             search = MoveSearch(self.planner, books, movers, volumes)
             plan = finish(search.plan(*starters(books, pod), lambda _: Evidence()))
             self.long_searches += search.gave_up
+            if plan and self._finds_unsafe(books, plan) and wary:
+                continue
             if not (unknown := unread(plan, volumes) if plan else []):
                 return Sought(plan, search.gave_up)
             volumes |= {each.uid: self._reach_of(each) for each in unknown}
+
+    def _finds_unsafe(self, books: Snapshot, plan: Plan) -> bool:
+        """One obstacle often holds a whole namespace, whose pods would each cost a search."""
+        spaces = {each.pod.namespace for each in plan.victims if self._obstacle_of(each.pod)}
+        for pod in (each.pod for each in books.charges.values()) if spaces else ():
+            is_suspect = pod.namespace in spaces and pod.allocation
+            if is_suspect and (obstacle := self._obstacle_of(pod)):
+                self.unsafe[pod.uid] = f"might not come back the same, as {obstacle}"
+        return bool(spaces)
 
     def best(self, books: Snapshot, pod: Pod) -> Sought:
         """Pods that are marked movable go first, unless that takes more moves."""
@@ -92,6 +113,11 @@ class MoveFinder:
 
 def has_movers(books: Snapshot, movers: str) -> bool:
     return any(may_move(books, each.pod, movers) for each in books.charges.values())
+
+
+def shielded(books: Snapshot, uids: Iterable[str]) -> Snapshot:
+    """No plan moves or evicts these."""
+    return books._replace(shielded=books.shielded.update(dict.fromkeys(uids, math.inf)))
 
 
 def after(books: Snapshot, plan: Plan) -> Snapshot:

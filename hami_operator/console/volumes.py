@@ -5,11 +5,10 @@ from dataclasses import replace
 from functools import cache
 
 from hami_operator.console.client import PODS, Client, Resource
-from hami_operator.formats import Json
+from hami_operator.formats import Json, is_name
 from hami_operator.formats.volumes import (
     claims_of,
     is_bound,
-    is_name,
     is_usable,
     mounted,
     volume_reach,

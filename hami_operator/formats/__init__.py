@@ -1,5 +1,6 @@
 """Kubernetes objects and HAMi's strings, to and from the model."""
 
+import re
 from typing import Any
 
 Json = dict[str, Any]
@@ -13,3 +14,8 @@ def shown(value: object, most: int = 60) -> str:
     """Someone else's text, quoted and cut short enough for a message."""
     text = str(value)
     return repr(text if len(text) <= most else text[:most] + "...")
+
+
+def is_name(text: str) -> bool:
+    """Nothing validates a reference to another object, and `..` in a URL leads to a third."""
+    return bool(re.fullmatch(r"[A-Za-z0-9][-A-Za-z0-9.]{0,252}", text))

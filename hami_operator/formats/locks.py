@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from hami_operator.formats.volumes import is_name
+from hami_operator.formats import is_name
 
 
 class Lock(NamedTuple):

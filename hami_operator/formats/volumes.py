@@ -1,7 +1,5 @@
 """The nodes that claims and volumes allow, read as kube-scheduler reads them."""
 
-import re
-
 from hami_operator.formats import Json
 from hami_operator.formats.hosts import LOCAL_VOLUMES, read_node_terms
 from hami_operator.model.hosts import Reach
@@ -14,11 +12,6 @@ _SUCCESSORS = {
 }
 _ZONELESS = tuple(Requirement(key, "DoesNotExist") for key in _SUCCESSORS)
 _PLAIN = LOCAL_VOLUMES | {"persistentVolumeClaim", "ephemeral", "csi"}
-
-
-def is_name(text: str) -> bool:
-    """Nothing validates a reference to a claim or a volume, and `..` in a URL is another object."""
-    return bool(re.fullmatch(r"[A-Za-z0-9][-A-Za-z0-9.]{0,252}", text))
 
 
 def claims_of(pod: Json) -> dict[str, str] | None:

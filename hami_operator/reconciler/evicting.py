@@ -6,9 +6,8 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from hami_operator.cluster.api import ClusterError, Conflict, NotFound, Rejected, Throttled, path
 from hami_operator.cluster.events import post_event
-from hami_operator.formats import remaking
+from hami_operator.formats import is_name, remaking
 from hami_operator.formats.consent import controller
-from hami_operator.formats.volumes import is_name
 from hami_operator.model.charges import Charge
 from hami_operator.model.pods import Group, Pod
 from hami_operator.reconciler.announcing import Causes, Notice

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 
 from hami_operator.cluster.api import Api, ClusterError, path
-from hami_operator.formats import Json, volumes
+from hami_operator.formats import Json, is_name, volumes
 from hami_operator.model.hosts import Reach
 from hami_operator.model.pods import Pod
 from hami_operator.reconciler.term import pod_path
@@ -72,7 +72,7 @@ class VolumeReader:
     async def _find(
         self, plural: str, name: str, namespace: str = "", group: str = ""
     ) -> Json | None:
-        if not volumes.is_name(name):
+        if not is_name(name):
             return None
         if (where := path(plural, namespace, name, group)) not in self._found:
             self._found[where] = await self._api.find(where)

@@ -79,7 +79,10 @@ def survey(world):
 
 
 def finder_of(world, planner=None):
-    return MoveFinder(planner or Planner(), world.reach, world.tuning.moves > 0)
+    def obstacle(pod):
+        return getattr(world, "obstacles", {}).get(pod.uid, "")
+
+    return MoveFinder(planner or Planner(), world.reach, obstacle, world.tuning.moves > 0)
 
 
 def defrag(world, pods=None):
@@ -248,6 +251,15 @@ def test_a_pod_that_an_earlier_plan_placed_keeps_its_selectors(world):
     ]
 
 
+@pytest.mark.parametrize("pin", [None, "n1"])
+def test_a_full_pool_is_full_though_another_has_room(world, pin):
+    world.node("n1", zone="pool"), world.node("other")
+    pool = Hosts(((Requirement(ZONE, "In", ("pool",)),),))
+    world.deploy("web", on="n1", hosts=only(pin) if pin else pool)
+    waiting(world, cards=1, hosts=pool)
+    assert [each.proposal.reason for each in defrag(world)] == ["ClusterFull"]
+
+
 def test_a_namespace_can_refuse(world):
     scatter(world)
     world.ledger.see_consent("default", Consent(movable=False))
@@ -384,6 +396,61 @@ def test_a_berth_is_still_kept_once_the_waiting_pod_is_bound(world):
     after = status(survey(world), Scope())
     offers = [sum(c.offer_memory_mib for n in e.nodes for c in n.cards) for e in (before, after)]
     assert offers[0] - offers[1] == 4000
+
+
+def berthed(world, leaving=False):
+    """Node n2 is empty but for a berth. The pod that was moved from n1 gets no replacement."""
+    world.node("n1"), world.node("n2")
+    (first,) = world.run("first", on="n1")
+    (old,) = world.run("old", on="n2", memory=8000)
+    world.remove(old.uid)
+    if leaving:
+        world.node("n3")
+        world.put(replace(old, node="n3", terminating=True))
+        world.put_node(replace(world.nodes["n3"], taints=(Taint("off", "", "NoSchedule"),)))
+    berth = Replacement(old.uid, "web", world.now, "n2", old.allocation, "default")
+    world.put(replace(first, replacements=(berth,), bound_at=int(world.now) - 30))
+
+
+@pytest.mark.parametrize(
+    ("leaving", "when"), [(False, "within 90 s"), (True, "120 s after that pod has gone")]
+)
+def test_a_berth_that_holds_the_room_is_named_with_its_end(world, leaving, when):
+    berthed(world, leaving)
+    (late,) = world.create("late")
+    for text in (why(world, late), said(*defrag(world))):
+        assert "RoomKeptForOthers" in text
+        assert "room on n2 is kept for the replacement of a pod that was moved" in text
+        assert when in text
+    assert "n2: room is kept" in why(world, late)
+
+
+def test_a_berth_is_not_blamed_where_its_end_would_not_help(world):
+    berthed(world)
+    (late,) = world.create("late", hosts=only("n1"))
+    assert "replacement of a pod" not in why(world, late) + said(*defrag(world))
+
+
+def test_a_pod_that_might_not_come_back_is_not_moved_and_is_named(world):
+    pods, (large,) = scatter(world), waiting(world)
+    for stays, moves_instead in (pods, pods[::-1]):
+        world.obstacles = {stays.uid: "its template has changed"}
+        assert [move.name for move in defrag(world)[0].proposal.moves] == [moves_instead.name]
+        assert f"({moves_instead.key})" in why(world, large)
+    world.obstacles = {pod.uid: "its template has changed" for pod in pods}
+    (turn,) = defrag(world)
+    assert (turn.proposal.reason, turn.plan) == ("NotRemade", None)
+    for text in (said(turn), why(world, large)):
+        assert "might not come back the same, as its template has changed" in text
+        assert "--apply" not in text
+
+
+def test_one_search_finds_out_about_a_whole_namespace(world, monkeypatch):
+    world.obstacles = {pod.uid: "a quota" for pod in scatter(world, nodes=6)}
+    (large,), searches, plan = waiting(world), [], moves.MoveSearch.plan
+    monkeypatch.setattr(moves.MoveSearch, "plan", lambda *a: searches.append(a) or plan(*a))
+    assert not finder_of(world).search(survey(world).books, large).plan
+    assert len(searches) == 2
 
 
 @pytest.mark.parametrize("queued", [False, True])

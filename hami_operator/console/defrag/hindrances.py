@@ -1,15 +1,17 @@
 """Why no moves would help. What holds pods in place is lifted step by step, until some would."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from immutables import Map
 
-from hami_operator.console import rationing
+from hami_operator.console import berths, rationing
 from hami_operator.console.defrag.proposals import Proposal, Stayer
 from hami_operator.console.moves import MoveFinder
+from hami_operator.console.rehearsal import rehearse
 from hami_operator.console.remedies import relaxing
+from hami_operator.console.surveys import Survey
 from hami_operator.console.text import counted
 from hami_operator.formats import names
 from hami_operator.formats.refusals import cause, words
@@ -27,6 +29,7 @@ from hami_operator.scheduling.plans import Plan
 from hami_operator.scheduling.rights import may_move
 
 _BUDGET, _PINNED, _QUOTA = "DisruptionBudget", "NoPlaceForReplacement", "OverQuota"
+_NOT_REMADE = "NotRemade"
 _GAVE_UP = (
     "the search reached its limit before it found any moves, so there may be some; it tries up to "
     f"{MOST_MOVES} moves, for a group of up to {MOST_MEMBERS}"
@@ -34,9 +37,15 @@ _GAVE_UP = (
 
 
 def hindered(
-    known: Proposal, books: Snapshot, pod: Pod, refusal: Refusal, finder: MoveFinder
+    known: Proposal, survey: Survey, pod: Pod, refusal: Refusal, finder: MoveFinder
 ) -> Proposal:
     """For a pod for which a search has found nothing."""
+    books = survey.books
+    if (lifted := berths.without_berths(books)) is not books:
+        plans = rehearse(lifted, pod, (), finder.planner)
+        if plan := plans[0] if plans else finder.search(lifted, pod).plan:
+            message = berths.kept_words(survey, berths.in_the_way(books, plan))
+            return replace(known, reason=Reason.KEPT, message=message, gave_up=False)
     if refusal.reason in RATIONED:
         return replace(known, reason=refusal.reason, message=words(refusal))
     if bare := _refusal_when_empty(books, pod, finder.planner):
@@ -44,13 +53,15 @@ def hindered(
         return replace(known, reason=bare.reason, message=message, gave_up=False)
     if known.gave_up:
         return replace(known, reason="GaveUp", message=_GAVE_UP)
-    lifted = books
+    wary = True
     for reason, lift in _LIFTS.items():
-        if (looser := lift(lifted, pod)) is lifted:
+        wary = wary and reason != _NOT_REMADE
+        frees_unsafe = reason == _NOT_REMADE and finder.unsafe
+        if (looser := lift(lifted, pod)) is lifted and not frees_unsafe:
             continue
-        plan, gave_up, _ = finder.search(lifted := looser, pod)
+        plan, gave_up, _ = finder.search(lifted := looser, pod, wary=wary)
         if plan:
-            return _held(replace(known, reason=reason), books, pod, plan)
+            return _held(replace(known, reason=reason), books, pod, plan, finder.unsafe)
         if gave_up:
             message = "no moves of the pods that may be moved leave room for it"
             return replace(known, reason="NoMoves", message=f"{cause(refusal)}, and {message}")
@@ -72,7 +83,9 @@ def _refusal_when_empty(books: Snapshot, pod: Pod, planner: Planner) -> Refusal 
     return found if isinstance(found, Refusal) else None
 
 
-def _held(known: Proposal, books: Snapshot, pod: Pod, plan: Plan) -> Proposal:
+def _held(
+    known: Proposal, books: Snapshot, pod: Pod, plan: Plan, unsafe: Mapping[str, str]
+) -> Proposal:
     if known.reason == _QUOTA:
         message = (
             "a quota or a queue's limit has too little left for it, or for the replacement of a "
@@ -80,26 +93,30 @@ def _held(known: Proposal, books: Snapshot, pod: Pod, plan: Plan) -> Proposal:
         )
         return replace(known, message=message)
     plan = plan._replace(victims=tuple(books.charges[each.pod.uid] for each in plan.victims))
-    stayers = list(_stayers(books, plan, known.reason == _PINNED))
+    stayers = list(_stayers(books, pod, plan, known.reason == _PINNED, unsafe))
     moves = counted(len(plan.victims), "move")
     message = f"{moves} would make room, but {counted(len(stayers), 'pod')} cannot be moved"
     remedies = [relaxing(books, pod, plan)] if known.reason == _BUDGET else []
     return replace(known, message=message, stayers=stayers, remedies=remedies)
 
 
-def _stayers(books: Snapshot, plan: Plan, pinned: bool) -> Iterator[Stayer]:
+def _stayers(
+    books: Snapshot, waiter: Pod, plan: Plan, pinned: bool, unsafe: Mapping[str, str]
+) -> Iterator[Stayer]:
     pods = sorted((each.pod for each in plan.victims), key=lambda pod: pod.key)
     spent = Counter(budget for pod in pods for budget in charged_budgets(books, pod))
     for pod in pods:
         budgets = sorted(charged_budgets(books, pod))
         causes = [_immovable(books, pod)]
+        if pod.uid in unsafe:
+            causes.append(f"it {unsafe[pod.uid]}")
         if len(budgets) > 1:
             causes.append("no pod with two PodDisruptionBudgets can be evicted")
         elif budgets and spent[budgets[0]] > (allowed := budgets[0].allowed):
             causes.append(
                 f"PodDisruptionBudget {budgets[0].name} allows {counted(allowed, 'eviction')}"
             )
-        if pinned and _freed(pod) is not pod:
+        if pinned and _freed(pod, waiter) is not pod:
             causes.append("its selectors, affinity or volumes allow it no other place with room")
         if any(causes):
             yield Stayer(pod.namespace, pod.name, pod.node, ", and ".join(filter(None, causes)))
@@ -156,14 +173,18 @@ def _likely_demands(books: Snapshot, pod: Pod) -> Hosts:
     return pod.hosts._replace(tolerations=(*pod.hosts.tolerations, *own))
 
 
-def _freed(pod: Pod) -> Pod:
-    """Its tolerations stay, or it would lose nodes."""
-    demands = ANYWHERE._replace(tolerations=pod.demands.tolerations)
+def _freed(pod: Pod, waiter: Pod) -> Pod:
+    """It gains only the nodes that the waiter selects, as room in another pool is no remedy for a
+    full one. Its tolerations stay, or it would lose nodes.
+    """
+    own = pod.demands.alternatives
+    wider = own if () in own else tuple(dict.fromkeys((*own, *waiter.hosts.alternatives)))
+    demands = ANYWHERE._replace(alternatives=wider, tolerations=pod.demands.tolerations)
     return pod if demands == pod.demands else replace(pod, demands=demands)
 
 
-def _unpinned(books: Snapshot, _: Pod) -> Snapshot:
-    return _changed(books, _freed)
+def _unpinned(books: Snapshot, waiter: Pod) -> Snapshot:
+    return _changed(books, lambda pod: _freed(pod, waiter))
 
 
 def _unrationed(books: Snapshot, pod: Pod) -> Snapshot:
@@ -173,7 +194,7 @@ def _unrationed(books: Snapshot, pod: Pod) -> Snapshot:
 _LIFTS = {
     _BUDGET: _unguarded,
     "NotMovable": _willing,
-    "NotRemade": _remade,
+    _NOT_REMADE: _remade,
     _PINNED: _unpinned,
     _QUOTA: _unrationed,
 }

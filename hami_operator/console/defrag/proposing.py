@@ -1,13 +1,12 @@
 """The moves for waiting pods, in their turn, each plan on top of the earlier ones."""
 
-import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from hami_operator.console.defrag.hindrances import hindered
 from hami_operator.console.defrag.proposals import MOVES, MOVING, Proposal
-from hami_operator.console.moves import MoveFinder, after, moves_of, starters, under_way
+from hami_operator.console.moves import MoveFinder, after, moves_of, shielded, starters, under_way
 from hami_operator.console.obstacles import NO_NODE_AT_FAULT
 from hami_operator.console.spots import spot
 from hami_operator.console.states import queue_order
@@ -69,10 +68,6 @@ def _kind(books: Snapshot, pod: Pod) -> Hashable:
     return pod.uid if pod.uid in books.seats else (likeness(books, pod), pod.group)
 
 
-def _shielded(books: Snapshot, uids: Collection[str]) -> Snapshot:
-    return books._replace(shielded=books.shielded.update(dict.fromkeys(uids, math.inf)))
-
-
 def _not_ours(books: Snapshot, pod: Pod) -> Proposal:
     known = Proposal(pod.namespace, pod.name, describe(pod))
     if pod.node or pod.terminating:
@@ -94,11 +89,11 @@ def _propose(
         return _needless(known, survey, outcome), outcome
     if outcome.reason in NO_NODE_AT_FAULT:
         return replace(known, reason=outcome.reason, message=words(outcome)), None
-    plan, gave_up, unasked = finder.best(_shielded(books, settled), pod)
+    plan, gave_up, unasked = finder.best(shielded(books, settled), pod)
     if settled and not plan:
         plan, gave_up, unasked = finder.best(books, pod)
     if not plan:
-        return hindered(replace(known, gave_up=gave_up), books, pod, outcome, finder), None
+        return hindered(replace(known, gave_up=gave_up), survey, pod, outcome, finder), None
     if not plan.victims:
         return _needless(known, survey, plan), plan
     if taker := finder.taker(books, pod, plan):

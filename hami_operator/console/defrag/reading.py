@@ -1,11 +1,12 @@
 """What `defrag` reads of the cluster."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from hami_operator.console import surveying
 from hami_operator.console.client import Client
 from hami_operator.console.defrag.proposing import Turn, turns
 from hami_operator.console.moves import MoveFinder, starters
+from hami_operator.console.remaking import Remaking
 from hami_operator.console.states import is_queued
 from hami_operator.console.volumes import Volumes
 from hami_operator.formats.publication import Publication
@@ -18,9 +19,9 @@ from hami_operator.scheduling.slices import finish
 class Look:
     """The cluster at one moment."""
 
-    def __init__(self, client: Client, published: Publication) -> None:
+    def __init__(self, client: Client, published: Publication, note: Callable[[str], None]) -> None:
         self._client, self._defaults, self._volumes = client, published.defaults, Volumes(client)
-        self._moves_unasked = published.moves_unasked
+        self._moves_unasked, self._remaking = published.moves_unasked, Remaking(client, note)
         self._survey = surveying.survey(client, self._defaults, planning=True)
         self.books = self._survey.books
 
@@ -32,7 +33,8 @@ class Look:
     def turns(self, uids: Collection[str], settled: Collection[str]) -> Iterator[Turn]:
         if pods := list(filter(None, map(self.books.pods.get, uids))):
             planner = finish(prepared(self.books))
-            finder = MoveFinder(planner, self._volumes.reach, self._moves_unasked)
+            reach, obstacle = self._volumes.reach, self._remaking.obstacle
+            finder = MoveFinder(planner, reach, obstacle, self._moves_unasked)
             yield from turns(self._survey, pods, finder, self._complete, settled)
 
     def _complete(self, books: Snapshot, pod: Pod) -> Snapshot:

@@ -6,7 +6,7 @@ from functools import cache
 
 from hami_operator.admission.trial import UNKNOWN
 from hami_operator.console import client as api
-from hami_operator.console.client import Client, Forbidden, Resource
+from hami_operator.console.client import Client, Forbidden
 from hami_operator.console.controllers import KUEUE_QUEUE
 from hami_operator.console.fit import native, needs, objects, rooms, updates, vacating
 from hami_operator.console.fit.admitting import Admitting
@@ -22,16 +22,14 @@ from hami_operator.console.moves import has_movers
 from hami_operator.console.surveying import survey, survey_namespace
 from hami_operator.console.text import some
 from hami_operator.console.volumes import Volumes
-from hami_operator.formats import FormatError, Json, names, shown
+from hami_operator.formats import FormatError, Json, is_name, names, shown
 from hami_operator.formats.publication import Publication
 from hami_operator.formats.quotas import read_quota
-from hami_operator.formats.volumes import is_name
 from hami_operator.model.books import Snapshot
 from hami_operator.model.reservations import MOVABLE
 
 MOST_PODS = 10_000
 _CALLS_AT_ONCE = 8
-_LIMIT_RANGES = Resource("limitranges")
 
 
 class WhatIf:
@@ -155,7 +153,7 @@ class WhatIf:
         for case in () if self._manifest.all("LimitRange", namespace) else own:
             lack = case.new and quotas.unstated(case.part.pod or {})
             # Without a dry run, we do not know what a LimitRange would have filled in.
-            if lack and (case.had_dry_run or self._server.items(_LIMIT_RANGES, namespace) == []):
+            if lack and (case.had_dry_run or self._server.items(api.LIMIT_RANGES, namespace) == []):
                 case.part.fault = case.part.fault or Fault(REFUSED, lack, final=False)
         return quotas
 

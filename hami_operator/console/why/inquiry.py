@@ -14,6 +14,7 @@ from hami_operator.console.controllers import controller
 from hami_operator.console.fit.native import Quotas
 from hami_operator.console.forms import Form
 from hami_operator.console.moves import MoveFinder
+from hami_operator.console.remaking import Remaking
 from hami_operator.console.states import astray, is_queued, queue_order
 from hami_operator.console.surveys import Survey, complaint
 from hami_operator.console.volumes import Volumes, claim_fault, confined
@@ -54,11 +55,12 @@ class Inquiry:
     def __init__(self, client: Client, published: Publication) -> None:
         self._client, self._defaults, self._planner = client, published.defaults, Planner()
         self._settings, self._volumes = published.settings, Volumes(client)
-        self._finder = MoveFinder(self._planner, self._reach, published.moves_unasked)
         self._find, self._own = cache(self._get), cache(self._survey_namespace)
         self._family, self._events = cache(self._read_family), cache(self._read_events)
         self.notes: list[str] = []
         """What the answer leaves out."""
+        obstacle = Remaking(client, self.notes.append).obstacle
+        self._finder = MoveFinder(self._planner, self._reach, obstacle, published.moves_unasked)
 
     def everything(self, namespace: str) -> list[Explanation]:
         """The waiting GPU pods, then the GPU workloads that cannot create theirs."""

@@ -112,6 +112,7 @@ def explain(
             known = _draining(known, outcome, pod, drain, books, planner, form, kin)
         else:
             known = _refused(known, outcome, pod, books, planner, form, kin)
+        known = waste.with_berths(known, pod, survey, planner)
         known = waste.with_moves(known, outcome, pod, books, finder) if finder else known
         return waste.with_rights_back(waste.with_meekness(known, pod), pod, books, planner)
     own = next((seat for seat in outcome.seats if seat.pod.uid == pod.uid), None)

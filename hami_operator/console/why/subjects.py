@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hami_operator.console.client import DAEMON_SETS, DEPLOYMENTS, PODS, Resource
+from hami_operator.console.client import DAEMON_SETS, DEPLOYMENTS, PODS, STATEFUL_SETS, Resource
 from hami_operator.formats import FormatError, shown
 
 RESOURCES = {
     "Pod": PODS,
     "Deployment": DEPLOYMENTS,
-    "StatefulSet": Resource("statefulsets", "apps"),
+    "StatefulSet": STATEFUL_SETS,
     "Job": Resource("jobs", "batch"),
     "CronJob": Resource("cronjobs", "batch"),
     "ReplicaSet": Resource("replicasets", "apps"),

@@ -2,16 +2,18 @@
 
 from dataclasses import replace
 
+from hami_operator.console import berths
 from hami_operator.console.moves import MoveFinder, has_movers, moves_of
-from hami_operator.console.obstacles import NO_NODE_AT_FAULT
+from hami_operator.console.obstacles import NO_NODE_AT_FAULT, Exclusion
 from hami_operator.console.rehearsal import LongQueueError, may_be_ahead, rehearse, rivals
 from hami_operator.console.remedies import Remedy, kubectl
+from hami_operator.console.surveys import Survey
 from hami_operator.console.text import counted, some
 from hami_operator.console.why.causes import with_sentence
 from hami_operator.console.why.explanations import Explanation
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
-from hami_operator.model.refusals import Refusal
+from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.reservations import ANYONE
 from hami_operator.scheduling.fitting import newest
 from hami_operator.scheduling.planner import Planner
@@ -27,12 +29,29 @@ _UNASKED = (
 _BEHIND = ", unless pods ahead of it need that room"
 
 
+def with_berths(known: Explanation, pod: Pod, survey: Survey, planner: Planner) -> Explanation:
+    bare = berths.without_berths(survey.books)
+    if bare is survey.books or not (plans := rehearse(bare, pod, (), planner)):
+        return known
+    held = berths.in_the_way(survey.books, plans[0])
+    names = sorted({each.node for each in held} & {each.node for each in plans[0].seats})
+    nodes = [Exclusion("room is kept for a replacement", names)] + [
+        replace(each, places=[name for name in each.places if name not in names])
+        for each in known.obstacles.nodes
+    ]
+    found = replace(known.obstacles, nodes=[each for each in nodes if each.places])
+    message = berths.kept_words(survey, held)
+    return replace(known, reason=Reason.KEPT, message=message, obstacles=found)
+
+
 def with_moves(
     known: Explanation, refusal: Refusal, pod: Pod, books: Snapshot, finder: MoveFinder
 ) -> Explanation:
     if refusal.reason in NO_NODE_AT_FAULT or not has_movers(books, ANYONE):
         return known
     plan, _, unasked = finder.best(books, pod)
+    if not plan and finder.unsafe:
+        return _with_unsafe(known, pod, books, finder)
     if not (plan and plan.victims) or finder.taker(books, pod, plan):
         return known
     if unasked:
@@ -44,6 +63,14 @@ def with_moves(
     # kubectl takes no flag before a plugin's name.
     command = f"kubectl hami defrag -n {pod.namespace} {pod.name} --apply"
     return _with_remedy(known, Remedy(advice, [command]))
+
+
+def _with_unsafe(known: Explanation, pod: Pod, books: Snapshot, finder: MoveFinder) -> Explanation:
+    plan = finder.search(books, pod, wary=False).plan
+    for moved in sorted((each.pod for each in plan.victims) if plan else (), key=lambda p: p.key):
+        if words := finder.unsafe.get(moved.uid):
+            return with_sentence(known, f"Moves would make room, but pod {moved.key} {words}")
+    return known
 
 
 def with_meekness(known: Explanation, pod: Pod) -> Explanation:
