@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from hami_operator.formats import names, shown
-from hami_operator.formats.consent import read_consent
+from hami_operator.formats import shown
+from hami_operator.formats.durations import typed_seconds
 
 
 def timeout_option(default: str, most_hours: int, meaning: str) -> Callable[[Any], Any]:
@@ -15,7 +15,7 @@ def timeout_option(default: str, most_hours: int, meaning: str) -> Callable[[Any
 
     def read(_context: object, _option: object, text: str) -> int:
         typed = text + "s" * text.strip().isdecimal()
-        seconds = read_consent({names.IDLE_AFTER: typed}).idle_after
+        seconds = typed_seconds(typed)
         if not seconds or seconds > most_hours * 3600:
             raise click.BadParameter(
                 f"it is {shown(text)}; write a time above 0 and up to {most_hours}h, "

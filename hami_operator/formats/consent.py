@@ -1,25 +1,13 @@
 """The annotations by which a pod or a namespace agrees to be evicted."""
 
-import re
 from collections.abc import Mapping
 
 from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.choices import read_truth
+from hami_operator.formats.durations import typed_seconds
 from hami_operator.model.idleness import NEVER, SILENT, Consent, Way
 from hami_operator.model.replacements import fingerprint
 
-_SECONDS = {
-    word: seconds
-    for seconds, words in (
-        (1, "s sec secs second seconds"),
-        (60, "m min mins minute minutes"),
-        (3600, "h hr hrs hour hours"),
-        (86400, "d day days"),
-    )
-    for word in words.split()
-}
-_TERM = re.compile(r"(\d+(?:\.\d+)?) *([a-z]+) *", re.ASCII)
-_LONGEST_TEXT = 40
 _NO = ("never", "false", "off")
 _REMAKERS = ("ReplicaSet", "ReplicationController", "StatefulSet")
 """A Job may count the eviction as its last failure. A DaemonSet's pod has no other node."""
@@ -54,13 +42,10 @@ def read_consent(annotations: Mapping[str, str]) -> Consent:
 
 
 def _duration(text: str) -> float:
-    typed = text.strip().lower()
-    if typed in _NO:
+    if text.strip().lower() in _NO:
         return NEVER
-    terms = _TERM.findall(typed) if len(typed) <= _LONGEST_TEXT else []
-    whole = terms and not _TERM.sub("", typed) and all(unit in _SECONDS for _, unit in terms)
     # Some mean "at once" by 0, and some "never".
-    if whole and (seconds := sum(float(count) * _SECONDS[unit] for count, unit in terms)):
+    if seconds := typed_seconds(text):
         return seconds
     raise FormatError(
         f"{names.IDLE_AFTER} is {shown(text)}; write a time above 0 with its unit, "

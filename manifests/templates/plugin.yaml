@@ -55,7 +55,7 @@ rules:
     resources: [nodes, pods, resourcequotas]
     verbs: [get, list, watch]
   - apiGroups: [""]
-    resources: [namespaces, events]
+    resources: [namespaces, events, limitranges]
     verbs: [list]
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
