@@ -116,12 +116,17 @@ def with_claims(books: Snapshot, claims: Iterable[Claim], now: float) -> Snapsho
 
 
 def with_late_vacancies(books: Snapshot, now: float) -> Snapshot:
-    """Those of the pods that have been bound already. A replacement can come after that."""
+    """Those of the pods that have been bound already. A replacement can come after that.
+
+    That of an idle pod that has gone may have come and gone too, and the mark is for good.
+    """
     for pod in [pod for pod in books.pods.values() if pod.replacements]:
         victims = (books.charges.get(each.victim) for each in pod.replacements)
         leaving = tuple(each for each in victims if each and each.pod.terminating)
-        for expected in pod.replacements if leaving or now < pod.bound_at + VACANCY_SECONDS else ():
-            if _is_leaving(books, expected.victim):
+        recent = bool(leaving) or now < pod.bound_at + VACANCY_SECONDS
+        for expected in pod.replacements:
+            gone = expected.victim not in books.charges
+            if expected.victim in books.terminating or (gone and recent and expected.node):
                 books = with_vacancy(books, expected, leaving, now)
     return books
 

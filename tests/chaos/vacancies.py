@@ -29,11 +29,17 @@ class Vacancies:
         self.moves, self.meek = [], set()
         """The second has the UIDs of idle pods' replacements, whether or not they are marked."""
         self._plans, self._idle_owners = {}, Counter()
+        self._expected = set()
+        """The UIDs of the pods that some plan has named as idle."""
 
     def see(self, old, new):
         if new and not new.node:
+            self._expected |= set(new.idlers)
             self._plans |= dict.fromkeys([*new.idlers, *(b.victim for b in new.berths)], new)
             self._plans |= {uid: None for uid in new.victims if self._is_dropped(uid, new)}
+        if old and old.uid in self._expected and not (new and new.staying):
+            # The operator cannot tell whether its eviction or somebody's deletion came first.
+            self._idle_owners.setdefault(old.owner, 0)
         if new and new.evicted and old and old.staying:
             self._open(new)
         elif new and new.owner and not old:

@@ -194,3 +194,15 @@ def test_it_is_spared_up_to_the_end_of_the_last_check(world, steps, change):
     world.idle() if change == "works" else world.ledger.see_consent("default", Consent())
     world.settle()
     assert not world.evicted
+
+
+def test_no_later_pod_is_taken_for_a_replacement_that_has_come_and_gone(world):
+    world.node("n1")
+    world.idle(*world.deploy("notebook", consent=AGREES))
+    world.create("job")
+    world.settle()
+    world.remove(world.unbound[0].uid)
+    (later,) = world.create("notebook", owner="notebook")
+    world.fail_over()
+    world.settle()
+    assert not world.pods[later.uid].meek
