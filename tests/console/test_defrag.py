@@ -20,7 +20,13 @@ from tests.lab import eventually
 @asynccontextmanager
 async def applying(hami, *words):
     command = (sys.executable, "-m", "hami_operator", "defrag", "--apply", *words, *hami.flags)
-    process = await asyncio.create_subprocess_exec(*command, stdout=-1, stderr=-1)
+    process = await asyncio.create_subprocess_exec(
+        *command,
+        stdout=-1,
+        stderr=-1,
+        # A shell starts background jobs with SIGINT ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     try:
         yield process
     finally:
