@@ -162,11 +162,11 @@ async def test_a_limit_range_cannot_hide_cards_nor_keep_an_older_job_from_being_
     body = job(template(gpu=2))
     await submit(lab, body)
     await limit_range(lab, gpu=0)
+    body["metadata"]["name"] = "next"
     assert "write nvidia.com/gpu: 2 in its requests" in await refused(lab, body)
     await lab.api.patch(
         path("jobs", lab.namespace, "job", "batch/v1"), {"spec": {"parallelism": 0}}
     )
-    body["metadata"]["name"] = "next"
     resources = body["spec"]["template"]["spec"]["containers"][0]["resources"]
     resources["requests"] = resources["limits"]
     assert not await refusal(lab, body)

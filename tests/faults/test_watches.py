@@ -71,6 +71,10 @@ async def test_a_watch_that_is_cut_or_throttled_goes_on_without_a_list(lab, prox
         calls.append(1)
         return await (refuse(429)(send) if len(calls) <= throttled else send())
 
+    async def cut():
+        """A watch that was just being opened escapes one cut."""
+        return bool(calls) or proxy.cut_watches()
+
     with (
         proxy.applying(counted, "GET /api/v1/nodes$"),
         proxy.applying(busy_at_first, "WATCH /api/v1/nodes$"),
@@ -78,6 +82,7 @@ async def test_a_watch_that_is_cut_or_throttled_goes_on_without_a_list(lab, prox
         with proxy.events(held=True):
             await lab.register(node, lab.cards("new"))
             proxy.cut_watches()
+            await eventually(cut, "a new watch")
         await lab.shows("hami_gpu_core_limit_ratio", 100, device_uuid="new-0")
     assert len(calls) > throttled
     assert not lists
