@@ -10,19 +10,18 @@ from hami_operator.cli.kubectl import (
     PluginCommand,
     Session,
     all_namespaces,
-    names_of,
     stop_as_on_ctrl_c,
     warn,
 )
 from hami_operator.cli.times import timeout_option
-from hami_operator.console.client import PODS
+from hami_operator.cli.why import subject_words
 from hami_operator.console.defrag.applying import Applier
 from hami_operator.console.defrag.progress import Progress
 from hami_operator.console.defrag.proposals import MOVES, Proposal
 from hami_operator.console.defrag.reading import Look
 from hami_operator.console.defrag.text import render
 from hami_operator.console.text import clean, counted
-from hami_operator.console.why.inquiry import MOST, PENDING, Inquiry
+from hami_operator.console.why.inquiry import MOST, Inquiry
 from hami_operator.console.why.subjects import read_subjects
 
 _TO_APPLY = (
@@ -39,12 +38,7 @@ class _Command(PluginCommand):
 
 
 @click.command("defrag", cls=_Command)
-@click.argument(
-    "words",
-    metavar="[POD | KIND/NAME]...",
-    nargs=-1,
-    shell_complete=names_of(PODS, True, fieldSelector=PENDING),
-)
+@subject_words
 @click.option("--apply", is_flag=True, help="Make the moves, and follow them.")
 @timeout_option("5m", 24, "How long the moves for one pod may take.")
 @all_namespaces

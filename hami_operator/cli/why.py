@@ -9,14 +9,16 @@ from hami_operator.console.why.inquiry import PENDING, Inquiry
 from hami_operator.console.why.subjects import read_subjects
 from hami_operator.console.why.text import render_why
 
-
-@click.command("why", cls=PluginCommand)
-@click.argument(
+subject_words = click.argument(
     "words",
     metavar="[POD | KIND/NAME]...",
     nargs=-1,
     shell_complete=names_of(PODS, True, fieldSelector=PENDING),
 )
+
+
+@click.command("why", cls=PluginCommand)
+@subject_words
 @all_namespaces
 def command(session: Session, words: tuple[str, ...], everywhere: bool) -> None:
     """Explain why a pod or a workload waits, and what would get it placed.

@@ -21,8 +21,7 @@ class Heirs:
     def meet(self, pod: Pod) -> Pod:
         """A pod as kube-scheduler brings it, perhaps before our watch has shown it."""
         ledger = self._ledger
-        if ledger.books.vacancies:
-            ledger.note_newcomer(pod)
+        ledger.note_newcomer(pod)
         self.welcome()
         return ledger.as_known(pod)
 

@@ -39,6 +39,16 @@ def keep(promise, holds, text):
         raise BrokenError(promise, text)
 
 
+def expect_to_break(promise, runs):
+    for run in runs:
+        try:
+            run.play()
+        except BrokenError as error:
+            if error.promise == promise:
+                return
+    pytest.fail("no run broke that promise")
+
+
 class Run(World):
     def __init__(self, seed, **tuning):
         super().__init__(**{"patience": 0} | tuning)
@@ -322,10 +332,4 @@ def a_node_is_cleared_of_all_who_may_go(patch):
 )
 def test_a_planted_fault_is_caught(fault, promise, monkeypatch):
     fault(monkeypatch)
-    for seed in range(SEEDS):
-        try:
-            Run(seed).play()
-        except BrokenError as error:
-            if error.promise == promise:
-                return
-    pytest.fail("no run broke that promise")
+    expect_to_break(promise, map(Run, range(SEEDS)))

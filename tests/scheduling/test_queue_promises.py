@@ -15,7 +15,7 @@ from hami_operator.scheduling.loans import Loans
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.window import Window
 from tests.scheduling import oracle
-from tests.scheduling.test_promises import MODELS, BrokenError, Run, keep
+from tests.scheduling.test_promises import MODELS, Run, expect_to_break, keep
 from tests.scheduling.world import entry
 
 SEEDS = 18
@@ -242,10 +242,4 @@ def nobody_is_let_in_to_wait(patch):
 )
 def test_a_planted_fault_is_caught(fault, promise, monkeypatch):
     fault(monkeypatch)
-    for seed in range(SEEDS):
-        try:
-            QueueRun(seed).play()
-        except BrokenError as error:
-            if error.promise == promise:
-                return
-    pytest.fail("no run broke that promise")
+    expect_to_break(promise, map(QueueRun, range(SEEDS)))

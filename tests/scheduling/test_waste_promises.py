@@ -15,7 +15,7 @@ from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.rights import Right
 from tests.scheduling import oracle
 from tests.scheduling.test_precedence import BusyRun
-from tests.scheduling.test_promises import BrokenError, Run, keep
+from tests.scheduling.test_promises import Run, expect_to_break, keep
 
 SEEDS = 16
 CONSENT = "consent"
@@ -191,10 +191,4 @@ def an_idle_pod_is_not_noted(patch):
 )
 def test_a_planted_fault_is_caught(fault, promise, monkeypatch):
     fault(monkeypatch)
-    for seed in range(SEEDS):
-        try:
-            WasteRun(seed).play()
-        except BrokenError as error:
-            if error.promise == promise:
-                return
-    pytest.fail("no run broke that promise")
+    expect_to_break(promise, map(WasteRun, range(SEEDS)))
