@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from hami_operator import __version__
 from hami_operator.cluster.api import NotFound, Rejected, connect, path
-from hami_operator.formats import names, registrations
+from hami_operator.formats import gates, names, registrations
 from hami_operator.formats.nodes import read_node
 from hami_operator.model.cards import Card
 from hami_operator.sandbox import binaries
@@ -23,6 +23,8 @@ MINOR = int(binaries.kubernetes()[0].split(".")[1])
 """Of the Kubernetes under test."""
 OPERATOR = "system:serviceaccount:hami-system:hami-operator"
 QUEUES = path("gpuqueues", group="hami.io/v1alpha1")
+NO_NODE = "nodes are available"
+"""kube-scheduler's words, which a pod behind our gate never gets."""
 
 
 async def eventually(probe, what="the condition", seconds=40):
@@ -297,6 +299,15 @@ class Lab:
         pod = await self.until(name, lambda pod: reason in complaint(pod), f"refused: {reason}")
         assert not pod["spec"].get("nodeName")
         return complaint(pod)
+
+    async def refused(self, name):
+        """For any reason: by kube-scheduler or, if it is behind our gate, by the operator."""
+
+        def told(pod):
+            outside = gates.is_set(pod["spec"])
+            return pod["status"].get("message") if outside else NO_NODE in complaint(pod)
+
+        assert not (await self.until(name, told, "refused"))["spec"].get("nodeName")
 
     async def run(self, name, *containers, **options):
         await self.create(name, *containers, **options)

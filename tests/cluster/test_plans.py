@@ -80,7 +80,7 @@ async def test_room_is_not_kept_for_replicas_that_may_not_use_it(lab):
     await lab.delete("first"), await lab.delete("second")
     await lab.count("web", running=2, waiting=10)
     await lab.create("low", gpu=1)
-    await lab.waits("low", "nodes are available")
+    await lab.refused("low")
     async with evicting(lab, 0):
         await lab.delete("third")
         await lab.running("low")

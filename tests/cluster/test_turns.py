@@ -21,7 +21,7 @@ async def test_the_oldest_waiting_pod_goes_first_though_new_ones_keep_arriving(l
     queue = ["oldest", *(f"later-{number}" for number in range(5))]
     for name in queue:
         await lab.create(name, gpu=1)
-        await lab.waits(name, "nodes are available")
+        await lab.refused(name)
         if name in (queue[0], queue[-1]):
             await next_second()
     for number, due in enumerate(queue):
@@ -39,7 +39,7 @@ async def test_a_replacement_waits_for_its_terminating_predecessors_room(lab):
         await lab.delete("old", grace=600)
         for name, spec in (("new", high), ("rival", {})):
             await lab.create(name, gpu=1, spec=spec)
-            await lab.waits(name, "nodes are available")
+            await lab.refused(name)
         await lab.delete("old")
         await lab.running("new")
     assert await staying(lab) == {"low", "new"}

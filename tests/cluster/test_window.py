@@ -121,7 +121,7 @@ async def test_a_drain_for_a_pod_outside_outlasts_a_restart_that_does_not_write_
     await lab.sandbox.until_ready()
     await lab.delete("job-0")
     await lab.create("small", gpu=1, spec=job)
-    await lab.waits("small", "nodes are available")
+    await lab.refused("small")
     assert await lab.get("large") == before
     await lab.delete("job-1")
     await lab.running("large")
