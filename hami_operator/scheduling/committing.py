@@ -5,7 +5,7 @@ keeps others out, and then checked against the books as they are. A party for wh
 evicted keeps its seats until others are certain, and gets them back if the check fails.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from hami_operator.model.books import FOR_GOOD, Snapshot
 from hami_operator.model.charges import Charge
@@ -44,24 +44,44 @@ class Committer:
         self, party: str, plan: Plan, searched: Snapshot, together: bool = False
     ) -> Search[bool]:
         """On failure a draft may be left, for `give_up`."""
-        ledger, keeper = self._ledger, self._keeper
-        before = ledger.books.reservations.get(party)
+        before = self._ledger.books.reservations.get(party)
+        if isinstance(before, Preemption):
+            return (yield from self._switch(before, plan, searched, together))
         if isinstance(before, Offer | Gathering) or (isinstance(before, Draft) and before.paid):
             return False
-        old = before if isinstance(before, Preemption) else None
-        seats = ledger.books.seats_of(old) if old else []
-        paid = old if old and old.step is Step.EVICTING else None
-        if old and not plan.waits and is_crowded(ledger.books, party, plan.seats):
+        return (yield from self._reserve(party, plan, searched, together))
+
+    def _switch(
+        self, old: Preemption, plan: Plan, searched: Snapshot, together: bool
+    ) -> Search[bool]:
+        """From a preemption to the plan's seats, which may be the same ones."""
+        ledger = self._ledger
+        seats = ledger.books.seats_of(old)
+        elsewhere = _places(seats) != _places(plan.seats)
+        if not plan.waits and is_crowded(ledger.books, old.party, plan.seats):
             return False
-        if old and _places(seats) != _places(plan.seats):
-            if must_stay(ledger.books, old):
+        if elsewhere and must_stay(ledger.books, old):
+            return False
+        if old.step is not Step.EVICTING:
+            return (yield from self._reserve(old.party, plan, searched, together))
+        if elsewhere:  # Others could take its seats during the draft's check, so check first.
+            searched = ledger.books
+            found = yield from self._checked(old, plan)
+            if not found or has_changed(ledger.books, searched) or not self._keeper.is_current(old):
                 return False
-            if paid:
-                searched = ledger.books
-                found = yield from self._checked(paid, plan)
-                if not found or has_changed(ledger.books, searched) or not keeper.is_current(paid):
-                    return False
-                plan = found
+            plan = found
+        return (yield from self._reserve(old.party, plan, searched, together, (old, seats)))
+
+    def _reserve(
+        self,
+        party: str,
+        plan: Plan,
+        searched: Snapshot,
+        together: bool,
+        fallback: tuple[Preemption, Sequence[Charge]] | None = None,
+    ) -> Search[bool]:
+        """Draft, check and confirm. If the check fails, the party gets the `fallback` back."""
+        ledger, keeper = self._ledger, self._keeper
         if self._is_early(plan) or not all(self.is_free(seat, party) for seat in plan.seats):
             return False
         changed, draft = has_changed(ledger.books, searched), keeper.draft(party, plan)
@@ -74,8 +94,9 @@ class Committer:
         if checked and len(seated) == len(plan.seats):
             keeper.confirm(draft, checked, together)
             return True
-        if paid:
-            keeper.restore(paid, [seat for seat in seats if seat.pod.uid in seated])
+        if fallback:
+            old, seats = fallback
+            keeper.restore(old, [seat for seat in seats if seat.pod.uid in seated])
         return False
 
     def _is_early(self, plan: Plan) -> bool:
