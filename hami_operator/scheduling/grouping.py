@@ -16,6 +16,7 @@ from hami_operator.placement.quota import UNLIMITED, least_amount
 from hami_operator.placement.rations import hopeless, least_parts, rations
 from hami_operator.scheduling.hunting import Hunt
 from hami_operator.scheduling.kinds import EvidenceOf, Kind
+from hami_operator.scheduling.nominations import crowded
 from hami_operator.scheduling.planner import NO_EVIDENCE, Planner
 from hami_operator.scheduling.plans import Plan, Proof
 from hami_operator.scheduling.seating import Seating, size
@@ -105,6 +106,10 @@ class GroupSearch:
         self._kinds, proof = yield from self._planner.proof(
             books, self._pods, self._evidence_of, later, polite=polite, ground=ground
         )
+        if not later:
+            least = min(kind.pod.priority for kind in self._kinds)
+            view = yield from crowded(proof.trial.books, books, least)
+            proof.trial = proof.trial._replace(books=view)
         known: dict[object, list[str]] = {}
         self._nodes = []
         for kind in self._kinds:

@@ -4,11 +4,14 @@ So it can turn down a pod of no higher priority for which there is room both now
 """
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.reservations import Reservation
 from hami_operator.placement.hosts import has_host_room
+from hami_operator.scheduling.slices import Search, mapped
 
 
 def is_crowded(books: Snapshot, party: str, seats: Sequence[Charge]) -> bool:
@@ -17,21 +20,25 @@ def is_crowded(books: Snapshot, party: str, seats: Sequence[Charge]) -> bool:
     for seat in seats:
         by_node.setdefault(seat.node, []).append(seat)
     for node, own in by_node.items():
-        book, least = books.book(node), min(seat.pod.priority for seat in own)
-        others = [
-            other
-            for other, reservation in _others(books, party, node)
-            if reservation.nominated and other.pod.priority >= least
-        ]
-        if not any(other.stage is Stage.PROMISED for other in others):
+        if not (book := _as_counted(books, party, node, min(seat.pod.priority for seat in own))):
             continue
-        for other in others:
-            book = book.plus(other)
         for seat in own:
             if not has_host_room(book, seat.pod):
                 return True
             book = book.plus(seat)
     return False
+
+
+def crowded(view: Snapshot, books: Snapshot, priority: int) -> Search[Snapshot]:
+    """The view of a party that has no seats, with no more CPU and RAM than kube-scheduler sees."""
+    counted = yield from mapped(lambda node: _as_counted(books, "", node, priority), books.kept)
+    pages = {}
+    for book in filter(None, counted):
+        page = view.book(book.node.name)
+        # It knows nothing of cards.
+        pages[book.node.name] = page.peak(book._replace(used=page.used, devices=page.devices))
+        yield
+    return view._replace(nodes=view.nodes.update(pages)) if pages else view
 
 
 def may_nominate(books: Snapshot, party: str, seats: Sequence[Charge]) -> bool:
@@ -49,6 +56,18 @@ def with_nominees(books: Snapshot) -> set[str]:
     """The nodes that kube-scheduler may turn down for this cause, which passes."""
     nominated = (each for each in books.reservations.values() if each.nominated)
     return {seat.node for each in nominated for seat in books.seats_of(each)}
+
+
+def _as_counted(books: Snapshot, party: str, node: str, priority: int) -> NodeBook | None:
+    """The node as kube-scheduler counts it for a pod. None if no nominee there awaits its room."""
+    nominees = [
+        seat
+        for seat, reservation in _others(books, party, node)
+        if reservation.nominated and seat.pod.priority >= priority
+    ]
+    if not any(seat.stage is Stage.PROMISED for seat in nominees):
+        return None
+    return reduce(NodeBook.plus, nominees, books.book(node))
 
 
 def _others(books: Snapshot, party: str, node: str) -> Iterator[tuple[Charge, Reservation]]:

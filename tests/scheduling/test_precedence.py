@@ -229,3 +229,20 @@ def test_a_node_that_was_refused_for_a_nomination_is_not_ruled_out_for_good(worl
     world.gpu_queue("a", entry(1))
     world.settle()
     assert world.running("owner")
+
+
+@pytest.mark.parametrize("cpu", [4, 3])
+def test_a_group_gets_no_seats_that_kube_scheduler_refuses_for_a_nomination(world, cpu):
+    """It fits beside the victim and beside the preemptor. Beside both, no member or one does."""
+    world.node("n1", 5, cpu=8)
+    (victim,) = world.run("victim", cpu=cpu, cards=3)
+    world.stuck.add(victim.uid)
+    world.create("paid", cpu=4, cards=3, priority=5)
+    world.settle(0)
+    world.create("pair", 2, minimum=2, cpu=1)
+    for _ in range(40):
+        world.settle(0.5)
+        assert len(world.books.reservations) == 1
+    world.stuck.clear()
+    world.settle(1)
+    assert not world.unbound
