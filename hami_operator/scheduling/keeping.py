@@ -340,6 +340,12 @@ class Keeper:
         for line in self.drop(reservation):
             self._calm(line, 0 if excused else LOST)
 
+    def put_off(self, reservation: Reservation) -> None:
+        """Its pods wait again, and evict nobody for a while."""
+        for line in self.drop(reservation):
+            line.calm_until = max(line.calm_until, self.now + SHIELD_SECONDS)
+            self._lines.set_alarm(line, line.calm_until)
+
     def lose_seat(self, reservation: Reservation, pod: Pod, excused: bool = False) -> None:
         """Only the members of a group that has begun to bind can do without each other."""
         if isinstance(reservation, Gathering) and reservation.complete:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hami_operator.model.books import Snapshot
+from hami_operator.model.books import FOR_GOOD, Snapshot
 from hami_operator.model.charges import Charge
 from hami_operator.model.refusals import Refusal
 from hami_operator.model.reservations import (
@@ -13,6 +13,7 @@ from hami_operator.model.reservations import (
     Reservation,
     Step,
 )
+from hami_operator.model.rosters import Roster
 from hami_operator.scheduling.committing import ATTEMPTS, has_changed
 from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.keeping import Keeper
@@ -45,6 +46,10 @@ class Tender:
             return False
         if not is_whole(latest, preemption, seats):
             keeper.drop(preemption)
+            return True
+        if preemption.step is Step.CLEARED and _may_lose_its_group(ledger.books, preemption, seats):
+            # The other plan may have counted on its victims, and gets time to do without.
+            keeper.put_off(ledger.books.reservations[party])
             return True
         other = yield from planner.ripe(books.sparing(preemption), seats)
         # Once the victims have been evicted, the room is its party's on any ground.
@@ -136,6 +141,14 @@ def is_whole(books: Snapshot, reservation: Reservation, seats: Sequence[Charge])
     pod = books.pods.get(seats[0].pod.uid, seats[0].pod)
     run = run_of(books, pod) if pod.group else None
     return run is None or (run.needed <= len(seats) and not (run.forming and run.refusal))
+
+
+def _may_lose_its_group(books: Snapshot, own: Preemption, seats: Sequence[Charge]) -> bool:
+    """Whether other plans are about to evict running members that its pods cannot do without."""
+    group = seats[0].pod.group
+    members = books.groups.get(group.key, Roster()).members if group else ()
+    doomed = [each for each in map(books.charges.get, members) if each and books.departure(each)]
+    return bool(doomed) and not is_whole(books.with_departures(doomed, FOR_GOOD), own, seats)
 
 
 def _is_certain(books: Snapshot, checked: Snapshot, preemption: Preemption, plan: Plan) -> bool:

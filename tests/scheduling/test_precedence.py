@@ -6,6 +6,7 @@ import pytest
 from immutables import Map
 
 from hami_operator.model.charges import Stage
+from hami_operator.model.idleness import Consent
 from hami_operator.model.reservations import Draft, Preemption
 from hami_operator.scheduling import effects, rounds, slices
 from hami_operator.scheduling.plans import Plan, staged
@@ -246,3 +247,34 @@ def test_a_group_gets_no_seats_that_kube_scheduler_refuses_for_a_nomination(worl
     world.stuck.clear()
     world.settle(1)
     assert not world.unbound
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_spare_member_evicts_only_if_no_other_plan_is_about_to_end_its_group(world, whole):
+    world.node("n1", 2 if whole else 3)
+    world.node("n2")
+    world.run("team", len(world.nodes["n1"].cards), on="n1", minimum=2, priority=1)
+    (bystander,) = world.run("bystander")
+    world.create("team", minimum=2, priority=1, hosts=only("n2"))
+    world.attempt()
+    while world.scheduler.is_busy:
+        world.step()
+    world.create("high", priority=5, hosts=only("n1"), refused=True)
+    while world.scheduler.is_busy:
+        world.step()
+    assert len(world.books.reservations) == 2
+    world.settle()
+    assert world.running("high")
+    assert (bystander in world.evicted) != whole
+
+
+def test_a_plan_that_counted_on_that_members_victim_goes_ahead_without_it(world):
+    """The member has the first turn, so each new try of it would undo the other plan again."""
+    world.node("n1", 3, cpu=4)
+    team = world.run("team", 2, minimum=2, priority=2, consent=Consent(idle_after=60))
+    world.run("bystander", cpu=4)
+    world.idle(*team)
+    world.create("team", minimum=2, priority=2, cards=0, cpu=4, refused=True)
+    world.create("wide", cards=3, priority=1, refused=True)
+    world.settle(10)
+    assert world.running("wide")
