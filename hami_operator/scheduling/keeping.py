@@ -146,7 +146,7 @@ class Keeper:
             until=self.now + VICTIM_SECONDS,
             step=step,
             stored=True,
-            nominated=may_nominate(ledger.books, draft.party, plan.seats),
+            nominated=may_nominate(ledger.books, draft, plan.seats),
             victims=plan.victims,
             awaited=plan.awaited,
             ground=plan.ground,

@@ -4,6 +4,7 @@ So it can turn down a pod of no higher priority for which there is room both now
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 
 from hami_operator.model.books import Snapshot
@@ -41,15 +42,24 @@ def crowded(view: Snapshot, books: Snapshot, priority: int) -> Search[Snapshot]:
     return view._replace(nodes=view.nodes.update(pages)) if pages else view
 
 
-def may_nominate(books: Snapshot, party: str, seats: Sequence[Charge]) -> bool:
-    """Not beside a pod that has evicted and is on its way.
+def may_nominate(books: Snapshot, own: Reservation, seats: Sequence[Charge]) -> bool:
+    """Not beside a pod that is on its way, if that has evicted or would be refused for it.
 
     Nor where order matters: kube-scheduler counts the pods nominated to one node alone, which
     upsets spreading.
     """
-    others = (each for node in {s.node for s in seats} for each in _others(books, party, node))
-    coming = any(reservation.paid and seat.stage is Stage.KEPT for seat, reservation in others)
-    return not (coming or any(seat.pod.hosts.order_matters for seat in seats))
+    if any(seat.pod.hosts.order_matters for seat in seats):
+        return False
+    coming: dict[str, list[Charge]] = {}
+    for node in {seat.node for seat in seats}:
+        for seat, other in _others(books, own.party, node):
+            if seat.stage is Stage.KEPT:
+                coming.setdefault(other.party, []).append(seat)
+    then = books.with_reservation(replace(own, nominated=True))
+    return not any(
+        books.reservations[party].paid or is_crowded(then, party, theirs)
+        for party, theirs in coming.items()
+    )
 
 
 def with_nominees(books: Snapshot) -> set[str]:

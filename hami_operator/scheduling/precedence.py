@@ -7,7 +7,14 @@ other preemptions the later one does. A drain gives way to all.
 from collections.abc import Iterable
 
 from hami_operator.model.books import Snapshot
-from hami_operator.model.reservations import Draft, Preemption, Reservation, Vacancy
+from hami_operator.model.reservations import (
+    Draft,
+    Gathering,
+    Offer,
+    Preemption,
+    Reservation,
+    Vacancy,
+)
 from hami_operator.placement.neighbours import is_among
 from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.slices import Search
@@ -55,9 +62,11 @@ def must_stay(books: Snapshot, own: Preemption) -> bool:
     return _leans(books, (each for each in others if own.paid or each.serial > own.serial), [own])
 
 
-def leans_on_unpaid(books: Snapshot, own: Preemption) -> bool:
+def leans_on_unsure(books: Snapshot, own: Preemption) -> bool:
     """Whether it may need the pods of an earlier plan that could still come to nothing."""
-    return _leans(books, [own], (each for each in _unsure(books) if each.serial < own.serial))
+    woken = (each for each in books.reservations.values() if isinstance(each, Offer | Gathering))
+    earlier = (each for each in (*_unsure(books), *woken) if each.serial < own.serial)
+    return _leans(books, [own], earlier)
 
 
 def _leans(books: Snapshot, later: Iterable[Reservation], earlier: Iterable[Reservation]) -> bool:

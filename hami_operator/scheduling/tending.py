@@ -21,7 +21,7 @@ from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import Lines
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.plans import Plan
-from hami_operator.scheduling.precedence import as_owed, leans_on_unpaid
+from hami_operator.scheduling.precedence import as_owed, leans_on_unsure
 from hami_operator.scheduling.serving import Server
 from hami_operator.scheduling.slices import Search
 
@@ -154,7 +154,7 @@ def _may_lose_its_group(books: Snapshot, own: Preemption, seats: Sequence[Charge
 def _is_certain(books: Snapshot, checked: Snapshot, preemption: Preemption, plan: Plan) -> bool:
     """Whether the pods that it counts on do leave or come, and nobody has come since the check."""
     withdrawn = (_consent(books, each) != _consent(checked, each) for each in plan.victims)
-    if any(withdrawn) or leans_on_unpaid(books, preemption):
+    if any(withdrawn) or leans_on_unsure(books, preemption):
         return False
     for party in filter(None, map(books.departure, plan.awaited)):
         if books.reservations[party].serial < preemption.serial:

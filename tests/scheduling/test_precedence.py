@@ -278,3 +278,26 @@ def test_a_plan_that_counted_on_that_members_victim_goes_ahead_without_it(world)
     world.create("wide", cards=3, priority=1, refused=True)
     world.settle(10)
     assert world.running("wide")
+
+
+def test_no_nomination_shuts_out_a_pod_that_is_on_its_way(world):
+    """Otherwise the two would take the one free place from each other until the old pod left."""
+    world.node("n1", 4, pods=2)
+    (old,) = world.run("old")
+    world.terminate(old.uid, grace=600)
+    world.create("twin", 2, priority=5, refused=True)
+    world.settle(0)
+    assert len(world.running("twin")) == 1
+
+
+def test_nobody_is_evicted_to_be_near_a_pod_that_has_yet_to_take_its_seat(world):
+    world.node("n1", 2)
+    world.run("victim")
+    (anchor,) = world.create("anchor", priority=5, refused=True)
+    world.unusable = lambda pod, node: pod.uid == anchor.uid
+    world.create("follower", priority=5, hosts=near("anchor", HOST), refused=True)
+    while world.scheduler.is_busy:
+        world.step()
+    assert len(world.books.reservations) == 2
+    world.settle()
+    assert not world.evicted
