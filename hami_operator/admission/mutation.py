@@ -49,7 +49,7 @@ def admit(original: Json, settings: PublicSettings, books: Snapshot = _NO_BOOKS)
     pod = copy.deepcopy(original)
     metadata, spec = pod.setdefault("metadata", {}), pod["spec"]
     annotations = metadata.get("annotations") or {}
-    for key in (*names.guarded(NVIDIA), names.WAKE):
+    for key in (*names.guarded([NVIDIA]), names.WAKE):
         annotations.pop(key, None)
     (metadata.get("labels") or {}).pop(names.ASSIGNED_NODE, None)
     asked = read_annotations(annotations)

@@ -136,7 +136,7 @@ def tenants(defaults: Defaults, namespace: str = "") -> list[Source]:
     """The pods and quotas, which are all that a quota's use depends on."""
     return [
         live_pods(defaults, namespace),
-        Source(api.QUOTAS, lambda body: read_quota(body, defaults), namespace),
+        Source(api.QUOTAS, lambda body: read_quota(body, defaults, defaults.vendor), namespace),
     ]
 
 

@@ -1,21 +1,27 @@
 """HAMi's allocation string: `<UUID>,<vendor>,3000,30:;` and so on, one slot for each container."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from hami_operator.formats import FormatError, names, shown
 from hami_operator.model.allocations import Allocation, Grant, Share
-from hami_operator.model.requests import Container, Role
+from hami_operator.model.cards import Card
+from hami_operator.model.charges import Charge
+from hami_operator.model.requests import Ask, Container, Role
 from hami_operator.vendors import DEFAULT, Vendor
+from hami_operator.vendors.seam import Annotations, Bound, Limits
 
 _DEVICE = re.compile(r"([^,\[]*)(?:\[[^,]*)?,[^,]*,(\d{1,10}),(\d{1,10})(?:,.*)?", re.ASCII)
 
 
 def encode_slots(slots: Sequence[Sequence[Share]], vendor: Vendor = DEFAULT) -> str:
-    return "".join(
-        "".join(f"{card},{vendor.word},{memory},{cores}:" for card, memory, cores in slot) + ";"
-        for slot in slots
+    return _joined(
+        [[(each.card, vendor.word, each.memory, each.cores) for each in slot] for slot in slots]
     )
+
+
+def _joined(slots: Iterable[Iterable[tuple[str, str, int, int]]]) -> str:
+    return "".join("".join("{},{},{},{}:".format(*each) for each in slot) + ";" for slot in slots)
 
 
 def encode(allocation: Allocation, containers: int, vendor: Vendor = DEFAULT) -> str:
@@ -55,23 +61,71 @@ def decode(text: str, askers: Sequence[Container], vendor: Vendor = DEFAULT) -> 
     return tuple(Grant(Container("", position), slot) for position, slot in enumerate(filled))
 
 
+def read_allocation(
+    annotations: Annotations, askers: Sequence[Container], asks: Sequence[Ask], vendor: Vendor
+) -> Allocation:
+    """A bound pod's, in the model's terms."""
+    text = annotations.get(vendor.allocated, "")
+    if vendor.is_default:
+        return decode(text, askers, vendor)
+    if vendor.empties_allocated:
+        text = max(text, annotations.get(vendor.to_allocate, ""), key=_cards_in)
+    by_container, grants = {ask.container: ask for ask in asks}, []
+    for container, shares in decode(text, askers, vendor):
+        ask = by_container.get(container) or vendor.ask(container, Limits(), annotations)
+        grants.append(Grant(container, tuple(vendor.charged(s, ask, annotations) for s in shares)))
+    return tuple(grants)
+
+
 def binding_annotations(
-    allocation: Allocation, containers: int, node: str, now: float, vendor: Vendor = DEFAULT
+    charge: Charge, cards: Iterable[Card], now: float, vendor: Vendor = DEFAULT
 ) -> dict[str, str]:
-    encoded, seconds = encode(allocation, containers, vendor), str(int(now))
+    """`cards` are the node's."""
+    pod, seconds, extras = charge.pod, str(int(now)), {}
+    if vendor.is_default:
+        encoded = encode(charge.allocation, pod.containers, vendor)
+    else:
+        known = {card.uuid: card for card in cards}
+        bound = Bound(
+            pod.request, charge.allocation, pod.containers, charge.node, known, int(now * 1e9)
+        )
+        encoded, extras = _written(bound, vendor), vendor.extras(bound)
     return {
-        names.ASSIGNED_NODE: node,
+        names.ASSIGNED_NODE: charge.node,
         names.ASSIGNED_TIME: seconds,
-        vendor.allocated: encoded,
-        vendor.to_allocate: encoded,
+        **dict.fromkeys(filter(None, (vendor.allocated, vendor.to_allocate)), encoded),
         names.BIND_TIME: seconds,
         names.BIND_PHASE: "allocating",
+        **extras,
     }
 
 
-def awaits_plugin(annotations: Mapping[str, str]) -> bool:
-    """Whether a device plugin, of any vendor, has yet to serve one of the pod's containers."""
-    return annotations.get(names.BIND_PHASE) != "failed" and any(
-        key.endswith("-devices-to-allocate") and value.replace(",,0,0:", "").strip(";: ")
-        for key, value in annotations.items()
+def _written(bound: Bound, vendor: Vendor) -> str:
+    slots: list[list[tuple[str, str, int, int]]] = [[] for _ in range(bound.containers)]
+    for ask, grant in zip(bound.request.asks, bound.allocation, strict=True):
+        for share in grant.shares:
+            card = bound.cards[share.card]
+            word = re.sub("[,:;]", " ", card.model) if vendor.writes_model else vendor.word
+            slots[ask.container.position].append(
+                (card.uuid, word, *vendor.written(share, ask, card))
+            )
+    return _joined(slots)
+
+
+def awaits_plugin(annotations: Annotations, vendor: Vendor = DEFAULT) -> bool:
+    """Whether the device plugin has yet to serve a container of a pod that has not started."""
+    if annotations.get(names.BIND_PHASE) == "failed":
+        return False
+    if vendor.flags:
+        said = [annotations[key] for key in vendor.flags if key in annotations]
+        return bool(said) and "true" not in said
+    if vendor.empties_allocated or not (vendor.is_default or vendor.to_allocate):
+        return bool(_cards_in(annotations.get(vendor.allocated, "")))
+    # The lock is shared with vendors that are not in the table.
+    return any(
+        key.endswith("-devices-to-allocate") and _cards_in(v) for key, v in annotations.items()
     )
+
+
+def _cards_in(text: str) -> int:
+    return sum(bool(each.strip("; ").partition(",")[0]) for each in text.split(":"))

@@ -41,8 +41,7 @@ def suggestion(word: str, valid: Collection[str]) -> str:
 
 
 def read_selector(annotations: Mapping[str, str], vendor: Vendor = DEFAULT) -> Selector:
-    keys = vendor.use_models, vendor.ban_models, vendor.use_uuids, vendor.ban_uuids
-    if annotations.keys().isdisjoint((*keys, vendor.use_modes)):
+    if annotations.keys().isdisjoint(vendor.choice_keys):
         return ANY_CARD
 
     def listed(key: str) -> tuple[str, ...]:
@@ -52,19 +51,23 @@ def read_selector(annotations: Mapping[str, str], vendor: Vendor = DEFAULT) -> S
         return tuple(read_model(entry, vendor) for entry in listed(key))
 
     def uuids(key: str) -> tuple[str, ...]:
-        return tuple(_uuid(word) for entry in listed(key) for word in entry.split())
+        words = (word for entry in listed(key) for word in entry.split())
+        return tuple(map(_uuid, words) if vendor.is_default else words)
 
-    return Selector(
-        models(vendor.use_models),
-        models(vendor.ban_models),
-        uuids(vendor.use_uuids),
-        uuids(vendor.ban_uuids),
-        tuple(one_of(vendor.use_modes, mode, vendor.modes) for mode in listed(vendor.use_modes)),
-    )
+    wanted, banned = uuids(vendor.use_uuids), uuids(vendor.ban_uuids)
+    if vendor.second_lists:
+        also, more = map(uuids, vendor.second_lists)
+        banned += (*more, *(set(wanted).difference(also) if also else ()))
+        wanted = wanted or also
+    modes = tuple(one_of(vendor.use_modes, mode, vendor.modes) for mode in listed(vendor.use_modes))
+    lists = models(vendor.use_models), models(vendor.ban_models), wanted, banned
+    return Selector(*lists, modes or vendor.modes_asked(annotations))
 
 
 def read_model(text: str, vendor: Vendor = DEFAULT) -> str:
     """HAMi once registered each model with the vendor before its name, and people copied it."""
+    if not vendor.is_default:
+        return text.strip()
     return re.sub(rf"(?i)^(=?) *{vendor.word}-(?=.)", r"\1", text.strip())
 
 
@@ -76,7 +79,7 @@ def _uuid(word: str) -> str:
 def read_policy(
     annotations: Mapping[str, str], default: Policy, vendor: Vendor = DEFAULT
 ) -> Policy:
-    policy = default
+    policy = default if vendor.bond is default.bond else default._replace(bond=vendor.bond)
     if text := annotations.get(names.NODE_POLICY, "").strip():
         policy = policy._replace(node=one_of(names.NODE_POLICY, text, list(NodePolicy)))
     text = annotations.get(names.CARD_POLICY, "")

@@ -1,11 +1,16 @@
 """The annotation that holds a claim."""
 
+from collections.abc import Sequence
+
 import orjson
 
 from hami_operator.formats import FormatError, Json, allocations, names
+from hami_operator.model.allocations import Allocation, Grant
 from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.marks import mark, numbers
 from hami_operator.model.pods import Pod
 from hami_operator.model.replacements import MOST_REPLACEMENTS, Replacement
+from hami_operator.model.requests import Container
 from hami_operator.model.reservations import Claim
 
 
@@ -15,6 +20,7 @@ def encode(claim: Claim) -> str:
     stored = {"node": seat.node, "devices": devices, "victims": claim.victims}
     replacements = list(map(_encode_replacement, claim.replacements))
     rare = {"patient": claim.patient, "fixed": claim.fixed, "replacements": replacements}
+    stored |= _encode_marks(seat.allocation)
     return orjson.dumps(stored | {key: value for key, value in rare.items() if value}).decode()
 
 
@@ -23,8 +29,25 @@ def _encode_replacement(each: Replacement) -> Json:
     if not each.node:
         return stored
     devices = allocations.encode_slots([grant.shares for grant in each.allocation])
-    berth = {"node": each.node, "devices": devices}
+    berth = {"node": each.node, "devices": devices} | _encode_marks(each.allocation)
     return stored | berth | {"namespace": each.namespace, "priority": each.priority}
+
+
+def _encode_marks(allocation: Allocation) -> Json:
+    marks = [numbers(share.marks) for grant in allocation for share in grant.shares]
+    return {"marks": marks} if any(marks) else {}
+
+
+def _read_devices(stored: Json, askers: Sequence[Container]) -> Allocation:
+    """In the model's amounts, whatever the vendor."""
+    allocation, marks = (
+        allocations.decode(str(stored["devices"]), askers),
+        iter(stored.get("marks", ())),
+    )
+    return tuple(
+        Grant(container, tuple(each._replace(marks=mark(*next(marks, ()))) for each in shares))
+        for container, shares in allocation
+    )
 
 
 def read_replacements(annotations: Json) -> tuple[Replacement, ...]:
@@ -43,7 +66,7 @@ def _read_replacement(stored: Json) -> Replacement:
         return found
     return found._replace(
         node=str(stored["node"]),
-        allocation=allocations.decode(str(stored["devices"]), ()),
+        allocation=_read_devices(stored, ()),
         namespace=str(stored["namespace"]),
         priority=int(stored["priority"]),
     )
@@ -58,10 +81,10 @@ def read_claim(body: Json, pod: Pod) -> Claim | None:
     try:
         stored = orjson.loads(body["metadata"]["annotations"][names.CLAIM])
         askers = [ask.container for ask in pod.request.asks]
-        allocation = allocations.decode(str(stored["devices"]), askers)
+        allocation = _read_devices(stored, askers)
         seat = Charge.of(pod, str(stored["node"]), allocation, Stage.PROMISED)
         victims = tuple(map(str, stored["victims"]))
-    except (orjson.JSONDecodeError, KeyError, TypeError, FormatError):
+    except (KeyError, TypeError, ValueError):
         return None
     patient, fixed = (stored.get(key) is True for key in ("patient", "fixed"))
     claim = Claim(seat, victims, patient, fixed, read_replacements(body["metadata"]["annotations"]))

@@ -8,7 +8,8 @@ from hami_operator.formats.caching import remembered
 from hami_operator.formats.quantities import BYTES_FROM, mebibytes, quantity
 from hami_operator.model.cards import WHOLE
 from hami_operator.model.requests import Ask, Container, Policy, Role
-from hami_operator.vendors import DEFAULT, Vendor
+from hami_operator.vendors import DEFAULT, SHIPPED, Vendor, Vendors
+from hami_operator.vendors.seam import Limits as Limits
 
 MOST_CARDS = 1024
 
@@ -24,21 +25,20 @@ class Defaults(NamedTuple):
     cores: int = 0
     memory_factor: int = 1
     policy: Policy = Policy()
-    vendor: Vendor = DEFAULT
+    vendors: Vendors = SHIPPED
+
+    @property
+    def vendor(self) -> Vendor:
+        """The one that the other fields, and our annotations, are about."""
+        return self.vendors.default
+
+    def memory_unit(self, vendor: Vendor) -> int:
+        return self.memory_factor if vendor.is_default else vendor.memory_unit
 
     @property
     def profiles(self) -> tuple[str, str]:
         """Our kube-scheduler's: the one that samples nodes, and the one that tries them all."""
         return self.scheduler, f"{self.scheduler}-all-nodes"
-
-
-class Limits(NamedTuple):
-    """As written, with memory in MiB. None is unset."""
-
-    cards: int | None = None
-    memory: int | None = None
-    percent: int | None = None
-    cores: int | None = None
 
 
 def containers(spec: Json) -> Iterator[tuple[Container, Json]]:
@@ -69,12 +69,18 @@ def read_limits(container: Json, memory_factor: int, vendor: Vendor = DEFAULT) -
 def _limits(key: tuple[tuple[_Text, ...], int, Vendor]) -> Limits:
     (cards, size, percent, share), memory_factor, vendor = key
     memory = _whole(size, vendor.memory, vendor=vendor)
+    memory = memory and read_memory(memory, memory_factor)
+    cores = _whole(share, vendor.cores, MOST_CARDS if vendor.counts_cores else 2**60)
+    if vendor.is_default:
+        # HAMi takes any larger number for a whole card.
+        cores = cores and min(cores, WHOLE)
+    elif memory and not vendor.reads_bytes:
+        memory += -memory % memory_factor
     return Limits(
         _whole(cards, vendor.count, MOST_CARDS),
-        memory and read_memory(memory, memory_factor),
+        memory,
         _whole(percent, vendor.percent, WHOLE),
-        # HAMi takes any larger number for a whole card.
-        (cores := _whole(share, vendor.cores)) and min(cores, WHOLE),
+        cores,
     )
 
 

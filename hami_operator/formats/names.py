@@ -1,6 +1,9 @@
 """The names on the wire that are the same for every vendor."""
 
+from collections.abc import Iterable
+
 from hami_operator.vendors import Vendor
+from hami_operator.vendors.seam import MUTEX
 
 SCHEDULER = "hami-scheduler"
 PLACEHOLDER = "hami-placeholder"
@@ -44,13 +47,13 @@ ZEROED = "hami.io/zeroed-defaults"
 
 # Node annotations.
 CORDON = "hami.io/device-cordon"
-LOCK = "hami.io/mutex.lock"
+LOCK = MUTEX
 PAUSED = "hami.io/agent-paused"
 UNMATCHED_CARDS = "hami.io/unmatched-exclusions"
 """The words of a node's `excluded_cards` that name no card. Only its agent can tell."""
 
 
-def guarded(vendor: Vendor) -> tuple[str, ...]:
+def guarded(vendors: Iterable[Vendor]) -> tuple[str, ...]:
     """The pod annotations that users may not write."""
-    allocation = (vendor.allocated, vendor.to_allocate, vendor.instances)
-    return ASSIGNED_NODE, ASSIGNED_TIME, *allocation, BIND_TIME, BIND_PHASE, CLAIM
+    allocations = dict.fromkeys(key for vendor in vendors for key in vendor.written_keys)
+    return ASSIGNED_NODE, ASSIGNED_TIME, *allocations, BIND_TIME, BIND_PHASE, CLAIM

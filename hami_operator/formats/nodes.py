@@ -3,30 +3,52 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from immutables import Map
+
 from hami_operator.formats import FormatError, Json, names, registrations
 from hami_operator.formats.choices import comma_list
+from hami_operator.formats.inventories import Inventory, read_inventory
 from hami_operator.formats.quantities import quantity
 from hami_operator.formats.resources import read_allocatable
 from hami_operator.formats.selectors import read_labels, read_taints
+from hami_operator.model.cards import Card
 from hami_operator.model.nodes import Node
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.selectors import NODE_NAME
-from hami_operator.vendors import DEFAULT, Vendor
+from hami_operator.vendors import DEFAULT, SHIPPED, Vendor, Vendors
 
 SLICE_VERSIONS = ("v1", "v1beta2", "v1beta1", "v1alpha3")
+_UNREGISTERED = Refusal(Reason.UNREGISTERED)
 
 
-def read_node(body: Json, vendor: Vendor = DEFAULT) -> Node:
-    """A fault in the inventory becomes the node's `problem`, and is never raised."""
-    metadata = body["metadata"]
+def read_node(body: Json, vendors: Vendors = SHIPPED) -> Node:
+    """A fault in an inventory becomes the node's `problem`, and is never raised."""
+    metadata, status, default = body["metadata"], body.get("status") or {}, vendors.default
     annotations = metadata.get("annotations") or {}
-    allocatable = (body.get("status") or {}).get("allocatable") or {}
-    cpu, ram, others = read_allocatable(allocatable, vendor)
+    allocatable, capacity = status.get("allocatable") or {}, status.get("capacity") or {}
+    cpu, ram, others = read_allocatable(allocatable, vendors)
+    named = vendors.named_by((*annotations, *capacity, *allocatable)) or [default]
+    served = _served([read_inventory(body, vendor) for vendor in named], default)
+    whole = _together(served) if len(served) > 1 else served[0]
+    cards, links = whole.cards, Map[tuple[str, str], int]()
+    if cordoned := comma_list(annotations.get(names.CORDON, "")):
+        cards = tuple(card._replace(cordoned=card.uuid in cordoned) for card in cards)
+    if cards and default.links in annotations:
+        # Links only order the choices, so bad ones need not take the node out of service.
+        with suppress(FormatError):
+            links = registrations.decode_links(annotations[default.links], default)
     node = Node(
         name=metadata["name"],
         uid=metadata.get("uid", ""),
         created=metadata.get("creationTimestamp") or "",
-        devices=int(quantity(allocatable.get(vendor.count, 0))),
+        cards=cards,
+        devices=whole.devices,
+        links=links,
+        problem=whole.problem,
+        lock_free=bool(whole.agent),
+        foreign=whole.foreign,
+        vendors=tuple([each.vendor.key for each in served]),
+        unclaimed=bool(cards and whole.vendor.card_name and whole.vendor.has_stock_plugin),
         cpu=cpu,
         ram=ram,
         others=others,
@@ -36,27 +58,37 @@ def read_node(body: Json, vendor: Vendor = DEFAULT) -> Node:
         taints=read_taints(body.get("spec") or {}),
         soft_taints=read_taints(body.get("spec") or {}, soft=True),
     )
-    try:
-        cards, agent = registrations.decode(annotations.get(vendor.register, ""), vendor)
-    except FormatError as error:
-        return replace(node, problem=Refusal(Reason.BAD_REGISTRATION, str(error)))
-    if not cards:
-        # Capacity outlasts a plugin's restart. Our agent marks a node before it offers anything.
-        capacity = (body.get("status") or {}).get("capacity") or {}
-        offers = node.devices > 0 or quantity(capacity.get(vendor.count, 0)) > 0
-        foreign = offers and names.PAUSED not in annotations
-        signs = vendor.count in capacity or names.PAUSED in annotations or _has_hint(node, vendor)
-        problem = Refusal(Reason.UNREGISTERED)
-        return replace(node, problem=problem, foreign=foreign, gpuless=not signs)
-    if cordoned := comma_list(annotations.get(names.CORDON, "")):
-        cards = tuple(card._replace(cordoned=card.uuid in cordoned) for card in cards)
-    links = node.links
-    if vendor.links in annotations:
-        # Links only order the choices, so bad ones need not take the node out of service.
-        with suppress(FormatError):
-            links = registrations.decode_links(annotations[vendor.links], vendor)
-    node = replace(node, cards=cards, links=links, lock_free=bool(agent))
-    return replace(node, problem=_plugin_problem(node, annotations.get(names.PAUSED)))
+    if whole.problem != _UNREGISTERED or whole.foreign:
+        return node
+    signs = default.count in capacity or names.PAUSED in annotations or _has_hint(node, default)
+    return replace(node, gpuless=not signs)
+
+
+def _served(found: list[Inventory], default: Vendor) -> list[Inventory]:
+    """Those that are ours. Failing any, one under its own plugin, whose devices we then count."""
+    ours = [each for each in found if each.problem != _UNREGISTERED]
+    theirs = [each for each in found if each.foreign] or [
+        each for each in found if each.vendor is default
+    ]
+    return ours or theirs[:1] or [Inventory(default, problem=_UNREGISTERED)]
+
+
+def _together(served: list[Inventory]) -> Inventory:
+    """The node has one problem and one count, so what holds for one vendor goes into its cards."""
+    cards, devices = list[Card](), 0
+    for each in served:
+        slots = sum(card.slots for card in each.cards if card.healthy)
+        for card in each.cards:
+            if each.problem:
+                card = card._replace(healthy=False)
+            elif each.devices < slots:
+                card = card._replace(slots=card.slots * each.devices // slots)
+            cards.append(card)
+        devices += each.devices
+    problem = served[0].problem if all(each.problem for each in served) else None
+    if len({card.uuid for card in cards}) < len(cards):
+        cards, problem = [], Refusal(Reason.BAD_REGISTRATION, "two vendors list a card of one id")
+    return Inventory(served[0].vendor, tuple(cards), devices, problem, served[0].agent)
 
 
 def _has_hint(node: Node, vendor: Vendor) -> bool:
@@ -64,20 +96,6 @@ def _has_hint(node: Node, vendor: Vendor) -> bool:
     keys = [key for key, value in node.labels.items() if value not in ("false", "off")]
     text = " ".join((*keys, *(taint.key for taint in node.taints)))
     return any(hint in text for hint in ("gpu", "accelerator", vendor.pci_id))
-
-
-def _plugin_problem(node: Node, paused: str | None) -> Refusal | None:
-    # Our agent says so sooner than the kubelet, which rejects every GPU pod in the meantime.
-    if node.lock_free and paused is not None:
-        return Refusal(Reason.PLUGIN_DOWN, paused[:400] if " " in paused else "")
-    slots = sum(card.slots for card in node.cards if card.healthy)
-    # With every card unhealthy the count is 0 too, and that is the better thing to report.
-    if node.devices <= 0 and any(card.healthy for card in node.cards):
-        return Refusal(Reason.PLUGIN_DOWN)
-    # The vendor's own plugin would give a pod a whole card, with no limit. Our agent notices it
-    # whatever it lists, so there only one device for each card is taken as the sign.
-    fewer = node.devices < slots and (not node.lock_free or node.devices <= len(node.cards))
-    return Refusal(Reason.DISPLACED) if fewer else None
 
 
 def read_slice(body: Json, vendor: Vendor = DEFAULT) -> str | None:

@@ -15,7 +15,7 @@ from hami_operator.model.hosts import Hosts
 from hami_operator.model.nodes import Node
 from hami_operator.model.placeholders import HOSTNAME, OCCUPANT, Placeholder, Shape
 from hami_operator.model.selectors import Toleration
-from hami_operator.vendors import Vendor
+from hami_operator.vendors import Vendor, Vendors
 
 CONFIG_MAP = "hami-operator-autoscaling"
 """It holds the shapes and owns the placeholders, which therefore go with it at an uninstall."""
@@ -157,7 +157,10 @@ def _node_body(node: Node, vendor: Vendor) -> Json:
 
 def decode_shapes(text: str, vendor: Vendor) -> list[Shape]:
     try:
-        shapes = [Shape(read_node(e["node"], vendor), e["first"] + "") for e in orjson.loads(text)]
+        shapes = [
+            Shape(read_node(e["node"], Vendors([vendor])), e["first"] + "")
+            for e in orjson.loads(text)
+        ]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise FormatError(f"ConfigMap {CONFIG_MAP} has unreadable shapes: {error}") from None
     return [shape for shape in shapes if shape.node.cards]

@@ -7,27 +7,35 @@ from contextlib import suppress
 from datetime import datetime
 
 from hami_operator.formats import FormatError, Json, allocations, names, shown
+from hami_operator.formats.asking import (
+    Members,
+    is_plain,
+    only_one,
+    read_asks,
+    vendor_of,
+    vendors_asked,
+    wants_cards,
+)
 from hami_operator.formats.choices import ANY_CARD, read_policy, read_selector, read_truth
 from hami_operator.formats.claims import read_replacements
 from hami_operator.formats.consent import controller, heritage, read_consent, remakes
 from hami_operator.formats.hosts import read_demands, read_hosts
-from hami_operator.formats.limits import Defaults, containers, read_limits, resources, to_ask
-from hami_operator.formats.quantities import quantity, typed_whole
+from hami_operator.formats.limits import Defaults, containers, resources
+from hami_operator.formats.quantities import typed_whole
 from hami_operator.formats.resources import Amounts, read_requested
 from hami_operator.formats.selectors import read_labels
-from hami_operator.model.allocations import Allocation
-from hami_operator.model.cards import WHOLE
+from hami_operator.model.allocations import Allocation, Footprint, footprint
 from hami_operator.model.hosts import ANYWHERE
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.quotas import Traits
-from hami_operator.model.requests import Ask, Container, Policy, Request, Selector
+from hami_operator.model.requests import Ask, Policy, Request, Selector
 from hami_operator.vendors import Vendor
+from hami_operator.vendors.seam import UnservableError
 
 LIVE = "status.phase!=Succeeded,status.phase!=Failed"
 """The field selector for pods that may still use what they were given."""
 
 _JOB_SET = "jobset.sigs.k8s.io/jobset-uid"
-_Containers = list[tuple[Container, Json]]
 
 
 def is_finished(body: Json) -> bool:
@@ -40,13 +48,15 @@ def version(body: Json) -> int:
 
 def read_request(body: Json, defaults: Defaults) -> Request:
     """The cards that a pod's limits ask for. Raises `FormatError` for nonsense."""
-    asks = _asks(list(containers(body["spec"])), defaults)
-    return Request(asks, *_choices(body["metadata"].get("annotations") or {}, defaults))
+    annotations = body["metadata"].get("annotations") or {}
+    vendor = vendor_of(body["spec"], defaults.vendors)
+    asks = read_asks(list(containers(body["spec"])), annotations, vendor, defaults)
+    return Request(asks, *_choices(annotations, vendor, defaults))
 
 
 def read_pod(body: Json, defaults: Defaults) -> Pod:
     """Nonsense in the request or the allocation is not raised: it becomes the `problem`."""
-    metadata, spec, vendor = body["metadata"], body["spec"], defaults.vendor
+    metadata, spec = body["metadata"], body["spec"]
     node, problem = spec.get("nodeName") or "", ""
     if spec.get("schedulerName") == names.PLACEHOLDER and not node:
         spec = {}  # What it asks for is meant for an autoscaler, and must count nowhere.
@@ -61,21 +71,24 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
     except FormatError as error:
         problem = str(error)
     given = [resources(section) for _, section in members]
+    asked = vendors_asked(given, defaults.vendors) or [defaults.vendor]
+    vendor, besides = asked[0], _besides(annotations, members, asked[1:], defaults) if node else ()
     # What was read before a fault still counts.
     amounts: Amounts = (0, 0, ())
     asks: tuple[Ask, ...] = ()
     selector, policy, plain = ANY_CARD, defaults.policy, False
     try:
-        amounts = read_requested(body, members, vendor)
-        asks = _asks(members, defaults)
-        selector, policy = _choices(annotations, defaults)
-        plain = _is_plain(asks, given, vendor) and not (any(selector) or policy.numa_bind)
+        amounts = read_requested(body, members, defaults.vendors)
+        asks = read_asks(members, annotations, vendor, defaults, bound=bool(node))
+        only_one(asked)
+        selector, policy = _choices(annotations, vendor, defaults)
+        plain = bool(asks) and not (any(selector) or policy.numa_bind) and is_plain(members, vendor)
         group = read_group(metadata)
     except FormatError as error:
         problem = str(error)
     if node:
         # Once it is bound only the allocation counts: HAMi placed pods that we would refuse.
-        allocation, problem = _allocation(annotations, members, given, vendor)
+        allocation, problem = _allocation(annotations, members, given, asks, vendor)
     instances = node and annotations.get(vendor.instances)
     owner = controller(metadata)
     return Pod(
@@ -85,6 +98,7 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         request=Request(asks, selector, policy, *amounts, plain),
         node=sys.intern(node),
         allocation=allocation,
+        besides=besides,
         instances=vendor.read_instances(instances) if instances else (),
         problem=problem,
         containers=len(members),
@@ -99,7 +113,7 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         started=status.get("phase", "Pending") != "Pending",
         ready=bool(node) and _is_ready(status),
         has_preferences=_has_preferences(spec),
-        traits=_traits(spec, given),
+        traits=_traits(spec, given, vendor),
         labels=read_labels(metadata),
         hosts=read_hosts(metadata, spec),
         group=group,
@@ -109,7 +123,7 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         preemptible=preemptible,
         consent=read_consent(annotations),
         owner=heritage(metadata, owner),
-        remade=remakes(owner),
+        remade=remakes(owner) and not besides,
         demands=read_demands(metadata, spec) if allocation and remakes(owner) else ANYWHERE,
         replacements=read_replacements(annotations) if node else (),
         meek=not node and names.REPLACES_IDLE in annotations,
@@ -122,7 +136,7 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         told=status.get("message", "") if gates else "",
         awaits_plugin=bool(node)
         and not _admitted(status)
-        and allocations.awaits_plugin(annotations),
+        and allocations.awaits_plugin(annotations, vendor),
         nominated=status.get("nominatedNodeName") or "",
         woken=0 if node else _number(annotations, names.WAKE),
         version=version(body),
@@ -180,43 +194,26 @@ def _admitted(status: Json) -> bool:
     return status.get("phase", "Pending") != "Pending" or bool(status.get("containerStatuses"))
 
 
-def _asks(members: _Containers, defaults: Defaults) -> tuple[Ask, ...]:
-    factor, vendor = defaults.memory_factor, defaults.vendor
-    asks = [to_ask(each, read_limits(body, factor, vendor), defaults) for each, body in members]
-    return tuple(filter(None, asks))
-
-
-def _is_plain(asks: tuple[Ask, ...], given: list[Json], vendor: Vendor) -> bool:
-    """By what the pod says, whatever the settings would make of it on our own nodes."""
-    for ask in asks:
-        each = given[ask.container.position]
-        if (
-            vendor.memory in each
-            or quantity(each.get(vendor.percent, WHOLE)) != WHOLE
-            or quantity(each.get(vendor.cores, WHOLE)) < WHOLE
-        ):
-            return False
-    return bool(asks)
-
-
 def _is_countable(given: list[Json], vendor: Vendor) -> bool:
     others = (name for name in vendor.resources if name != vendor.count)
     return all(str(each.get(name, 0)) == "0" for name in others for each in given)
 
 
-def _choices(annotations: Json, defaults: Defaults) -> tuple[Selector, Policy]:
-    vendor = defaults.vendor
-    return read_selector(annotations, vendor), read_policy(annotations, defaults.policy, vendor)
+def _choices(annotations: Json, vendor: Vendor, defaults: Defaults) -> tuple[Selector, Policy]:
+    try:
+        return read_selector(annotations, vendor), read_policy(annotations, defaults.policy, vendor)
+    except UnservableError as error:
+        raise FormatError(str(error)) from None
 
 
 def _allocation(
-    annotations: dict[str, str], members: _Containers, given: list[Json], vendor: Vendor
+    annotations: Json, members: Members, given: list[Json], asks: tuple[Ask, ...], vendor: Vendor
 ) -> tuple[Allocation, str]:
-    askers = [each for each, _ in members if _wants_cards(given[each.position], vendor)]
+    askers = [each for each, _ in members if wants_cards(given[each.position], vendor)]
     if not askers and vendor.allocated not in annotations:
         return (), ""
     try:
-        allocation = allocations.decode(annotations.get(vendor.allocated, ""), askers, vendor)
+        allocation = allocations.read_allocation(annotations, askers, asks, vendor)
     except FormatError as error:
         return (), str(error)
     if askers and not allocation:
@@ -224,11 +221,16 @@ def _allocation(
     return allocation, ""
 
 
-def _wants_cards(given: Json, vendor: Vendor) -> bool:
-    try:
-        return quantity(given.get(vendor.count, 0)) > 0
-    except FormatError:
-        return True
+def _besides(
+    annotations: Json, members: Members, others: list[Vendor], defaults: Defaults
+) -> Footprint:
+    found: Footprint = ()
+    for vendor in others:
+        with suppress(FormatError):
+            asks = read_asks(members, annotations, vendor, defaults, bound=True)
+            askers = [ask.container for ask in asks]
+            found += footprint(allocations.read_allocation(annotations, askers, asks, vendor))
+    return found
 
 
 def _has_preferences(spec: Json) -> bool:
@@ -241,13 +243,14 @@ def _has_preferences(spec: Json) -> bool:
     ) or any(spread.get("whenUnsatisfiable") == "ScheduleAnyway" for spread in spreads)
 
 
-def _traits(spec: Json, given: list[Json]) -> Traits:
+def _traits(spec: Json, given: list[Json], vendor: Vendor) -> Traits:
     best_effort = not any(map(_is_sized, given)) and not _is_sized(resources(spec))
     return Traits(
         sys.intern(spec.get("priorityClassName") or ""),
         spec.get("activeDeadlineSeconds") is not None,
         best_effort,
         "affinity" in spec and _looks_across_namespaces(spec["affinity"] or {}),
+        vendor.key,
     )
 
 

@@ -1,6 +1,7 @@
 """ResourceQuota and LimitRange objects."""
 
 from collections.abc import Callable
+from functools import cache
 
 from immutables import Map
 
@@ -13,23 +14,27 @@ from hami_operator.vendors import Vendor
 
 
 def _keys(*resources: str) -> tuple[str, ...]:
-    return tuple(side + each for each in resources for side in ("limits.", "requests.", ""))
+    return tuple(side + each for each in resources if each for side in ("limits.", "requests.", ""))
 
 
+@cache
 def _sides(vendor: Vendor) -> tuple[tuple[str, ...], ...]:
     """The keys for memory, cores and cards. Kubernetes stores any of them without a word."""
-    return (
-        _keys(vendor.memory, names.ASK_MEMORY),
-        _keys(vendor.cores, names.ASK_CORES),
-        _keys(vendor.count, names.ASK_COUNT),
-    )
+    ours = (names.ASK_MEMORY, names.ASK_CORES, names.ASK_COUNT) if vendor.is_default else ("",) * 3
+    return tuple(map(_keys, vendor.quota_resources, ours))
 
 
 def counted_keys(vendor: Vendor) -> tuple[str, ...]:
     return tuple(key for side in _sides(vendor) for key in side)
 
 
-def read_quota(body: Json, defaults: Defaults) -> Quota:
+def read_quotas(body: Json, defaults: Defaults) -> tuple[Quota, ...]:
+    """One for each vendor whose cards it limits."""
+    found = (read_quota(body, defaults, vendor) for vendor in defaults.vendors)
+    return tuple(each for each in found if any(limit is not None for limit in each.limits))
+
+
+def read_quota(body: Json, defaults: Defaults, vendor: Vendor) -> Quota:
     spec = body.get("spec") or {}
     hard = spec.get("hard") or {}
     expressions = (spec.get("scopeSelector") or {}).get("matchExpressions") or ()
@@ -41,14 +46,15 @@ def read_quota(body: Json, defaults: Defaults) -> Quota:
     def tightest(keys: tuple[str, ...], read: Callable[[str], int]) -> int | None:
         return min((read(str(hard[key])) for key in keys if key in hard), default=None)
 
-    memory, cores, cards = _sides(defaults.vendor)
+    memory, cores, cards = _sides(vendor)
     return Quota(
         namespace=body["metadata"]["namespace"],
         name=body["metadata"]["name"],
-        memory=tightest(memory, lambda text: _memory(text, defaults.memory_factor)),
+        memory=tightest(memory, lambda text: _memory(text, defaults.memory_unit(vendor))),
         cores=tightest(cores, _whole),
         cards=tightest(cards, _whole),
         scopes=tuple(scopes),
+        vendor=vendor.key,
     )
 
 

@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 from hami_operator.formats import names
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.model.requests import Bond
 from hami_operator.vendors import DEFAULT, Vendor
 
 _WAIT = "or wait for a pod to finish"
@@ -19,7 +20,57 @@ _POD_KEY = re.compile(r"([a-z0-9-]+)/[a-z0-9.-]+$")
 
 @cache
 def _templates(vendor: Vendor) -> dict[Reason, str]:
+    return _usual(vendor) if vendor.is_default else _usual(vendor) | _in_its_own_names(vendor)
+
+
+def _in_its_own_names(vendor: Vendor) -> dict[Reason, str]:
+    """Our annotations, our agent and its settings are for the default vendor alone."""
+    plugin, memory = f"{vendor.maker}'s device plugin for HAMi", vendor.memory
+    unregistered = (
+        f"no {vendor.count} cards are registered; if the node has any, run {plugin} on it"
+    )
+    found = {
+        Reason.UNREGISTERED: unregistered,
+        Reason.MODE: (
+            f"the node does not allow the mode asked for; change {' or '.join(vendor.options)}, "
+            "or allow it on the node"
+        ),
+        Reason.TOO_SMALL: f"even an empty card lacks {{}}; lower {memory} or add larger cards",
+        Reason.MEMORY: f"too few cards have {{}} free; set a lower {memory} {_WAIT}",
+        Reason.CORES: f"too few cards have enough cores free; set a lower {vendor.cores} {_WAIT}",
+        Reason.SLOTS: f"too few cards have a slot left; add {vendor.count} cards {_WAIT}",
+        Reason.DEVICES: f"the node takes no more {vendor.count}; add nodes {_WAIT}",
+        Reason.DISPLACED: (
+            f"another device plugin has taken {vendor.count} over from the one that registered the "
+            f"cards; run only {plugin} on the node, or remove its annotation {vendor.register}"
+        ),
+    }
+    if not vendor.memory or vendor.quota_resources[1] != vendor.cores:
+        full = f"too few cards have room; lower {vendor.count}, add cards {_WAIT}"
+        found |= dict.fromkeys((Reason.SLOTS, Reason.MEMORY, Reason.CORES, Reason.PLACE), full)
+    elif not vendor.cores:
+        found[Reason.CORES] = f"too few cards have room; lower {vendor.memory} {_WAIT}"
+    return found
+
+
+def _usual(vendor: Vendor) -> dict[Reason, str]:
+    agreed = " and ".join(vendor.options) or vendor.memory
     return {
+        Reason.VENDOR: f"the node has no {vendor.count} cards; add a node that has",
+        Reason.SIZE: f"the cards have no profile of that size; change {vendor.count}",
+        Reason.PLACE: f"the cards have no free place for that size; ask for less {_WAIT}",
+        Reason.COMPANY: (
+            f"the cards with room have pods that differ from it in {agreed}; change that {_WAIT}"
+        ),
+        Reason.UNWIRED: f"the free cards are not wired to each other; lower {vendor.count} {_WAIT}",
+        Reason.COUNT: f"the node's cards are not wired in sets of {{}}; change {vendor.count}",
+        Reason.BOND: (
+            "its containers need the same cards, and none has room for all of them; "
+            f"ask for less {_WAIT}"
+            if vendor.bond is Bond.TOGETHER
+            else "its containers differ in size, so they need a card each, and too few have room; "
+            f"give them equal amounts {_WAIT}"
+        ),
         Reason.MODEL: (
             "too few cards pass the type lists; "
             f"change {vendor.use_models} or {_short(vendor.ban_models)}"
@@ -58,13 +109,15 @@ def _templates(vendor: Vendor) -> dict[Reason, str]:
         ),
         Reason.DISPLACED: (
             f"another device plugin has taken {vendor.count} over from the one that registered the "
-            f"cards; take {vendor.word}'s own plugin off the node, and restart the agent"
+            f"cards; take {vendor.maker}'s own plugin off the node, and restart the agent"
         ),
         Reason.DRA: (
             "a DRA driver publishes the node's GPUs too, so they could be given out twice; take "
             "either that driver or the agent off the node"
         ),
-        Reason.TAKEN: f"the GPUs under {vendor.word}'s own plugin are taken; ask for fewer {_WAIT}",
+        Reason.TAKEN: (
+            f"the GPUs under {vendor.maker}'s own plugin are taken; ask for fewer {_WAIT}"
+        ),
         Reason.UNACCOUNTED_POD: "pod {} may be using any of the cards; delete it or let it finish",
         Reason.STALLED: "the node is still locked for {}; check its kubelet and device plugin",
         Reason.QUOTA: f"too little is left of the {{}}; raise the quota, ask for less {_WAIT}",
@@ -121,12 +174,20 @@ def words(refusal: Refusal, vendor: Vendor = DEFAULT) -> str:
     if refusal.ration:
         lack, _, remedy = words(refusal.ration, vendor).partition("; ")
         return f"{lack}, and {cause(refusal, vendor)}; {remedy}"
-    return _template(refusal, vendor).format(refusal.detail)
+    return _template(refusal, vendor).format(_detail(refusal, vendor))
+
+
+def _detail(refusal: Refusal, vendor: Vendor) -> str:
+    if refusal.reason is not Reason.QUOTA or vendor.is_default:
+        return refusal.detail
+    what, _, quota = refusal.detail.partition(" in ")
+    named = dict(zip(("GPU memory", "GPU cores", "GPU count"), vendor.quota_resources, strict=True))
+    return f"{named.get(what, what)} in {quota}"
 
 
 def cause(refusal: Refusal, vendor: Vendor = DEFAULT) -> str:
     """Without the remedy."""
-    return _template(refusal, vendor).partition("; ")[0].format(refusal.detail)
+    return _template(refusal, vendor).partition("; ")[0].format(_detail(refusal, vendor))
 
 
 def _template(refusal: Refusal, vendor: Vendor) -> str:
@@ -148,9 +209,11 @@ def explain(refusal: Refusal, vendor: Vendor = DEFAULT) -> str:
     return unformatted(f"{refusal.reason}: {words(refusal, vendor)}")
 
 
-def explain_outside(refusal: Refusal, pod: Pod) -> str:
+def explain_outside(refusal: Refusal, pod: Pod, vendor: Vendor = DEFAULT) -> str:
     """For a pod behind our gate, whose claims kube-scheduler has not looked at."""
-    return _explained(discreet(refusal, pod.namespace)) + _UNCHECKED * bool(pod.hosts.unmodelled)
+    return _explained(discreet(refusal, pod.namespace), vendor) + _UNCHECKED * bool(
+        pod.hosts.unmodelled
+    )
 
 
 _explained = lru_cache(1024)(explain)

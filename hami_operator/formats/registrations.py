@@ -1,6 +1,6 @@
 """A node's inventory, as its device plugin writes it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from immutables import Map
 from hami_operator.formats import FormatError, Json, shown
 from hami_operator.model.cards import Card
 from hami_operator.vendors import DEFAULT, Vendor
+from hami_operator.vendors.seam import Site
 
 AGENT = "hami-operator"
 """The key under each card's `custominfo` by which our agent gives its version.
@@ -46,21 +47,36 @@ def encode(cards: Iterable[Card], agent: str = "", vendor: Vendor = DEFAULT) -> 
     return orjson.dumps(entries).decode()
 
 
+def decode(text: str, vendor: Vendor = DEFAULT, site: Site | None = None) -> Registration:
+    """Any vendor but the default one needs the `site`."""
+    if site is None:
+        return _decode(text, vendor)
+    return Registration(read_cards(_entries(text, vendor, site), vendor, site))
+
+
 @lru_cache(maxsize=256)
-def decode(text: str, vendor: Vendor = DEFAULT) -> Registration:
+def _decode(text: str, vendor: Vendor) -> Registration:
+    entries = _entries(text, vendor, None)
+    agents = {_agent(entry) for entry in entries}
+    return Registration(read_cards(entries, vendor, None), agents.pop() if len(agents) == 1 else "")
+
+
+def _entries(text: str, vendor: Vendor, site: Site | None) -> list[Json]:
     text = text.strip()
-    entries = (
-        _json(vendor.register, text) if text[:1] in ("[", "{") else _colon_entries(text, vendor)
-    )
+    if text[:1] not in ("[", "{"):
+        return _colon_entries(text, vendor)
+    return _json(vendor.register, text, lambda each: vendor.entries(each, site) if site else each)
+
+
+def read_cards(entries: list[Json], vendor: Vendor, site: Site | None) -> tuple[Card, ...]:
     if len(entries) > MOST_CARDS:
-        raise FormatError(f"{vendor.register} lists more than {MOST_CARDS} cards")
-    cards = sorted(
-        (_card(entry, vendor) for entry in entries), key=lambda card: (card.index, card.uuid)
-    )
+        raise FormatError(f"{vendor.register or vendor.count} lists more than {MOST_CARDS} cards")
+    usual = [(_card(entry, vendor), entry) for entry in entries]
+    known = (vendor.card(card, entry, site) if site else card for card, entry in usual)
+    cards = sorted(filter(None, known), key=lambda card: (card.index, card.uuid))
     if len({card.uuid for card in cards}) < len(cards):
         raise FormatError(f"{vendor.register} lists a card's id twice")
-    agents = {_agent(entry) for entry in entries}
-    return Registration(tuple(cards), agents.pop() if len(agents) == 1 else "")
+    return tuple(cards)
 
 
 def encode_links(links: Mapping[tuple[str, str], int]) -> str:
@@ -81,10 +97,10 @@ def decode_links(text: str, vendor: Vendor = DEFAULT) -> Map[tuple[str, str], in
     return Map({pair: score for pair, score in scores.items() if scores.get(pair[::-1]) == score})
 
 
-def _json(key: str, text: str) -> list[Json]:
+def _json(key: str, text: str, as_usual: Callable[[Any], Any] = lambda each: each) -> list[Json]:
     try:
-        entries = orjson.loads(text)
-    except orjson.JSONDecodeError:
+        entries = as_usual(orjson.loads(text))
+    except (ValueError, LookupError, TypeError, AttributeError):
         entries = None
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise FormatError(f"{key}: {shown(text)} is not a JSON array of cards")
@@ -92,7 +108,7 @@ def _json(key: str, text: str) -> list[Json]:
 
 
 def _colon_entries(text: str, vendor: Vendor) -> list[Json]:
-    """The form that HAMi's plugin wrote up to v2.7."""
+    """The form of some vendors' plugins, and of HAMi's own up to v2.7."""
     entries = []
     for position, record in enumerate(filter(None, text.split(":"))):
         fields = record.split(",")
@@ -123,7 +139,7 @@ def _card(entry: Json, vendor: Vendor) -> Card:
         numa=_field(entry, "numa", 0, vendor),
         mode=mode,
         healthy=_field(entry, "health", False, vendor),
-        partitioned=mode == vendor.partitioned_mode,
+        partitioned=bool(mode) and mode == vendor.partitioned_mode,
     )
 
 

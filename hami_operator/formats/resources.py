@@ -9,7 +9,7 @@ from hami_operator.formats import Json
 from hami_operator.formats.caching import remembered
 from hami_operator.formats.quantities import MIB, millis
 from hami_operator.model.requests import Container, Role, peak
-from hami_operator.vendors import Vendor
+from hami_operator.vendors import Vendors
 
 _OWN_FIELDS = frozenset(("cpu", "memory", "pods"))
 
@@ -19,16 +19,16 @@ _Sizes = tuple[tuple[str, int], ...]
 
 
 def read_requested(
-    body: Json, members: Sequence[tuple[Container, Json]], vendor: Vendor
+    body: Json, members: Sequence[tuple[Container, Json]], vendors: Vendors
 ) -> Amounts:
     spec = body["spec"]
-    each = [_requests(section, vendor) for _, section in members]
+    each = [_requests(section, vendors) for _, section in members]
     if spec.get("nodeName") and (status := body.get("status")):
         _count_resizes(status, members, each)
     pairs = zip(members, each, strict=True)
     sizes = tuple([(member.role, tuple(given.items())) for (member, _), given in pairs])
-    whole_pod = tuple(_requests(spec, vendor).items()) if "resources" in spec else ()
-    overhead = tuple(_counted(spec["overhead"], vendor).items()) if spec.get("overhead") else ()
+    whole_pod = tuple(_requests(spec, vendors).items()) if "resources" in spec else ()
+    overhead = tuple(_counted(spec["overhead"], vendors).items()) if spec.get("overhead") else ()
     return _total((sizes, whole_pod, overhead))
 
 
@@ -47,28 +47,28 @@ def _total(key: tuple[tuple[tuple[Role, _Sizes], ...], _Sizes, _Sizes]) -> Amoun
     return totals.get("cpu", 0), totals.get("memory", 0) / MIB, tuple(others)
 
 
-def read_allocatable(allocatable: Json, vendor: Vendor) -> tuple[int, float, Map[str, int]]:
+def read_allocatable(allocatable: Json, vendors: Vendors) -> tuple[int, float, Map[str, int]]:
     others = {
         sys.intern(name): amount
         for name, text in allocatable.items()
         if name not in _OWN_FIELDS
-        and name not in vendor.resources
+        and name not in vendors.resources
         and (amount := _rounded(name, millis(text)))
     }
     ram = _rounded("memory", millis(allocatable.get("memory", 0))) / MIB
     return millis(allocatable.get("cpu", 0)), ram, Map(others)
 
 
-def _requests(holder: Json, vendor: Vendor) -> dict[str, int]:
+def _requests(holder: Json, vendors: Vendors) -> dict[str, int]:
     """In thousandths. A limit stands in for a missing request, as the API server fills it in."""
     section = holder.get("resources") or {}
     # A whole pod's limits do not: the sum of its containers' requests comes first.
     limits = {} if "containers" in holder else section.get("limits") or {}
-    return _counted(limits | (section.get("requests") or {}), vendor)
+    return _counted(limits | (section.get("requests") or {}), vendors)
 
 
-def _counted(given: Json, vendor: Vendor) -> dict[str, int]:
-    return {n: millis(text) for n, text in given.items() if n not in vendor.resources}
+def _counted(given: Json, vendors: Vendors) -> dict[str, int]:
+    return {n: millis(text) for n, text in given.items() if n not in vendors.resources}
 
 
 def _rounded(name: str, thousandths: int) -> int:

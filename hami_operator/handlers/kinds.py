@@ -11,7 +11,7 @@ from hami_operator.formats import Json, pods, queues, reports
 from hami_operator.formats.consent import read_consent
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import SLICE_VERSIONS, read_node, read_slice
-from hami_operator.formats.quotas import read_limit_range, read_quota
+from hami_operator.formats.quotas import read_limit_range, read_quotas
 from hami_operator.formats.selectors import read_budget, read_labels
 from hami_operator.model.books import Snapshot
 from hami_operator.model.idleness import SILENT
@@ -128,7 +128,7 @@ class Nodes(Kind):
         return books.nodes
 
     def see(self, ledger: Ledger, body: Json, listed: bool) -> None:
-        ledger.see_node(read_node(body), pods.version(body), listed)
+        ledger.see_node(read_node(body, self.defaults.vendors), pods.version(body), listed)
 
     def lose(self, ledger: Ledger, key: str) -> None:
         ledger.lose_node(key)
@@ -142,17 +142,23 @@ class Quotas(Kind):
     plural = "resourcequotas"
 
     def known(self, books: Snapshot) -> Iterable[str]:
-        return [f"{space}/{name}" for space, quotas in books.quotas.items() for name in quotas]
+        return {
+            f"{q.namespace}/{q.name}" for quotas in books.quotas.values() for q in quotas.values()
+        }
 
     def see(self, ledger: Ledger, body: Json, listed: bool) -> None:
-        ledger.see_quota(read_quota(body, self.defaults))
+        metadata = body["metadata"]
+        ledger.see_quotas(metadata["namespace"], metadata["name"], read_quotas(body, self.defaults))
 
     def lose(self, ledger: Ledger, key: str) -> None:
-        ledger.lose_quota(*key.split("/"))
+        namespace, name = key.split("/")
+        ledger.see_quotas(namespace, name, ())
 
     def entry(self, books: Snapshot, key: str) -> object:
         namespace, name = key.split("/")
-        return books.quotas.get(namespace, Map()).get(name)
+        return {
+            each for each in books.quotas.get(namespace, Map()).values() if each.name == name
+        } or None
 
 
 class LimitRanges(Kind):

@@ -131,7 +131,7 @@ def _parts(charge: Charge) -> Iterator[tuple[int, str, int, int]]:
     """
     left = {card: [usage.memory, usage.cores] for card, usage in charge.footprint}
     for container, shares in sorted(charge.allocation, key=lambda g: g.container.role is Role.INIT):
-        for card, *wanted in shares:
+        for card, *wanted, _ in shares:
             memory, cores = map(min, zip(wanted, left[card], strict=True))
             left[card] = [left[card][0] - memory, left[card][1] - cores]
             yield container.position, card, memory, cores

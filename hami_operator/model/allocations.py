@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from hami_operator.model.cards import IDLE, WHOLE, Usage
-from hami_operator.model.requests import Container, Role
+from hami_operator.model.cards import IDLE, WHOLE, Card, Usage
+from hami_operator.model.requests import Ask, Container, Role
 
 
 class Share(NamedTuple):
@@ -11,11 +11,20 @@ class Share(NamedTuple):
     """The card's UUID."""
     memory: int
     cores: int
+    marks: int = 0
 
     def usage(self, exclusive: bool = False) -> Usage:
         # HAMi can grant 0 MiB, which leaves the container without a limit.
         alone = exclusive or self.cores >= WHOLE or not self.memory
-        return Usage(self.memory, self.cores, 1, int(alone))
+        return Usage(self.memory, self.cores, 1, int(alone), self.marks)
+
+
+def shares_on(card: Card, ask: Ask) -> list[Share]:
+    """What the container could be given of an empty card: one share for each place."""
+    if not card.sizes:
+        return [Share(card.uuid, ask.memory_on(card), ask.cores_on(card), ask.badge)]
+    size = ask.size_on(card)
+    return [Share(card.uuid, size.memory, size.cores, at) for at in size.places] if size else []
 
 
 class Grant(NamedTuple):

@@ -39,7 +39,7 @@ class Snapshot(NamedTuple):
     charges: Map[str, Charge] = Map()
     """Bound pods and holds by UID. A hold can be older than our first sight of its pod."""
     quotas: Map[str, Map[str, Quota]] = Map()
-    """By namespace and name."""
+    """By namespace and key."""
     budgets: Map[str, Map[str, Budget]] = Map()
     """By namespace and name."""
     limit_ranges: Map[str, Map[str, LimitRange]] = Map()
@@ -137,7 +137,7 @@ class Snapshot(NamedTuple):
 
     def with_node(self, node: Node) -> "Snapshot":
         book = self.book(node.name)
-        if node.name in self.dra_nodes and not node.problem:
+        if node.name in self.dra_nodes and not node.problem and "" in node.vendors:
             node = replace(node, problem=_IN_DRA)
         if book.node == node:
             return self
@@ -145,7 +145,7 @@ class Snapshot(NamedTuple):
             soft_taints=put(self.soft_taints, node.name, node.soft_taints or None),
             foreign_nodes=put(self.foreign_nodes, node.name, node.foreign or None),
         )
-        if book.node.cards == node.cards:
+        if book.node.cards == node.cards and book.node.vendors == node.vendors:
             return books.with_book(book._replace(node=node))
         use, tree = self.use, self.tree.with_cards(book.node.cards, node.cards)
         for charge in book.charges.values():
@@ -394,12 +394,16 @@ class Snapshot(NamedTuple):
         return self._replace(idlers=idlers)
 
     def with_quota(self, quota: Quota) -> "Snapshot":
-        if all(limit is None for limit in quota.limits):
-            return self.without_quota(quota.namespace, quota.name)
-        return self._replace(quotas=filed(self.quotas, quota.namespace, quota.name, quota))
+        given = quota if any(limit is not None for limit in quota.limits) else None
+        return self._replace(quotas=filed(self.quotas, quota.namespace, quota.key, given))
 
-    def without_quota(self, namespace: str, name: str) -> "Snapshot":
-        return self._replace(quotas=filed(self.quotas, namespace, name, None))
+    def with_quotas(self, namespace: str, name: str, quotas: Iterable[Quota] = ()) -> "Snapshot":
+        """In the place of all that the ResourceQuota of this name said before."""
+        old = (each for each in self.quotas.get(namespace, Map()).values() if each.name == name)
+        books = self
+        for quota in (*(Quota(namespace, name, vendor=each.vendor) for each in old), *quotas):
+            books = books.with_quota(quota)
+        return books
 
     def with_budget(self, budget: Budget) -> "Snapshot":
         return self._replace(budgets=filed(self.budgets, budget.namespace, budget.name, budget))

@@ -1,12 +1,38 @@
 """A card, and how much of it is taken."""
 
+from enum import StrEnum
 from typing import NamedTuple
 
 WHOLE = 100
 """One card's compute, or all of its memory, in percent."""
 
 
+class Size(NamedTuple):
+    """One of the fixed sizes in which a card is given out."""
+
+    name: str
+    memory: int
+    cores: int = 0
+    slices: int = 0
+    places: tuple[int, ...] = (0,)
+    """The marks of each place on the card that it can take."""
+    code: str = ""
+    """What the device plugin calls it."""
+
+
+class Wiring(StrEnum):
+    """Which of a node's cards one container can use together. See `placement.wiring`."""
+
+    ANY = ""
+    MODULES = "modules"
+    RUNS = "runs"
+    BLOCKS = "blocks"
+    WINGS = "wings"
+
+
 class Card(NamedTuple):
+    """One that is shared only by count has its slots as its memory, and a share takes 1 of it."""
+
     uuid: str
     index: int  # type: ignore[assignment]  # hides tuple.index, which nobody needs here
     model: str
@@ -19,6 +45,22 @@ class Card(NamedTuple):
     cordoned: bool = False
     partitioned: bool = False
     """Split in hardware. We count what runs there and place nothing new."""
+    vendor: str = ""
+    """Empty for the default one."""
+    sizes: tuple[Size, ...] = ()
+    """The smallest first. Without any, it is shared in any amount."""
+    units: int = 0
+    """The compute units that its percentages are turned into, if they are."""
+    wiring: Wiring = Wiring.ANY
+    group: str = ""
+    """Cards on one network or board, which work best together."""
+    code: str = ""
+    """What the device plugin calls it, where neither the UUID nor the index will do."""
+
+    @property
+    def kind(self) -> "Card":
+        """All that decides what a share of it comes to."""
+        return Card("", 0, *self[2:5], vendor=self.vendor, sizes=self.sizes, units=self.units)
 
     @property
     def usable(self) -> bool:
@@ -41,6 +83,7 @@ class Usage(NamedTuple):
     slots: int = 0
     exclusive: int = 0
     """How many of those containers want the card to themselves."""
+    marks: int = 0
 
     def plus(self, other: "Usage", times: int = 1) -> "Usage":
         return Usage(
@@ -48,10 +91,11 @@ class Usage(NamedTuple):
             self.cores + times * other.cores,
             self.slots + times * other.slots,
             self.exclusive + times * other.exclusive,
+            self.marks + times * other.marks,
         )
 
     def peak(self, other: "Usage") -> "Usage":
-        return Usage(*map(max, self, other))
+        return Usage(*map(max, self, other))._replace(marks=self.marks | other.marks)
 
 
 IDLE = Usage()

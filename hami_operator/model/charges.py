@@ -40,7 +40,7 @@ class Charge(NamedTuple):
     @classmethod
     def of(cls, pod: Pod, node: str, allocation: Allocation, stage: Stage) -> "Charge":
         exclusive = pod.request.policy.exclusive
-        return cls(pod, node, allocation, footprint(allocation, exclusive), stage)
+        return cls(pod, node, allocation, footprint(allocation, exclusive) + pod.besides, stage)
 
     @property
     def weight(self) -> object:
@@ -52,6 +52,7 @@ class Charge(NamedTuple):
     @property
     def amount(self) -> Amount:
         memory = cores = 0
-        for _, usage in self.footprint:
+        own = self.footprint[: len(self.footprint) - len(self.pod.besides)]
+        for _, usage in own:
             memory, cores = memory + usage.memory, cores + usage.cores
-        return Amount(memory, cores, self.pod.request.devices or len(self.footprint))
+        return Amount(memory, cores, self.pod.request.devices or len(own))

@@ -38,7 +38,8 @@ class NodeBook(NamedTuple):
 
     def plus(self, charge: Charge) -> "NodeBook":
         uid = charge.pod.uid
-        unaccounted = self.unaccounted | {uid} if charge.pod.problem else self.unaccounted
+        unknown = charge.pod.problem and charge.pod.vendor in self.node.vendors
+        unaccounted = self.unaccounted | {uid} if unknown else self.unaccounted
         return self._totalled(charge, 1, self.charges.set(uid, charge), unaccounted)
 
     def minus(self, uid: str) -> "NodeBook":
@@ -62,12 +63,15 @@ class NodeBook(NamedTuple):
             charges,
             self.cpu + sign * request.cpu,
             self.ram + sign * request.ram,
-            self.devices + sign * request.devices,
+            self.devices + sign * self.devices_of(charge),
             unaccounted,
             self.stalled,
             others,
             self.pods + sign,
         )
+
+    def devices_of(self, charge: Charge) -> int:
+        return charge.pod.request.devices if charge.pod.vendor in self.node.vendors else 0
 
     def peak(self, other: "NodeBook") -> "NodeBook":
         """The node in two states at once: a pod that fits the result fits both."""

@@ -13,7 +13,7 @@ from hami_operator.model.selectors import Taint
 class Node:
     name: str
     cards: tuple[Card, ...] = ()
-    """In index order."""
+    """By vendor, and in index order."""
     devices: int = 0
     """The device count that the kubelet admits pods against: slots, not cards."""
     cpu: int = 0
@@ -24,7 +24,7 @@ class Node:
     problem: Refusal | None = None
     """Why no new GPU pod may come here."""
     lock_free: bool = False
-    """Its device plugin can tell pods apart without the node lock."""
+    """The default vendor's device plugin there can tell pods apart without the node lock."""
     foreign: bool = False
     """It is under the vendor's own plugin, which picks and hands out whole `devices`."""
     gpuless: bool = False
@@ -40,5 +40,9 @@ class Node:
     """How many pods its kubelet takes."""
     others: Map[str, int] = Map()
     """In step with a request's `others`."""
+    vendors: tuple[str, ...] = ("",)
+    """Those whose `devices` are counted. Another vendor's pods here are none of our business."""
+    unclaimed: bool = False
+    """Its cards are known only from a count that the vendor's own plugin offers too."""
     created: str = field(default="", compare=False)
     """RFC 3339 in UTC, so it sorts as text."""

@@ -39,7 +39,10 @@ def least_part(request: Request, card: Card) -> int:
                 ask.container.role,
                 ask.cards
                 * part(
-                    card, memory * ask.memory_on(card), cores * ask.cores, request.wants_alone(ask)
+                    card,
+                    memory * ask.memory_on(card),
+                    cores * ask.cores_on(card),
+                    request.wants_alone(ask),
                 ),
             )
             for ask in request.asks

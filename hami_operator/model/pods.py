@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from immutables import Map
 
-from hami_operator.model.allocations import Allocation, Instance
+from hami_operator.model.allocations import Allocation, Footprint, Instance
 from hami_operator.model.hosts import ANYWHERE, Hosts
 from hami_operator.model.idleness import SILENT, Consent
 from hami_operator.model.parts import Parts
@@ -40,6 +40,8 @@ class Pod:
     """Empty until it is bound."""
     allocation: Allocation = ()
     """Only a bound pod has one: nothing written on an unbound pod reserves anything."""
+    besides: Footprint = ()
+    """What HAMi gave it of other vendors' cards. We admit no such pod."""
     instances: tuple[Instance, ...] = ()
     problem: str = ""
     """Unbound: its request is nonsense. Bound: it uses GPUs, and we cannot tell which."""
@@ -109,3 +111,8 @@ class Pod:
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def vendor(self) -> str:
+        """Known even if its request is nonsense."""
+        return self.traits.vendor

@@ -23,15 +23,18 @@ class Amount(NamedTuple):
 
 
 class Traits(NamedTuple):
-    """The facts about a pod that a quota's scopes look at."""
+    """The facts about a pod that decide which quotas cover it."""
 
     priority_class: str = ""
     has_deadline: bool = False
     best_effort: bool = False
     cross_namespace_affinity: bool = False
+    vendor: str = ""
 
 
 class Quota(NamedTuple):
+    """What one ResourceQuota says of one vendor's cards."""
+
     namespace: str
     name: str
     memory: int | None = None
@@ -39,6 +42,12 @@ class Quota(NamedTuple):
     cores: int | None = None
     cards: int | None = None
     scopes: tuple[Requirement, ...] = ()
+    vendor: str = ""
+
+    @property
+    def key(self) -> str:
+        """In its namespace."""
+        return f"{self.name}/{self.vendor}" if self.vendor else self.name
 
     @property
     def limits(self) -> tuple[int | None, ...]:
@@ -46,7 +55,7 @@ class Quota(NamedTuple):
         return self.memory, self.cores, self.cards
 
     def covers(self, traits: Traits) -> bool:
-        return all(_in_scope(scope, traits) for scope in self.scopes)
+        return self.vendor == traits.vendor and all(_in_scope(s, traits) for s in self.scopes)
 
 
 class LimitRange(NamedTuple):

@@ -9,9 +9,11 @@ class Reason(StrEnum):
     """The values are HAMi's names where it has one, so that its users' searches keep working."""
 
     # A card, in the order in which it is tested.
+    VENDOR = "CardVendorMismatch"
     MODEL = "CardTypeMismatch"
     MODE = "CardModeMismatch"
     UUID = "CardUuidMismatch"
+    SIZE = "CardSizeNotOffered"
     TOO_SMALL = "CardTooSmall"
     PARTITIONED = "CardInMigMode"
     UNHEALTHY = "CardNotHealth"
@@ -20,8 +22,13 @@ class Reason(StrEnum):
     MEMORY = "CardInsufficientMemory"
     CORES = "CardInsufficientCore"
     EXCLUSIVE = "ExclusiveDeviceAllocateConflict"
+    PLACE = "CardPlaceTaken"
+    COMPANY = "CardCompanyMismatch"
     # A node.
     NUMA = "NumaNotFit"
+    UNWIRED = "NodeFreeCardsNotWired"
+    BOND = "ContainersCardsConflict"
+    COUNT = "NodeCardCountNotWired"
     TOO_FEW_CARDS = "NodeInsufficientDevice"
     DEVICES = "NodeDeviceCountExhausted"
     UNREGISTERED = "NodeUnregistered"
@@ -61,17 +68,21 @@ class Refusal(NamedTuple):
 
 NEAREST_FIRST = (
     *(Reason.KEPT, Reason.QUOTA, Reason.LIMIT, Reason.GUARANTEE, Reason.STALLED, Reason.DEVICES),
-    *(Reason.NUMA, Reason.EXCLUSIVE, Reason.TAKEN, Reason.CORES),
+    *(Reason.NUMA, Reason.UNWIRED, Reason.BOND, Reason.COMPANY, Reason.PLACE),
+    *(Reason.EXCLUSIVE, Reason.TAKEN, Reason.CORES),
     *(Reason.MEMORY, Reason.SLOTS, Reason.CORDONED, Reason.UNHEALTHY, Reason.UNACCOUNTED_POD),
     *(Reason.DISPLACED, Reason.DRA),
     *(Reason.PARTITIONED, Reason.PLUGIN_DOWN, Reason.BAD_REGISTRATION, Reason.TOO_SMALL),
-    *(Reason.TOO_FEW_CARDS, Reason.UUID, Reason.MODE, Reason.MODEL, Reason.UNREGISTERED),
-    Reason.NO_GPUS,
+    *(Reason.SIZE, Reason.COUNT, Reason.TOO_FEW_CARDS, Reason.UUID, Reason.MODE, Reason.MODEL),
+    *(Reason.UNREGISTERED, Reason.VENDOR, Reason.NO_GPUS),
 )
 """The reasons that a node can give."""
 
 BUSY = frozenset(
-    (Reason.SLOTS, Reason.MEMORY, Reason.CORES, Reason.EXCLUSIVE, Reason.NUMA, Reason.DEVICES)
+    (
+        *(Reason.SLOTS, Reason.MEMORY, Reason.CORES, Reason.EXCLUSIVE, Reason.NUMA, Reason.DEVICES),
+        *(Reason.PLACE, Reason.COMPANY, Reason.UNWIRED, Reason.BOND),
+    )
 )
 """Those that the end of another pod cures."""
 

@@ -5,7 +5,10 @@ from enum import Enum, StrEnum
 from functools import lru_cache
 from typing import NamedTuple
 
-from hami_operator.model.cards import WHOLE, Card
+from hami_operator.model.cards import WHOLE, Card, Size
+
+ONE_UNIT = 4
+"""A percentage that comes to one compute unit, or none, is charged as this. It gets the unit."""
 
 
 class Role(Enum):
@@ -30,10 +33,38 @@ class Ask(NamedTuple):
     """0 leaves the amount to `percent`."""
     percent: int = WHOLE
     cores: int = 0
+    vendor: str = ""
+    slices: int = 0
+    """It wants the size that has just so many, and the kubelet counts those and not its card."""
+    badge: int = 0
+    """The marks of the company that it keeps."""
+    shuns: int = 0
+    """A mask for the marks beside which it cannot run."""
+    rides: bool = False
+    """It runs ahead of the others on its card, so it needs no cores to be left."""
 
     def memory_on(self, card: Card) -> int:
+        if card.sizes:
+            return size.memory if (size := self.size_on(card)) else card.memory + 1
         # Never 0, which the container's limiter would read as "no limit".
         return self.memory or max(1, card.memory * self.percent // WHOLE)
+
+    def cores_on(self, card: Card) -> int:
+        """Never fewer than `cores`."""
+        if card.sizes and (size := self.size_on(card)):
+            return size.cores
+        if card.units and self.cores * card.units < 2 * WHOLE:
+            return max(self.cores, ONE_UNIT)
+        return self.cores
+
+    def size_on(self, card: Card) -> Size | None:
+        """The smallest that covers it."""
+        memory = self.memory or card.memory * self.percent // WHOLE
+        for size in card.sizes:
+            covers = size.memory >= memory and size.cores >= self.cores
+            if covers and self.slices in (0, size.slices):
+                return size
+        return None
 
 
 class Selector(NamedTuple):
@@ -112,6 +143,16 @@ class CardPolicy(StrEnum):
 _SORT_KEYS = (CardPolicy.BINPACK, CardPolicy.SPREAD, CardPolicy.NUMA)
 
 
+class Bond(Enum):
+    """What a device plugin needs of the containers of one pod."""
+
+    NONE = "none"
+    ALIKE = "alike"
+    """Those on one card take equal amounts."""
+    TOGETHER = "together"
+    """All have the same cards."""
+
+
 class Weights(NamedTuple):
     slots: int = 1
     cores: int = 1
@@ -124,6 +165,7 @@ class Policy(NamedTuple):
     """Empty leaves the cards to `least-waste`, or to `spread` under HAMi's node policies."""
     weights: Weights = Weights()
     numa_bind: bool = False
+    bond: Bond = Bond.NONE
 
     @property
     def exclusive(self) -> bool:
@@ -139,7 +181,7 @@ class Policy(NamedTuple):
 
 class Request(NamedTuple):
     asks: tuple[Ask, ...] = ()
-    """One for each container that wants a GPU, in the pod's order."""
+    """One for each container that wants a GPU, in the pod's order. All are of one vendor."""
     selector: Selector = Selector()
     policy: Policy = Policy()
     cpu: int = 0
@@ -151,9 +193,13 @@ class Request(NamedTuple):
     """It asks for a count of whole cards and nothing more, as any device plugin can serve."""
 
     @property
+    def vendor(self) -> str:
+        return self.asks[0].vendor if self.asks else ""
+
+    @property
     def devices(self) -> int:
         """The count that the kubelet charges for this pod."""
-        return peak((ask.container.role, ask.cards) for ask in self.asks)
+        return peak((ask.container.role, ask.slices or ask.cards) for ask in self.asks)
 
     def wants_alone(self, ask: Ask) -> bool:
         """Whether the container needs its cards to itself."""

@@ -61,7 +61,7 @@ class Tree(NamedTuple):
         for some, sign in ((gone, -1), (new, 1)):
             for card in some:
                 if not card.partitioned:
-                    cards = counted(cards, Card("", 0, card.model, card.memory, card.cores), sign)
+                    cards = counted(cards, card.kind, sign)
         return self if cards == self.cards else self._replace(cards=cards)
 
     @property

@@ -2,23 +2,34 @@
 
 from functools import lru_cache
 
+from hami_operator.model.allocations import Share, shares_on
 from hami_operator.model.cards import Card, Usage
+from hami_operator.model.marks import every
 from hami_operator.model.nodebooks import NodeBook
+from hami_operator.model.nodes import Node
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import Ask, Container, Request, Selector
 
 AMOUNTS = {"slots": Reason.SLOTS, "memory": Reason.MEMORY, "cores": Reason.CORES}
-_SMALLEST, _UNCHOOSY = Ask(Container("", 0), memory=1), Request()
+_UNCHOOSY = Request()
 
 
 def node_refusal(book: NodeBook, request: Request) -> Refusal | None:
     """What rules the node out for a GPU pod, whichever cards are free."""
     node = book.node
+    if request.vendor not in node.vendors:
+        return Refusal(Reason.VENDOR)
     if node.problem:
         return node.problem
-    if (wanted := max(ask.cards for ask in request.asks)) > len(node.cards):
+    if (wanted := max(ask.cards for ask in request.asks)) > cards_of(node, request.vendor):
         return Refusal(Reason.TOO_FEW_CARDS, str(wanted))
     return hindrance(book)
+
+
+def cards_of(node: Node, vendor: str) -> int:
+    if node.vendors == (vendor,):
+        return len(node.cards)
+    return sum(card.vendor == vendor for card in node.cards)
 
 
 def hindrance(book: NodeBook) -> Refusal | None:
@@ -32,25 +43,54 @@ def hindrance(book: NodeBook) -> Refusal | None:
 
 def card_refusal(card: Card, used: Usage, ask: Ask, request: Request) -> Reason | None:
     """The first test that the card fails. What waiting cannot cure comes first."""
+    if card.vendor != ask.vendor:
+        return Reason.VENDOR
     if any(request.selector) and (reason := mismatch(card, request.selector)):
         return reason
     memory = ask.memory_on(card)
     if memory > card.memory:
-        return Reason.TOO_SMALL
+        return Reason.SIZE if ask.slices else Reason.TOO_SMALL
     if card.partitioned:
         return Reason.PARTITIONED
     if not card.healthy:
         return Reason.UNHEALTHY
     if card.cordoned:
         return Reason.CORDONED
-    if lack := card.lacks(used.memory + memory, used.cores + ask.cores, used.slots + 1):
+    if lack := card.lacks(used.memory + memory, used.cores + ask.cores_on(card), used.slots + 1):
         return AMOUNTS[lack]
+    full = used.cores >= card.cores > 0
     # A container that reserves no cores still needs some to be left.
-    if used.cores >= card.cores > 0:
+    if full and not ask.rides:
         return Reason.CORES
-    if used.exclusive or (used.slots and request.wants_alone(ask)):
+    if (used.exclusive and not full) or (used.slots and request.wants_alone(ask)):
         return Reason.EXCLUSIVE
+    if used.marks and not free_shares(card, used, ask):
+        return Reason.COMPANY if ask.shuns else Reason.PLACE
     return None
+
+
+def free_shares(card: Card, used: Usage, ask: Ask) -> list[Share]:
+    """Those that no mark on the card is against."""
+    return [each for each in shares_on(card, ask) if not used.marks & shunned(ask, each)]
+
+
+def shunned(ask: Ask, share: Share) -> int:
+    return ask.shuns | every(share.marks - ask.badge)
+
+
+def least_refusal(card: Card, used: Usage) -> Reason | None:
+    """The first test that the card fails for every container."""
+    return card_refusal(card, used, _least(card.vendor, bool(used.marks)), _UNCHOOSY)
+
+
+@lru_cache(maxsize=256)
+def _least(vendor: str, rides: bool) -> Ask:
+    return Ask(Container("", 0), memory=1, vendor=vendor, rides=rides)
+
+
+def suits(request: Request, card: Card) -> bool:
+    """Whether it is of the vendor and a model that the pod accepts."""
+    return card.vendor == request.vendor and accepts_model(request.selector, card.model)
 
 
 def mismatch(card: Card, selector: Selector) -> Reason | None:
@@ -73,4 +113,4 @@ def _accepts_model(wanted: tuple[str, ...], banned: tuple[str, ...], model: str)
 
 def has_room(card: Card, used: Usage) -> bool:
     """Whether the card would take the smallest of requests."""
-    return card_refusal(card, used, _SMALLEST, _UNCHOOSY) is None
+    return least_refusal(card, used) is None

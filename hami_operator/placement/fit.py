@@ -5,8 +5,9 @@ assignment of its containers to cards exists (or none was found within `MOST_WOR
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 from hami_operator.model.allocations import Allocation, Grant, Share, footprint
@@ -15,16 +16,18 @@ from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.parts import part, parts_of
 from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import Reason, Refusal
-from hami_operator.model.requests import Ask, CardPolicy, Container, Request, Role, Selector
+from hami_operator.model.requests import Ask, Bond, CardPolicy, Container, Request, Role, Selector
 from hami_operator.placement.accepting import (
     AMOUNTS,
-    accepts_model,
     card_refusal,
+    free_shares,
     mismatch,
     node_refusal,
+    suits,
 )
 from hami_operator.placement.policies import card_order, numa_groups
 from hami_operator.placement.quota import UNLIMITED, Allowance
+from hami_operator.placement.wiring import by_group, get_along, wired_sets
 
 MOST_WORK = 16_000
 """This is bin packing, and one pod must not stall the rest.
@@ -113,19 +116,33 @@ def fits_by_count(book: NodeBook, request: Request, allowance: Allowance) -> boo
             if passing < ask.cards:
                 return False
             plenty = False
-    sure = plenty and not binds_numa(request) and is_ample(allowance, request, book.node.cards)
+    sure = (
+        plenty
+        and is_simple(request, book.node.cards)
+        and is_ample(allowance, request, book.node.cards)
+    )
     return sure or None
 
 
-def binds_numa(request: Request) -> bool:
-    return request.policy.numa_bind and any(ask.cards > 1 for ask in request.asks)
+def is_simple(request: Request, cards: Iterable[Card]) -> bool:
+    """Whether any cards with enough memory, cores and slots will do."""
+    if request.policy.numa_bind and any(ask.cards > 1 for ask in request.asks):
+        return False
+    if request.policy.bond is not Bond.NONE and len(request.asks) > 1:
+        return False
+    return not any(ask.shuns for ask in request.asks) and not any(
+        card.sizes or card.units or card.wiring for card in cards
+    )
 
 
 def is_ample(allowance: Allowance, request: Request, cards: Sequence[Card]) -> bool:
     """Whether the allowance covers the pod whichever of these cards it gets."""
     if allowance is UNLIMITED:
         return True
-    largest = max(cards, key=lambda card: card.memory)
+    own = [card for card in cards if card.vendor == request.vendor] or cards
+    if any(card.sizes or card.units for card in own):
+        return False
+    largest = max(own, key=lambda card: card.memory)
     memory = sum(ask.cards * ask.memory_on(largest) for ask in request.asks)
     cores = sum(ask.cards * ask.cores for ask in request.asks)
     parts = {
@@ -134,7 +151,7 @@ def is_ample(allowance: Allowance, request: Request, cards: Sequence[Card]) -> b
             for ask in request.asks
         )
         for card in (sorted(cards, key=lambda card: -card.memory) if allowance.rations else ())
-        if accepts_model(request.selector, card.model)
+        if suits(request, card)
     }
     return not allowance.refuses(Amount(memory, cores, request.devices), tuple(parts.items()))
 
@@ -148,16 +165,17 @@ def _least_wasteful(
         return ()
     cards, shares = book.node.cards, []
     for index in sorted(range(len(cards)), key=waste[ask.container].__getitem__)[: ask.cards]:
-        if card_refusal(cards[index], book.used[index], ask, request):
+        card, used = cards[index], book.used[index]
+        if card_refusal(card, used, ask, request) or card.wiring or (card.group and ask.cards > 1):
             return ()
-        shares.append(Share(cards[index].uuid, ask.memory_on(cards[index]), ask.cores))
+        shares.append(free_shares(card, used, ask)[0])
     allocation = (Grant(ask.container, tuple(shares)),)
     if allowance is not UNLIMITED:
-        memory = sum(share.memory for share in shares)
+        memory, cores = sum(each.memory for each in shares), sum(each.cores for each in shares)
         parts = parts_of(footprint(allocation), cards) if allowance.rations else ()
-        if allowance.refuses(Amount(memory, ask.cards * ask.cores, ask.cards), parts):
+        if allowance.refuses(Amount(memory, cores, request.devices), parts):
             return ()
-    return allocation if book.devices + ask.cards <= book.node.devices else ()
+    return allocation if book.devices + request.devices <= book.node.devices else ()
 
 
 def search_order(request: Request) -> list[Ask]:
@@ -177,6 +195,8 @@ class _Partial(NamedTuple):
 
     chosen: tuple[tuple[int, ...], ...]
     """Each container's cards, by position."""
+    shares: tuple[tuple[Share, ...], ...]
+    """In step with those."""
     used: Sequence[Usage]
     """With the containers that go on running."""
     peak: Sequence[Usage]
@@ -200,11 +220,16 @@ class _Search:
         self.allowance = UNLIMITED if is_ample(allowance, request, self.cards) else allowance
         # The selector's lists can be long, so each card is held against them only once.
         self.mismatches = [
-            mismatch(card, request.selector) if any(request.selector) else None
+            mismatch(card, request.selector)
+            if any(request.selector) and card.vendor == request.vendor
+            else None
             for card in self.cards
         ]
         self.request = request._replace(selector=Selector())
         self.asks = search_order(request)
+        self.bond = request.policy.bond if len(self.asks) > 1 else Bond.NONE
+        vendor = request.vendor
+        self.wired = [at for at, c in enumerate(self.cards) if c.wiring and c.vendor == vendor]
         self.inits = [ask for ask in self.asks if ask.container.role is Role.INIT]
         self.alone: dict[int, list[int]] = {}
         """The cards that would take each container, by its position, if it were the only one."""
@@ -222,7 +247,7 @@ class _Search:
     def allocations(self) -> Iterator[Allocation]:
         if self._is_hopeless():
             return
-        start = _Partial((), self.book.used, self.book.used, [0] * len(self.cards))
+        start = _Partial((), (), self.book.used, self.book.used, [0] * len(self.cards))
         self.limit = self.work + self.most_work // 4
         yield from self._extend(start)
         if self.cut_short and not self.found and self.work < self.most_work:
@@ -235,6 +260,9 @@ class _Search:
     def _is_hopeless(self) -> bool:
         for ask in self.asks:
             self.work += 10 + len(self.cards)
+            if self.wired and not next(wired_sets(self.cards, self.wired, ask.cards), None):
+                self.refusal = Refusal(Reason.COUNT, str(ask.cards))
+                return True
             self.alone[ask.container.position] = self._passing(ask, self.book.used)
             if self.refusal:
                 return True
@@ -282,8 +310,9 @@ class _Search:
         ask, found = self.asks[len(partial.chosen)], self.found
         used = self._beside(ask, partial)
         for chosen in self._choices(ask, partial, used):
-            if extended := self._place(ask, chosen, partial, used):
-                yield from self._extend(extended)
+            for shares in self._shares(ask, chosen, partial, used):
+                if extended := self._place(ask, chosen, shares, partial, used):
+                    yield from self._extend(extended)
             if self.work > self.limit:
                 self.cut_short = True
                 return
@@ -292,14 +321,18 @@ class _Search:
 
     def _state(self, partial: _Partial) -> Hashable:
         """Equal for partial placements that leave the remaining containers the same choices."""
-        # Only init containers care which container has which card.
-        holders = partial.holders if self.inits else [0] * len(self.cards)
+        # Only init containers and bonds care which container has which card.
+        holders = (
+            partial.holders if self.inits or self.bond is not Bond.NONE else [0] * len(self.cards)
+        )
         cards = sorted(zip(self.kinds, partial.used, holders, strict=True))
         return len(partial.chosen), *cards
 
     @cached_property
     def kinds(self) -> list[int]:
         """For each card, the position of the first that differs from it only in name."""
+        if self.wired:
+            return list(range(len(self.cards)))
         nameless = [card[2:] for card in self.cards]
         return [nameless.index(each) for each in nameless]
 
@@ -314,27 +347,47 @@ class _Search:
 
     def _allocation(self, partial: _Partial) -> Allocation:
         grants = [
-            Grant(ask.container, tuple([self._share(ask, index) for index in chosen]))
-            for ask, chosen in zip(self.asks, partial.chosen, strict=True)
+            Grant(ask.container, shares)
+            for ask, shares in zip(self.asks, partial.shares, strict=True)
         ]
         return tuple(sorted(grants, key=lambda grant: grant.container.position))
 
-    def _share(self, ask: Ask, index: int) -> Share:
-        return Share(self.cards[index].uuid, ask.memory_on(self.cards[index]), ask.cores)
+    def _shares(
+        self, ask: Ask, chosen: Sequence[int], partial: _Partial, used: Sequence[Usage]
+    ) -> Iterable[tuple[Share, ...]]:
+        """Each way to give the container these cards. Only cards with places have several."""
+        if self.bond is not Bond.NONE:
+            self.work += len(partial.chosen)
+            placed = zip(self.asks, partial.chosen, strict=False)
+            if not all(get_along(self.bond, ask, chosen, *other) for other in placed):
+                self.refusal = self.refusal or Refusal(Reason.BOND)
+                return ()
+        return product(*[free_shares(self.cards[index], used[index], ask) for index in chosen])
 
-    def _with(self, ask: Ask, chosen: Sequence[int], before: Sequence[Usage]) -> list[Usage]:
+    def _with(
+        self, chosen: Sequence[int], shares: Sequence[Share], before: Sequence[Usage]
+    ) -> list[Usage]:
         self.work += 1 + 2 * len(chosen)
         used, exclusive = list(before), self.request.policy.exclusive
-        for index in chosen:
-            used[index] = used[index].plus(self._share(ask, index).usage(exclusive))
+        for index, share in zip(chosen, shares, strict=True):
+            used[index] = used[index].plus(share.usage(exclusive))
         return used
 
     def _place(
-        self, ask: Ask, chosen: tuple[int, ...], partial: _Partial, beside: Sequence[Usage]
+        self,
+        ask: Ask,
+        chosen: tuple[int, ...],
+        shares: tuple[Share, ...],
+        partial: _Partial,
+        beside: Sequence[Usage],
     ) -> _Partial | None:
         """None if the container takes the pod over its allowance."""
         self.work += 4 + len(chosen)
-        used, peak, holders = self._with(ask, chosen, beside), partial.peak, list(partial.holders)
+        used, peak, holders = (
+            self._with(chosen, shares, beside),
+            partial.peak,
+            list(partial.holders),
+        )
         if self.allowance is not UNLIMITED:
             self.work += 4 + len(chosen) + len(self.cards) // 2
             peak = list(peak)
@@ -355,7 +408,9 @@ class _Search:
         for index in chosen:
             holders[index] |= 1 << len(partial.chosen)
         lasting = partial.used if ask.container.role is Role.INIT else used
-        return _Partial((*partial.chosen, chosen), lasting, peak, holders)
+        return _Partial(
+            (*partial.chosen, chosen), (*partial.shares, shares), lasting, peak, holders
+        )
 
     def _beside(self, ask: Ask, partial: _Partial) -> Sequence[Usage]:
         """Each card's use while this container runs."""
@@ -363,10 +418,10 @@ class _Search:
             return partial.used
         self.work += len(partial.chosen) // 4
         used: Sequence[Usage] = self.book.used
-        for other, chosen in zip(self.asks, partial.chosen, strict=False):
+        for other, chosen, shares in zip(self.asks, partial.chosen, partial.shares, strict=False):
             earlier = other.container.position < ask.container.position
             if earlier and other.container.role is Role.SIDECAR:
-                used = self._with(other, chosen, used)
+                used = self._with(chosen, shares, used)
         return used
 
     def _passing(self, ask: Ask, used: Sequence[Usage]) -> list[int]:
@@ -394,6 +449,13 @@ class _Search:
             return
         self.work += 8 + len(passing) * (3 if policy.card_order else 1) + len(self.inits) // 2
         order = card_order(self.cards, used, passing, ask, policy, self.waste.get(ask.container))
+        if self.wired:
+            self.work += 2 * len(order)
+            yield from wired_sets(self.cards, order, ask.cards)
+            self.refusal = self.refusal or Refusal(Reason.UNWIRED)
+            return
+        if ask.cards > 1 and self.cards[order[0]].group:
+            order = by_group(self.cards, order, ask.cards)
         if apart := self._apart(ask, order, partial):
             order.sort(key=apart.__contains__)
         groups = numa_groups(self.cards, order, ask.cards) if policy.numa_bind else [order]

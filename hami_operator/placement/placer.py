@@ -13,7 +13,7 @@ from hami_operator.model.allocations import Allocation
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Refusal
-from hami_operator.model.requests import Container, NodePolicy
+from hami_operator.model.requests import Container, NodePolicy, Request
 from hami_operator.placement.fit import fits_by_count
 from hami_operator.placement.least_waste.cost import expected_waste
 from hami_operator.placement.least_waste.doubt import doubt
@@ -23,6 +23,7 @@ from hami_operator.placement.quota import UNLIMITED, Allowance
 from hami_operator.placement.screen import Screen
 from hami_operator.placement.searches import Memo, Searches
 from hami_operator.placement.table import Array, NodeTable
+from hami_operator.placement.wiring import is_scattered
 
 FEW_COUNTS = 16
 """Up to this many nodes times containers, counting cards is faster than setting up arrays."""
@@ -47,6 +48,14 @@ class _Ranking(NamedTuple):
     card_waste: dict[Container, Array]
 
 
+class _Market:
+    """One vendor's cards and the demand for them, which says nothing of another's."""
+
+    def __init__(self, vendor: str) -> None:
+        self.workload, self.outlooks = Workload(), Outlooks()
+        self.table, self.memo = NodeTable(vendor), Memo()
+
+
 class Placer:
     """The books passed in must not hold a charge for the pod that is being placed.
 
@@ -55,41 +64,52 @@ class Placer:
     """
 
     def __init__(self) -> None:
-        self._workload = Workload()
-        self._outlooks = Outlooks()
-        self._table = NodeTable()
-        self._memo = Memo()
+        self._markets = {"": _Market("")}
         self.gave_up = False
 
     def learn(self, pod: Pod) -> None:
         """Take note of an arrival. Called once for each pod."""
-        self._workload.learn(pod.request)
+        self._market(pod.request).workload.learn(pod.request)
+
+    def _market(self, request: Request) -> _Market:
+        if (vendor := request.vendor) not in self._markets:
+            self._markets[vendor] = _Market(vendor)
+        return self._markets[vendor]
 
     def warm(self, books: Snapshot, names: Iterable[str]) -> None:
         """Bring these nodes' rows up to date, so that a later call does not have to."""
         if listed := list(names):
-            self._table.candidates(books, listed)
+            for market in self._markets.values():
+                market.table.candidates(books, listed)
 
     def choose(
         self, books: Snapshot, pod: Pod, nodes: Iterable[str], allowance: Allowance = UNLIMITED
     ) -> Placement | None:
-        """The best of the nodes, or None if the pod fits none. Ties go to the first name."""
+        """The best of the nodes, or None if the pod fits none. Ties go to the first name.
+
+        A node that would scatter a container over groups of cards comes last.
+        """
         self.gave_up = False
         if not (names := list(nodes)):
             return None
         screen, searches = self._begin(books, pod, names, allowance)
         ranking = self._rank(books, screen, searches)
+        scattered: list[Placement] = []
         for at in _best_first(names, screen.survivors, ranking.costs):
             position = screen.survivors.item(at)
             if searches.is_refused(position):
                 continue
             waste = {each: cards[at].tolist() for each, cards in ranking.card_waste.items()}
             if (allocation := searches.allocate(position, waste)) is not None:
-                return Placement(ranking.costs.item(at), names[position], allocation)
+                found = Placement(ranking.costs.item(at), names[position], allocation)
+                cards = screen.candidates.book(position).node.cards
+                if pod.request.devices < 2 or not is_scattered(cards, allocation):
+                    return found
+                scattered.append(found)
             if searches.gave_up:
-                self.gave_up = True
                 break
-        return None
+        self.gave_up = searches.gave_up and not scattered
+        return next(iter(scattered), None)
 
     def costs(
         self, books: Snapshot, pod: Pod, nodes: Iterable[str], allowance: Allowance = UNLIMITED
@@ -137,8 +157,9 @@ class Placer:
     def _begin(
         self, books: Snapshot, pod: Pod, names: list[str], allowance: Allowance
     ) -> tuple[Screen, Searches]:
-        screen = Screen(self._table.candidates(books, names), pod.request, allowance)
-        return screen, Searches(self._memo, screen)
+        market = self._market(pod.request)
+        screen = Screen(market.table.candidates(books, names), pod.request, allowance)
+        return screen, Searches(market.memo, screen)
 
     def _confirm(self, screen: Screen, searches: Searches, order: Array) -> Array:
         """For the survivors in this order, whether each is known to fit."""
@@ -154,15 +175,17 @@ class Placer:
             return _Ranking(np.zeros(0), {})
         policy = screen.request.policy.node
         if policy is NodePolicy.LEAST_WASTE:
-            mix, kinds = self._workload.mix, screen.candidates.kinds
-            if self._outlooks.renew(mix, kinds):
+            market = self._market(screen.request)
+            mix, kinds = market.workload.mix, screen.candidates.kinds
+            if market.outlooks.renew(mix, kinds):
                 searches.work_left = WORK_AFTER_A_FORECAST
                 if screen.candidates.affords(SMALL_CALL) > len(screen.request.asks):
-                    self._outlooks.renew(mix, kinds)
-            cluster, models = books.tree.cards, screen.candidates.models(screen.survivors)
+                    market.outlooks.renew(mix, kinds)
+            vendor, models = screen.request.vendor, screen.candidates.models(screen.survivors)
+            cluster = {card: n for card, n in books.tree.cards.items() if card.vendor == vendor}
             pool = sum(count for card, count in cluster.items() if card.model in models)
             unsure = doubt(mix.evidence, sum(cluster.values()), pool)
-            costs, cards = expected_waste(screen, self._outlooks.of(mix, kinds), unsure)
+            costs, cards = expected_waste(screen, market.outlooks.of(mix, kinds), unsure)
         else:
             loads = screen.candidates.only(screen.survivors).loads()
             costs, cards = loads if policy is NodePolicy.SPREAD else -loads, {}

@@ -11,6 +11,7 @@ from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount, Quota
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import Request, peak
+from hami_operator.placement.accepting import suits
 from hami_operator.placement.rations import Ration, hopeless, least_parts, overdrawn, rations
 
 
@@ -72,8 +73,8 @@ def least_amount(request: Request, cards: Iterable[Card]) -> Amount:
     """The least that the request could be charged on any of these cards."""
     smallest = None
     if not all(ask.memory for ask in request.asks):
-        sizes = {(card.model, card.memory): card for card in cards if card.memory}
-        accepted = (card for card in sizes.values() if request.selector.accepts_model(card.model))
+        sizes = {(card.vendor, card.model, card.memory): card for card in cards if card.memory}
+        accepted = (card for card in sizes.values() if suits(request, card))
         smallest = min(accepted, key=lambda card: card.memory, default=None)
     memory = peak(
         (ask.container.role, ask.cards * (ask.memory_on(smallest) if smallest else ask.memory or 1))

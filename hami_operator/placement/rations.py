@@ -10,7 +10,7 @@ from hami_operator.model.pods import Pod
 from hami_operator.model.queues import Pool
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import Request
-from hami_operator.placement.accepting import accepts_model
+from hami_operator.placement.accepting import suits
 
 
 class Ration(NamedTuple):
@@ -62,8 +62,8 @@ def overdrawn(given: Iterable[Ration], parts: Parts) -> Refusal | None:
 def least_parts(request: Request, cards: Iterable[Card]) -> dict[str, int]:
     """For each model among these cards that the request accepts."""
     least: dict[str, int] = {}
-    for card in {card[2:5]: card for card in cards if card.model}.values():
-        if accepts_model(request.selector, card.model):
+    for card in {(card.vendor, *card[2:5]): card for card in cards if card.model}.values():
+        if suits(request, card):
             amount = least_part(request, card)
             least[card.model] = min(amount, least.get(card.model, amount))
     return least

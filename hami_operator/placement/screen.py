@@ -11,8 +11,8 @@ import numpy as np
 from hami_operator.model.cards import IDLE, Card
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import Ask, Request, Selector
-from hami_operator.placement.accepting import card_refusal, hindrance, mismatch
-from hami_operator.placement.fit import PROGRESS, binds_numa, is_ample, search_order, shortfall
+from hami_operator.placement.accepting import card_refusal, mismatch, node_refusal
+from hami_operator.placement.fit import PROGRESS, is_ample, is_simple, search_order, shortfall
 from hami_operator.placement.least_waste.workload import largest
 from hami_operator.placement.quota import UNLIMITED, Allowance
 from hami_operator.placement.table import NO_BARRIER, Array, Candidates, OfCard, OfNode
@@ -48,7 +48,7 @@ class Screen:
     def certain(self) -> Array:
         """For each survivor, whether it fits because no container can take another's last card."""
         request = self.request
-        sure = len(self.cards) == len(request.asks) and not binds_numa(request)
+        sure = len(self.cards) == len(request.asks) and is_simple(request, self.candidates.kinds)
         certain = np.full(len(self.survivors), sure and self.allowance is UNLIMITED)
         for counts in self._counts.values():
             certain &= counts[self.survivors] >= request.devices
@@ -68,8 +68,7 @@ class Screen:
         which[(which == 0) & (devices >= 0) & (devices < request.devices)] = 2
         found = [texts[each] for each in which.tolist()]
         for at in (devices < 0).nonzero()[0].tolist():
-            book = candidates.book(at)
-            found[at] = book.node.problem or found[at] or hindrance(book)
+            found[at] = node_refusal(candidates.book(at), request)
         return [each or self._over_quota for each in found] if self._over_quota else found
 
     def _blame(self, positions: Array, ask: Ask) -> Array:

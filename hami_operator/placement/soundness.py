@@ -1,9 +1,10 @@
 """Whether cards that were chosen earlier will still do."""
 
+from hami_operator.model.allocations import shares_on
 from hami_operator.model.cards import IDLE
 from hami_operator.model.charges import Charge
 from hami_operator.model.nodebooks import NodeBook
-from hami_operator.placement.accepting import card_refusal, hindrance
+from hami_operator.placement.accepting import card_refusal, hindrance, shunned
 from hami_operator.placement.foreign import takes_whole
 
 
@@ -17,6 +18,7 @@ def is_sound(book: NodeBook, charge: Charge) -> bool:
     if node.problem or hindrance(book) or book.devices > node.devices:
         return False
     cards = {card.uuid: (card, used) for card, used in zip(node.cards, book.used, strict=True)}
+    own = dict(charge.footprint)
     for ask, grant in zip(request.asks, charge.allocation, strict=True):
         for share in grant.shares:
             if share.card not in cards or len(grant.shares) != ask.cards:
@@ -24,9 +26,14 @@ def is_sound(book: NodeBook, charge: Charge) -> bool:
             card, used = cards[share.card]
             if (
                 card_refusal(card, IDLE, ask, request)
-                or share[1:] != (ask.memory_on(card), ask.cores)
+                or share not in shares_on(card, ask)
+                or (used.marks - own[share.card].marks) & shunned(ask, share)
                 or card.lacks(used.memory, used.cores, used.slots)
-                or (used.exclusive and used.slots > 1)
+                or (
+                    used.exclusive
+                    and used.slots > 1
+                    and not (ask.rides and used.cores >= card.cores)
+                )
             ):
                 return False
     return True

@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import Card, Usage
 from hami_operator.model.nodebooks import NodeBook, absent
-from hami_operator.model.requests import Ask, Container, Request
-from hami_operator.placement.accepting import card_refusal, hindrance
+from hami_operator.placement.accepting import cards_of, hindrance, least_refusal
 from hami_operator.placement.fit import PROGRESS
 from hami_operator.placement.least_waste import cells
 
@@ -66,7 +65,6 @@ class OfCard:
 _AMOUNTS = {"slots": OfCard.SLOTS, "cores": OfCard.CORES, "memory": OfCard.MEMORY}
 _PADDING: tuple[int, ...] = (-1, 0, 0, 0, 0, 0, 0, 0)
 _TAGS = 2**17
-_LEAST = Request((Ask(Container("", 0), memory=1),))
 _ABSENT = NodeBook.of(absent(""))
 _NO_KIND = Card("", 0, "", 1)
 
@@ -148,10 +146,10 @@ class Candidates:
 
 
 class NodeTable:
-    """A memo with one row for each node that has been a candidate."""
+    """A memo with one row for each node that has been a candidate, and one vendor's cards."""
 
-    def __init__(self) -> None:
-        self._serials = count()
+    def __init__(self, vendor: str = "") -> None:
+        self._vendor, self._serials = vendor, count()
         self._clear()
 
     def _clear(self) -> None:
@@ -209,18 +207,20 @@ class NodeTable:
             self._lay_out(row, book)
         elif old.used != book.used:
             for at in compress(count(), map(is_not, old.used, book.used)):
-                kind = self._cards.item(OfCard.KIND, row, at)
-                self._cards[:, row, at] = _card_fields(node.cards[at], book.used[at], kind)
-        is_open = not (node.problem or hindrance(book))
+                if (card := node.cards[at]).vendor == self._vendor:
+                    kind = self._cards.item(OfCard.KIND, row, at)
+                    self._cards[:, row, at] = _card_fields(card, book.used[at], kind)
+        is_open = self._vendor in node.vendors and not (node.problem or hindrance(book))
+        first = next((at for at, card in enumerate(node.cards) if card.vendor == self._vendor), 0)
         room = self._cards[OfCard.ROOM, row].tolist()
         devices = max(0, node.devices - book.devices) if is_open else -1
         self._nodes[:, row] = (
             max(0, node.cpu - book.cpu) if node.cpu else PLENTY,
             max(0, node.ram - book.ram) if node.ram else PLENTY,
             is_open * sum([free == c.memory for free, c in zip(room, node.cards, strict=False)]),
-            self._cards.item(OfCard.KIND, row, 0),
+            self._cards.item(OfCard.KIND, row, first),
             devices,
-            len(node.cards),
+            cards_of(node, self._vendor),
             self._state((self._layouts[row], book.used, devices)),
         )
         self._books[row] = book
@@ -233,15 +233,18 @@ class NodeTable:
 
     def _lay_out(self, row: int, book: NodeBook) -> None:
         cards = book.node.cards
-        self._layouts[row] = _shared(tuple([card[2:] for card in cards]))
+        self._layouts[row] = _shared(tuple([card[1 if card.wiring else 2 :] for card in cards]))
         if (missing := len(cards) - self._cards.shape[2]) > 0:
             more = np.empty((len(self._books), -(-missing // 8) * 8, OfCard.FIELDS), np.int64)
             more[:] = _PADDING
             self._cards = np.concatenate([self._cards, more.transpose(2, 0, 1)], 2).copy()
         fields = [_PADDING] * self._cards.shape[2]
         for at, (card, used) in enumerate(zip(cards, book.used, strict=True)):
-            kind = Card("", 0, card.model, card.memory, card.cores, card.slots, 0, card.mode)
-            fields[at] = _card_fields(card, used, self._kinds.setdefault(kind, len(self._kinds)))
+            if card.vendor == self._vendor:
+                kind = card.kind._replace(slots=card.slots, mode=card.mode, wiring=card.wiring)
+                fields[at] = _card_fields(
+                    card, used, self._kinds.setdefault(kind, len(self._kinds))
+                )
         self._cards[:, row].T[:] = fields
 
 
@@ -263,6 +266,6 @@ def _tag(uuid: str) -> int:
 def _card_fields(card: Card, used: Usage, kind: int) -> tuple[int, ...]:
     memory, cores = card.memory - used.memory, card.cores - used.cores
     slots, tag = card.slots - used.slots, _tag(card.uuid)
-    if barrier := card_refusal(card, used, _LEAST.asks[0], _LEAST):
+    if barrier := least_refusal(card, used):
         return -1, max(-1, cores), 0, kind, max(-1, memory), slots, PROGRESS[barrier], tag
     return memory, cores, cells.of(card, memory, cores, slots), kind, memory, slots, NO_BARRIER, tag

@@ -12,6 +12,7 @@ from hami_operator.formats import Json, names
 from hami_operator.formats.allocations import binding_annotations
 from hami_operator.formats.pods import is_finished, read_pod, version
 from hami_operator.formats.refusals import discreet, explain
+from hami_operator.model.cards import Card
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Refusal
@@ -19,6 +20,7 @@ from hami_operator.reconciler.driving import Driver
 from hami_operator.reconciler.handover import HandOver
 from hami_operator.reconciler.term import NotNow, Term, pod_path
 from hami_operator.scheduling.scheduler import Scheduler
+from hami_operator.vendors import Vendor
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +75,7 @@ class Binder:
 
     def _needs_lock(self, pod: Pod, node: str) -> bool:
         host = self._cache.snapshot().book(node).node
-        return bool(pod.request.asks) and not (host.lock_free or host.foreign)
+        return bool(pod.request.asks) and not ((host.lock_free and not pod.vendor) or host.foreign)
 
     async def _gather(self, pod: Pod, node: str) -> None:
         """Secure the hold of a pod that may have to wait, and wait for the rest of its group."""
@@ -138,8 +140,12 @@ class Binder:
             async with self._driver.deciding() as scheduler:
                 charge = self._secure(scheduler, pod, node)
                 scheduler.sending(pod.uid, self._term.now())
+                cards = scheduler.ledger.books.book(node).node.cards
+            binding = _binding(
+                charge, cards, self._parts.settings.defaults.vendors[pod.vendor], seen
+            )
             try:
-                await self._term.api.post(f"{pod_path(pod)}/binding", _binding(charge, seen))
+                await self._term.api.post(f"{pod_path(pod)}/binding", binding)
             except ClusterError as error:
                 unknown = not isinstance(error, Rejected)
                 now = await self._settle(pod, seen if unknown else None)
@@ -185,12 +191,9 @@ def _described(charge: Charge) -> str:
     return f"{', '.join(cards) or nothing}: chosen by {pod.request.policy.node}{group}"
 
 
-def _binding(charge: Charge, seen: int) -> Json:
+def _binding(charge: Charge, cards: Iterable[Card], vendor: Vendor, seen: int) -> Json:
     pod = charge.pod
     metadata: Json = {"name": pod.name, "uid": pod.uid, "resourceVersion": str(seen)}
     if charge.allocation:
-        now = time.time()
-        metadata["annotations"] = binding_annotations(
-            charge.allocation, pod.containers, charge.node, now
-        )
+        metadata["annotations"] = binding_annotations(charge, cards, time.time(), vendor)
     return {"metadata": metadata, "target": {"kind": "Node", "name": charge.node}}

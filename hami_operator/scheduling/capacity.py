@@ -52,12 +52,12 @@ def is_enough(
     """Whether the nodes' free CPU, GPU memory and cores add up to what the smallest pods need."""
     if any(name in books.foreign_nodes for name in nodes):
         return True
-    sizes: dict[tuple[str, int], Card] = {}
+    sizes: dict[tuple[str, str, int], Card] = {}
 
     def free(name: str) -> tuple[int, int, int]:
         book, used = books.book(name), IDLE
         for card, usage in zip(book.node.cards, book.used, strict=True):
-            sizes[card.model, card.memory] = card
+            sizes[card.vendor, card.model, card.memory] = card
             used = used.plus(
                 Usage(max(0, card.memory - usage.memory), max(0, card.cores - usage.cores))
             )

@@ -24,7 +24,7 @@ from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import BUSY, RATIONED, UNSUITABLE, Reason
 from hami_operator.model.reservations import Drain, Ground
 from hami_operator.model.use import Use
-from hami_operator.placement.accepting import accepts_model, has_room
+from hami_operator.placement.accepting import has_room, suits
 from hami_operator.scheduling.claims import would_borrow
 from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.keeping import Keeper
@@ -282,8 +282,8 @@ def starves_at(pod: Pod, patience: float) -> float:
 
 
 def _suits_a_card(books: Snapshot, pod: Pod) -> bool:
-    asks, selector = pod.request.asks, pod.request.selector
-    kinds = [card for card in books.tree.cards if accepts_model(selector, card.model)]
+    asks = pod.request.asks
+    kinds = [card for card in books.tree.cards if suits(pod.request, card)]
     return all(any(ask.memory_on(card) <= card.memory for card in kinds) for ask in asks)
 
 

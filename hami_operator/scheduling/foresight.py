@@ -7,6 +7,7 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal, nearest_miss
 from hami_operator.model.reservations import Drain, Preemption
+from hami_operator.placement.accepting import cards_of
 from hami_operator.placement.neighbours import HostTest
 from hami_operator.scheduling.evidence import host_test
 from hami_operator.scheduling.ledger import Ledger
@@ -64,7 +65,8 @@ def _reason(books: Snapshot, pod: Pod, planner: Planner, offered: Collection[str
     refusal = books.waiting[pod.uid].refusal
     if refusal.reason is Reason.PREEMPTING:  # Its stored claim has turned out not to work.
         refusal = nearest_miss(planner.refusals(books, pod, offered).values())
-    if refusal.reason in (Reason.UNREGISTERED, Reason.NO_GPUS, Reason.NO_HOST) and pod.request.asks:
-        has_cards = any(book.node.cards for book in books.nodes.values())
+    cardless = Reason.UNREGISTERED, Reason.VENDOR, Reason.NO_GPUS, Reason.NO_HOST
+    if refusal.reason in cardless and pod.request.asks:
+        has_cards = any(cards_of(book.node, pod.vendor) for book in books.nodes.values())
         return Refusal(Reason.NO_HOST if has_cards else Reason.UNREGISTERED)
     return refusal

@@ -176,7 +176,7 @@ def _bound(levels: list[_Level], request: Request, reclaims: bool) -> Cost | Non
         needs = []
         for card, memories, cores in ladders:
             memory = ask.memory_on(card)
-            if memories[-1] < memory or cores[-1] < ask.cores:
+            if card.vendor != ask.vendor or memories[-1] < memory or cores[-1] < ask.cores:
                 continue
             if not (choosy and card_refusal(card, IDLE, ask, request)):
                 pods = max(bisect_left(memories, memory), bisect_left(cores, ask.cores))

@@ -188,13 +188,9 @@ class Ledger:
             for each in filter(None, (old, node)):
                 self._open_node(each)
 
-    def see_quota(self, quota: Quota) -> None:
-        self._change_quotas(self.books.with_quota(quota), quota.namespace)
-
-    def lose_quota(self, namespace: str, name: str) -> None:
-        self._change_quotas(self.books.without_quota(namespace, name), namespace)
-
-    def _change_quotas(self, books: Snapshot, namespace: str) -> None:
+    def see_quotas(self, namespace: str, name: str, quotas: Iterable[Quota]) -> None:
+        """All that one ResourceQuota says. Nothing, once it is gone."""
+        books = self.books.with_quotas(namespace, name, quotas)
         if books.quotas.get(namespace) != self.books.quotas.get(namespace):
             self.books = books
             self.changes.eased.add(namespace)

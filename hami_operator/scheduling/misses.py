@@ -5,6 +5,7 @@ from collections.abc import Collection
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import UNSUITABLE, Reason, Refusal
+from hami_operator.placement.accepting import cards_of
 from hami_operator.placement.hosts import is_selected
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.slices import Search, passing
@@ -35,7 +36,8 @@ def beyond_hosts(
 
     def is_ruled_out(name: str) -> bool:
         node = books.nodes[name].node
-        return bool(node.cards) and name not in offered and is_selected(node, pod.hosts)
+        has_cards = cards_of(node, pod.vendor) > 0
+        return has_cards and name not in offered and is_selected(node, pod.hosts)
 
     others = yield from passing(is_ruled_out, books.nodes)
     found = yield from card_refusals(books, pod, planner, others)

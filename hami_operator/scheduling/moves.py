@@ -239,13 +239,15 @@ def unread(plan: Plan, volumes: Reaches) -> list[Pod]:
 
 def _is_enough_free(view: Snapshot, pods: Sequence[Pod]) -> Search[bool]:
     """Moves make no room. Only a share that is a percentage can shrink, on a smaller card."""
-    cards, memory, cores = view.tree.cards, 0, 0
+    vendors, memory, cores = {pod.vendor for pod in pods}, 0, 0
+    cards = [card for card in view.tree.cards if card.vendor in vendors]
+    rides = any(ask.rides for pod in pods for ask in pod.request.asks)
 
     def add(name: str) -> None:
         nonlocal memory, cores
         book = view.nodes[name]
         for card, used in zip(book.node.cards, book.used, strict=True):
-            if card.usable and not used.exclusive:
+            if card.usable and card.vendor in vendors and (rides or not used.exclusive):
                 memory += max(0, card.memory - used.memory)
                 cores += max(0, card.cores - used.cores)
 

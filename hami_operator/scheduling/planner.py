@@ -87,8 +87,9 @@ class Planner:
         allowance = self.chooser.allowance(view, pod)
         found = self.placer.refusals(view, pod, nodes, allowance)
         for name in books.foreign_nodes if pod.request.plain else ():
-            if not found.pop(name, None):
+            if name not in found or not foreign.takes_whole(view.book(name), pod.request):
                 continue
+            del found[name]
             if over := foreign.over_quota(pod.request, allowance):
                 found[name] = over
             elif not foreign.copies(view.book(name), pod.request):
@@ -284,7 +285,9 @@ def _with_limits(
     known: dict[object, Refusal | None] = {}
     for name in [name for name, refusal in found.items() if refusal.reason in BUSY]:
         cards = view.book(name).node.cards
-        if (key := frozenset((card.model, card.memory) for card in cards)) not in known:
+        if (
+            key := frozenset((card.vendor, card.model, card.memory) for card in cards)
+        ) not in known:
             known[key] = allowance.rules_out(pod.request, cards)
         found[name] = known[key] or found[name]
     return found

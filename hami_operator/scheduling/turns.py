@@ -7,9 +7,8 @@ no queue come after the guarantees, and compete with the borrowers by priority a
 
 import heapq
 from collections.abc import Callable, Iterable
-from functools import partial
 
-from hami_operator.placement.accepting import accepts_model
+from hami_operator.placement.accepting import suits
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import Line, Place
 from hami_operator.scheduling.slices import Search, mapped, passing
@@ -30,7 +29,7 @@ class Turns:
         """Queues are compared by the models on these nodes, which have the room in question."""
         self._ledger, self._tree = ledger, ledger.books.tree
         books = map(ledger.books.book, nodes if self._tree.queues else ())
-        self._models = {card.model for book in books for card in book.node.cards}
+        self._cards = {card.kind for book in books for card in book.node.cards}
         self._heads: dict[str, list[Head]] = {"": []}
         self._order: list[tuple[_Key, str]] = []
         self._unsorted: set[str] = set()
@@ -90,6 +89,6 @@ class Turns:
 
     def _usable(self, line: Line) -> list[str]:
         """The models with room that its pods accept, or else all that they accept."""
-        accepts = partial(accepts_model, line.pod.request.selector)
-        known = self._ledger.books.tree.capacity
-        return list(filter(accepts, self._models)) or list(filter(accepts, known))
+        request, known = line.pod.request, self._ledger.books.tree.cards
+        here = {card.model for card in self._cards if suits(request, card)}
+        return list(here or {card.model for card in known if suits(request, card)})

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, combinations, islice, product
 from typing import NamedTuple
 
-from hami_operator.model.allocations import Allocation, Grant, Share
+from hami_operator.model.allocations import Allocation, Grant, shares_on
 from hami_operator.model.cards import IDLE, Card, Usage
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.nodebooks import NodeBook
@@ -16,14 +16,15 @@ from hami_operator.model.parts import Parts
 from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import Refusal
-from hami_operator.model.requests import Ask, Request, Role
-from hami_operator.placement.accepting import card_refusal
+from hami_operator.model.requests import Ask, Bond, Request, Role
+from hami_operator.placement.accepting import card_refusal, free_shares
 from hami_operator.placement.fit import fit, is_ample
 from hami_operator.placement.foreign import takes_whole
 from hami_operator.placement.hosts import Shortfall
 from hami_operator.placement.neighbours import Rules
 from hami_operator.placement.quota import UNLIMITED, least_amount
 from hami_operator.placement.rations import least_parts
+from hami_operator.placement.wiring import get_along, wired_sets
 from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.protection import Protection
 from hami_operator.scheduling.rights import Cost
@@ -111,6 +112,8 @@ class Victims:
         for charge in filter(None, map(book.charges.get, given)):
             start = None if start is None else self._with(start, charge)
         if start is None or (request.asks and (book.node.problem or book.stalled)):
+            return
+        if request.asks and request.vendor not in book.node.vendors:
             return
         totals = _card_totals(book, self._pod.request)
         lacking = self._weighed([*self._test.shortfalls(book), *totals])
@@ -201,6 +204,8 @@ class Victims:
         def card_sets(ask: Ask) -> Iterator[tuple[int, ...]]:
             prices = ((self._price(index, ask), index) for index in range(len(cards)))
             able = [index for _, index in sorted(each for each in prices if each[0])]
+            if able and cards[able[0]].wiring:
+                return wired_sets(cards, able, ask.cards)
             if not request.policy.numa_bind:
                 return combinations(able, ask.cards)
             sides = dict.fromkeys(cards[index].numa for index in able)
@@ -217,7 +222,13 @@ class Victims:
             if not isinstance(found := fit(emptied, request), Refusal):
                 places = {card.uuid: index for index, card in enumerate(cards)}
                 choices.insert(0, [[places[s.card] for s in grant.shares] for grant in found])
+        bond = request.policy.bond
         for choice in choices:
+            pairs = (
+                () if bond is Bond.NONE else combinations(zip(request.asks, choice, strict=True), 2)
+            )
+            if not all(get_along(bond, *one, *other) for one, other in pairs):
+                continue
             layout: dict[int, list[Ask]] = {}
             for ask, chosen in zip(request.asks, choice, strict=True):
                 for index in chosen:
@@ -317,7 +328,7 @@ def _card_totals(book: NodeBook, request: Request) -> Iterator[Shortfall]:
         yield Shortfall("cards", len(book.unaccounted), lambda c: c.pod.uid in book.unaccounted)
     if (excess := book.devices + request.devices - book.node.devices) > 0:
         here = book.node.name
-        yield Shortfall("cards", excess, lambda c: c.pod.request.devices * (c.node == here))
+        yield Shortfall("cards", excess, lambda c: book.devices_of(c) * (c.node == here))
 
 
 def _holds(card: Card, used: Usage, asks: Sequence[Ask], request: Request) -> bool:
@@ -327,24 +338,22 @@ def _holds(card: Card, used: Usage, asks: Sequence[Ask], request: Request) -> bo
     lasting = sidecars = IDLE
     for ask in asks:
         role = ask.container.role
-        if card_refusal(card, used.plus(sidecars if role is Role.INIT else lasting), ask, request):
+        beside = used.plus(sidecars if role is Role.INIT else lasting)
+        if card_refusal(card, beside, ask, request):
             return False
         if role is not Role.INIT:
-            usage = Share(card.uuid, ask.memory_on(card), ask.cores).usage(request.policy.exclusive)
+            usage = free_shares(card, beside, ask)[0].usage(request.policy.exclusive)
             lasting = lasting.plus(usage)
             sidecars = sidecars.plus(usage) if role is Role.SIDECAR else sidecars
     return True
 
 
 def _allocation(layout: Layout, cards: Sequence[Card], request: Request) -> Allocation:
+    """Where a size has several places, only `fit` knows which one will be free."""
     return tuple(
         Grant(
             ask.container,
-            tuple(
-                Share(cards[index].uuid, ask.memory_on(cards[index]), ask.cores)
-                for index, asks in layout.items()
-                if ask in asks
-            ),
+            tuple(shares_on(cards[index], ask)[0] for index, asks in layout.items() if ask in asks),
         )
         for ask in request.asks
     )

@@ -45,7 +45,12 @@ class Ways(Victims):
         staying = (each for uid, each in self._book.charges.items() if uid not in gone)
         used = {card for each in staying for card, _ in each.footprint}
         places = (
-            (uuid if uuid in used else "", cards[uuid].model, cards[uuid].memory, usage)
+            (
+                uuid if uuid in used or cards[uuid].wiring else "",
+                cards[uuid].model,
+                cards[uuid].memory,
+                usage,
+            )
             for uuid, usage in seat.footprint
         )
         return frozenset(gone), tuple(sorted(places))

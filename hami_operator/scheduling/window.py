@@ -124,7 +124,8 @@ class Window:
         hosts = yield from passing(test.passes, carded)
         miss = nearest_miss((yield from card_refusals(books, pod, self._planner, hosts)))
         miss = yield from beyond_hosts(books, pod, self._planner, hosts, miss)
-        return miss if books.tree.cards else Refusal(Reason.UNREGISTERED)
+        has_cards = any(card.vendor == pod.vendor for card in books.tree.cards)
+        return miss if has_cards else Refusal(Reason.UNREGISTERED)
 
     def _tell(self, line: Line) -> Search[None]:
         def tell(uid: str) -> None:

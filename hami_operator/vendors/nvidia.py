@@ -11,24 +11,30 @@ CORE_POLICY_ENV = "GPU_CORE_UTILIZATION_POLICY"
 VISIBLE_DEVICES_ENV = "NVIDIA_VISIBLE_DEVICES"
 
 
-def _mig_instances(text: str) -> tuple[Instance, ...]:
-    """Their charge is in the allocation string."""
-    keys = ("gpuUUID", "migUUID", "profile", "gpuInstanceID", "computeInstanceID")
-    try:
-        return tuple(
-            Instance(
-                *(str(entry[key]) for key in keys),
-                *(str(entry["placement"].get(key, 0)) for key in ("start", "size")),
+class Nvidia(Vendor):
+    """Its requests depend on the operator's settings, so `formats.limits` reads them."""
+
+    def read_instances(self, text: str) -> tuple[Instance, ...]:
+        """Their charge is in the allocation string."""
+        keys = ("gpuUUID", "migUUID", "profile", "gpuInstanceID", "computeInstanceID")
+        try:
+            return tuple(
+                Instance(
+                    *(str(entry[key]) for key in keys),
+                    *(str(entry["placement"].get(key, 0)) for key in ("start", "size")),
+                )
+                for entry in orjson.loads(text)
+                if "migUUID" in entry
             )
-            for entry in orjson.loads(text)
-            if "migUUID" in entry
-        )
-    except (orjson.JSONDecodeError, KeyError, TypeError, AttributeError):
-        return ()
+        except (orjson.JSONDecodeError, KeyError, TypeError, AttributeError):
+            return ()
 
 
-NVIDIA = Vendor(
+NVIDIA = Nvidia(
     word="NVIDIA",
+    maker="NVIDIA",
+    is_default=True,
+    has_stock_plugin=True,
     register="hami.io/node-nvidia-register",
     links="hami.io/node-nvidia-score",
     shared_mode="hami-core",
@@ -50,5 +56,4 @@ NVIDIA = Vendor(
     allocated="hami.io/vgpu-devices-allocated",
     to_allocate="hami.io/vgpu-devices-to-allocate",
     instances="hami.io/vgpu-mig-allocations",
-    read_instances=_mig_instances,
 )

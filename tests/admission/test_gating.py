@@ -7,7 +7,7 @@ from hami_operator.admission.mutation import admit
 from hami_operator.formats import names
 from hami_operator.formats.pods import read_pod
 from hami_operator.formats.queues import read_queue
-from hami_operator.formats.quotas import read_quota
+from hami_operator.formats.quotas import read_quotas
 from hami_operator.model.books import Snapshot
 from hami_operator.settings import OperatorSettings
 from tests.bodies import pod_body
@@ -71,7 +71,7 @@ def test_a_burst_passes_as_far_as_its_quota_or_its_queue_allows():
     hard = {"limits.nvidia.com/gpumem": str(6 * 16000)}
     quota = {"metadata": {"namespace": "team", "name": "q"}, "spec": {"hard": hard}}
     site = Site(50)
-    site.books = site.books.with_quota(read_quota(quota, site.settings.defaults))
+    site.books = site.books.with_quota(*read_quotas(quota, site.settings.defaults))
     assert site.burst(100) == 6
     spec = {"namespaces": ["team"], "cards": [{"limit": 7}]}
     site = Site(50)

@@ -126,7 +126,7 @@ async def test_no_card_is_overcommitted_and_the_books_equal_a_recount(seed):
     async with world.cache.edit() as ledger:
         for each in NODES:
             ledger.see_node(each, 1)
-        ledger.see_quota(Quota("default", "q", QUOTA))
+        ledger.see_quotas("default", "q", [Quota("default", "q", QUOTA)])
         world.create(ledger)
     steps = (world.create, world.filter, world.bind, world.expire, world.delete, world.deliver)
     for step in world.rng.choices(steps, (2, 5, 3, 1, 2, 8), k=400):
@@ -169,7 +169,7 @@ async def test_a_held_snapshot_never_changes_and_nothing_in_it_can():
     cache, first = DeviceCache(), pod(ask(1000))
     async with cache.edit() as ledger:
         ledger.see_node(node(), 1)
-        ledger.see_quota(Quota("default", "q", QUOTA))
+        ledger.see_quotas("default", "q", [Quota("default", "q", QUOTA)])
         found = Placer().choose(ledger.books, first, ["n1"])
         ledger.see_pod(replace(first, node="n1", allocation=found.allocation))
     held = cache.snapshot()

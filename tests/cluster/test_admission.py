@@ -86,10 +86,10 @@ async def test_nobody_else_writes_allocations_by_any_route(lab):
 
 
 async def test_every_guarded_key_is_in_the_policy(lab):
-    for key in names.guarded(NVIDIA):
+    for key in names.guarded([NVIDIA]):
         with pytest.raises(Rejected, match=key):
             await lab.create("a", annotations={key: "x"}, labels=IGNORE)
-    pod = await lab.create("a", annotations=dict.fromkeys(names.guarded(NVIDIA), "x"))
+    pod = await lab.create("a", annotations=dict.fromkeys(names.guarded([NVIDIA]), "x"))
     assert not pod["metadata"].get("annotations")
 
 

@@ -161,7 +161,8 @@ class Case:
     def set_quota(self, limits):
         self.hard |= {f"limits.{key}": value for key, value in limits.items()}
         body = {"metadata": {"namespace": "default", "name": "team"}, "spec": {"hard": self.hard}}
-        self.world.quota(read_quota(body, self.settings.defaults))
+        defaults = self.settings.defaults
+        self.world.quota(read_quota(body, defaults, defaults.vendor))
 
     def create(self, manifest, priority, namespace="default", maker=""):
         """As the API server would. Raises `FormatError` if admission refuses the pod."""

@@ -65,7 +65,7 @@ def quota(memory="1", factor=1, **spec):
         "metadata": {"namespace": "a", "name": "q"},
         "spec": {"hard": {"limits.nvidia.com/gpumem": memory}, **spec},
     }
-    return read_quota(body, Defaults(memory_factor=factor))
+    return read_quota(body, Defaults(memory_factor=factor), Defaults().vendor)
 
 
 @pytest.mark.parametrize(

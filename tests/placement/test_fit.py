@@ -34,7 +34,7 @@ def is_legal(book, wants, left, allocation):
             cores = used.cores + sum(other.cores for other in own)
             alone = wants.policy.exclusive or any(s.cores == 100 for s in (share, *own))
             if not (
-                share[1:]
+                share[1:3]
                 == (asked.memory or max(1, each.memory * asked.percent // 100), asked.cores)
                 and each.usable
                 and wants.selector.accepts_model(each.model)

@@ -80,7 +80,7 @@ def test_an_eased_quota_sends_no_pod_over_nodes_that_have_no_room(monkeypatch):
         return fitting(books, waiting, nodes, allowance)
 
     monkeypatch.setattr(cluster.scheduler.planner.placer, "fitting", counting)
-    cluster.ledger.see_quota(Quota("team", "q", 9000))
+    cluster.ledger.see_quotas("team", "q", [Quota("team", "q", 9000)])
     cluster.ledger.lose_pod("low-n7-0-0")
     steps(cluster)
     assert looked == ["n7"] * 50

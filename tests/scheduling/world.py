@@ -102,7 +102,7 @@ class World:
 
     def quota(self, quota):
         self.quotas[quota.namespace] = quota
-        self.ledger.see_quota(quota)
+        self.ledger.see_quotas(quota.namespace, quota.name, [quota])
 
     def gpu_queue(self, name, *entries, **fields):
         """Unless told otherwise it has the namespace of its name, and is the youngest."""

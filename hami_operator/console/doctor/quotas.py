@@ -28,7 +28,7 @@ def quotas(site: Installation) -> Verdicts:
 
 def judge(bodies: Sequence[Json], offered: Collection[str], defaults: Defaults) -> Verdicts:
     """`offered` is the resources that nodes have, which Kubernetes counts by itself."""
-    read = [read_quota(body, defaults) for body in bodies]
+    read = [read_quota(body, defaults, defaults.vendor) for body in bodies]
     limiting: dict[str, list[Quota]] = {}
     for quota in read:
         if any(limit is not None for limit in quota.limits):

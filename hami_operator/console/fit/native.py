@@ -54,7 +54,8 @@ class Quotas:
     def __init__(self, quotas: Iterable[Json], pods: Iterable[Json], defaults: Defaults) -> None:
         self._defaults = defaults
         self._quotas = [
-            (read_quota(each, defaults), section(each, "spec", "hard")) for each in quotas
+            (read_quota(each, defaults, defaults.vendor), section(each, "spec", "hard"))
+            for each in quotas
         ]
         self._used: dict[str, Counter[str]] = {quota.name: Counter() for quota, _ in self._quotas}
         for pod in pods:

@@ -60,7 +60,9 @@ class WhatIf:
         for body in self._manifest.bodies:
             if body["kind"] == "ResourceQuota":
                 self._server.check(body | {"apiVersion": "v1"})
-                books = books.with_quota(read_quota(self._settled(body), self._defaults))
+                books = books.with_quota(
+                    read_quota(self._settled(body), self._defaults, self._defaults.vendor)
+                )
         return books
 
     def _settled(self, body: Json) -> Json:

@@ -122,7 +122,8 @@ class _Trial:
         used_up, moved = self.usable, 0
         if not alone:
             strides = [
-                cells.stride(card, ask.memory_on(card), ask.cores) for card in candidates.kinds
+                cells.stride(card, ask.memory_on(card), ask.cores_on(card))
+                for card in candidates.kinds
             ]
             moved = self.cells - candidates.by_card(strides)
             used_up = used_up - self.outlook.fill.take(moved, mode="clip")

@@ -86,7 +86,7 @@ def candidates(books: Snapshot, planner: Planner, limits: Limits, now: float) ->
     settled = stamp(now - SETTLE_SECONDS - WAIT_SECONDS * has_movable(books))
 
     def waits(pod: Pod) -> bool:
-        if pod.node or pod.problem or not (pod.request.asks and takes_part(pod)):
+        if pod.node or pod.problem or pod.vendor or not (pod.request.asks and takes_part(pod)):
             return False
         reservation = books.reservation_of(pod.uid)
         served = pod.uid in books.charges or (reservation and not isinstance(reservation, Drain))
@@ -174,7 +174,7 @@ class Ordering:
 
     def _is_starting(self, book: NodeBook) -> bool:
         node = book.node
-        if not node.created or node.gpuless or node.foreign:
+        if not node.created or node.gpuless or node.foreign or "" not in node.vendors:
             return False
         return bool(node.problem) or (self._is_young(node) and once_started(node) != node)
 

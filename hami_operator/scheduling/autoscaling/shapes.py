@@ -35,7 +35,7 @@ def survey(books: Snapshot, known: Iterable[Shape]) -> Search[list[Shape]]:
     sorts: dict[Hashable, list[NodeBook]] = {}
 
     def file(book: NodeBook) -> None:
-        if book.node.cards or book.node.foreign:
+        if (book.node.cards or book.node.foreign) and book.node.vendors == ("",):
             sorts.setdefault(_sort(book.node), []).append(book)
 
     yield from mapped(file, books.nodes.values())
