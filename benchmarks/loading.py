@@ -20,7 +20,6 @@ from hami_operator.cluster.api import path
 from hami_operator.formats.allocations import binding_annotations
 from hami_operator.model.allocations import Grant, Share
 from hami_operator.model.charges import Charge, Stage
-from hami_operator.model.pods import Pod
 from hami_operator.sandbox.probes import answers
 from hami_operator.simulator.synthetic import independent
 
@@ -41,7 +40,12 @@ def _running(pod, node, turn):
     ask = ask._replace(cards=1, memory=ask.memory // 2, cores=ask.cores // 2)
     body = rig.pod_object(replace(pod, request=pod.request._replace(asks=(ask,))))
     share = Share(node.cards[turn % len(node.cards)].uuid, ask.memory, ask.cores)
-    charge = Charge.of(Pod("", "", ""), node.name, (Grant(ask.container, (share,)),), Stage.SENT)
+    charge = Charge.of(
+        replace(pod, request=pod.request._replace(asks=(ask,))),
+        node.name,
+        (Grant(ask.container, (share,)),),
+        Stage.SENT,
+    )
     annotations = binding_annotations(charge, node.cards, time.time())
     body["metadata"] |= {"annotations": annotations, "labels": {"hami.io/webhook": "ignore"}}
     body["spec"]["nodeName"] = node.name

@@ -29,13 +29,13 @@ def simulate(body: Json, defaults: Defaults, books: Snapshot) -> Json:
         pod = read_pod(body["Pod"], defaults)
         books = books.without_charge(pod.uid)
         for item in body["Nodes"]["items"] or ():
-            node = read_node(item)
+            node = read_node(item, defaults.vendors)
             book = books.nodes.get(node.name) or NodeBook.of(node)
             invalid = pod.problem and Refusal(Reason.BAD_REQUEST, pod.problem)
             whole = foreign.copies(book, pod.request)
             result = invalid or (() if whole else fit(book, pod.request))
             if isinstance(result, Refusal):
-                failed[node.name] = explain(result)
+                failed[node.name] = explain(result, defaults.vendors[pod.vendor])
             else:
                 fitting.append(item)
     return {"Nodes": {"items": fitting}, "FailedNodes": failed}

@@ -66,12 +66,13 @@ class Extender:
     def _refusing(self, pod: Pod, offered: list[str], answer: Answer) -> Json:
         """To be unresolvable only means that kube-scheduler's own preemption cannot help there."""
         assert answer.refusal is not None
+        vendor = self._parts.settings.defaults.vendors[pod.vendor]
         if answer.by_node is not None:
             refusals = set(answer.by_node.values())
-            words = {each: explain(discreet(each, pod.namespace)) for each in refusals}
+            words = {each: explain(discreet(each, pod.namespace), vendor) for each in refusals}
             failed = {name: words[refusal] for name, refusal in answer.by_node.items()}
             return {"NodeNames": [], "FailedAndUnresolvableNodes": failed}
-        text = explain(discreet(answer.refusal, pod.namespace))
+        text = explain(discreet(answer.refusal, pod.namespace), vendor)
         failed, others = dict.fromkeys(offered, text), {}
         if len(offered) >= SAMPLED_FROM:
             # kube-scheduler counts reasons over its sample, and retries at once whenever the

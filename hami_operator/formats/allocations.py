@@ -67,7 +67,8 @@ def read_allocation(
     """A bound pod's, in the model's terms."""
     text = annotations.get(vendor.allocated, "")
     if vendor.is_default:
-        return decode(text, askers, vendor)
+        found, places = decode(text, askers, vendor), annotations.get(vendor.instances)
+        return vendor.with_places(found, places) if places else found
     if vendor.empties_allocated:
         text = max(text, annotations.get(vendor.to_allocate, ""), key=_cards_in)
     by_container, grants = {ask.container: ask for ask in asks}, []
@@ -81,22 +82,18 @@ def binding_annotations(
     charge: Charge, cards: Iterable[Card], now: float, vendor: Vendor = DEFAULT
 ) -> dict[str, str]:
     """`cards` are the node's."""
-    pod, seconds, extras = charge.pod, str(int(now)), {}
-    if vendor.is_default:
-        encoded = encode(charge.allocation, pod.containers, vendor)
-    else:
-        known = {card.uuid: card for card in cards}
-        bound = Bound(
-            pod.request, charge.allocation, pod.containers, charge.node, known, int(now * 1e9)
-        )
-        encoded, extras = _written(bound, vendor), vendor.extras(bound)
+    pod, seconds, known = charge.pod, str(int(now)), {card.uuid: card for card in cards}
+    bound = Bound(
+        pod.request, charge.allocation, pod.containers, charge.node, known, int(now * 1e9)
+    )
+    encoded = _written(bound, vendor)
     return {
         names.ASSIGNED_NODE: charge.node,
         names.ASSIGNED_TIME: seconds,
         **dict.fromkeys(filter(None, (vendor.allocated, vendor.to_allocate)), encoded),
         names.BIND_TIME: seconds,
         names.BIND_PHASE: "allocating",
-        **extras,
+        **vendor.extras(bound),
     }
 
 

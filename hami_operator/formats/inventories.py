@@ -36,7 +36,7 @@ def read_inventory(body: Json, vendor: Vendor) -> Inventory:
         if vendor.card_name:
             return _from_capacity(vendor, site, allocatable)
         text = annotations.get(vendor.register, "")
-        cards, agent = registrations.decode(text, vendor, None if vendor.is_default else site)
+        cards, agent = registrations.decode(text, vendor, site)
     except FormatError as error:
         return Inventory(vendor, (), devices, Refusal(Reason.BAD_REGISTRATION, str(error)))
     paused = annotations.get(names.PAUSED) if vendor.is_default else None

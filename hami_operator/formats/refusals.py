@@ -31,6 +31,7 @@ def _in_its_own_names(vendor: Vendor) -> dict[Reason, str]:
     )
     found = {
         Reason.UNREGISTERED: unregistered,
+        Reason.SIZE: f"the cards have no profile of that size; change {vendor.count}",
         Reason.MODE: (
             f"the node does not allow the mode asked for; change {' or '.join(vendor.options)}, "
             "or allow it on the node"
@@ -57,8 +58,8 @@ def _usual(vendor: Vendor) -> dict[Reason, str]:
     agreed = " and ".join(vendor.options) or vendor.memory
     return {
         Reason.VENDOR: f"the node has no {vendor.count} cards; add a node that has",
-        Reason.SIZE: f"the cards have no profile of that size; change {vendor.count}",
-        Reason.PLACE: f"the cards have no free place for that size; ask for less {_WAIT}",
+        Reason.SIZE: "no profile of the cards covers it; ask for less GPU memory or fewer cores",
+        Reason.PLACE: f"the cards have no free place for its profile; ask for less {_WAIT}",
         Reason.COMPANY: (
             f"the cards with room have pods that differ from it in {agreed}; change that {_WAIT}"
         ),
@@ -84,8 +85,8 @@ def _usual(vendor: Vendor) -> dict[Reason, str]:
             "even an empty card lacks {}; ask for less GPU memory or add larger cards"
         ),
         Reason.PARTITIONED: (
-            f"cards in {vendor.partitioned_mode.upper()} mode take no new pods; "
-            f"put the node's plugin in {vendor.shared_mode} mode"
+            f"its cards are in {vendor.partitioned_mode.upper()} mode and list no profiles; "
+            "see the device plugin's log on the node"
         ),
         Reason.UNHEALTHY: "a card it needs is unhealthy; see the device plugin's log on the node",
         Reason.CORDONED: f"a card it needs is cordoned; take it out of the node's {names.CORDON}",

@@ -18,6 +18,7 @@ AGENT = "hami-operator"
 It sits inside the registration, so going back to HAMi's plugin erases it.
 """
 MOST_CARDS = 128
+NOWHERE = Site("", {}, {}, {})
 _COLON_FIELDS = ("id", "count", "devmem", "devcore", "type", "numa", "health", "index", "mode")
 
 
@@ -40,6 +41,7 @@ def encode(cards: Iterable[Card], agent: str = "", vendor: Vendor = DEFAULT) -> 
             "numa": card.numa,
             "mode": card.mode or vendor.shared_mode,
             "health": card.healthy,
+            **vendor.entry(card),
             **claim,
         }
         for card in cards
@@ -47,32 +49,31 @@ def encode(cards: Iterable[Card], agent: str = "", vendor: Vendor = DEFAULT) -> 
     return orjson.dumps(entries).decode()
 
 
-def decode(text: str, vendor: Vendor = DEFAULT, site: Site | None = None) -> Registration:
-    """Any vendor but the default one needs the `site`."""
-    if site is None:
-        return _decode(text, vendor)
-    return Registration(read_cards(_entries(text, vendor, site), vendor, site))
+def decode(text: str, vendor: Vendor = DEFAULT, site: Site = NOWHERE) -> Registration:
+    """The default vendor's cards are the same on any site, so they are read only once."""
+    return _remembered(text, vendor) if vendor.is_default else _decode(text, vendor, site)
 
 
-@lru_cache(maxsize=256)
-def _decode(text: str, vendor: Vendor) -> Registration:
-    entries = _entries(text, vendor, None)
+def _decode(text: str, vendor: Vendor, site: Site = NOWHERE) -> Registration:
+    entries = _entries(text, vendor, site)
     agents = {_agent(entry) for entry in entries}
-    return Registration(read_cards(entries, vendor, None), agents.pop() if len(agents) == 1 else "")
+    return Registration(read_cards(entries, vendor, site), agents.pop() if len(agents) == 1 else "")
 
 
-def _entries(text: str, vendor: Vendor, site: Site | None) -> list[Json]:
+_remembered = lru_cache(maxsize=256)(_decode)
+
+
+def _entries(text: str, vendor: Vendor, site: Site) -> list[Json]:
     text = text.strip()
     if text[:1] not in ("[", "{"):
         return _colon_entries(text, vendor)
-    return _json(vendor.register, text, lambda each: vendor.entries(each, site) if site else each)
+    return _json(vendor.register, text, lambda each: vendor.entries(each, site))
 
 
-def read_cards(entries: list[Json], vendor: Vendor, site: Site | None) -> tuple[Card, ...]:
+def read_cards(entries: list[Json], vendor: Vendor, site: Site) -> tuple[Card, ...]:
     if len(entries) > MOST_CARDS:
         raise FormatError(f"{vendor.register or vendor.count} lists more than {MOST_CARDS} cards")
-    usual = [(_card(entry, vendor), entry) for entry in entries]
-    known = (vendor.card(card, entry, site) if site else card for card, entry in usual)
+    known = (vendor.card(_card(entry, vendor), entry, site) for entry in entries)
     cards = sorted(filter(None, known), key=lambda card: (card.index, card.uuid))
     if len({card.uuid for card in cards}) < len(cards):
         raise FormatError(f"{vendor.register} lists a card's id twice")

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from hami_operator.model.cards import IDLE, WHOLE, Card, Usage
+from hami_operator.model.cards import IDLE, WHOLE, Card, Size, Usage
+from hami_operator.model.marks import ALL_UNITS
 from hami_operator.model.requests import Ask, Container, Role
 
 
@@ -17,6 +18,15 @@ class Share(NamedTuple):
         # HAMi can grant 0 MiB, which leaves the container without a limit.
         alone = exclusive or self.cores >= WHOLE or not self.memory
         return Usage(self.memory, self.cores, 1, int(alone), self.marks)
+
+    @property
+    def place(self) -> int:
+        return self.marks & ALL_UNITS
+
+    def size_on(self, card: Card) -> Size | None:
+        """None on a card that is shared in any amount, or no longer offers it."""
+        alike = (size for size in card.sizes if (size.memory, size.cores) == self[1:3])
+        return next((size for size in alike if self.place in size.places), None)
 
 
 def shares_on(card: Card, ask: Ask) -> list[Share]:
@@ -33,7 +43,7 @@ class Grant(NamedTuple):
 
 
 class Instance(NamedTuple):
-    """A hardware partition that HAMi reserved for a pod. We only report it."""
+    """A hardware partition that a device plugin has made for a pod. We only report it."""
 
     card: str
     uuid: str
@@ -55,12 +65,19 @@ def footprint(allocation: Allocation, exclusive: bool = False) -> Footprint:
     """The most that the pod ever takes of each card.
 
     An init container runs again when its pod's sandbox is recreated, so its peak never lapses.
+    A share with a place lasts as long as the pod, and containers that take turns on it count once.
     """
     lasting: dict[str, Usage] = {}
     most: dict[str, Usage] = {}
+    placed: set[Share] = set()
     for grant in allocation:
         running = dict(lasting) if grant.container.role is Role.INIT else lasting
         for share in grant.shares:
+            if share.place:
+                if share not in placed:
+                    most[share.card] = most.get(share.card, IDLE).plus(share.usage(exclusive))
+                placed.add(share)
+                continue
             now = running[share.card] = running.get(share.card, IDLE).plus(share.usage(exclusive))
             most[share.card] = most[share.card].peak(now) if share.card in most else now
     return tuple(most.items())

@@ -44,7 +44,7 @@ class Card(NamedTuple):
     healthy: bool = True
     cordoned: bool = False
     partitioned: bool = False
-    """Split in hardware. We count what runs there and place nothing new."""
+    """Split in hardware, in sizes that we do not know. We count what runs there and add nothing."""
     vendor: str = ""
     """Empty for the default one."""
     sizes: tuple[Size, ...] = ()
@@ -56,6 +56,11 @@ class Card(NamedTuple):
     """Cards on one network or board, which work best together."""
     code: str = ""
     """What the device plugin calls it, where neither the UUID nor the index will do."""
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether each share of it has a place."""
+        return bool(self.sizes and self.sizes[0].places[0])
 
     @property
     def kind(self) -> "Card":

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from immutables import Map
 
-from hami_operator.model.cards import IDLE, Usage
+from hami_operator.model.cards import IDLE, Card, Usage
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.maps import counted
+from hami_operator.model.marks import ALL_UNITS
 from hami_operator.model.nodes import Node
 from hami_operator.model.refusals import Reason, Refusal
 
@@ -52,7 +53,7 @@ class NodeBook(NamedTuple):
         used, others, request = self.used, self.others, charge.pod.request
         if taken := dict(charge.footprint):
             used = tuple(
-                usage.plus(taken[card.uuid], sign) if card.uuid in taken else usage
+                usage.plus(_on(card, taken[card.uuid]), sign) if card.uuid in taken else usage
                 for card, usage in zip(self.node.cards, used, strict=True)
             )
         for resource, amount in request.others:
@@ -95,6 +96,11 @@ class NodeBook(NamedTuple):
         for charge in self.charges.values():
             if charge.stage is Stage.BOUND:
                 yield from ((charge, card) for card, _ in charge.footprint if card not in listed)
+
+
+def _on(card: Card, usage: Usage) -> Usage:
+    """A share whose place we do not know may be anywhere."""
+    return usage._replace(marks=ALL_UNITS) if card.is_cut and not usage.marks else usage
 
 
 def absent(name: str) -> Node:

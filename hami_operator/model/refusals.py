@@ -18,11 +18,11 @@ class Reason(StrEnum):
     PARTITIONED = "CardInMigMode"
     UNHEALTHY = "CardNotHealth"
     CORDONED = "CardCordoned"
+    PLACE = "CardMigTopologyInfeasible"
     SLOTS = "CardTimeSlicingExhausted"
     MEMORY = "CardInsufficientMemory"
     CORES = "CardInsufficientCore"
     EXCLUSIVE = "ExclusiveDeviceAllocateConflict"
-    PLACE = "CardPlaceTaken"
     COMPANY = "CardCompanyMismatch"
     # A node.
     NUMA = "NumaNotFit"

@@ -59,7 +59,9 @@ class Ask(NamedTuple):
 
     def size_on(self, card: Card) -> Size | None:
         """The smallest that covers it."""
-        memory = self.memory or card.memory * self.percent // WHOLE
+        # Cutting costs a little memory, so the size with all the cores is all that there is.
+        most = card.sizes[-1].memory if card.sizes[-1].cores >= WHOLE else card.memory
+        memory = self.memory or min(most, card.memory * self.percent // WHOLE)
         for size in card.sizes:
             covers = size.memory >= memory and size.cores >= self.cores
             if covers and self.slices in (0, size.slices):

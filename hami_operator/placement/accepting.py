@@ -4,11 +4,12 @@ from functools import lru_cache
 
 from hami_operator.model.allocations import Share, shares_on
 from hami_operator.model.cards import Card, Usage
-from hami_operator.model.marks import every
+from hami_operator.model.marks import ALL_UNITS, every
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.nodes import Node
-from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.model.refusals import BUSY, Reason, Refusal
 from hami_operator.model.requests import Ask, Container, Request, Selector
+from hami_operator.placement.cutting import bits, free_instances, free_places
 
 AMOUNTS = {"slots": Reason.SLOTS, "memory": Reason.MEMORY, "cores": Reason.CORES}
 _UNCHOOSY = Request()
@@ -21,7 +22,8 @@ def node_refusal(book: NodeBook, request: Request) -> Refusal | None:
         return Refusal(Reason.VENDOR)
     if node.problem:
         return node.problem
-    if (wanted := max(ask.cards for ask in request.asks)) > cards_of(node, request.vendor):
+    wanted = max(ask.cards for ask in request.asks)
+    if wanted > cards_of(node, request.vendor) and wanted > width(node, request.vendor):
         return Refusal(Reason.TOO_FEW_CARDS, str(wanted))
     return hindrance(book)
 
@@ -30,6 +32,13 @@ def cards_of(node: Node, vendor: str) -> int:
     if node.vendors == (vendor,):
         return len(node.cards)
     return sum(card.vendor == vendor for card in node.cards)
+
+
+def width(node: Node, vendor: str) -> int:
+    """The most cards that one container could have. Each instance counts as one."""
+    return sum(
+        [c.slots if c.is_cut and not c.wiring else 1 for c in node.cards if c.vendor == vendor]
+    )
 
 
 def hindrance(book: NodeBook) -> Refusal | None:
@@ -49,13 +58,15 @@ def card_refusal(card: Card, used: Usage, ask: Ask, request: Request) -> Reason 
         return reason
     memory = ask.memory_on(card)
     if memory > card.memory:
-        return Reason.SIZE if ask.slices else Reason.TOO_SMALL
+        return Reason.SIZE if card.sizes else Reason.TOO_SMALL
     if card.partitioned:
         return Reason.PARTITIONED
     if not card.healthy:
         return Reason.UNHEALTHY
     if card.cordoned:
         return Reason.CORDONED
+    if used.marks and card.is_cut and not free_instances(card, used, ask):
+        return Reason.PLACE
     if lack := card.lacks(used.memory + memory, used.cores + ask.cores_on(card), used.slots + 1):
         return AMOUNTS[lack]
     full = used.cores >= card.cores > 0
@@ -64,23 +75,29 @@ def card_refusal(card: Card, used: Usage, ask: Ask, request: Request) -> Reason 
         return Reason.CORES
     if (used.exclusive and not full) or (used.slots and request.wants_alone(ask)):
         return Reason.EXCLUSIVE
-    if used.marks and not free_shares(card, used, ask):
-        return Reason.COMPANY if ask.shuns else Reason.PLACE
-    return None
+    return Reason.COMPANY if used.marks & ask.shuns else None
 
 
 def free_shares(card: Card, used: Usage, ask: Ask) -> list[Share]:
-    """Those that no mark on the card is against."""
-    return [each for each in shares_on(card, ask) if not used.marks & shunned(ask, each)]
-
-
-def shunned(ask: Ask, share: Share) -> int:
-    return ask.shuns | every(share.marks - ask.badge)
+    """Of a card that takes the container, the best first."""
+    return free_instances(card, used, ask) if card.is_cut else shares_on(card, ask)
 
 
 def least_refusal(card: Card, used: Usage) -> Reason | None:
     """The first test that the card fails for every container."""
-    return card_refusal(card, used, _least(card.vendor, bool(used.marks)), _UNCHOOSY)
+    # The smallest size need not have the most places.
+    plain = card._replace(sizes=()) if card.sizes else card
+    reason = card_refusal(
+        plain, used, _least(card.vendor, used.marks > every(ALL_UNITS)), _UNCHOOSY
+    )
+    if card.is_cut and (reason is None or reason in BUSY):
+        taken = bits(used.marks)
+        return (
+            reason
+            if any(free_places(card.sizes, each, taken) for each in card.sizes)
+            else Reason.PLACE
+        )
+    return reason
 
 
 @lru_cache(maxsize=256)

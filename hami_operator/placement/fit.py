@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
-from hami_operator.model.allocations import Allocation, Grant, Share, footprint
+from hami_operator.model.allocations import Allocation, Grant, Share, footprint, shares_on
 from hami_operator.model.cards import WHOLE, Card, Usage
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.parts import part, parts_of
@@ -25,6 +25,7 @@ from hami_operator.placement.accepting import (
     node_refusal,
     suits,
 )
+from hami_operator.placement.cutting import apart, how_many, reusable, unmixed_sets
 from hami_operator.placement.policies import card_order, numa_groups
 from hami_operator.placement.quota import UNLIMITED, Allowance
 from hami_operator.placement.wiring import by_group, get_along, wired_sets
@@ -114,45 +115,48 @@ def fits_by_count(book: NodeBook, request: Request, allowance: Allowance) -> boo
                 break
         else:
             if passing < ask.cards:
-                return False
+                return None if passing and any(card.is_cut for card in book.node.cards) else False
             plenty = False
     sure = (
         plenty
-        and is_simple(request, book.node.cards)
+        and is_simple(request)
+        and fuss(book.node.cards) <= (devices == 1)
         and is_ample(allowance, request, book.node.cards)
     )
     return sure or None
 
 
-def is_simple(request: Request, cards: Iterable[Card]) -> bool:
+def is_simple(request: Request) -> bool:
     """Whether any cards with enough memory, cores and slots will do."""
     if request.policy.numa_bind and any(ask.cards > 1 for ask in request.asks):
         return False
     if request.policy.bond is not Bond.NONE and len(request.asks) > 1:
         return False
-    return not any(ask.shuns for ask in request.asks) and not any(
-        card.sizes or card.units or card.wiring for card in cards
+    return not any(ask.shuns for ask in request.asks)
+
+
+def fuss(cards: Iterable[Card]) -> int:
+    """0 if these have no rules of their own, 1 if that holds for a pod of one card, and else 2."""
+    rules = (
+        2 if card.units or card.wiring else 2 - card.is_cut if card.sizes else 0 for card in cards
     )
+    return max(rules, default=0)
 
 
 def is_ample(allowance: Allowance, request: Request, cards: Sequence[Card]) -> bool:
     """Whether the allowance covers the pod whichever of these cards it gets."""
     if allowance is UNLIMITED:
         return True
-    own = [card for card in cards if card.vendor == request.vendor] or cards
-    if any(card.sizes or card.units for card in own):
-        return False
-    largest = max(own, key=lambda card: card.memory)
-    memory = sum(ask.cards * ask.memory_on(largest) for ask in request.asks)
-    cores = sum(ask.cards * ask.cores for ask in request.asks)
-    parts = {
-        card.model: sum(
-            ask.cards * part(card, ask.memory_on(card), ask.cores, request.wants_alone(ask))
-            for ask in request.asks
-        )
-        for card in (sorted(cards, key=lambda card: -card.memory) if allowance.rations else ())
-        if suits(request, card)
-    }
+    asks, kinds = request.asks, {card.kind for card in cards if card.vendor == request.vendor}
+    memory = sum(ask.cards * max(map(ask.memory_on, kinds), default=0) for ask in asks)
+    cores = sum(ask.cards * max(map(ask.cores_on, kinds), default=0) for ask in asks)
+    parts = Counter[str]()
+    for ask in asks if allowance.rations else ():
+        alone, most = request.wants_alone(ask), Counter[str]()
+        for card in (card for card in kinds if suits(request, card)):
+            size = ask.cards * part(card, ask.memory_on(card), ask.cores_on(card), alone)
+            most[card.model] = max(most[card.model], size)
+        parts += most
     return not allowance.refuses(Amount(memory, cores, request.devices), tuple(parts.items()))
 
 
@@ -166,7 +170,9 @@ def _least_wasteful(
     cards, shares = book.node.cards, []
     for index in sorted(range(len(cards)), key=waste[ask.container].__getitem__)[: ask.cards]:
         card, used = cards[index], book.used[index]
-        if card_refusal(card, used, ask, request) or card.wiring or (card.group and ask.cards > 1):
+        if card_refusal(card, used, ask, request) or card.wiring:
+            return ()
+        if ask.cards > 1 and (card.group or card.is_cut):
             return ()
         shares.append(free_shares(card, used, ask)[0])
     allocation = (Grant(ask.container, tuple(shares)),)
@@ -229,6 +235,7 @@ class _Search:
         self.asks = search_order(request)
         self.bond = request.policy.bond if len(self.asks) > 1 else Bond.NONE
         vendor = request.vendor
+        self.cut = [at for at, c in enumerate(self.cards) if c.is_cut and c.vendor == vendor]
         self.wired = [at for at, c in enumerate(self.cards) if c.wiring and c.vendor == vendor]
         self.inits = [ask for ask in self.asks if ask.container.role is Role.INIT]
         self.alone: dict[int, list[int]] = {}
@@ -313,6 +320,8 @@ class _Search:
             for shares in self._shares(ask, chosen, partial, used):
                 if extended := self._place(ask, chosen, shares, partial, used):
                     yield from self._extend(extended)
+                if self.work > self.limit:
+                    break
             if self.work > self.limit:
                 self.cut_short = True
                 return
@@ -326,7 +335,7 @@ class _Search:
             partial.holders if self.inits or self.bond is not Bond.NONE else [0] * len(self.cards)
         )
         cards = sorted(zip(self.kinds, partial.used, holders, strict=True))
-        return len(partial.chosen), *cards
+        return len(partial.chosen), *cards, partial.shares if self.cut and self.inits else ()
 
     @cached_property
     def kinds(self) -> list[int]:
@@ -362,14 +371,34 @@ class _Search:
             if not all(get_along(self.bond, ask, chosen, *other) for other in placed):
                 self.refusal = self.refusal or Refusal(Reason.BOND)
                 return ()
-        return product(*[free_shares(self.cards[index], used[index], ask) for index in chosen])
+        if not self.cards[chosen[0]].is_cut:
+            return [tuple([shares_on(self.cards[index], ask)[0] for index in chosen])]
+        ways = []
+        for index, times in Counter(chosen).items():
+            card, reused = self.cards[index], self._reusable(ask, index, partial)
+            new = (
+                []
+                if card_refusal(card, used[index], ask, self.request)
+                else free_shares(card, used[index], ask)
+            )
+            room = card.slots - used[index].slots
+            sets = list(apart([*reused, *new], times))
+            ways.append([each for each in sets if sum(s not in reused for s in each) <= room])
+            self.work += 10 + 4 * len(sets)
+        return (sum(each, ()) for each in product(*ways))
 
-    def _with(
-        self, chosen: Sequence[int], shares: Sequence[Share], before: Sequence[Usage]
-    ) -> list[Usage]:
-        self.work += 1 + 2 * len(chosen)
+    def _reusable(self, ask: Ask, index: int, partial: _Partial) -> list[Share]:
+        held = (
+            (other, s)
+            for other, shares in zip(self.asks, partial.shares, strict=False)
+            for s in shares
+        )
+        return reusable(self.cards[index], ask, held) if partial.holders[index] else []
+
+    def _with(self, shares: Sequence[tuple[int, Share]], before: Sequence[Usage]) -> list[Usage]:
+        self.work += 1 + 2 * len(shares)
         used, exclusive = list(before), self.request.policy.exclusive
-        for index, share in zip(chosen, shares, strict=True):
+        for index, share in shares:
             used[index] = used[index].plus(share.usage(exclusive))
         return used
 
@@ -383,8 +412,10 @@ class _Search:
     ) -> _Partial | None:
         """None if the container takes the pod over its allowance."""
         self.work += 4 + len(chosen)
+        held = {share for each in partial.shares for share in each if share.place}
+        new = [(at, share) for at, share in zip(chosen, shares, strict=True) if share not in held]
         used, peak, holders = (
-            self._with(chosen, shares, beside),
+            self._with(new, beside),
             partial.peak,
             list(partial.holders),
         )
@@ -407,7 +438,7 @@ class _Search:
                 return None
         for index in chosen:
             holders[index] |= 1 << len(partial.chosen)
-        lasting = partial.used if ask.container.role is Role.INIT else used
+        lasting = self._but_cut(partial.used, used) if ask.container.role is Role.INIT else used
         return _Partial(
             (*partial.chosen, chosen), (*partial.shares, shares), lasting, peak, holders
         )
@@ -421,22 +452,45 @@ class _Search:
         for other, chosen, shares in zip(self.asks, partial.chosen, partial.shares, strict=False):
             earlier = other.container.position < ask.container.position
             if earlier and other.container.role is Role.SIDECAR:
-                used = self._with(chosen, shares, used)
-        return used
+                used = self._with(list(zip(chosen, shares, strict=True)), used)
+        return self._but_cut(used, partial.used)
 
-    def _passing(self, ask: Ask, used: Sequence[Usage]) -> list[int]:
-        """The cards that take the container, or none if they are too few."""
+    def _but_cut(self, used: Sequence[Usage], cut: Sequence[Usage]) -> Sequence[Usage]:
+        """An init container's instance is there all the time, and so are the others' for it."""
+        if not self.cut:
+            return used
+        return [
+            each if card.is_cut else other
+            for card, other, each in zip(self.cards, used, cut, strict=True)
+        ]
+
+    def _passing(
+        self, ask: Ask, used: Sequence[Usage], partial: _Partial | None = None
+    ) -> list[int]:
+        """The cards that take the container, once for each instance. None if they are too few."""
         reasons = [
             reason or card_refusal(card, usage, ask, self.request)
             for card, usage, reason in zip(self.cards, used, self.mismatches, strict=True)
         ]
         passing = [index for index, reason in enumerate(reasons) if reason is None]
+        for index in self.cut:
+            self.work += 6
+            if ask.cards > 1 and not (reasons[index] or self.request.wants_alone(ask)):
+                passing += [index] * (
+                    min(ask.cards, how_many(self.cards[index], used[index], ask)) - 1
+                )
+            if partial:
+                passing += [index] * len(self._reusable(ask, index, partial))
         if len(passing) >= ask.cards:
             return passing
         if not self.refusal:
             # A container of n cards is refused for what its n-th best card lacks.
             failed = sorted((reason for reason in reasons if reason), key=PROGRESS.__getitem__)
-            self.refusal = shortfall(ask, failed[len(passing) - ask.cards])
+            if not self.cut or self.wired:
+                reason = failed[len(passing) - ask.cards]
+            else:
+                reason = Reason.PLACE if passing else failed[-1]
+            self.refusal = shortfall(ask, reason)
         return []
 
     def _choices(
@@ -444,7 +498,11 @@ class _Search:
     ) -> Iterator[tuple[int, ...]]:
         policy = self.request.policy
         self.work += 4 + len(self.cards)
-        passing = self._passing(ask, used) if partial.chosen else self.alone[ask.container.position]
+        passing = (
+            self._passing(ask, used, partial)
+            if partial.chosen
+            else self.alone[ask.container.position]
+        )
         if not passing:
             return
         self.work += 8 + len(passing) * (3 if policy.card_order else 1) + len(self.inits) // 2
@@ -456,21 +514,25 @@ class _Search:
             return
         if ask.cards > 1 and self.cards[order[0]].group:
             order = by_group(self.cards, order, ask.cards)
-        if apart := self._apart(ask, order, partial):
-            order.sort(key=apart.__contains__)
+        if parting := self._apart(ask, order, partial):
+            order.sort(key=parting.__contains__)
         groups = numa_groups(self.cards, order, ask.cards) if policy.numa_bind else [order]
         if not groups:
             self.refusal = self.refusal or Refusal(Reason.NUMA)
             return
+        if self.cut and ask.cards > 1:
+            yield from unmixed_sets(self.cards, groups, ask.cards)
+            self.refusal = self.refusal or Refusal(Reason.PLACE)
+            return
         first = tuple(groups[0][: ask.cards])
         if CardPolicy.TOPOLOGY in policy.cards:
-            near = ([index for index in group if index not in apart] for group in groups)
+            near = ([index for index in group if index not in parting] for group in groups)
             enough = [group for group in near if len(group) >= ask.cards] or groups
             self.work += 30 * len(enough) + 10 * len(passing) * (ask.cards > 1)
             first = self.best_linked(enough, ask.cards)
         yield first
         # Cards of one kind and state lead to the same outcome, so one of them is enough.
-        states = list(zip(self.kinds, self.book.used, partial.holders, strict=True))
+        states = list(zip(self.kinds, partial.used, partial.holders, strict=True))
         alike = range(len(states)) if self.by_name else [states.index(each) for each in states]
         tried = sorted(alike[index] for index in first)
         for group in groups:

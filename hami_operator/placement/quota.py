@@ -71,13 +71,12 @@ def allowance(books: Snapshot, pod: Pod) -> Allowance:
 
 def least_amount(request: Request, cards: Iterable[Card]) -> Amount:
     """The least that the request could be charged on any of these cards."""
-    smallest = None
+    kinds: list[Card] = []
     if not all(ask.memory for ask in request.asks):
-        sizes = {(card.vendor, card.model, card.memory): card for card in cards if card.memory}
-        accepted = (card for card in sizes.values() if suits(request, card))
-        smallest = min(accepted, key=lambda card: card.memory, default=None)
+        known = {(c.vendor, c.model, c.memory, c.sizes): c for c in cards if c.memory}
+        kinds = [card for card in known.values() if suits(request, card)]
     memory = peak(
-        (ask.container.role, ask.cards * (ask.memory_on(smallest) if smallest else ask.memory or 1))
+        (ask.container.role, ask.cards * (ask.memory or min(map(ask.memory_on, kinds), default=1)))
         for ask in request.asks
     )
     cores = peak((ask.container.role, ask.cards * ask.cores) for ask in request.asks)

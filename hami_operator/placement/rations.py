@@ -62,7 +62,9 @@ def overdrawn(given: Iterable[Ration], parts: Parts) -> Refusal | None:
 def least_parts(request: Request, cards: Iterable[Card]) -> dict[str, int]:
     """For each model among these cards that the request accepts."""
     least: dict[str, int] = {}
-    for card in {(card.vendor, *card[2:5]): card for card in cards if card.model}.values():
+    for card in {
+        (card.vendor, card.sizes, *card[2:5]): card for card in cards if card.model
+    }.values():
         if suits(request, card):
             amount = least_part(request, card)
             least[card.model] = min(amount, least.get(card.model, amount))

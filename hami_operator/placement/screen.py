@@ -12,6 +12,7 @@ from hami_operator.model.cards import IDLE, Card
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import Ask, Request, Selector
 from hami_operator.placement.accepting import card_refusal, mismatch, node_refusal
+from hami_operator.placement.cutting import bits
 from hami_operator.placement.fit import PROGRESS, is_ample, is_simple, search_order, shortfall
 from hami_operator.placement.least_waste.workload import largest
 from hami_operator.placement.quota import UNLIMITED, Allowance
@@ -41,15 +42,24 @@ class Screen:
         for ask in largest(search_order(request), candidates.affords(MOST_WORK)):
             flags = self.cards[ask] = passing_cards(candidates, self.room, self.cores, ask, request)
             self._counts[ask] = _count(flags)
+            if ask.cards > 1 and candidates.cut:
+                # One card may hold all its instances.
+                self._counts[ask] *= np.where(self._has_instances, ask.cards, 1)
             passing &= self._counts[ask] >= ask.cards
         self.survivors: Array = (passing & (not self._over_quota)).nonzero()[0]
         """The positions of the nodes that pass."""
 
+    @property
+    def _has_instances(self) -> Array:
+        more: Array = self.candidates.nodes[OfNode.WIDTH] > self.candidates.nodes[OfNode.CARDS]
+        return more
+
     def certain(self) -> Array:
         """For each survivor, whether it fits because no container can take another's last card."""
         request = self.request
-        sure = len(self.cards) == len(request.asks) and is_simple(request, self.candidates.kinds)
+        sure = len(self.cards) == len(request.asks) and is_simple(request)
         certain = np.full(len(self.survivors), sure and self.allowance is UNLIMITED)
+        certain &= self.candidates.nodes[OfNode.FUSS, self.survivors] <= (request.devices == 1)
         for counts in self._counts.values():
             certain &= counts[self.survivors] >= request.devices
         return certain
@@ -59,7 +69,7 @@ class Screen:
         candidates, request = self.candidates, self.request
         wanted, devices = max(ask.cards for ask in request.asks), candidates.nodes[OfNode.DEVICES]
         texts = [None, Refusal(Reason.TOO_FEW_CARDS, str(wanted)), Refusal(Reason.DEVICES)]
-        which = (candidates.nodes[OfNode.CARDS] < wanted).astype(np.intp)
+        which = (candidates.nodes[OfNode.WIDTH] < wanted).astype(np.intp)
         for ask, counts in self._counts.items():
             failing = ((counts < ask.cards) & (which == 0) & (devices >= 0)).nonzero()[0]
             if len(failing):
@@ -77,6 +87,8 @@ class Screen:
         memory, ranks = some.cards(OfCard.MEMORY), some.cards(OfCard.BARRIER).astype(np.uint8)
         needs = some.by_card([min(ask.memory_on(card), _NEVER) for card in some.kinds])
         tests = {Reason.MEMORY: memory < needs, Reason.CORES: some.cards(OfCard.CORES) < ask.cores}
+        if some.cut:
+            tests[Reason.PLACE] = _without_a_place(some, ask)
         if request.wants_alone(ask):
             tests[Reason.EXCLUSIVE] = memory < some.by_card([card.memory for card in some.kinds])
         if self.unwanted is not None:
@@ -86,7 +98,10 @@ class Screen:
             np.minimum(ranks, rank, out=ranks)
         lasting, _ = _on_kinds(some.kinds, ask, request.selector, request.wants_alone(ask))
         by_position = np.minimum(ranks, some.by_card(lasting)).T.copy()
-        best: Array = by_position.max(0) if ask.cards == 1 else np.sort(by_position, 0)[-ask.cards]
+        best: Array = by_position.max(0)
+        if ask.cards > 1:
+            nth = np.sort(by_position, 0)[-min(ask.cards, len(by_position))]
+            best = np.where(self._has_instances[positions], best, nth)
         return best.astype(np.intp)
 
 
@@ -98,7 +113,20 @@ def passing_cards(
     passing: Array = room >= candidates.by_card(needs)
     if ask.cores and not alone:
         passing &= cores >= ask.cores
+    if candidates.cut:
+        passing &= ~_without_a_place(candidates, ask)
     return passing
+
+
+def _without_a_place(candidates: Candidates, ask: Ask) -> Array:
+    kinds, taken = candidates.cards(OfCard.KIND), candidates.cards(OfCard.TAKEN)
+    lacking = np.zeros(kinds.shape, bool)
+    for kind in candidates.cut:
+        if size := ask.size_on(candidates.kinds[kind]):
+            lacking |= reduce(
+                np.logical_and, (taken & bits(at) for at in size.places), kinds == kind
+            )
+    return lacking
 
 
 def _count(flags: Array) -> Array:

@@ -3,8 +3,9 @@
 from hami_operator.model.allocations import shares_on
 from hami_operator.model.cards import IDLE
 from hami_operator.model.charges import Charge
+from hami_operator.model.marks import every
 from hami_operator.model.nodebooks import NodeBook
-from hami_operator.placement.accepting import card_refusal, hindrance, shunned
+from hami_operator.placement.accepting import card_refusal, hindrance
 from hami_operator.placement.foreign import takes_whole
 
 
@@ -27,7 +28,7 @@ def is_sound(book: NodeBook, charge: Charge) -> bool:
             if (
                 card_refusal(card, IDLE, ask, request)
                 or share not in shares_on(card, ask)
-                or (used.marks - own[share.card].marks) & shunned(ask, share)
+                or (used.marks - own[share.card].marks) & (ask.shuns | every(share.place))
                 or card.lacks(used.memory, used.cores, used.slots)
                 or (
                     used.exclusive

@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import Card, Usage
 from hami_operator.model.nodebooks import NodeBook, absent
-from hami_operator.placement.accepting import cards_of, hindrance, least_refusal
-from hami_operator.placement.fit import PROGRESS
+from hami_operator.placement.accepting import hindrance, least_refusal, width
+from hami_operator.placement.cutting import bits
+from hami_operator.placement.fit import PROGRESS, fuss
 from hami_operator.placement.least_waste import cells
 
 Array = NDArray[Any]
@@ -44,7 +45,9 @@ class OfNode:
     CARDS = 5
     STATE = 6
     """Equal numbers mean the same cards, use and device count, whatever the names."""
-    FIELDS = 7
+    WIDTH = 7
+    FUSS = 8
+    FIELDS = 9
 
 
 class OfCard:
@@ -59,11 +62,13 @@ class OfCard:
     """The place in `PROGRESS` of the first test that the card fails for any container."""
     TAG = 7
     """A short hash of its UUID, which leaves few cards to compare with a list. 0 in the padding."""
-    FIELDS = 8
+    TAKEN = 8
+    """A bit for each unit of a card that is cut."""
+    FIELDS = 9
 
 
 _AMOUNTS = {"slots": OfCard.SLOTS, "cores": OfCard.CORES, "memory": OfCard.MEMORY}
-_PADDING: tuple[int, ...] = (-1, 0, 0, 0, 0, 0, 0, 0)
+_PADDING: tuple[int, ...] = (-1, 0, 0, 0, 0, 0, 0, 0, 0)
 _TAGS = 2**17
 _ABSENT = NodeBook.of(absent(""))
 _NO_KIND = Card("", 0, "", 1)
@@ -104,6 +109,11 @@ class Candidates:
     @cached_property
     def _card_kinds(self) -> Array:
         return self.cards(OfCard.KIND)
+
+    @cached_property
+    def cut(self) -> list[int]:
+        """The kinds that are cut at fixed places."""
+        return [at for at, card in enumerate(self.kinds) if card.is_cut]
 
     def cards(self, field: int) -> Array:
         """A new array with a row for each node, padded to a multiple of 8 with useless cards."""
@@ -158,7 +168,7 @@ class NodeTable:
         self._rows: dict[str, int] = {}
         self._spare_rows: list[int] = []
         self._books: list[NodeBook | None] = []
-        self._layouts: list[Hashable] = []
+        self._layouts: list[tuple[Any, ...]] = []
         self._states: OrderedDict[Hashable, int] = OrderedDict()
         self._nodes = np.zeros((OfNode.FIELDS, 0))
         self._cards = np.zeros((OfCard.FIELDS, 0, 8), np.int64)
@@ -211,17 +221,18 @@ class NodeTable:
                     kind = self._cards.item(OfCard.KIND, row, at)
                     self._cards[:, row, at] = _card_fields(card, book.used[at], kind)
         is_open = self._vendor in node.vendors and not (node.problem or hindrance(book))
-        first = next((at for at, card in enumerate(node.cards) if card.vendor == self._vendor), 0)
+        layout, kind, cards, *rules = self._layouts[row]
         room = self._cards[OfCard.ROOM, row].tolist()
         devices = max(0, node.devices - book.devices) if is_open else -1
         self._nodes[:, row] = (
             max(0, node.cpu - book.cpu) if node.cpu else PLENTY,
             max(0, node.ram - book.ram) if node.ram else PLENTY,
             is_open * sum([free == c.memory for free, c in zip(room, node.cards, strict=False)]),
-            self._cards.item(OfCard.KIND, row, first),
+            kind,
             devices,
-            cards_of(node, self._vendor),
-            self._state((self._layouts[row], book.used, devices)),
+            cards,
+            self._state((layout, book.used, devices)),
+            *rules,
         )
         self._books[row] = book
 
@@ -233,7 +244,6 @@ class NodeTable:
 
     def _lay_out(self, row: int, book: NodeBook) -> None:
         cards = book.node.cards
-        self._layouts[row] = _shared(tuple([card[1 if card.wiring else 2 :] for card in cards]))
         if (missing := len(cards) - self._cards.shape[2]) > 0:
             more = np.empty((len(self._books), -(-missing // 8) * 8, OfCard.FIELDS), np.int64)
             more[:] = _PADDING
@@ -246,6 +256,14 @@ class NodeTable:
                     card, used, self._kinds.setdefault(kind, len(self._kinds))
                 )
         self._cards[:, row].T[:] = fields
+        own = [at for at, card in enumerate(cards) if card.vendor == self._vendor]
+        self._layouts[row] = (
+            _shared(tuple([card[1 if card.wiring else 2 :] for card in cards])),
+            fields[own[0]][OfCard.KIND] if own else 0,
+            len(own),
+            width(book.node, self._vendor),
+            fuss(cards[at] for at in own),
+        )
 
 
 @lru_cache(maxsize=256)
@@ -265,7 +283,16 @@ def _tag(uuid: str) -> int:
 
 def _card_fields(card: Card, used: Usage, kind: int) -> tuple[int, ...]:
     memory, cores = card.memory - used.memory, card.cores - used.cores
-    slots, tag = card.slots - used.slots, _tag(card.uuid)
+    slots, last = card.slots - used.slots, (_tag(card.uuid), bits(used.marks))
     if barrier := least_refusal(card, used):
-        return -1, max(-1, cores), 0, kind, max(-1, memory), slots, PROGRESS[barrier], tag
-    return memory, cores, cells.of(card, memory, cores, slots), kind, memory, slots, NO_BARRIER, tag
+        return -1, max(-1, cores), 0, kind, max(-1, memory), slots, PROGRESS[barrier], *last
+    return (
+        memory,
+        cores,
+        cells.of(card, memory, cores, slots),
+        kind,
+        memory,
+        slots,
+        NO_BARRIER,
+        *last,
+    )

@@ -9,6 +9,7 @@ from hami_operator.model.pods import Pod
 from hami_operator.model.requests import Ask, Request
 from hami_operator.placement import hosts
 from hami_operator.placement.accepting import card_refusal
+from hami_operator.placement.cutting import how_many
 from hami_operator.placement.neighbours import is_among
 from hami_operator.placement.quota import least_amount
 from hami_operator.scheduling.kinds import Kind
@@ -32,6 +33,8 @@ def _shares(card: Card, used: Usage, ask: Ask, request: Request) -> int:
         return 0
     if request.wants_alone(ask):
         return 1
+    if card.is_cut:
+        return how_many(card, used, ask)
     most = min(card.slots - used.slots, (card.memory - used.memory) // ask.memory_on(card))
     return min(most, (card.cores - used.cores) // ask.cores) if ask.cores else most
 
@@ -52,12 +55,12 @@ def is_enough(
     """Whether the nodes' free CPU, GPU memory and cores add up to what the smallest pods need."""
     if any(name in books.foreign_nodes for name in nodes):
         return True
-    sizes: dict[tuple[str, str, int], Card] = {}
+    sizes: dict[object, Card] = {}
 
     def free(name: str) -> tuple[int, int, int]:
         book, used = books.book(name), IDLE
         for card, usage in zip(book.node.cards, book.used, strict=True):
-            sizes[card.vendor, card.model, card.memory] = card
+            sizes[card.vendor, card.model, card.memory, card.sizes] = card
             used = used.plus(
                 Usage(max(0, card.memory - usage.memory), max(0, card.cores - usage.cores))
             )

@@ -135,7 +135,9 @@ class GroupSearch:
             return self._over_rations(view)
         sizes = {}
         yield from mapped(
-            lambda book: sizes.update({(c.vendor, c.model, c.memory): c for c in book.node.cards}),
+            lambda book: sizes.update(
+                {(c.vendor, c.model, c.memory, c.sizes): c for c in book.node.cards}
+            ),
             view.nodes.values(),
         )
         least = [

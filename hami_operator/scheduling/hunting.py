@@ -181,6 +181,7 @@ def _bound(levels: list[_Level], request: Request, reclaims: bool) -> Cost | Non
             if not (choosy and card_refusal(card, IDLE, ask, request)):
                 pods = max(bisect_left(memories, memory), bisect_left(cores, ask.cores))
                 needs.append((pods, max(0, memory - memories[0]), max(0, ask.cores - cores[0])))
+                needs += [(0, 0, 0)] * (ask.cards - 1) * card.is_cut
         if len(needs) >= ask.cards:
             counts, lacks, busy = (sorted(side)[: ask.cards] for side in zip(*needs, strict=True))
             fewest = max(counts[-1], -(-sum(counts) // widest))

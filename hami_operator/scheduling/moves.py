@@ -253,7 +253,7 @@ def _is_enough_free(view: Snapshot, pods: Sequence[Pod]) -> Search[bool]:
 
     yield from mapped(add, view.nodes)
     least = [least_amount(pod.request, cards) for pod in pods]
-    shrinks = len({card.memory for card in cards}) > 1
+    shrinks = len({(card.memory, card.sizes) for card in cards}) > 1
     return bool(view.foreign_nodes) or (
         cores >= sum(each.cores for each in least)
         and (shrinks or memory >= sum(each.memory for each in least))

@@ -285,9 +285,7 @@ def _with_limits(
     known: dict[object, Refusal | None] = {}
     for name in [name for name, refusal in found.items() if refusal.reason in BUSY]:
         cards = view.book(name).node.cards
-        if (
-            key := frozenset((card.vendor, card.model, card.memory) for card in cards)
-        ) not in known:
+        if (key := frozenset(card.kind for card in cards)) not in known:
             known[key] = allowance.rules_out(pod.request, cards)
         found[name] = known[key] or found[name]
     return found

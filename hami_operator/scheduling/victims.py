@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, combinations, islice, product
 from typing import NamedTuple
 
-from hami_operator.model.allocations import Allocation, Grant, shares_on
+from hami_operator.model.allocations import Allocation, Grant, Share, shares_on
 from hami_operator.model.cards import IDLE, Card, Usage
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.nodebooks import NodeBook
@@ -17,11 +17,13 @@ from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import Refusal
 from hami_operator.model.requests import Ask, Bond, Request, Role
-from hami_operator.placement.accepting import card_refusal, free_shares
+from hami_operator.placement.accepting import card_refusal
+from hami_operator.placement.cutting import arrangement, how_many, unmixed_sets
 from hami_operator.placement.fit import fit, is_ample
 from hami_operator.placement.foreign import takes_whole
 from hami_operator.placement.hosts import Shortfall
 from hami_operator.placement.neighbours import Rules
+from hami_operator.placement.policies import numa_groups
 from hami_operator.placement.quota import UNLIMITED, least_amount
 from hami_operator.placement.rations import least_parts
 from hami_operator.placement.wiring import get_along, wired_sets
@@ -129,7 +131,7 @@ class Victims:
             return
         yield
         for layout in self._layouts():
-            seat = self._seat(layout)
+            seat = self._seat(layout, {})
             quotas = self._quotas(seat.amount, books.parts(seat))
             if quotas is not None:
                 yield from self._descend(layout, lacking + quotas, start, frozenset())
@@ -145,7 +147,7 @@ class Victims:
         found = fit(
             after.book(book.node.name), request, self._entitlement.allowance(after, self._pod)
         )
-        seat = self._seat(layout if isinstance(found, Refusal) else found)
+        seat = self._seat(layout if isinstance(found, Refusal) else found, gone)
         return Eviction(self._cost(gone.values()), seat, tuple(gone.values()))
 
     def _is_done(self) -> bool:
@@ -159,10 +161,10 @@ class Victims:
     def _keep(self, gone: Gone, layout: Layout, cost: Cost) -> None:
         self._best, self._bound = (gone, layout), cost
 
-    def _seat(self, where: Layout | Allocation) -> Charge:
-        node, request = self._book.node, self._request
-        allocation = where if isinstance(where, tuple) else _allocation(where, node.cards, request)
-        return Charge.of(self._pod, node.name, allocation, Stage.PROMISED)
+    def _seat(self, where: Layout | Allocation, gone: Gone) -> Charge:
+        book, request = self._book, self._request
+        allocation = where if isinstance(where, tuple) else _allocation(where, book, request, gone)
+        return Charge.of(self._pod, book.node.name, allocation, Stage.PROMISED)
 
     def _quotas(self, amount: Amount, parts: Parts) -> list[_Lack] | None:
         if (amount, parts) not in self._known:
@@ -206,11 +208,15 @@ class Victims:
             able = [index for _, index in sorted(each for each in prices if each[0])]
             if able and cards[able[0]].wiring:
                 return wired_sets(cards, able, ask.cards)
-            if not request.policy.numa_bind:
-                return combinations(able, ask.cards)
-            sides = dict.fromkeys(cards[index].numa for index in able)
-            near = ([index for index in able if cards[index].numa == side] for side in sides)
-            return (chosen for group in near for chosen in combinations(group, ask.cards))
+            if not request.wants_alone(ask):
+                able += [
+                    at
+                    for at in able
+                    if cards[at].is_cut
+                    for _ in range(1, how_many(cards[at], IDLE, ask))
+                ]
+            groups = numa_groups(cards, able, ask.cards) if request.policy.numa_bind else [able]
+            return unmixed_sets(cards, groups, ask.cards)
 
         options = [list(islice(card_sets(ask), MOST_LAYOUTS)) for ask in request.asks]
         choices: list[Sequence[Sequence[int]]] = list(islice(product(*options), MOST_LAYOUTS))
@@ -335,6 +341,11 @@ def _holds(card: Card, used: Usage, asks: Sequence[Ask], request: Request) -> bo
     """Whether the card takes these containers of one pod, as `fit` would try them."""
     if len(asks) == 1:
         return card_refusal(card, used, asks[0], request) is None
+    if card.is_cut:
+        if any(card_refusal(card, used, ask, request) for ask in asks):
+            return False
+        found = arrangement(card, used, tuple(asks))
+        return bool(found and (len(set(found)) == 1 or not request.policy.exclusive))
     lasting = sidecars = IDLE
     for ask in asks:
         role = ask.container.role
@@ -342,18 +353,21 @@ def _holds(card: Card, used: Usage, asks: Sequence[Ask], request: Request) -> bo
         if card_refusal(card, beside, ask, request):
             return False
         if role is not Role.INIT:
-            usage = free_shares(card, beside, ask)[0].usage(request.policy.exclusive)
+            usage = shares_on(card, ask)[0].usage(request.policy.exclusive)
             lasting = lasting.plus(usage)
             sidecars = sidecars.plus(usage) if role is Role.SIDECAR else sidecars
     return True
 
 
-def _allocation(layout: Layout, cards: Sequence[Card], request: Request) -> Allocation:
-    """Where a size has several places, only `fit` knows which one will be free."""
-    return tuple(
-        Grant(
-            ask.container,
-            tuple(shares_on(cards[index], ask)[0] for index, asks in layout.items() if ask in asks),
-        )
-        for ask in request.asks
-    )
+def _allocation(layout: Layout, book: NodeBook, request: Request, gone: Gone) -> Allocation:
+    """Instances get places that are free once `gone` have left, or failing that any."""
+    shares: dict[Ask, list[Share]] = {ask: [] for ask in request.asks}
+    for index, asks in layout.items():
+        card, used, found = book.node.cards[index], book.used[index], None
+        if card.is_cut:
+            for charge in gone.values():
+                used = used.plus(dict(charge.footprint).get(card.uuid, IDLE), -1)
+            found = arrangement(card, used, tuple(asks)) or arrangement(card, IDLE, tuple(asks))
+        for at, ask in enumerate(asks):
+            shares[ask].append(found[at] if found else shares_on(card, ask)[0])
+    return tuple(Grant(ask.container, tuple(each)) for ask, each in shares.items())

@@ -22,7 +22,7 @@ class Ways(Victims):
         ways: dict[Hashable, Eviction] = {}
         for gone, layouts in sorted(self._found.values(), key=lambda e: self._cost(e[0].values())):
             liked = yield from self._eviction(gone, layouts[0])
-            for seat in (liked.seat, *map(self._seat, layouts)):
+            for seat in (liked.seat, *(self._seat(each, gone) for each in layouts)):
                 ways.setdefault(self._outcome(gone, seat), liked._replace(seat=seat))
             if len(ways) >= MOST_WAYS:
                 break

@@ -114,7 +114,9 @@ def _sizes(profiles: Json) -> Iterable[Size]:
 
 
 def _size_of(share: Share, card: Card) -> Size:
-    return next(size for size in card.sizes if (size.memory, size.cores) == share[1:3])
+    size = share.size_on(card)
+    assert size is not None
+    return size
 
 
 def _percent(size: Size, largest: Size) -> int:

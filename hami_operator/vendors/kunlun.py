@@ -2,7 +2,7 @@
 
 from hami_operator.model.allocations import Share
 from hami_operator.model.cards import WHOLE, Size, Wiring
-from hami_operator.model.marks import every, mark
+from hami_operator.model.marks import badge, every
 from hami_operator.model.requests import Ask, Container
 from hami_operator.vendors.seam import Annotations, Limits, Vendor, lists_of, pair
 
@@ -13,16 +13,16 @@ SECOND_LISTS = "baidu.com/use-gpuuuid", "baidu.com/nouse-gpuuuid"
 class Equal(Vendor):
     def ask(self, container: Container, limits: Limits, annotations: Annotations) -> Ask:
         size = self.rung(limits.memory or MEMORY)
-        badge = self._badge(size)
-        others = mark(*range(len(self.ladder))) - badge
+        own = self._badge(size)
+        others = badge(*range(len(self.ladder))) - own
         ask = Ask(container, limits.cards or 1, size.memory, cores=size.cores, vendor=self.key)
-        return ask._replace(badge=badge, shuns=every(others))
+        return ask._replace(badge=own, shuns=every(others))
 
     def charged(self, written: Share, ask: Ask, annotations: Annotations) -> Share:
         return written._replace(marks=self._badge(self.rung(written.memory)))
 
     def _badge(self, size: Size) -> int:
-        return mark(self.ladder.index(size))
+        return badge(self.ladder.index(size))
 
 
 SHARED = Equal(

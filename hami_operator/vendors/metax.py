@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from hami_operator.model.cards import WHOLE, Size
-from hami_operator.model.marks import every, mark
+from hami_operator.model.marks import badge, every
 from hami_operator.model.requests import Ask, Container, Request
 from hami_operator.vendors.seam import (
     Annotations,
@@ -31,7 +31,7 @@ _FIELDS = {
     "numa": "numa",
     "healthy": "health",
 }
-_MARKS = {word: mark(number) for number, word in enumerate((*POLICIES, "", OFFLINE, ONLINE))}
+_MARKS = {word: badge(number) for number, word in enumerate((*POLICIES, "", OFFLINE, ONLINE))}
 _SHUNNED = {"": _MARKS[OFFLINE] + _MARKS[ONLINE], OFFLINE: _MARKS[""] + _MARKS[ONLINE]}
 _ANY_POLICY = sum(_MARKS[each] for each in POLICIES)
 

@@ -2,8 +2,10 @@
 
 import orjson
 
-from hami_operator.model.allocations import Instance
-from hami_operator.vendors.seam import Vendor
+from hami_operator.model.allocations import Allocation, Instance
+from hami_operator.model.cards import Card
+from hami_operator.vendors import mig
+from hami_operator.vendors.seam import Bound, Json, Site, Vendor
 
 # Container environment.
 PRIORITY_ENV = "CUDA_TASK_PRIORITY"
@@ -14,20 +16,21 @@ VISIBLE_DEVICES_ENV = "NVIDIA_VISIBLE_DEVICES"
 class Nvidia(Vendor):
     """Its requests depend on the operator's settings, so `formats.limits` reads them."""
 
+    def card(self, card: Card, entry: Json, site: Site) -> Card | None:
+        return mig.with_profiles(card, entry) if card.partitioned else card
+
+    def entry(self, card: Card) -> Json:
+        return {mig.PROFILES: mig.encode_profiles(card.sizes)} if card.sizes else {}
+
+    def extras(self, bound: Bound) -> dict[str, str]:
+        found = mig.reservations(bound)
+        return {self.instances: orjson.dumps(found).decode()} if found else {}
+
+    def with_places(self, allocation: Allocation, text: str) -> Allocation:
+        return mig.with_places(allocation, text)
+
     def read_instances(self, text: str) -> tuple[Instance, ...]:
-        """Their charge is in the allocation string."""
-        keys = ("gpuUUID", "migUUID", "profile", "gpuInstanceID", "computeInstanceID")
-        try:
-            return tuple(
-                Instance(
-                    *(str(entry[key]) for key in keys),
-                    *(str(entry["placement"].get(key, 0)) for key in ("start", "size")),
-                )
-                for entry in orjson.loads(text)
-                if "migUUID" in entry
-            )
-        except (orjson.JSONDecodeError, KeyError, TypeError, AttributeError):
-            return ()
+        return mig.instances(text)
 
 
 NVIDIA = Nvidia(

@@ -129,7 +129,7 @@ class Vendor:
     options: tuple[str, ...] = ()
     """Those that a row's own methods read."""
 
-    # An allocation: pod annotations. The plugin adds `instances`, for the partitions that it makes.
+    # An allocation: pod annotations. The plugin completes `instances` when it has made them.
     allocated: str
     to_allocate: str = ""
     instances: str = ""
@@ -282,6 +282,14 @@ class Vendor:
         }
         found = {key: pattern.format_map(fields) for key, pattern in self.patterns.items()}
         return found | dict.fromkeys(self.flags, "false")
+
+    def entry(self, card: Card) -> Json:
+        """The reverse of `card`, for the registrations that we write."""
+        return {}
+
+    def with_places(self, allocation: Allocation, text: str) -> Allocation:
+        """From the annotation `instances`."""
+        return allocation
 
     def read_instances(self, text: str) -> tuple[Instance, ...]:
         return ()

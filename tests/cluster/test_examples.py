@@ -15,7 +15,7 @@ def example(name):
 
 
 def shares(pod):
-    return [tuple(share) for slot in decode_slots(allocated(pod)) for share in slot]
+    return [share[:3] for slot in decode_slots(allocated(pod)) for share in slot]
 
 
 async def test_two_vllm_servers_share_a_card_and_are_updated_with_no_room_to_spare(lab):

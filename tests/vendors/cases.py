@@ -19,6 +19,15 @@ def _bound(annotations, lock=None):
     return {"result": "bound", "annotations": annotations, "nodeLock": lock or {}}
 
 
+def _reserved(container, profile, size, *starts):
+    entries = [
+        {"containerIndex": container, "deviceIndex": index, "gpuUUID": "GPU-a", "profile": profile}
+        | {"placement": {"start": start, "size": size}}
+        for index, start in enumerate(starts)
+    ]
+    return {"hami.io/vgpu-mig-allocations": json.dumps(entries)}
+
+
 def _right(case):
     """The case with each defect's right value. Later pods then find another node."""
     pods = {pod["name"]: pod for pod in case["pods"]}
@@ -46,6 +55,23 @@ def _right(case):
             cards = "".join(f"n1-metax-{index},Metax-GPU,65536,100:;" for index in (0, 1))
             pods["p0"]["expected"] = _bound(_pair("metax-gpu", cards))
             pods["p1"]["expected"] = {"result": "unschedulable"}
+        case "NVIDIA MIG", "profile and placement order":
+            # The whole card would now fit, and leave the others nothing. It has a test of its own.
+            case["pods"].remove(pods["p0"])
+            # At 4 the second instance leaves a place for the 3g that HAMi has to refuse.
+            for name, start, size, profile, amounts in (
+                ("p2", 4, 2, "2g.10gb", "9856,29"),
+                ("p4", 0, 4, "3g.20gb", "19968,43"),
+            ):
+                written = _pair("vgpu", f"GPU-a,NVIDIA,{amounts}:;") | _reserved(
+                    0, profile, size, start
+                )
+                pods[name]["expected"] = _bound(
+                    written, {"hami.io/mutex.lock": f"<RFC 3339>,default,{name}"}
+                )
+        case "NVIDIA MIG", _:
+            written = _pair("vgpu", ";GPU-a,NVIDIA,9856,29:GPU-a,NVIDIA,9856,29:;")
+            expected["p0"]["annotations"] = written | _reserved(1, "2g.10gb", 2, 0, 2)
     for pod in case["pods"]:
         written, limits = pod["expected"].get("annotations", {}), pod["containers"][0]
         if "CAMBRICON_DSMLU_ASSIGNED" in written:
@@ -56,11 +82,7 @@ def _right(case):
     return case
 
 
-CASES = {
-    f"{case['vendor']}: {case['name']}": _right(case)
-    for case in _STORED["cases"]
-    if case["vendor"] != "NVIDIA MIG"
-}
+CASES = {f"{case['vendor']}: {case['name']}": _right(case) for case in _STORED["cases"]}
 EVERY_BOUND_POD = _STORED["everyBoundPod"]
 
 

@@ -130,6 +130,8 @@ class _Trial:
         # Only an idle card is expected to be put to full use.
         idle = self.usable > 1
         waste = used_up + candidates.by_card(self._offsets(ask, alone)) + self.doubt * idle
+        if candidates.cut:
+            self.outlook.places.correct(waste, candidates, ask, passing)
         np.putmask(waste, ~passing, NO_ROOM)
         self.cards[ask.container] = waste
 

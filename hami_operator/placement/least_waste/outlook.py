@@ -8,6 +8,7 @@ import numpy as np
 
 from hami_operator.model.cards import Card
 from hami_operator.placement.least_waste.forecast import EPSILON, GPU_STEPS, Forecast, forecast
+from hami_operator.placement.least_waste.places import PlaceWaste
 from hami_operator.placement.least_waste.workload import Mix
 from hami_operator.placement.table import Array
 
@@ -46,6 +47,7 @@ class Outlook:
 
     def __init__(self, mix: Mix, kinds: Sequence[Card], shelf: _Shelf, places: list[int]) -> None:
         self._locate(shelf, places)
+        self.places = PlaceWaste(mix, tuple(kinds))
         accepts = np.stack([mix.accepts(card) for card in kinds], 1)
         shares = np.stack([mix.share(card) for card in kinds], 1) * accepts
         share = shares.sum(1) / np.maximum(1, accepts.sum(1))

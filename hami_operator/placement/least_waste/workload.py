@@ -2,13 +2,13 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from hami_operator.model.cards import WHOLE, Card
-from hami_operator.model.requests import Ask, Request, Role, Selector
+from hami_operator.model.requests import Ask, Container, Request, Role, Selector
 from hami_operator.placement.table import Array
 
 HALF_LIFE = 1500
@@ -80,6 +80,14 @@ class Mix:
         """The part of the card's memory and of its cores that each shape takes."""
         memory = np.where(self._memory, self._memory / max(1, card.memory), self._percent / WHOLE)
         return memory, self._cores / max(1, card.cores)
+
+    def asks(self, card: Card) -> Iterator[tuple[Ask, float]]:
+        """Each shape whose lists accept the card, and how many cards it has asked for."""
+        sides = np.array([self._memory, self._percent, self._cores], int).T.tolist()
+        for amounts, weight in zip(
+            sides, self.weight * self.cards * self.accepts(card), strict=True
+        ):
+            yield Ask(Container("", 0), 1, *amounts), weight
 
     def share(self, card: Card) -> Array:
         """The part of the card that each shape denies to others. Above 1, it does not fit."""
