@@ -145,4 +145,5 @@ DRS = Sliced(
     coded=(_CONTAINERS, _ID, _INDEX, _MINOR, _SIZE),
     lock="",
     flags=("enflame.com/gcu-assigned",),
+    rewritten=(_CONTAINERS, "enflame.com/gcu-assigned-time"),
 )

@@ -97,4 +97,5 @@ NEURON = Neuron(
     coded=(_RESOURCE,),
     lock="",
     flags=("NEURON_ALLOCATED",),
+    rewritten=("NEURON_ALLOC_TIME",),
 )

@@ -16,6 +16,7 @@ def hygon(word: str) -> Vendor:
         memory=f"hygon.com/{name}mem",
         cores=f"hygon.com/{name}cores",
         usual_cores=WHOLE,
+        binds_on_one=True,
         use_models=f"hygon.com/use-{name}type",
         ban_models=f"hygon.com/nouse-{name}type",
         **lists_under("hygon.com"),

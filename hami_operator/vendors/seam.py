@@ -104,6 +104,8 @@ class Vendor:
     """A container with several cards has all their cores, and its limit is the total."""
     memory_is_total: bool = False
     """So it is with their memory, and with one card if no memory is named."""
+    binds_on_one: bool = False
+    """The plugin applies limits only to a container with one card, and part of its memory."""
     only_one: bool = False
     """The plugin serves one card for one container of a pod."""
     bond: Bond = Bond.NONE
@@ -149,6 +151,8 @@ class Vendor:
     """It turns one of these pod annotations from false to true."""
     empties_allocated: bool = False
     """It empties that string, and not the one to allocate."""
+    rewritten: tuple[str, ...] = ()
+    """The other annotations of an allocation that it may change."""
 
     @cached_property
     def key(self) -> str:
