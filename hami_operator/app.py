@@ -13,6 +13,7 @@ from aiohttp import web
 from hami_operator import __version__
 from hami_operator.admission.certificate import CertificateKeeper
 from hami_operator.admission.gating import Door
+from hami_operator.admission.rules import RuleKeeper
 from hami_operator.admission.webhook import Webhook
 from hami_operator.cache.device_cache import DeviceCache
 from hami_operator.cluster.api import Api, ClusterError, connect
@@ -67,6 +68,7 @@ class Operator:
         self._api = api
         self._leader = Leader(self._parts)
         self._certificate = CertificateKeeper(api, settings)
+        self._rules = RuleKeeper(api, defaults)
         self._door = Door(settings)
 
     def _arrived(self, pod: Pod) -> None:
@@ -92,6 +94,7 @@ class Operator:
                 parts.leadership.follow(),
                 self._leader.run(),
                 self._certificate.run(),
+                self._rules.run(lambda: parts.leadership.term),
                 self._audit(),
                 parts.instruments.measure_lag(),
                 # Kopf would never notice a kind that is defined after its start.

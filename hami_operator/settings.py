@@ -17,6 +17,7 @@ from hami_operator.formats.limits import MOST_CARDS, Defaults
 from hami_operator.formats.publication import PublicSettings, read_public
 from hami_operator.model.requests import NodePolicy, Policy
 from hami_operator.setting_values import Values, keyed
+from hami_operator.vendors import SHIPPED, Vendors
 from hami_operator.vendors.nvidia import NVIDIA
 
 log = logging.getLogger(__name__)
@@ -55,6 +56,11 @@ class Settings(Values):
             key = ".".join(map(str, fault["loc"]))
             value = "empty" if fault["input"] in (None, "") else shown(fault["input"])
             raise FormatError(f"setting {key} is {value}: {cause}") from None
+
+    @property
+    def vendors(self) -> Vendors:
+        """Its default row has NVIDIA's resource names."""
+        return SHIPPED
 
     @field_validator("log_level", "core_policy", mode="before", check_fields=False)
     @classmethod

@@ -46,7 +46,7 @@ webhooks:
 ---
 # Webhooks are called in the order of their names, and one that has passed over a pod is not asked
 # again. This one is for the pods to which another webhook adds a GPU request, or a variable that
-# overrides one, after that.
+# overrides one, after that. The operator adds webhooks to it for the other vendors' resources.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -117,8 +117,13 @@ spec:
          'hami.io/vgpu-devices-to-allocate', 'hami.io/vgpu-mig-allocations', 'hami.io/bind-time',
          'hami.io/bind-phase', 'hami.io/preemption'].filter(key,
           variables.now[?key] != variables.before[?key])
+    - name: others_pod
+      expression: >-
+        !('hami.io/vgpu-devices-allocated' in variables.now) && (request.kind.kind == 'Binding'
+          || request.operation == 'UPDATE' && !(object.spec.schedulerName in ["hami-scheduler", "hami-scheduler-all-nodes"]))
   validations:
     # A device plugin is known by its right to patch the pod's node, where it keeps its inventory.
+    # So is a scheduler that serves a vendor whom we ignore, and writes the keys that all share.
     - expression: >-
         variables.changed.size() == 0
         || (request.operation == 'UPDATE' && has(object.spec.nodeName)
@@ -126,6 +131,9 @@ spec:
             key in ['hami.io/bind-phase', 'hami.io/vgpu-devices-to-allocate'])
           && authorizer.group('').resource('nodes').name(object.spec.nodeName)
             .check('patch').allowed())
+        || (variables.others_pod && variables.changed.all(key,
+            key in ['hami.io/vgpu-node', 'hami.io/vgpu-time', 'hami.io/bind-time', 'hami.io/bind-phase'])
+          && authorizer.group('').resource('nodes').check('patch').allowed())
       reason: Forbidden
       messageExpression: >-
         'only hami-operator may write ' + variables.changed.join(', ')
@@ -137,6 +145,33 @@ spec:
       message: >-
         hami.io/preemptible is fixed once a pod has cards; change it in the pod template of its
         workload, or delete the pod and create it again
+---
+# The same for the other vendors. The operator adds `validations`, which follow from its settings.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: hami-operator-vendors
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods, pods/status, pods/binding, bindings]
+        operations: [CREATE, UPDATE]
+  matchConditions:
+    - name: not-the-operator
+      expression: request.userInfo.username != 'system:serviceaccount:hami-system:hami-operator'
+  variables:
+    - name: now
+      expression: object.metadata.?annotations.orValue({})
+    - name: before
+      expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
+    - name: same
+      expression: variables.now == variables.before
+  # Kubernetes takes no policy without a validation or one of these. This one records nothing.
+  auditAnnotations:
+    - {key: none, valueExpression: "null"}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -226,6 +261,14 @@ metadata:
   name: hami-operator
 spec:
   policyName: hami-operator
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: hami-operator-vendors
+spec:
+  policyName: hami-operator-vendors
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

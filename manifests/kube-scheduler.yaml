@@ -34,12 +34,76 @@ profiles:
     pluginConfig: &plugin-config
       - name: NodeResourcesFit
         args:
+          # As shipped. The operator's pod brings the list into line with the settings as it starts.
           ignoredResources:
             - nvidia.com/gpu
             - nvidia.com/gpumem
             - nvidia.com/gpumem-percentage
             - nvidia.com/gpucores
             - nvidia.com/priority
+            - amd.com/gpu
+            - amd.com/gpumem
+            - amd.com/gpucores
+            - huawei.com/Ascend910A
+            - huawei.com/Ascend910A-memory
+            - huawei.com/Ascend910A-core
+            - huawei.com/Ascend910B2
+            - huawei.com/Ascend910B2-memory
+            - huawei.com/Ascend910B2-core
+            - huawei.com/Ascend910B3
+            - huawei.com/Ascend910B3-memory
+            - huawei.com/Ascend910B3-core
+            - huawei.com/Ascend910B4-1
+            - huawei.com/Ascend910B4-1-memory
+            - huawei.com/Ascend910B4-1-core
+            - huawei.com/Ascend910B4
+            - huawei.com/Ascend910B4-memory
+            - huawei.com/Ascend910B4-core
+            - huawei.com/Ascend910C
+            - huawei.com/Ascend910C-memory
+            - huawei.com/Ascend910C-core
+            - huawei.com/Ascend310P
+            - huawei.com/Ascend310P-memory
+            - huawei.com/Ascend310P-core
+            - aws.amazon.com/neuron
+            - aws.amazon.com/neuroncore
+            - birentech.com/gpu
+            - cambricon.com/vmlu
+            - cambricon.com/mlu.smlu.vmemory
+            - cambricon.com/mlu.smlu.vcore
+            - enflame.com/gcu
+            - enflame.com/drs-gcu
+            - enflame.com/gcu-memory
+            - enflame.com/gcu-core
+            - hygon.com/dcunum
+            - hygon.com/dcumem
+            - hygon.com/dcucores
+            - hygon.com/hcunum
+            - hygon.com/hcumem
+            - hygon.com/hcucores
+            - iluvatar.ai/MR-V100-vgpu
+            - iluvatar.ai/MR-V100.vMem
+            - iluvatar.ai/MR-V100.vCore
+            - iluvatar.ai/MR-V50-vgpu
+            - iluvatar.ai/MR-V50.vMem
+            - iluvatar.ai/MR-V50.vCore
+            - iluvatar.ai/BI-V150-vgpu
+            - iluvatar.ai/BI-V150.vMem
+            - iluvatar.ai/BI-V150.vCore
+            - iluvatar.ai/BI-V100-vgpu
+            - iluvatar.ai/BI-V100.vMem
+            - iluvatar.ai/BI-V100.vCore
+            - kunlunxin.com/xpu
+            - kunlunxin.com/vxpu
+            - kunlunxin.com/vxpu-memory
+            - metax-tech.com/gpu
+            - metax-tech.com/sgpu
+            - metax-tech.com/vmemory
+            - metax-tech.com/vcore
+            - mthreads.com/vgpu
+            - mthreads.com/sgpu-memory
+            - mthreads.com/sgpu-core
+            - vastaitech.com/va
       - name: PodTopologySpread
         args:
           defaultingType: List

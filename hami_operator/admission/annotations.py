@@ -9,7 +9,6 @@ from hami_operator.formats.choices import comma_list, suggestion
 from hami_operator.formats.limits import MOST_CARDS, Limits, containers
 from hami_operator.formats.quantities import BYTES_FROM, quantity, typed_size, typed_whole
 from hami_operator.model.cards import WHOLE
-from hami_operator.vendors.nvidia import NVIDIA
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _GROUPED = re.compile(r"\s*\d+\.000\s*")
@@ -80,8 +79,9 @@ def targets(annotations: dict[str, str], spec: Json, own: Sequence[str]) -> tupl
 def check_target(chosen: str, spec: Json, authorship: Authorship) -> None:
     """For one that is not named. A chart may have the count, and its user add the amounts."""
     asked = {body["name"]: authorship.given(body).asked for body in spec["containers"]}
+    count = authorship.vendor.count
     for name in () if asked.get(chosen) else authorship.own_containers():
-        if asked[name].keys() == {NVIDIA.count} and quantity(asked[name][NVIDIA.count]):
+        if asked[name].keys() == {count} and quantity(asked[name][count]):
             raise FormatError(
                 f"the annotations would be for container {chosen}, and {name} has the GPU; "
                 f"say which is meant with {names.ASK_CONTAINER}"

@@ -16,7 +16,7 @@ from hami_operator.formats.limits import resources
 from hami_operator.formats.managed_fields import written_resources
 from hami_operator.formats.quantities import quantity
 from hami_operator.model.quotas import LimitRange
-from hami_operator.vendors.nvidia import NVIDIA
+from hami_operator.vendors import Vendor
 
 _RANGER, _PREAMBLE = "kubernetes.io/limit-ranger", "LimitRanger plugin set: "
 _ENTRY = re.compile(r"(.*) (?:limit|request) for (?:init )?container (\S+)")
@@ -33,8 +33,8 @@ class Given(NamedTuple):
 
 
 class Authorship:
-    def __init__(self, pod: Json, ranges: Collection[LimitRange]) -> None:
-        self._pod, self._ranges = pod, ranges
+    def __init__(self, pod: Json, ranges: Collection[LimitRange], vendor: Vendor) -> None:
+        self._pod, self._ranges, self.vendor = pod, ranges, vendor
         self._written = written_resources(pod["metadata"], "limits", "requests")
         annotations = pod["metadata"].get("annotations") or {}
         entries = annotations.get(_RANGER, "").removeprefix(_PREAMBLE).split("; ")
@@ -46,7 +46,7 @@ class Authorship:
         self._zeroed = set(comma_list(annotations.get(names.ZEROED, "")))
         self._defaults = {
             resource: [each.defaults[resource] for each in ranges if resource in each.defaults]
-            for resource in NVIDIA.resources
+            for resource in vendor.resources
         }
 
     def own_containers(self) -> list[str]:
@@ -57,14 +57,14 @@ class Authorship:
     def given(self, container: Json) -> Given:
         asked, defaults, name = {}, {}, container["name"]
         for resource, text in resources(container).items():
-            if resource not in NVIDIA.resources:
+            if resource not in self.vendor.resources:
                 continue
             known, filled = self._defaults[resource], self._may_be_filled(name, resource)
             if resource in self._written.get(name, ()):
                 asked[resource] = text
             elif not quantity(text) and (filled or self._written):
                 # We zero the defaults of a container that wants no GPU. A later webhook may ask.
-                restored = known and filled and resource != NVIDIA.count
+                restored = known and filled and resource != self.vendor.count
                 defaults[resource] = known[0] if restored else text
             elif filled and (not known or quantity(text) in map(quantity, known)):
                 defaults[resource] = text
@@ -74,7 +74,7 @@ class Authorship:
         return Given(asked, defaults, {resource for resource, _ in most & defaults.items()})
 
     def _may_be_filled(self, container: str, resource: str) -> bool:
-        if resource == NVIDIA.count and container in self._zeroed:
+        if resource == self.vendor.count and self.vendor.is_default and container in self._zeroed:
             return False
         # Of several LimitRanges, each overwrites what the one before has said.
         unsaid = len(self._ranges) > 1 and self._written and self._defaults[resource]
@@ -90,7 +90,7 @@ class Authorship:
         """A webhook that writes only a limit leaves the request at its default. They must agree."""
         section = container.get("resources") or {}
         limits, requests = section.get("limits") or {}, section.get("requests") or {}
-        for resource in set(NVIDIA.resources) - self._written.get(container["name"], set()):
+        for resource in set(self.vendor.resources) - self._written.get(container["name"], set()):
             is_set = self._written and resource in requests and quantity(limits.get(resource, 0))
             defaults = (0, *map(quantity, self._defaults[resource]))
             if is_set and quantity(requests[resource]) in defaults:

@@ -1,11 +1,12 @@
 """The sizes past which a pod is refused, so that none can keep the operator from the others."""
 
 from hami_operator.formats import FormatError, Json, names
+from hami_operator.formats.asking import wants_cards
 from hami_operator.formats.choices import comma_list
 from hami_operator.formats.hosts import read_hosts
 from hami_operator.formats.limits import containers, resources
 from hami_operator.formats.quantities import typed_whole
-from hami_operator.vendors.nvidia import NVIDIA
+from hami_operator.vendors import Vendor
 
 MOST_CONTAINERS = 256
 MOST_GPU_CONTAINERS = 32
@@ -20,16 +21,8 @@ MOST_ANNOTATION_KIB = 192
 
 DOMAINS = ("hami.io/", "nvidia.com/")
 
-_LISTS = (
-    NVIDIA.use_models,
-    NVIDIA.ban_models,
-    NVIDIA.use_uuids,
-    NVIDIA.ban_uuids,
-    NVIDIA.use_modes,
-)
 
-
-def check_size(pod: Json) -> None:
+def check_size(pod: Json, vendor: Vendor) -> None:
     """Before any other work is done on the pod."""
     annotations = (pod.get("metadata") or {}).get("annotations") or {}
     size = sum(len(f"{key}{value}".encode()) for key, value in annotations.items())
@@ -39,9 +32,9 @@ def check_size(pod: Json) -> None:
     count = sum(key.lower().startswith(DOMAINS) for key in annotations)
     what = f"annotations under {' and '.join(DOMAINS)}"
     _at_most(count, MOST_OF_OUR_ANNOTATIONS, what, "remove some")
-    for key in _LISTS:
+    for key in vendor.choice_keys:
         entries = comma_list(annotations.get(key, ""))
-        if key in (NVIDIA.use_uuids, NVIDIA.ban_uuids):
+        if key in (vendor.use_uuids, vendor.ban_uuids, *vendor.second_lists):
             entries = tuple(" ".join(entries).split())
         _at_most(len(entries), MOST_LISTED, f"entries in {key}", "select nodes by a label instead")
         longest, what = max(map(len, entries), default=0), f"characters in one entry of {key}"
@@ -53,12 +46,9 @@ def check_size(pod: Json) -> None:
         )
 
 
-def check_demands(pod: Json) -> None:
+def check_demands(pod: Json, vendor: Vendor) -> None:
     """Once its annotations have been turned into limits."""
-    count = sum(
-        resources(body).get(NVIDIA.count, "0") not in ("0", 0)
-        for _, body in containers(pod["spec"])
-    )
+    count = sum(wants_cards(resources(body), vendor) for _, body in containers(pod["spec"]))
     _at_most(count, MOST_GPU_CONTAINERS, "containers with GPUs", "split it into several pods")
     hosts = read_hosts(pod["metadata"], pod["spec"])
     rules = (*hosts.apart, *hosts.near, *(spread.peers for spread in hosts.spreads))

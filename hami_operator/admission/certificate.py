@@ -20,9 +20,9 @@ from hami_operator.settings import OperatorSettings
 log = logging.getLogger(__name__)
 
 SECRET = "hami-operator-webhook"
+GROUP = "admissionregistration.k8s.io/v1"
 CONFIGURATIONS = tuple(
-    path("mutatingwebhookconfigurations", name=name, group="admissionregistration.k8s.io/v1")
-    for name in names.WEBHOOKS
+    path("mutatingwebhookconfigurations", name=name, group=GROUP) for name in names.WEBHOOKS
 )
 _END = b"-----END CERTIFICATE-----\n"
 
@@ -71,7 +71,8 @@ class CertificateKeeper:
             # Other replicas still serve the one before.
             previous = bundle.partition(_END)[0] + _END if _END in bundle else b""
             bundle = wanted or pair.certificate + previous
-            client["caBundle"] = _encoded(bundle)
+            for webhook in configuration["webhooks"]:
+                webhook["clientConfig"]["caBundle"] = _encoded(bundle)
             await self._api.put(where, configuration)
         return bundle
 

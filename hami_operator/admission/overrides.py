@@ -8,7 +8,7 @@ from hami_operator.admission.amounts import AGAIN
 from hami_operator.formats import FormatError, Json, shown
 from hami_operator.formats.limits import whole_limit
 from hami_operator.formats.publication import PublicSettings
-from hami_operator.vendors.nvidia import CORE_POLICY_ENV, NVIDIA, PRIORITY_ENV, VISIBLE_DEVICES_ENV
+from hami_operator.vendors.nvidia import CORE_POLICY_ENV, PRIORITY_ENV, VISIBLE_DEVICES_ENV
 
 _ALLOCATION = re.compile(
     rf"{VISIBLE_DEVICES_ENV}|CUDA_DEVICE_((MEMORY|SM)_LIMIT(_\d+)?|MEMORY_SHARED_CACHE)"
@@ -36,7 +36,7 @@ def confine(container: Json, is_alone: bool, settings: PublicSettings) -> Iterat
     """For a container with cards. Yields the warnings."""
     _check(container, is_alone)
     wanted = {}
-    if (priority := whole_limit(container, NVIDIA.priority, 1024)) is not None:
+    if (priority := whole_limit(container, settings.defaults.vendor.priority, 1024)) is not None:
         wanted[PRIORITY_ENV] = str(priority)
     if settings.core_policy != "default":
         wanted[CORE_POLICY_ENV] = settings.core_policy

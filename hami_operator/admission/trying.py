@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 from hami_operator.admission.bounds import check_demands, check_size
 from hami_operator.admission.trial import ANNOTATION, Question, Room
 from hami_operator.formats import FormatError
+from hami_operator.formats.asking import vendor_of
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.refusals import discreet
 from hami_operator.model.books import Snapshot
@@ -90,7 +91,7 @@ def try_out(text: str, namespace: str, books: Snapshot, defaults: Defaults) -> S
     for question in questions:
         yield
         with _reading():
-            batches.append(_confined(question, namespace, books).batch(defaults))
+            batches.append(_confined(question, namespace, books, defaults).batch(defaults))
             hash(batches[-1].pod)
     planner = yield from prepared(books)
     outcomes = yield from Fitting(books, planner).outcomes(batches)
@@ -110,10 +111,11 @@ def _reading() -> Iterator[None]:
         raise FormatError("the question is unreadable; use the operator's own plugin") from None
 
 
-def _confined(question: Question, namespace: str, books: Snapshot) -> Question:
+def _confined(question: Question, namespace: str, books: Snapshot, defaults: Defaults) -> Question:
     """To the caller's namespace, and to the sizes that a real pod may have."""
     pod = question.pod | {"metadata": question.pod["metadata"] | {"namespace": namespace}}
-    check_size(pod)
-    check_demands(pod)
+    vendor = vendor_of(pod["spec"], defaults.vendors)
+    check_size(pod, vendor)
+    check_demands(pod, vendor)
     known = filter(None, map(books.pods.get, question.old[: 2 * MOST_PODS]))
     return replace(question, pod=pod, old=tuple(p.uid for p in known if p.namespace == namespace))

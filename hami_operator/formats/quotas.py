@@ -10,7 +10,7 @@ from hami_operator.formats.limits import Defaults, read_memory
 from hami_operator.formats.quantities import quantity
 from hami_operator.model.quotas import LimitRange, Quota
 from hami_operator.model.selectors import Requirement
-from hami_operator.vendors import Vendor
+from hami_operator.vendors import Vendor, Vendors
 
 
 def _keys(*resources: str) -> tuple[str, ...]:
@@ -58,7 +58,7 @@ def read_quota(body: Json, defaults: Defaults, vendor: Vendor) -> Quota:
     )
 
 
-def read_limit_range(body: Json, vendor: Vendor) -> LimitRange:
+def read_limit_range(body: Json, vendors: Vendors) -> LimitRange:
     """The API server has made each maximum, or else minimum, a default too."""
     entries = (body.get("spec") or {}).get("limits") or ()
 
@@ -68,7 +68,7 @@ def read_limit_range(body: Json, vendor: Vendor) -> LimitRange:
             for entry in entries
             for side in sides
             for resource, text in (entry.get(side) or {}).items()
-            if resource in vendor.resources and entry.get("type", "Container") == "Container"
+            if resource in vendors.resources and entry.get("type", "Container") == "Container"
         )
 
     return LimitRange(amounts("defaultRequest", "default"), amounts("max"))

@@ -169,7 +169,7 @@ class LimitRanges(Kind):
 
     def see(self, ledger: Ledger, body: Json, listed: bool) -> None:
         namespace, name = self.key(body).split("/")
-        ledger.see_limit_range(namespace, name, read_limit_range(body, self.defaults.vendor))
+        ledger.see_limit_range(namespace, name, read_limit_range(body, self.defaults.vendors))
 
     def lose(self, ledger: Ledger, key: str) -> None:
         namespace, name = key.split("/")

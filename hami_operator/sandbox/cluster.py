@@ -11,8 +11,7 @@ from typing import Any
 
 import aiohttp
 
-from hami_operator.cluster.api import ClusterError, connect, path
-from hami_operator.formats import names
+from hami_operator.cluster.api import connect, path
 from hami_operator.sandbox import SandboxError, binaries, installation, nodes, settings
 from hami_operator.sandbox.control_plane import ControlPlane
 from hami_operator.sandbox.probes import answers
@@ -147,22 +146,10 @@ class Sandbox:
             return await self.leader() is not None
 
         await self.processes.until(replicas[0].scheduler, led)
+        defaults = settings.check(self.directory).defaults
         async with connect(self.kubeconfig) as api:
-
-            async def admitting() -> bool:
-                probe = {
-                    "metadata": {"generateName": "probe-", "annotations": {names.ASK_MEMORY: "1"}},
-                    "spec": {"containers": [{"name": "probe", "image": "probe"}]},
-                }
-                try:
-                    pod = await api.call(
-                        "POST", path("pods", "kube-public"), probe, params={"dryRun": "All"}
-                    )
-                except ClusterError:
-                    return False
-                return bool(pod["spec"]["schedulerName"].startswith(names.SCHEDULER))
-
-            await self.processes.until(replicas[0].operator, admitting)
+            for condition in (installation.is_admitting, installation.is_guarding):
+                await self.processes.until(replicas[0].operator, partial(condition, api, defaults))
 
     async def restart_operator(self) -> None:
         """Kill every replica's operator, and start whatever of the replicas is not running."""

@@ -4,7 +4,11 @@ from pathlib import Path
 
 import orjson
 
+from hami_operator.admission.rules import POLICY, RuleKeeper
+from hami_operator.cluster.api import Api, ClusterError, path
 from hami_operator.documents import read_documents, read_mapping, yaml_text
+from hami_operator.formats import Json, names
+from hami_operator.formats.limits import Defaults
 from hami_operator.sandbox.control_plane import ControlPlane
 
 _PACKAGED = Path(__file__).parent / "manifests"
@@ -25,6 +29,35 @@ async def install(plane: ControlPlane, webhook_address: str) -> None:
             each["webhooks"][0]["clientConfig"] = {"url": url}
     await plane.kubectl("apply", "--filename=-", stdin="---\n".join(map(yaml_text, objects)))
     await plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
+
+
+async def is_admitting(api: Api, defaults: Defaults) -> bool:
+    try:
+        pod = await _try(api, {"annotations": {names.ASK_MEMORY: "1"}})
+    except ClusterError:
+        return False
+    return pod["spec"]["schedulerName"] in defaults.profiles
+
+
+async def is_guarding(api: Api, defaults: Defaults) -> bool:
+    """Whether the rules for the vendors are stored and in force, which comes a second later."""
+    keys = [row.allocated for row in defaults.vendors if not row.is_default]
+    try:
+        if await RuleKeeper(api, defaults).outdated():
+            return False
+        if not (keys and await api.find(POLICY.replace("policies", "policybindings"))):
+            return True
+        ignored = {"hami.io/webhook": "ignore"}
+        await _try(api, {"annotations": dict.fromkeys(keys, ""), "labels": ignored})
+    except ClusterError as error:
+        return all(key in str(error) for key in keys)
+    return False
+
+
+async def _try(api: Api, metadata: Json) -> Json:
+    spec = {"containers": [{"name": "probe", "image": "probe"}]}
+    probe = {"metadata": {"generateName": "probe-", **metadata}, "spec": spec}
+    return await api.call("POST", path("pods", "kube-public"), probe, params={"dryRun": "All"})
 
 
 async def token(plane: ControlPlane, account: str, namespace: str = NAMESPACE) -> str:

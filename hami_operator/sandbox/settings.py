@@ -21,10 +21,12 @@ def prepare(directory: Path, extra: Mapping[str, Any]) -> None:
     check(directory)
 
 
-def check(directory: Path) -> None:
+def check(directory: Path) -> OperatorSettings:
     """Raises if the operator would not start with the file, or would ignore a part of it."""
     file = directory / FILE
-    for name, value in OperatorSettings.of(read_yaml(file), {}):
+    settings = OperatorSettings.of(read_yaml(file), {})
+    for name, value in settings:
         changed = value != OperatorSettings.model_fields[name].default
         if changed and (name in _FIXED or name.endswith("_port")):
             raise SandboxError(f"the sandbox sets {name} itself; remove it from {file}")
+    return settings

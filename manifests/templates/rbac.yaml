@@ -39,6 +39,10 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [hami-operator, zzzzzzzz-hami-operator]
     verbs: [get, update]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies]
+    resourceNames: [hami-operator-vendors]
+    verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

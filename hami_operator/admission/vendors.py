@@ -1,0 +1,149 @@
+"""The steps of admission for a pod that names another vendor's resources than the default one's."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from hami_operator.admission.amounts import AGAIN, clear, limit_names, set_limit
+from hami_operator.admission.annotations import read_annotations
+from hami_operator.admission.authorship import Authorship, Given
+from hami_operator.admission.overrides import set_variable
+from hami_operator.formats import FormatError, Json, names, shown
+from hami_operator.formats.asking import is_plain, only_one, settled, vendors_asked, wants_cards
+from hami_operator.formats.limits import Defaults, containers, resources, whole_limit
+from hami_operator.formats.quantities import BYTES_FROM
+from hami_operator.model.books import Snapshot
+from hami_operator.model.requests import Request
+from hami_operator.vendors import Vendor, Vendors
+
+MOST_WARNINGS = 8
+
+_LIST = re.compile(r"[^/]+/(no-?)?use-.*(type|uuid)", re.I)
+
+
+def named(spec: Json, vendors: Vendors) -> list[Vendor]:
+    return vendors_asked((resources(body) for _, body in containers(spec)), vendors)
+
+
+def drop_defaults(
+    pod: Json, rows: Sequence[Vendor], defaults: Defaults, books: Snapshot
+) -> tuple[Vendor, list[str]]:
+    """A LimitRange fills its amounts into every container. Zero those where no such card is wanted.
+
+    Returns the pod's vendor, and the warnings.
+    """
+    if not (ranges := books.limit_ranges.get(pod["metadata"].get("namespace", ""))):
+        return only_one(rows), []
+    members, warnings = list(containers(pod["spec"])), []
+    given: dict[Vendor, list[Given]] = {}
+    for row in rows:
+        authorship = Authorship(pod, list(ranges.values()), row)
+        given[row] = [authorship.given(body) for _, body in members]
+    asked = vendors_asked(
+        (each.asked for some in given.values() for each in some), defaults.vendors
+    )
+    if not (asked or _asks_by_annotation(pod)):
+        # A default for the maker's own plugin gives each container a card, as it does without us.
+        if stock := [row for row in rows if not row.is_default and is_plain(members, row)]:
+            asked = stock
+            del given[stock[0]]
+        else:
+            warnings = [
+                f"the pod gets no card, as a LimitRange's {row.count} is only a default for "
+                "containers that ask for one; to get one, write that limit"
+                for row, some in given.items()
+                if not row.is_default and any(row.count in each.defaults for each in some)
+            ]
+    vendor = only_one(asked or [defaults.vendor])
+    for row, some in given.items():
+        for (_, body), each in zip(members, some, strict=True):
+            # The default vendor's own pods are left to `amounts.settle`.
+            if not (row is vendor and (row.is_default or wants_cards(each.asked, row))):
+                warnings += clear(body, each, row)
+            elif not row.is_default and row.count in each.ceilings:
+                # "At most 4 cards" does not mean that a share is on four.
+                set_limit(body, row.count, 1, row)
+    return vendor, warnings
+
+
+def settle_limits(pod: Json, vendor: Vendor, books: Snapshot) -> Iterator[str]:
+    """Yields the warnings."""
+    annotations = pod["metadata"].get("annotations") or {}
+    sizes = [size for card in books.tree.cards if card.vendor == vendor.key for size in card.sizes]
+    for container, body in containers(pod["spec"]):
+        if not wants_cards(written := resources(body), vendor):
+            yield from clear(body, Given(written, {}), vendor)
+            continue
+        limits, where = settled(body, annotations, vendor, sizes), f"container {container.name}"
+        if (limits.memory or 0) >= BYTES_FROM:
+            raise FormatError(
+                f"{where}: {vendor.memory} is {written[vendor.memory]}; no card is that large"
+            )
+        memory = limits.memory and not vendor.reads_bytes and limits.memory // vendor.memory_unit
+        stored = limits._replace(memory=memory or None)
+        for resource, value in zip(limit_names(vendor), stored, strict=True):
+            if not resource or value is None:
+                continue
+            if whole_limit(body, resource, vendor=vendor) not in (None, value):
+                unit = f" ({limits.memory} MiB)" * (resource == vendor.memory)
+                yield f"{where}: {resource} {written[resource]} became {value}{unit}{AGAIN}"
+            set_limit(body, resource, value, vendor)
+        if vendor.counts_cores and limits.cards and limits.cores:
+            yield f"{where}: {vendor.cores} does nothing beside {vendor.count}; remove one of them"
+
+
+def prepare(pod: Json, request: Request, vendor: Vendor) -> Iterator[str]:
+    """Add what the vendor's plugin needs. Yields the warnings."""
+    metadata, spec = pod["metadata"], pod["spec"]
+    if vendor.runtime_class and not spec.get("runtimeClassName"):
+        spec["runtimeClassName"] = vendor.runtime_class
+    annotations = metadata.get("annotations") or {}
+    if added := vendor.annotate(request, annotations):
+        metadata["annotations"] = annotations | added
+    asks = {ask.container: ask for ask in request.asks}
+    for container, body in containers(spec):
+        if not (ask := asks.get(container)):
+            if vendor.hiding_variable:
+                set_variable(body, vendor.hiding_variable, "")
+            continue
+        if vendor.name_variable:
+            set_variable(body, vendor.name_variable, container.name)
+        is_part = ask.memory or ask.cores < vendor.whole_cores
+        if vendor.binds_on_one and is_part and (ask.cards > 1 or not ask.memory):
+            yield (
+                f"container {container.name}: {vendor.maker}'s plugin will apply no limit, as it "
+                f"does so only for {vendor.count}: 1 with {vendor.memory}; ask for that, or for "
+                "whole cards"
+            )
+
+
+def unheeded_asks(pod: Json, vendor: Vendor) -> Iterator[str]:
+    if _asks_by_annotation(pod):
+        yield (
+            f"the {names.ASK_COUNT} annotations ask for NVIDIA's cards, and the pod has "
+            f"{vendor.maker}'s; remove them, and write only {', '.join(vendor.resources)}"
+        )
+
+
+def unheeded_choices(annotations: Json, vendor: Vendor, vendors: Vendors) -> Iterator[str]:
+    """Other vendors' annotations, and lists of cards that no vendor has."""
+    if not annotations:
+        return
+    known = {key for row in vendors for key in row.choice_keys}
+    domains = {key.partition("/")[0] for key in (*known, *vendors.resources)}
+    idle = [
+        key
+        for key in annotations
+        if key in known or (key.partition("/")[0] in domains and _LIST.fullmatch(key))
+        if key not in vendor.choice_keys and annotations[key]
+    ]
+    own = f", or use one of {', '.join(vendor.choice_keys)}" if vendor.choice_keys else ""
+    for key in idle[:MOST_WARNINGS]:
+        yield f"{shown(key)} does nothing for a pod with {vendor.count}; remove it{own}"
+
+
+def _asks_by_annotation(pod: Json) -> bool:
+    try:
+        asked = read_annotations((pod.get("metadata") or {}).get("annotations") or {})
+    except FormatError:
+        return True
+    return asked is not None and asked.cards != 0
