@@ -23,6 +23,7 @@ spec:
         - {name: Waiting, type: integer, jsonPath: .status.waitingPods}
         - {name: Unmet, type: number, jsonPath: .status.unmet}
         - {name: Status, type: string, jsonPath: '.status.conditions[?(@.type=="Valid")].reason'}
+        - {name: Vendor, type: string, jsonPath: .status.vendor}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Weight, type: number, jsonPath: .spec.weight, priority: 1}
         - {name: Namespaces, type: string, jsonPath: .status.namespaces, priority: 1}
@@ -118,7 +119,8 @@ spec:
                 cards:
                   type: array
                   description: >-
-                    The first entry that matches a card counts it. A card that no entry matches can only be
+                    The first entry that matches a card counts it. Its amounts apply to each vendor's cards apart.
+                    A card that no entry matches can only be
                     borrowed. Amounts are cards and may be fractions. A share counts as the larger of its parts of
                     the card's memory and cores.
                   maxItems: 32
@@ -133,8 +135,8 @@ spec:
                       model:
                         type: string
                         description: >-
-                          Part of a card's name, such as H100, matched as in a pod's nvidia.com/use-gputype. Left
-                          out, the entry matches any card.
+                          Part of a card's name, such as H100, matched as in a pod's nvidia.com/use-gputype, or a
+                          vendor, such as Hygon or hygon.com/dcunum. Left out, the entry matches any card.
                         maxLength: 100
                         x-kubernetes-validations:
                           - rule: "!self.contains(',')"
@@ -157,7 +159,8 @@ spec:
                   type: array
                   description: The namespaces that it has, or the first 100 of them.
                   items: {type: string}
-                waitingPods: {type: integer, description: Its GPU pods that have no node yet.}
+                waitingPods: {type: integer, description: "Its GPU pods that have no node yet, of every vendor."}
+                vendor: {type: string, description: "The vendor whose cards the amounts beside it count: that of the first entry with cards."}
                 guaranteed: &guaranteed {type: number, description: The guarantee as it is written.}
                 honoured: &honoured {type: number, description: As much of the guarantee as the cluster or the parent can give.}
                 used: &used {type: number, description: What its pods hold.}
@@ -166,11 +169,12 @@ spec:
                 unmet: &unmet {type: number, description: What its waiting pods could use of the guarantee and have not got.}
                 cards:
                   type: array
-                  description: The same for each entry of spec.cards, and then for the cards that none matches.
+                  description: The same for each entry of spec.cards and each vendor, and then for the cards that none matches.
                   items:
                     type: object
                     properties:
                       model: {type: string, description: As in the entry.}
+                      vendor: {type: string, description: Whose cards it counts.}
                       models: {type: array, description: The cluster's models that it counts., items: {type: string}}
                       limit: {type: number, description: As in the entry.}
                       guaranteed: *guaranteed

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from hami_operator.console.surveys import Survey
 from hami_operator.formats import Json
-from hami_operator.formats.queues import read_queue, status_of
+from hami_operator.formats.queues import read_queue, status_of, vendor_word
 from hami_operator.model.accounts import AMOUNTS, Account
 from hami_operator.model.books import Snapshot
 from hami_operator.model.queues import Queue
@@ -17,8 +17,10 @@ STALE = "StatusOutOfDate"
 
 @dataclass(frozen=True)
 class Cards:
-    """One entry of a queue, or the cards that none matches. Amounts are cards."""
+    """One vendor's cards that an entry counts, or that none matches. Amounts are cards."""
 
+    vendor: str
+    """Empty for an entry that counts no card."""
     model: str
     models: list[str]
     limit: float | None
@@ -96,7 +98,10 @@ def _stored(queue: Queue, body: Json, books: Snapshot) -> Standing:
 def _read(queue: Queue, status: Json, books: Snapshot) -> Standing:
     def cards(entry: Json) -> Cards:
         amounts = {name: entry.get(name, 0) for name in AMOUNTS}
-        return Cards(entry.get("model", ""), entry.get("models", []), entry.get("limit"), **amounts)
+        models = entry.get("models", [])
+        # A status from before there were other vendors names none.
+        vendor = entry.get("vendor", vendor_word("") if models else "")
+        return Cards(vendor, entry.get("model", ""), models, entry.get("limit"), **amounts)
 
     return Standing(
         queue.name,

@@ -58,7 +58,7 @@ def queue_figures(books: Snapshot, pod: Pod) -> Iterator[str]:
             if not pool.models.isdisjoint(models):
                 firm = None if pod.preemptible or name != path[-1] else books.use.of(pool, True)
                 amounts = books.use.of(pool), pool.guaranteed, pool.entry.limit
-                yield standing_words(name, pool.entry.model, *amounts, firm)
+                yield standing_words(name, pool.title, *amounts, firm)
 
 
 def no_reclaim(books: Snapshot, pod: Pod, in_the_way: Sequence[Charge]) -> str:
@@ -108,7 +108,8 @@ def unlimited(books: Snapshot, pod: Pod) -> Snapshot:
 def guaranteed_the_rest(books: Snapshot, pod: Pod) -> Snapshot:
     """A guarantee that cannot be met is served last, so it takes nothing from other queues."""
     name = books.tree.owners[pod.namespace]
-    entries = (Entry(pool.entry.model, _MORE_THAN_EXISTS) for pool in books.tree.pools[name])
+    written = {pool.number: pool.entry for pool in books.tree.pools[name]}.values()
+    entries = (each._replace(guaranteed=_MORE_THAN_EXISTS, limit=None) for each in written)
     return books.with_queue(books.tree.queues[name]._replace(entries=tuple(entries)))
 
 
@@ -125,10 +126,10 @@ def raises(books: Snapshot, pod: Pod, plans: Sequence[Plan], promising: bool) ->
     taken = {model for plan in plans for seat in plan.seats for model, _ in books.parts(seat)}
     reclaims = plans and reclaimed(books, pod, plans[-1].victims)
     for name in reversed(path):
-        for at, pool in enumerate(books.tree.pools[name]):
+        for pool in books.tree.pools[name]:
             if pool.models.isdisjoint(taken):
                 continue
-            entry, changes = pool.entry, dict[str, int]()
+            entry, changes = _entry_now(books, pool), dict[str, int]()
             needed = use.of(pool) if reclaims else 0 if pod.preemptible else use.of(pool, True)
             if promising and name == path[-1] and needed > entry.guaranteed:
                 changes["guaranteed"] = _rounded_up(needed)
@@ -136,7 +137,7 @@ def raises(books: Snapshot, pod: Pod, plans: Sequence[Plan], promising: bool) ->
             if entry.limit is not None and most > entry.limit:
                 changes["limit"] = _rounded_up(most)
             if changes:
-                yield (made := _raise(books, pool, at, changes))
+                yield (made := _raise(books, pool, changes))
                 books = made.books
 
 
@@ -146,14 +147,19 @@ def takes_a_guarantee(before: Snapshot, after: Snapshot) -> bool:
     return any(new.guaranteed < old.guaranteed for each in pairs for old, new in each)
 
 
+def _entry_now(books: Snapshot, pool: Pool) -> Entry:
+    """It may have been raised already, for another vendor's cards."""
+    return (*books.tree.queues[pool.queue].entries, Entry())[pool.number]
+
+
 def _rounded_up(parts: int) -> int:
     return math.ceil(parts / _HUNDREDTH) * _HUNDREDTH
 
 
-def _raise(books: Snapshot, pool: Pool, at: int, changes: dict[str, int]) -> Raise:
-    queue, old = books.tree.queues[pool.queue], pool.entry
-    new = Entry(
-        old.model, changes.get("guaranteed", old.guaranteed), changes.get("limit", old.limit)
+def _raise(books: Snapshot, pool: Pool, changes: dict[str, int]) -> Raise:
+    queue, at, old = books.tree.queues[pool.queue], pool.number, _entry_now(books, pool)
+    new = old._replace(
+        guaranteed=changes.get("guaranteed", old.guaranteed), limit=changes.get("limit", old.limit)
     )
     values: Json = {key: orjson.loads(in_cards(amount)) for key, amount in changes.items()}
     if at < len(queue.entries):
@@ -165,9 +171,11 @@ def _raise(books: Snapshot, pool: Pool, at: int, changes: dict[str, int]) -> Rai
     words = ["kubectl", "patch", f"gpuqueue/{queue.name}", "--type=json", "-p"]
     entries = (*queue.entries[:at], new, *queue.entries[at + 1 :])
     amounts = " and ".join(f"{key}: {value}" for key, value in values.items())
+    vendors = sum(each.number == at for each in books.tree.pools[queue.name])
+    whose = f" for {old.model} cards" * bool(old.model) + ", of each vendor" * (vendors > 1)
     return Raise(
         books.with_queue(queue._replace(entries=entries)),
         "guarantee" if "guaranteed" in changes else "limit",
-        f"give GpuQueue {queue.name} {amounts}" + f" for {old.model} cards" * bool(old.model),
+        f"give GpuQueue {queue.name} {amounts}{whose}",
         [shlex.join([*words, orjson.dumps(each).decode()]) for each in steps],
     )

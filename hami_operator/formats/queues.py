@@ -1,5 +1,7 @@
 """A GpuQueue object. Its schema in the manifests has refused what cannot be read."""
 
+import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from hami_operator.formats import Json
@@ -8,13 +10,14 @@ from hami_operator.formats.selectors import read_selector
 from hami_operator.model.accounts import AMOUNTS, Account, Balance
 from hami_operator.model.parts import CARD, in_cards
 from hami_operator.model.queues import Entry, Queue
+from hami_operator.vendors import DEFAULT, SHIPPED, Vendors
 
 GROUP, VERSION, PLURAL = "hami.io", "v1alpha1", "gpuqueues"
 MOST_NAMESPACES, MOST_PROBLEMS = 100, 8
 """In a status."""
 
 
-def read_queue(body: Json) -> Queue:
+def read_queue(body: Json, vendors: Vendors = SHIPPED) -> Queue:
     metadata, spec = body["metadata"], body.get("spec") or {}
     return Queue(
         metadata["name"],
@@ -22,18 +25,41 @@ def read_queue(body: Json) -> Queue:
         read_selector(spec.get("namespaceSelector")),
         spec.get("parent") or "",
         spec.get("weight", 1),
-        tuple(map(_entry, spec.get("cards") or ())),
+        tuple(_entry(each, vendors) for each in spec.get("cards") or ()),
         metadata.get("creationTimestamp") or "",
     )
 
 
-def _entry(body: Json) -> Entry:
-    limit = body.get("limit")
+def _entry(body: Json, vendors: Vendors) -> Entry:
+    model, limit = read_model(body.get("model") or ""), body.get("limit")
     return Entry(
-        read_model(body.get("model") or ""),
+        model,
         round(body.get("guaranteed", 0) * CARD),
         None if limit is None else round(limit * CARD),
+        tuple(_named_vendors(model, vendors)),
     )
+
+
+def _named_vendors(model: str, vendors: Vendors) -> Iterator[tuple[str, str]]:
+    """`Hygon`, `DCU` or `hygon.com/dcunum` is all of a vendor's cards, and `Hygon K100` some."""
+    words = _words(model.removeprefix("="))
+    for row in vendors if words else ():
+        company = row.count.partition(".")[0]
+        names = row.maker, row.word, row.count, company, f"{company} {row.maker}"
+        for name in dict.fromkeys(map(_words, names)):
+            rest = " ".join(words[len(name) :])
+            # The default vendor's name is part of most of its models, and is matched as that.
+            if words[: len(name)] == name and not (rest and row.is_default):
+                yield row.key, "=" + rest if rest and model.startswith("=") else rest
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\s_-]+", text.lower()))
+
+
+def vendor_word(key: str) -> str:
+    """As a status names the vendor."""
+    return key or DEFAULT.word
 
 
 class Stored(NamedTuple):
@@ -56,21 +82,28 @@ def read_stored(body: Json) -> Stored:
 
 
 def status_of(account: Account, generation: int) -> Json:
-    totals, problems = account.totals, account.problems[:MOST_PROBLEMS]
+    vendors, problems = account.vendors, account.problems[:MOST_PROBLEMS]
+    totals = {vendor: account.totals(vendor) for vendor in vendors}
     valid = "True", "Valid", "All of the spec has effect."
     met = "True", "NothingOwed", "No waiting pod is owed cards."
     if problems:
         valid = "False", problems[0].reason, " ".join(each.message for each in problems)
-    if unmet := totals["unmet"]:
+    owed = [
+        f"{in_cards(unmet)} of the guaranteed {f'{vendor_word(vendor)} ' * any(vendors)}cards"
+        for vendor in vendors
+        if (unmet := totals[vendor]["unmet"])
+    ]
+    if owed:
         message = (
-            f"Waiting pods are owed {in_cards(unmet)} of the guaranteed cards. "
+            f"Waiting pods are owed {' and '.join(owed)}. "
             "If that lasts, `kubectl hami why` in their namespace gives the cause."
         )
         met = "False", "PodsWaiting", message
     return {
         "namespaces": list(account.namespaces[:MOST_NAMESPACES]),
         "waitingPods": account.waiting_pods,
-        **{name: _cards(totals[name]) for name in AMOUNTS},
+        "vendor": vendor_word(vendors[0]),
+        **{name: _cards(totals[vendors[0]][name]) for name in AMOUNTS},
         "cards": [_balance(each) for each in account.balances],
         "conditions": [
             dict(zip(("type", "status", "reason", "message"), each, strict=True))
@@ -84,7 +117,8 @@ def _balance(balance: Balance) -> Json:
     model, limit = balance.pool.entry.model, balance.limit
     return {
         **({"model": model} if model else {}),
-        "models": sorted(balance.pool.models),
+        **({"vendor": vendor_word(balance.pool.vendor)} if balance.pool.models else {}),
+        "models": sorted(each.name for each in balance.pool.models),
         **({} if limit is None else {"limit": _cards(limit)}),
         **{name: _cards(getattr(balance, name)) for name in AMOUNTS},
     }

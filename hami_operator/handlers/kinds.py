@@ -239,7 +239,7 @@ class Queues(Custom):
         return books.tree.queues
 
     def see(self, ledger: Ledger, body: Json, listed: bool) -> None:
-        ledger.see_queue(queues.read_queue(body))
+        ledger.see_queue(queues.read_queue(body, self.defaults.vendors))
         self._stored[self.key(body)] = queues.read_stored(body)
 
     def lose(self, ledger: Ledger, key: str) -> None:

@@ -22,6 +22,11 @@ from hami_operator.vendors.nvidia import NVIDIA
 _Samples = Iterable[tuple[dict[str, str], float]]
 
 
+def of_vendor(key: str) -> dict[str, str]:
+    """The default vendor's series have no such label."""
+    return {"vendor": key} if key else {}
+
+
 def gauge(name: str, text: str, samples: _Samples) -> GaugeMetricFamily:
     family = GaugeMetricFamily(name, text)
     for labels, value in samples:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from hami_operator.metrics.cluster import gauge
+from hami_operator.metrics.cluster import gauge, of_vendor
 from hami_operator.model.accounts import Account
 from hami_operator.model.parts import CARD
 from hami_operator.scheduling.metering import Payer
@@ -23,21 +23,25 @@ _AMOUNTS = {
 def queue_families(accounts: Mapping[str, Account]) -> Iterator[GaugeMetricFamily]:
     # Of two entries with the same model, the second counts nothing.
     balances = {
-        (name, each.pool.entry.model): each
+        (name, each.pool.entry.model, each.pool.vendor): each
         for name, account in accounts.items()
         for each in reversed(account.balances)
     }
     for amount, text in _AMOUNTS.items():
         samples = (
-            ({"queue": name, "model": model}, parts / CARD)
-            for (name, model), balance in balances.items()
+            ({"queue": name, "model": model} | of_vendor(vendor), parts / CARD)
+            for (name, model, vendor), balance in balances.items()
             if (parts := getattr(balance, amount)) is not None
         )
         yield gauge(f"hami_operator_queue_{amount}_cards", text, samples)
     yield gauge(
         "hami_operator_queue_waiting_pods",
         "A queue's GPU pods that have no node yet.",
-        (({"queue": name}, account.waiting_pods) for name, account in accounts.items()),
+        (
+            ({"queue": name} | of_vendor(vendor), account.waiters[vendor])
+            for name, account in accounts.items()
+            for vendor in account.vendors
+        ),
     )
     problems = {(name, each.reason) for name, a in accounts.items() for each in a.problems}
     yield gauge(
@@ -49,10 +53,9 @@ def queue_families(accounts: Mapping[str, Account]) -> Iterator[GaugeMetricFamil
 
 def bill_families(readings: Mapping[Payer, float]) -> Iterator[CounterMetricFamily]:
     family = CounterMetricFamily(
-        "hami_operator_card_seconds",
-        "Cards held times seconds, while this replica led.",
-        labels=Payer._fields,
+        "hami_operator_card_seconds", "Cards held times seconds, while this replica led."
     )
     for payer, total in readings.items():
-        family.add_metric(payer, total)
+        labels = {"namespace": payer.namespace, "queue": payer.queue, "model": payer.model}
+        family.add_sample(f"{family.name}_total", labels | of_vendor(payer.vendor), total)
     yield family

@@ -39,7 +39,7 @@ class Balance(NamedTuple):
 
 
 AMOUNTS = ("guaranteed", "honoured", "used", "borrowed", "waiting", "unmet")
-"""Those of a balance that add up."""
+"""Those of a balance that add up, within one vendor."""
 
 
 class Account(NamedTuple):
@@ -47,11 +47,22 @@ class Account(NamedTuple):
     namespaces: tuple[str, ...]
     """Its own, without its descendants'."""
     balances: tuple[Balance, ...]
-    """One for each entry, and then one for the cards that no entry matches, if there are any."""
-    waiting_pods: int
+    """One for each pool."""
+    waiters: Counter[str]
+    """How many of its GPU pods have no node, by vendor."""
     problems: tuple[Problem, ...]
 
     @property
-    def totals(self) -> Counter[str]:
+    def waiting_pods(self) -> int:
+        return self.waiters.total()
+
+    @property
+    def vendors(self) -> list[str]:
+        """Those of its pools and its waiting pods. That of its first entry with cards is first."""
+        counted = (each.pool.vendor for each in self.balances if each.pool.models)
+        return list(dict.fromkeys((*counted, *sorted(self.waiters)))) or [""]
+
+    def totals(self, vendor: str) -> Counter[str]:
         """By the names in `AMOUNTS`."""
-        return Counter({name: sum(getattr(b, name) for b in self.balances) for name in AMOUNTS})
+        own = [each for each in self.balances if each.pool.vendor == vendor]
+        return Counter({name: sum(getattr(each, name) for each in own) for name in AMOUNTS})

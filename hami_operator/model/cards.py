@@ -30,6 +30,13 @@ class Wiring(StrEnum):
     WINGS = "wings"
 
 
+class Model(NamedTuple):
+    """What queues and bills tell cards apart by. Two vendors may register the same name."""
+
+    vendor: str
+    name: str
+
+
 class Card(NamedTuple):
     """One that is shared only by count has its slots as its memory, and a share takes 1 of it."""
 
@@ -66,6 +73,10 @@ class Card(NamedTuple):
     def kind(self) -> "Card":
         """All that decides what a share of it comes to."""
         return Card("", 0, *self[2:5], vendor=self.vendor, sizes=self.sizes, units=self.units)
+
+    @property
+    def vendor_model(self) -> Model:
+        return Model(self.vendor, self.model)
 
     @property
     def usable(self) -> bool:

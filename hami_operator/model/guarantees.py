@@ -3,21 +3,24 @@
 Guarantees are drawn from the cluster's cards, or from the nearest ancestor that has guarantees.
 If those do not suffice, older queues are served first, and a guarantee that could not be met even
 alone is served last. So one queue's mistake takes nothing from the others.
+
+An entry's amounts apply to each vendor apart, so no pool has the cards of two.
 """
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from hami_operator.model.cards import Model
 from hami_operator.model.queues import Entry, Pool, Queue
 
-_Stock = dict[frozenset[str], int]
+_Stock = dict[frozenset[Model], int]
 """Amounts of cards, by the models that they may be of."""
 
 
 def pools(
-    queues: Mapping[str, Queue], paths: Mapping[str, Sequence[str]], capacity: Mapping[str, int]
+    queues: Mapping[str, Queue], paths: Mapping[str, Sequence[str]], capacity: Mapping[Model, int]
 ) -> dict[str, tuple[Pool, ...]]:
-    """Each queue's, in the order of its entries. They leave out no model."""
+    """Each queue's, by entry and then by vendor. They leave out no model and no entry."""
     found = {name: list(_as_written(queue, capacity)) for name, queue in queues.items()}
     clients: dict[str, list[Queue]] = {}
     for queue in sorted(queues.values(), key=lambda each: each.seniority):
@@ -43,14 +46,16 @@ def guarantor(queues: Mapping[str, Queue], path: Sequence[str]) -> str:
     return next((q.name for q in above if any(entry.guaranteed for entry in q.entries)), "")
 
 
-def _as_written(queue: Queue, capacity: Mapping[str, int]) -> Iterator[Pool]:
+def _as_written(queue: Queue, capacity: Mapping[Model, int]) -> Iterator[Pool]:
     left = set(capacity)
-    for entry in queue.entries:
-        models = frozenset(filter(entry.matches, left))
-        left -= models
-        yield Pool(queue.name, entry, models, entry.guaranteed)
-    if left:
-        yield Pool(queue.name, Entry(), frozenset(left), 0)
+    for number, entry in enumerate((*queue.entries, Entry())):
+        matched = set(filter(entry.matches, left))
+        left -= matched
+        for vendor in sorted({model.vendor for model in matched}):
+            models = frozenset(model for model in matched if model.vendor == vendor)
+            yield Pool(queue.name, entry, number, vendor, models, entry.guaranteed)
+        if not matched and number < len(queue.entries):
+            yield Pool(queue.name, entry, number, "", frozenset(), entry.guaranteed)
 
 
 def _is_beyond(pool: Pool, stock: _Stock) -> bool:
@@ -62,15 +67,15 @@ class _Supply:
 
     def __init__(self, stock: _Stock) -> None:
         self._free = dict(stock)
-        self._drawn = {source: Counter[frozenset[str]]() for source in stock}
+        self._drawn = {source: Counter[frozenset[Model]]() for source in stock}
 
-    def draw(self, models: frozenset[str], wanted: int) -> int:
+    def draw(self, models: frozenset[Model], wanted: int) -> int:
         got = 0
         while got < wanted and (more := self._shift(models, wanted - got, set())):
             got += more
         return got
 
-    def _shift(self, models: frozenset[str], most: int, tried: set[frozenset[str]]) -> int:
+    def _shift(self, models: frozenset[Model], most: int, tried: set[frozenset[Model]]) -> int:
         """One augmenting path, as in a maximum flow."""
         sources = [source for source in self._free if source & models and source not in tried]
         tried.update(sources)

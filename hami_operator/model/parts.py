@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 
 from hami_operator.model.allocations import Footprint
-from hami_operator.model.cards import Card
+from hami_operator.model.cards import Card, Model
 from hami_operator.model.requests import Request, peak
 
 CARD = 1_000_000
 """Parts are whole numbers, so that sums never drift. They are rounded down, so thirds add up."""
 
-Parts = tuple[tuple[str, int], ...]
-"""By model."""
+Parts = tuple[tuple[Model, int], ...]
 
 
 def part(card: Card, memory: int, cores: int, alone: object = False) -> int:
@@ -22,11 +21,11 @@ def part(card: Card, memory: int, cores: int, alone: object = False) -> int:
 
 def parts_of(footprint: Footprint, cards: Iterable[Card]) -> Parts:
     """A card that the node no longer lists counts as nothing."""
-    taken, totals = dict(footprint), dict[str, int]()
+    taken, totals = dict(footprint), dict[Model, int]()
     for card in cards if taken else ():
         if used := taken.get(card.uuid):
-            size = part(card, used.memory, used.cores, used.exclusive)
-            totals[card.model] = totals.get(card.model, 0) + size
+            model, size = card.vendor_model, part(card, used.memory, used.cores, used.exclusive)
+            totals[model] = totals.get(model, 0) + size
     return tuple(totals.items())
 
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from hami_operator.model.cards import Model
 from hami_operator.model.requests import Selector
 from hami_operator.model.selectors import Requirement
 
@@ -13,9 +14,12 @@ class Entry(NamedTuple):
     """As in a pod's list of models. Empty is any."""
     guaranteed: int = 0
     limit: int | None = None
+    vendors: tuple[tuple[str, str], ...] = ()
+    """Those whose name `model` begins with, each with the rest of it."""
 
-    def matches(self, model: str) -> bool:
-        return not self.model or Selector((self.model,)).accepts_model(model)
+    def matches(self, model: Model) -> bool:
+        texts = (self.model, *(rest for vendor, rest in self.vendors if vendor == model.vendor))
+        return not all(texts) or Selector(texts).accepts_model(model.name)
 
 
 class Queue(NamedTuple):
@@ -34,10 +38,24 @@ class Queue(NamedTuple):
 
 
 class Pool(NamedTuple):
-    """The cluster's models that one entry counts, and what the queue may have of them."""
+    """One vendor's models that one entry counts, and what the queue may have of them."""
 
     queue: str
     entry: Entry
-    models: frozenset[str]
+    number: int
+    """The entry's place in the queue. For the cards that none matches, it is past the last."""
+    vendor: str
+    models: frozenset[Model]
     guaranteed: int
     """As much of the entry's guarantee as can be honoured."""
+
+    @property
+    def title(self) -> str:
+        return title(self.vendor, self.entry.model)
+
+
+def title(vendor: str, model: str) -> str:
+    """What goes before "cards" to name a pool. Empty for all of the default vendor's."""
+    if not vendor or vendor.lower() in model.lower():
+        return model
+    return vendor if model.lower() in vendor.lower() else f"{model} ({vendor})"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from immutables import Map
 
 from hami_operator.model import guarantees
-from hami_operator.model.cards import Card
+from hami_operator.model.cards import Card, Model
 from hami_operator.model.hosts import Labels
 from hami_operator.model.maps import counted, put
 from hami_operator.model.parts import CARD
@@ -65,14 +65,16 @@ class Tree(NamedTuple):
         return self if cards == self.cards else self._replace(cards=cards)
 
     @property
-    def capacity(self) -> Map[str, int]:
-        """By model."""
+    def capacity(self) -> Map[Model, int]:
         return _capacity(self.cards)
 
     @property
     def pools(self) -> Map[str, tuple[Pool, ...]]:
         """Worked out only when they are needed, as nodes come by the thousand at a start."""
         return _pools(self.queues, self.cards)
+
+    def models_of(self, *vendors: str) -> list[Model]:
+        return [model for model in self.capacity if model.vendor in vendors]
 
     def path(self, namespace: str) -> Path:
         """Empty for a namespace that is in no queue."""
@@ -96,10 +98,10 @@ def _paths(queues: Map[str, Queue]) -> Map[str, Path]:
 
 
 @lru_cache(maxsize=8)
-def _capacity(cards: Map[Card, int]) -> Map[str, int]:
-    totals: Map[str, int] = Map()
+def _capacity(cards: Map[Card, int]) -> Map[Model, int]:
+    totals: Map[Model, int] = Map()
     for card, count in cards.items():
-        totals = counted(totals, card.model, count * CARD)
+        totals = counted(totals, card.vendor_model, count * CARD)
     return totals
 
 

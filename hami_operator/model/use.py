@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from immutables import Map
 
+from hami_operator.model.cards import Model
 from hami_operator.model.maps import counted, put
 from hami_operator.model.parts import Parts
 from hami_operator.model.pods import Pod
 from hami_operator.model.queues import Pool
 from hami_operator.model.tree import Tree
 
-Totals = Map[tuple[str, bool], int]
+Totals = Map[tuple[Model, bool], int]
 """By model, and by whether the pods are preemptible."""
 
 _NONE: Totals = Map()
@@ -65,7 +66,9 @@ class Use(NamedTuple):
 
 
 def _added(
-    all_totals: Map[str, Totals], names: Iterable[str], changes: list[tuple[tuple[str, bool], int]]
+    all_totals: Map[str, Totals],
+    names: Iterable[str],
+    changes: list[tuple[tuple[Model, bool], int]],
 ) -> Map[str, Totals]:
     for name in names:
         totals = all_totals.get(name, _NONE)

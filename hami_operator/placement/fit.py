@@ -11,7 +11,7 @@ from itertools import product
 from typing import NamedTuple
 
 from hami_operator.model.allocations import Allocation, Grant, Share, footprint, shares_on
-from hami_operator.model.cards import WHOLE, Card, Usage
+from hami_operator.model.cards import WHOLE, Card, Model, Usage
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.parts import part, parts_of
 from hami_operator.model.quotas import Amount
@@ -150,12 +150,12 @@ def is_ample(allowance: Allowance, request: Request, cards: Sequence[Card]) -> b
     asks, kinds = request.asks, {card.kind for card in cards if card.vendor == request.vendor}
     memory = sum(ask.cards * max(map(ask.memory_on, kinds), default=0) for ask in asks)
     cores = sum(ask.cards * max(map(ask.cores_on, kinds), default=0) for ask in asks)
-    parts = Counter[str]()
+    parts = Counter[Model]()
     for ask in asks if allowance.rations else ():
-        alone, most = request.wants_alone(ask), Counter[str]()
+        alone, most = request.wants_alone(ask), Counter[Model]()
         for card in (card for card in kinds if suits(request, card)):
             size = ask.cards * part(card, ask.memory_on(card), ask.cores_on(card), alone)
-            most[card.model] = max(most[card.model], size)
+            most[card.vendor_model] = max(most[card.vendor_model], size)
         parts += most
     return not allowance.refuses(Amount(memory, cores, request.devices), tuple(parts.items()))
 
@@ -428,7 +428,7 @@ class _Search:
             memory = sum([after.memory - before.memory for after, before in pairs])
             cores = sum([after.cores - before.cores for after, before in pairs])
             parts = tuple(
-                (card.model, part(card, *own[:2], own.exclusive))
+                (card.vendor_model, part(card, *own[:2], own.exclusive))
                 for card, (after, before) in zip(self.cards, pairs, strict=True)
                 if self.allowance.rations and (own := after.plus(before, -1)).slots
             )

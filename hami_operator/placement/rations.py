@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from hami_operator.model.books import Snapshot
-from hami_operator.model.cards import Card
+from hami_operator.model.cards import Card, Model
 from hami_operator.model.parts import Parts, least_part
 from hami_operator.model.pods import Pod
 from hami_operator.model.queues import Pool
@@ -27,7 +27,7 @@ class Ration(NamedTuple):
 
     @property
     def refusal(self) -> Refusal:
-        model, queue = self.pool.entry.model, self.pool.queue
+        model, queue = self.pool.title, self.pool.queue
         cards = f"{model} cards" if model else "cards"
         return Refusal(
             Reason.GUARANTEE if self.firm or self.shielded else Reason.LIMIT,
@@ -42,6 +42,8 @@ def rations(books: Snapshot, pod: Pod) -> tuple[Ration, ...]:
     roster = books.groups.get(pod.group.key) if path and pod.group else None
     for queue in reversed(path):
         for pool in books.tree.pools[queue]:
+            if pool.vendor != pod.request.vendor:
+                continue
             if pod.preemptible and roster and roster.firm and queue == path[-1]:
                 found.append(Ration(pool, pool.guaranteed - books.use.of(pool), shielded=True))
             if not pod.preemptible and queue == path[-1]:
@@ -59,19 +61,19 @@ def overdrawn(given: Iterable[Ration], parts: Parts) -> Refusal | None:
     return next((each.refusal for each in given if each.need(parts) > max(0, each.left)), None)
 
 
-def least_parts(request: Request, cards: Iterable[Card]) -> dict[str, int]:
+def least_parts(request: Request, cards: Iterable[Card]) -> dict[Model, int]:
     """For each model among these cards that the request accepts."""
-    least: dict[str, int] = {}
+    least: dict[Model, int] = {}
     for card in {
         (card.vendor, card.sizes, *card[2:5]): card for card in cards if card.model
     }.values():
         if suits(request, card):
-            amount = least_part(request, card)
-            least[card.model] = min(amount, least.get(card.model, amount))
+            model, amount = card.vendor_model, least_part(request, card)
+            least[model] = min(amount, least.get(model, amount))
     return least
 
 
-def hopeless(given: Sequence[Ration], least: dict[str, int], times: int = 1) -> Refusal | None:
+def hopeless(given: Sequence[Ration], least: dict[Model, int], times: int = 1) -> Refusal | None:
     """A refusal that holds for so many pods, however they are spread over the models."""
     sources: dict[object, list[Ration]] = {}
     for each in given:

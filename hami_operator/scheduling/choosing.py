@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TypeVar
 
 from hami_operator.model.books import Snapshot
+from hami_operator.model.cards import Model
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.pods import Pod
 from hami_operator.placement import foreign
@@ -90,14 +91,15 @@ def _tiers(
         yield from by_soft_taints(view, pod, nodes)
         return
 
-    def has(name: str, models: Collection[str]) -> bool:
-        return bool(models) and any(card.model in models for card in view.book(name).node.cards)
+    def has(name: str, models: Collection[Model]) -> bool:
+        cards = view.book(name).node.cards if models else ()
+        return any(card.vendor_model in models for card in cards)
 
     # Each node of a model that is beyond a limit would cost a search.
     least = least_parts(pod.request, view.tree.cards) if allowance.rations else {}
     barred = {each[0] for each in least.items() if overdrawn(allowance.rations, (each,))}
     if barred and pod.request.devices == 1:
-        allowed = set(view.tree.capacity) - barred
+        allowed = set(view.tree.models_of(pod.request.vendor)) - barred
         nodes = (name for name in nodes if has(name, allowed) or name in view.foreign_nodes)
     guaranteed, taken = guaranteed_models(view, pod), spoken_for(view, pod)
     for tier in by_soft_taints(view, pod, nodes):

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from hami_operator.model.books import Snapshot
+from hami_operator.model.cards import Card, Model
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.nodes import Node
 from hami_operator.model.pods import Group, Pod
@@ -27,7 +28,8 @@ _BRIEF_TAINTS = "node.kubernetes.io/"
 
 @dataclass
 class Demand:
-    pods: int = 0
+    pods: Counter[str] = field(default_factory=Counter)
+    """By vendor."""
     waiting: Counter[Pool] = field(default_factory=Counter)
     unmet: Counter[Pool] = field(default_factory=Counter)
 
@@ -35,7 +37,7 @@ class Demand:
 @dataclass
 class _Alike:
     pod: Pod
-    least: dict[str, int]
+    least: dict[Model, int]
     """What one of them comes to on each model that it accepts."""
     turn: tuple[str, str]
     run: Run | None
@@ -76,9 +78,11 @@ def _waiting(books: Snapshot) -> Search[list[Pod]]:
 def _parties(books: Snapshot) -> Search[list[_Party]]:
     """The choosiest come first, and the order does not depend on that of the books."""
     runs: dict[Group, Run] = {}
-    sizes: dict[Request, dict[str, int]] = {}
+    sizes: dict[Request, dict[Model, int]] = {}
     alike: dict[Hashable, _Alike] = {}
     without_cards = Counter[Run]()
+    waiting = yield from _waiting(books)
+    modes = yield from _in_each_mode(books, waiting)
 
     def file(pod: Pod) -> None:
         run, request = None, pod.request
@@ -91,11 +95,12 @@ def _parties(books: Snapshot) -> Search[list[_Party]]:
         key = run, request, pod.hosts.alternatives, pod.hosts.tolerations, standing
         if (kind := alike.get(key)) is None:
             if request not in sizes:
-                sizes[request] = least_parts(request, books.tree.cards)
+                fitting = [card for card in modes if request.selector.accepts_mode(card.mode)]
+                sizes[request] = least_parts(request, fitting or books.tree.cards)
             kind = alike[key] = _Alike(pod, sizes[request], (pod.created, pod.key), run)
         kind.pods, kind.turn = kind.pods + 1, min(kind.turn, (pod.created, pod.key))
 
-    yield from mapped(file, (yield from _waiting(books)))
+    yield from mapped(file, waiting)
     parties: dict[Hashable, _Party] = {}
     heap: list[tuple[tuple[int, str, str], int, _Alike]] = []
     # One sort of ten thousand kinds would be a long step.
@@ -109,6 +114,19 @@ def _parties(books: Snapshot) -> Search[list[_Party]]:
 
     yield from mapped(join, range(len(heap)))
     return list(parties.values())
+
+
+def _in_each_mode(books: Snapshot, pods: list[Pod]) -> Search[set[Card]]:
+    """The kinds of card, if a pod names a mode: an instance is larger than the same request."""
+    found: set[Card] = set()
+
+    def note(book: NodeBook) -> None:
+        cards = (card for card in book.node.cards if not card.partitioned)
+        found.update(card.kind._replace(mode=card.mode) for card in cards)
+
+    if (yield from passing(lambda pod: bool(pod.request.selector.modes), pods)):
+        yield from mapped(note, books.nodes.values())
+    return found
 
 
 def _needed(run: Run | None, without_cards: Counter[Run]) -> int:
@@ -138,7 +156,7 @@ class _Tally:
         else:
             self._taken.update(taken)
         for kind, counts in zip(party.kinds, owed, strict=True):
-            self.demand.pods += kind.pods
+            self.demand.pods[kind.pod.vendor] += kind.pods
             for model, count in counts.items():
                 self.demand.unmet[self._pool(model)] += count * kind.least[model]
                 self.demand.waiting[self._pool(model)] += count * kind.least[model]
@@ -147,15 +165,15 @@ class _Tally:
                 self.demand.waiting[self._pool(model)] += rest * kind.least[model]
             yield
 
-    def _pool(self, model: str) -> Pool:
+    def _pool(self, model: Model) -> Pool:
         return next(pool for pool in self._room if model in pool.models)
 
-    def _models(self, kind: _Alike) -> list[str]:
+    def _models(self, kind: _Alike) -> list[Model]:
         """In the order of the queue's entries, but those on which the pod is smaller first."""
         models = [m for pool in self._room for m in sorted(pool.models) if m in kind.least]
         return sorted(models, key=kind.least.__getitem__)
 
-    def _owed(self, kind: _Alike, taken: Counter[Hashable]) -> Search[dict[str, int]]:
+    def _owed(self, kind: _Alike, taken: Counter[Hashable]) -> Search[dict[Model, int]]:
         """How many of the pods stay within the guarantee, on each model."""
         pod, left, counts = kind.pod, kind.pods, {}
         for model in () if pod.gated or pod.problem else self._models(kind):
@@ -170,7 +188,7 @@ class _Tally:
                 left -= count
         return counts
 
-    def _bounds(self, pod: Pod, model: str, size: int) -> Iterator[tuple[Hashable, int, int]]:
+    def _bounds(self, pod: Pod, model: Model, size: int) -> Iterator[tuple[Hashable, int, int]]:
         """Quotas, and the limits of the queues below: each with its room and one pod's need."""
         books = self._books
         for ration in rations(books, pod):
@@ -179,11 +197,11 @@ class _Tally:
                 yield (ration.pool, ration.firm), ration.left, size
         for each in (books.quotas.get(pod.namespace) or {}).values():
             if each.covers(pod.traits):
-                cards = (card for card in books.tree.cards if card.model == model)
+                cards = (card for card in books.tree.cards if card.vendor_model == model)
                 need, spent = quota.least_amount(pod.request, cards), quota.spent(books, each)
                 for side, limit in enumerate(each.limits):
                     if limit is not None and need[side]:
-                        yield (pod.namespace, each.name, side), limit - spent[side], need[side]
+                        yield (pod.namespace, each.key, side), limit - spent[side], need[side]
 
 
 class _EmptyCluster:
@@ -193,21 +211,21 @@ class _EmptyCluster:
         self._books = books
         self._shapes: dict[Hashable, list[NodeBook]] = {}
 
-    def holds(self, pod: Pod, model: str) -> Search[bool]:
+    def holds(self, pod: Pod, model: Model) -> Search[bool]:
         for book in (yield from self._nodes(pod, model)):
             if hosts.has_host_room(book, pod) and not isinstance(fit(book, pod.request), Refusal):
                 return True
             yield
         return False
 
-    def _nodes(self, pod: Pod, model: str) -> Search[list[NodeBook]]:
+    def _nodes(self, pod: Pod, model: Model) -> Search[list[NodeBook]]:
         """One of each shape that the pod may go to, with only its cards of this model."""
         by_name = pod.request.selector.names_cards
         key = model, by_name, pod.hosts.alternatives, pod.hosts.tolerations
         if key not in self._shapes:
 
             def suits(node: Node) -> bool:
-                if all(card.model != model for card in node.cards):
+                if all(card.vendor_model != model for card in node.cards):
                     return False
                 taints = hosts.untolerated(node.taints, pod.hosts)
                 brief = all(taint.key.startswith(_BRIEF_TAINTS) for taint in taints)
@@ -224,7 +242,8 @@ def _shape(node: Node) -> Hashable:
     return node.cpu, node.ram, node.others, tuple(card[2:] for card in node.cards)
 
 
-def _emptied(node: Node, model: str) -> NodeBook:
-    cards = [c._replace(healthy=True, cordoned=False) for c in node.cards if c.model == model]
+def _emptied(node: Node, model: Model) -> NodeBook:
+    own = (card for card in node.cards if card.vendor_model == model)
+    cards = [card._replace(healthy=True, cordoned=False) for card in own]
     slots = sum(card.slots for card in cards)
     return NodeBook.of(replace(node, cards=tuple(cards), devices=slots, problem=None))

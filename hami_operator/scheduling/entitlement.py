@@ -54,7 +54,7 @@ class Entitlement:
             if theirs and not drain.borrows:
                 return False
             models = guaranteed_models(books, pod)
-            if any(card.model in models for card in books.book(seat.node).node.cards):
+            if any(card.vendor_model in models for card in books.book(seat.node).node.cards):
                 return True
         # A drain only stops later pods from passing.
         return "" < pod.created < owner.created and not self.outranks(books, owner, pod)

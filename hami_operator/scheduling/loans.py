@@ -10,13 +10,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 from hami_operator.model.books import Snapshot
+from hami_operator.model.cards import Model
 from hami_operator.model.charges import Charge
 from hami_operator.model.queues import Pool
 from hami_operator.model.tree import Path
 
 RunOf = Callable[[Charge], tuple[int, dict[str, Charge]]]
 """The minimum of a pod's group, and its members that mean to stay."""
-_Unit = tuple[str, Counter[str], bool]
+_Unit = tuple[str, Counter[Model], bool]
 """A namespace, the parts that leave it at once, and whether those are idle."""
 
 
@@ -29,7 +30,7 @@ class Loans:
         for held in map(view.charges.__getitem__, view.holds):
             self._use = self._use.plus(view.tree, held.pod, view.parts(held), -1)
         self._excess: dict[Pool, int] = {}
-        self._wholes: dict[tuple[int, int], Counter[str]] = {}
+        self._wholes: dict[tuple[int, int], Counter[Model]] = {}
         self._gone, self._least = Counter[Pool](), dict[Pool, int]()
         self._broken: set[int] = set()
         """The runs that the plan takes whole."""
@@ -39,8 +40,8 @@ class Loans:
             self._excess[pool] = self._use.of(pool) - pool.guaranteed
         return self._excess[pool]
 
-    def is_beyond(self, queues: Iterable[str], models: Iterable[str] | None) -> bool:
-        """Whether each of the queues has borrowed one of the models. None stands for any."""
+    def is_beyond(self, queues: Iterable[str], models: Iterable[Model]) -> bool:
+        """Whether each of the queues has borrowed one of the models."""
         return all(any(self.excess(pool) > 0 for pool in self._pools(q, models)) for q in queues)
 
     def apart(self, namespace: str) -> list[str]:
@@ -64,7 +65,7 @@ class Loans:
         }
 
     def _units(self, victims: Iterable[Charge], run: RunOf, broken: set[int]) -> Iterator[_Unit]:
-        extras: dict[int, list[Counter[str]]] = {}
+        extras: dict[int, list[Counter[Model]]] = {}
         for victim in victims:
             namespace = victim.pod.namespace
             if not self.apart(namespace):
@@ -80,11 +81,11 @@ class Loans:
             else:
                 broken.add(id(members))
                 idle = all(map(self._is_idle, members.values()))
-                yield namespace, self._whole(members) - sum(earlier, Counter[str]()), idle
+                yield namespace, self._whole(members) - sum(earlier, Counter[Model]()), idle
 
-    def _whole(self, members: dict[str, Charge]) -> Counter[str]:
+    def _whole(self, members: dict[str, Charge]) -> Counter[Model]:
         if (key := (id(members), len(members))) not in self._wholes:
-            total = self._wholes[key] = Counter[str]()
+            total = self._wholes[key] = Counter[Model]()
             for member in members.values():
                 total.update(dict(self._view.parts(member)))
         return self._wholes[key]
@@ -105,6 +106,6 @@ class Loans:
                     least[pool] = min(sizes[pool], least.get(pool, sizes[pool]))
         return gone, least
 
-    def _pools(self, queue: str, models: Iterable[str] | None) -> list[Pool]:
+    def _pools(self, queue: str, models: Iterable[Model]) -> list[Pool]:
         pools = self._view.tree.pools[queue]
-        return [pool for pool in pools if models is None or not pool.models.isdisjoint(models)]
+        return [pool for pool in pools if not pool.models.isdisjoint(models)]

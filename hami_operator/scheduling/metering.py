@@ -13,6 +13,7 @@ class Payer(NamedTuple):
     namespace: str
     queue: str
     model: str
+    vendor: str
 
 
 class _Reading(NamedTuple):
@@ -37,7 +38,7 @@ class Meter:
         held: dict[Payer, float] = {}
         for namespace, totals in books.use.namespaces.items():
             for (model, _), amount in totals.items():
-                payer = Payer(namespace, owners.get(namespace, ""), model)
+                payer = Payer(namespace, owners.get(namespace, ""), model.name, model.vendor)
                 held[payer] = held.get(payer, 0) + amount / CARD
         self._forget(now)
         for payer in held.keys() | self._readings.keys():

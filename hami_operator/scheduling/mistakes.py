@@ -24,8 +24,9 @@ def problems(books: Snapshot, queue: Queue) -> Iterator[Problem]:
             "NamespaceTaken",
             f"An older queue has the namespace {taken}. Take it out of one of the two queues.",
         )
-    for number, pool in enumerate(tree.pools[queue.name][: len(queue.entries)]):
-        yield from _of_entry(tree, pool, f"cards[{number}] ({pool.entry.model or 'any model'})")
+    for number in range(len(queue.entries)):
+        pools = (pool for pool in tree.pools[queue.name] if pool.number == number)
+        yield from _of_entry(tree, _judged(list(pools)))
     yield from _of_firm_loans(books, queue)
     # Without the right to list namespaces, a reader knows none.
     if books.namespaces and (absent := [s for s in queue.namespaces if s not in books.namespaces]):
@@ -52,7 +53,16 @@ def _of_parent(tree: Tree, queue: Queue) -> Iterator[Problem]:
         )
 
 
-def _of_entry(tree: Tree, pool: Pool, entry: str) -> Iterator[Problem]:
+def _judged(pools: list[Pool]) -> Pool:
+    """Of one entry's pools, the default vendor's or else the best served.
+
+    An entry is seldom meant for every vendor that it matches, so a few more cards are no mistake.
+    """
+    return max(pools, key=lambda pool: (not pool.vendor, pool.guaranteed))
+
+
+def _of_entry(tree: Tree, pool: Pool) -> Iterator[Problem]:
+    entry = f"cards[{pool.number}] ({pool.entry.model or 'any model'})"
     if not pool.models and any(map(pool.entry.matches, tree.capacity)):
         yield Problem(
             "EntryHidden",
@@ -62,17 +72,19 @@ def _of_entry(tree: Tree, pool: Pool, entry: str) -> Iterator[Problem]:
     elif not pool.models:
         remedy = "Add nodes with cards that the operator can share."
         if tree.capacity:
-            remedy = f"Name one of {_some(sorted(tree.capacity))}, or add such cards."
+            names = sorted({model.name for model in tree.capacity})
+            remedy = f"Name one of {_some(names)}, or add such cards."
         yield Problem("NoSuchCard", f"{entry} matches no card in the cluster. {remedy}")
     elif pool.guaranteed < pool.entry.guaranteed:
         parent = guarantor(tree.queues, tree.paths[pool.queue])
         source = f"the guarantee of {parent}" if parent else "the cluster"
         remedy = f"raise that of {parent}" if parent else "add cards"
+        whose = f" of the {pool.vendor} cards" if pool.vendor else ""
         yield Problem(
             "GuaranteeBeyondParent" if parent else "GuaranteeBeyondCluster",
             f"{entry} guarantees {in_cards(pool.entry.guaranteed)}, and {source} has only "
-            f"{in_cards(pool.guaranteed)} left for it. Lower this guarantee or another queue's, "
-            f"or {remedy}.",
+            f"{in_cards(pool.guaranteed)}{whose} left for it. Lower this guarantee or another "
+            f"queue's, or {remedy}.",
         )
 
 
@@ -86,7 +98,7 @@ def _of_firm_loans(books: Snapshot, queue: Queue) -> Iterator[Problem]:
         if firm > pool.entry.guaranteed:
             yield Problem(
                 "LoansNotPreemptible",
-                f"Pods that are not preemptible use more {pool.entry.model or 'of its'} cards than "
+                f"Pods that are not preemptible use more {pool.title or 'of its'} cards than "
                 f"the {in_cards(pool.entry.guaranteed)} guaranteed, and no other queue can take "
                 "those back. Delete some of these pods, or raise the guarantee.",
             )

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from hami_operator.model.books import Snapshot
+from hami_operator.model.cards import Model
 from hami_operator.model.charges import Charge
 from hami_operator.model.idleness import SILENT
 from hami_operator.model.pods import Pod
@@ -42,6 +43,7 @@ class Right:
         self._priority = min(p.priority if p.may_preempt and not p.meek else _NOBODY for p in pods)
         self._own = view.tree.path(self._namespace)
         self._worths: dict[object, int | None] = {}
+        self._group_models: dict[str, tuple[Model, ...]] = {}
 
     @cached_property
     def loans(self) -> Loans:
@@ -81,11 +83,11 @@ class Right:
     def is_idle(self, charge: Charge) -> bool:
         return not self._meek and charge.pod.uid in self._view.idlers.get(charge.node, ())
 
-    def _in_another_queue(self, pod: Pod, models: tuple[str, ...]) -> int | None:
+    def _in_another_queue(self, pod: Pod, models: tuple[Model, ...]) -> int | None:
         lower = pod.priority if pod.priority < self._priority else None
         theirs, loans = self._view.tree.path(pod.namespace), self.loans
         # A group's launcher, and its members on other models, leave with its borrowers.
-        among = None if pod.group and self._has_cards(pod.group.key) else models
+        among = (pod.group and self._models_of(pod.group.key)) or models
         lent = (
             pod.preemptible and among != () and loans.is_beyond(loans.apart(pod.namespace), among)
         )
@@ -96,9 +98,14 @@ class Right:
             return level + bisect_left(self._priorities(theirs[-1]), pod.priority)
         return lower if not models or (lent and not self._own) else None
 
-    def _has_cards(self, group: str) -> bool:
-        roster = self._view.groups.get(group)
-        return bool(roster and any(pod.allocation for pod in roster.members.values()))
+    def _models_of(self, group: str) -> tuple[Model, ...]:
+        """All those of the vendors whose cards it has."""
+        if group not in self._group_models:
+            roster = self._view.groups.get(group)
+            members = roster.members.values() if roster else ()
+            vendors = {pod.vendor for pod in members if pod.allocation}
+            self._group_models[group] = tuple(self._view.tree.models_of(*vendors))
+        return self._group_models[group]
 
     def _priorities(self, queue: str) -> list[int]:
         """A borrower's priority counts only against its own queue's other pods."""

@@ -5,13 +5,16 @@ from collections import Counter
 from collections.abc import Collection
 
 from hami_operator.model.books import Snapshot
+from hami_operator.model.cards import Model
 from hami_operator.model.guarantees import guarantor
 from hami_operator.model.pods import Pod
 from hami_operator.model.queues import Pool
 from hami_operator.placement.rations import Ration, hopeless, least_parts
 
 
-def guaranteed_models(books: Snapshot, pod: Pod, times: int = 1, seated: bool = False) -> set[str]:
+def guaranteed_models(
+    books: Snapshot, pod: Pod, times: int = 1, seated: bool = False
+) -> set[Model]:
     """Those on which so many such pods stay within a guarantee of one of the pod's queues.
 
     With `seated`, the room that is kept for a queue's pods counts as used.
@@ -38,13 +41,15 @@ def may_stay_within(books: Snapshot, pod: Pod, queue: str, emptied: bool) -> boo
     return bool(least) and not hopeless(left, least)
 
 
-def spoken_for(books: Snapshot, pod: Pod) -> set[str]:
+def spoken_for(books: Snapshot, pod: Pod) -> set[Model]:
     """The models whose free cards other queues' guarantees of just those models may need."""
     tree, own = books.tree, books.tree.path(pod.namespace)
-    unused = Counter[frozenset[str]]()
+    unused = Counter[frozenset[Model]]()
+    vendor = pod.request.vendor
+    all_models = len(tree.models_of(vendor))
     for queue, pools in tree.pools.items():
         for pool in pools:
-            narrow = pool.guaranteed and len(pool.models) < len(tree.capacity)
+            narrow = pool.guaranteed and pool.vendor == vendor and len(pool.models) < all_models
             if narrow and queue not in own and not guarantor(tree.queues, tree.paths[queue]):
                 unused[pool.models] += max(0, pool.guaranteed - _used(books, pool, seated=True))
     if not (unused := +unused):
@@ -67,7 +72,7 @@ def borrowers(books: Snapshot) -> set[str]:
     return {pool.queue for pool in pools if books.use.of(pool) > pool.guaranteed}
 
 
-def fullness(books: Snapshot, queue: str, models: Collection[str]) -> float:
+def fullness(books: Snapshot, queue: str, models: Collection[Model]) -> float:
     """From -1 to 0 within its guarantee, and then what it has borrowed for each unit of weight.
 
     Room that is kept for its pods counts, or one queue would get all that comes free at once.

@@ -3,11 +3,15 @@
 Within a queue the pods go by priority and age. Between queues, a pod that stays within a guarantee
 goes first, and then the queue that has borrowed least for its weight, from the root down. Pods in
 no queue come after the guarantees, and compete with the borrowers by priority and age.
+
+Each vendor's pods take turns among themselves, so a queue's use of one costs it no turn at another.
 """
 
 import heapq
 from collections.abc import Callable, Iterable
 
+from hami_operator.model.cards import Card, Model
+from hami_operator.model.tree import Tree
 from hami_operator.placement.accepting import suits
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import Line, Place
@@ -30,6 +34,28 @@ class Turns:
         self._ledger, self._tree = ledger, ledger.books.tree
         books = map(ledger.books.book, nodes if self._tree.queues else ())
         self._cards = {card.kind for book in books for card in book.node.cards}
+        self._vendors: dict[str, _OfOneVendor] = {}
+
+    def push(self, head: Head) -> None:
+        if (vendor := head[2].pod.vendor) not in self._vendors:
+            self._vendors[vendor] = _OfOneVendor(self._ledger, self._tree, self._cards)
+        self._vendors[vendor].push(head)
+
+    def pop(self) -> Head | None:
+        """The vendors' next pods go by priority and age, as they may need the same CPU and RAM."""
+        heaps = [heap for each in self._vendors.values() if (heap := each.next_heap())]
+        return heapq.heappop(min(heaps, key=lambda heap: heap[0])) if heaps else None
+
+    def keep(self, stays: Callable[[Line], bool]) -> Search[None]:
+        heads = [head for each in self._vendors.values() for head in each.heads()]
+        heads = yield from passing(lambda head: stays(head[2]), heads)
+        self._vendors = {}
+        yield from mapped(self.push, heads)
+
+
+class _OfOneVendor:
+    def __init__(self, ledger: Ledger, tree: Tree, cards: set[Card]) -> None:
+        self._ledger, self._tree, self._cards = ledger, tree, cards
         self._heads: dict[str, list[Head]] = {"": []}
         self._order: list[tuple[_Key, str]] = []
         self._unsorted: set[str] = set()
@@ -40,19 +66,17 @@ class Turns:
             self._unsorted.add(queue)
         heapq.heappush(self._heads.setdefault(queue, []), head)
 
-    def pop(self) -> Head | None:
+    def next_heap(self) -> list[Head]:
+        """The one whose first is next."""
         unqueued, first = self._heads[""], self._first()
         if first:
             (standing, _, place), queue = first
             if not (unqueued and standing == _BORROWING and unqueued[0][0] < place):
-                return heapq.heappop(self._heads[queue])
-        return heapq.heappop(unqueued) if unqueued else None
+                return self._heads[queue]
+        return unqueued
 
-    def keep(self, stays: Callable[[Line], bool]) -> Search[None]:
-        heads = [head for some in self._heads.values() for head in some]
-        heads = yield from passing(lambda head: stays(head[2]), heads)
-        self._heads, self._order, self._unsorted = {"": []}, [], set()
-        yield from mapped(self.push, heads)
+    def heads(self) -> list[Head]:
+        return [head for some in self._heads.values() for head in some]
 
     def _first(self) -> tuple[_Key, str] | None:
         """Serving a queue only makes it and its relatives fuller, so old keys are lower bounds."""
@@ -87,8 +111,8 @@ class Turns:
         models = guaranteed_models(self._ledger.books, pod, times=times, seated=True)
         return bool(models) and not models.isdisjoint(self._usable(line))
 
-    def _usable(self, line: Line) -> list[str]:
+    def _usable(self, line: Line) -> list[Model]:
         """The models with room that its pods accept, or else all that they accept."""
         request, known = line.pod.request, self._ledger.books.tree.cards
-        here = {card.model for card in self._cards if suits(request, card)}
-        return list(here or {card.model for card in known if suits(request, card)})
+        here = {card.vendor_model for card in self._cards if suits(request, card)}
+        return list(here or {card.vendor_model for card in known if suits(request, card)})

@@ -11,7 +11,7 @@ from tests.values import ask, node, place, pod
 
 EMPTY = Snapshot.of([node(cards=2)])
 BUSY = place(EMPTY, pod(ask(4000), namespace="a"), pod(ask(), namespace="a", preemptible=False))
-ALONE, QUEUED = ("a", "", "NVIDIA A10"), ("a", "team", "NVIDIA A10")
+ALONE, QUEUED = ("a", "", "NVIDIA A10", ""), ("a", "team", "NVIDIA A10", "")
 
 
 def test_card_seconds_go_to_the_queue_that_had_the_namespace_at_the_time():

@@ -68,7 +68,7 @@ def test_guarantees_are_cut_only_where_the_cards_cannot_serve_them_all(seed):
                 sum(a for a, pool in zip(amounts, pools, strict=True) if pool.models <= set(some))
                 <= sum(found.capacity[model] for model in some)
                 for size in (1, 2, 3)
-                for some in combinations(MODELS, size)
+                for some in combinations(found.capacity, size)
             )
 
         amounts = [pool.guaranteed for pool in pools]

@@ -81,7 +81,7 @@ def test_a_pod_that_takes_any_model_is_owed_once_and_leaves_the_choosy_their_mod
 )
 def test_pods_that_room_would_not_help_wait_and_are_owed_nothing(fields):
     found = account(cluster(queue("a", entry(8))), pods(2, **fields))
-    assert (found.waiting_pods, found.totals["unmet"]) == (2, 0)
+    assert (found.waiting_pods, found.totals("")["unmet"]) == (2, 0)
 
 
 def test_a_node_in_trouble_still_owes_and_one_that_is_set_aside_does_not():

@@ -6,8 +6,10 @@ from dataclasses import replace
 from hami_operator.console.queues import Cards, Standing
 from hami_operator.console.rationing import BEYOND, NEVER, standing_words
 from hami_operator.console.why.explanations import Explanation
+from hami_operator.formats.queues import vendor_word
 from hami_operator.model.parts import CARD
 from hami_operator.model.pods import Pod
+from hami_operator.model.queues import title
 from hami_operator.placement.accepting import accepts_model
 
 _UNSEEN = (
@@ -26,16 +28,17 @@ def with_standing(
     if lacks_room and pools:
         has_more = any(each.used < each.honoured for _, each in pools)
         words = BEYOND if not has_more else _UNSEEN if pod.may_preempt else NEVER
-    figures = [_words(queue.name, each) for queue, each in pools]
+    figures = [_words(queue.name, each, pod.vendor) for queue, each in pools]
     found = replace(known.obstacles, queues=figures, no_reclaim=words)
     return replace(known, queue=lineage[0].name, obstacles=found)
 
 
 def _serves(cards: Cards, pod: Pod) -> bool:
-    return any(accepts_model(pod.request.selector, model) for model in cards.models)
+    models = cards.models if cards.vendor == vendor_word(pod.vendor) else ()
+    return any(accepts_model(pod.request.selector, model) for model in models)
 
 
-def _words(name: str, cards: Cards) -> str:
+def _words(name: str, cards: Cards, vendor: str) -> str:
     used, honoured = round(cards.used * CARD), round(cards.honoured * CARD)
     limit = None if cards.limit is None else round(cards.limit * CARD)
-    return standing_words(name, cards.model, used, honoured, limit)
+    return standing_words(name, title(vendor, cards.model), used, honoured, limit)
