@@ -60,7 +60,8 @@ async def test_a_model_is_reclaimed_as_far_as_a_budget_allows_and_a_restart_chan
     await other.count("loan", 1, 1)
     status = await lab.standing(shows(used=1, unmet=1, waitingPods=1))
     figures = {"guaranteed": 2, "honoured": 2, "used": 1, "borrowed": 0, "waiting": 1, "unmet": 1}
-    assert status["cards"][0] == {"model": "H100", "models": ["NVIDIA H100"], **figures}
+    counted = {"model": "H100", "vendor": "NVIDIA", "models": ["NVIDIA H100"]}
+    assert status["cards"][0] == counted | figures
     assert [each["status"] for each in status["conditions"]] == ["True", "False"]
     await other.standing(shows(used=2, borrowed=2, unmet=0, waitingPods=1))
     await lab.shows("hami_operator_queue_unmet_cards", 1, queue=lab.namespace, model="H100")
