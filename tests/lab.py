@@ -85,7 +85,9 @@ class Lab:
     async def clear(self):
         for team in self._teams:
             await team.clear()
-        for plural, group in (("deployments", "apps/v1"), ("jobs", "batch/v1"), ("pods", "")):
+        # Left to the garbage collector, a ReplicaSet would make pods during the next test.
+        apps = [(plural, "apps/v1") for plural in ("deployments", "replicasets", "statefulsets")]
+        for plural, group in (*apps, ("jobs", "batch/v1"), ("pods", "")):
             everything = path(plural, self.namespace, group=group)
             options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
             await self.api.call("DELETE", everything, options, seconds=60)

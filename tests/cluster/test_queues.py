@@ -22,6 +22,11 @@ def shows(**figures):
 async def test_the_manual_takes_two_teams_to_a_reclaim(lab):
     manual = (MANIFESTS.parent / "docs" / "queues.md").read_text()
     kubectl = lab.sandbox.plane.kubectl
+
+    async def preempted():
+        events = await lab.api.items(path("events", "vision"), fieldSelector="reason=Preempted")
+        return len(events) >= 2 and events
+
     for number in range(3):
         await lab.node(f"n{number}", 2, lock_free=True)
     try:
@@ -34,7 +39,7 @@ async def test_the_manual_takes_two_teams_to_a_reclaim(lab):
         assert [row.split()[:-1] for row in found.splitlines()] == [
             row.split()[:-1] for row in table.splitlines()
         ]
-        events = await lab.api.items(path("events", "vision"), fieldSelector="reason=Preempted")
+        events = await eventually(preempted, "both Events")
         assert len(events) == 2
         assert events[0]["message"].rpartition(", on ")[0] in " ".join(manual.split())
     finally:

@@ -30,7 +30,7 @@ async def scattered(lab, **options):
 
 
 @pytest.fixture
-async def stateful(lab):
+def stateful(lab):
     """Makes a StatefulSet of one pod, `db-0`."""
 
     async def create(**options):
@@ -41,8 +41,7 @@ async def stateful(lab):
         await lab.apply("StatefulSet", "statefulsets", "db", spec, "apps/v1")
         return await lab.running("db-0")
 
-    yield create
-    await lab.api.delete(path("statefulsets", lab.namespace, "db", "apps/v1"))
+    return create
 
 
 async def test_a_movable_pod_is_moved_unasked_and_both_run(lab):
