@@ -62,6 +62,8 @@ class Committer:
             return False
         if elsewhere and must_stay(ledger.books, old):
             return False
+        if old.nominated:
+            plan = _leavers_first(plan, seats)
         if old.step is not Step.EVICTING:
             return (yield from self._reserve(old.party, plan, searched, together))
         if elsewhere:  # Others could take its seats during the draft's check, so check first.
@@ -133,6 +135,15 @@ class Committer:
 
 def _places(seats: Iterable[Charge]) -> set[object]:
     return {(seat.pod.uid, seat.node, seat.allocation) for seat in seats}
+
+
+def _leavers_first(plan: Plan, before: Iterable[Charge]) -> Plan:
+    """Until it is woken, a pod that changes nodes is still counted where it was nominated."""
+    if any(seat.pod.hosts.order_matters for seat in plan.seats):
+        return plan
+    nodes = {seat.pod.uid: seat.node for seat in before}
+    seats = sorted(plan.seats, key=lambda seat: nodes.get(seat.pod.uid, seat.node) == seat.node)
+    return plan._replace(seats=tuple(seats))
 
 
 def has_changed(books: Snapshot, before: Snapshot) -> bool:

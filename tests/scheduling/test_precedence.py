@@ -301,3 +301,21 @@ def test_nobody_is_evicted_to_be_near_a_pod_that_has_yet_to_take_its_seat(world)
     assert len(world.books.reservations) == 2
     world.settle()
     assert not world.evicted
+
+
+def test_a_member_that_changes_nodes_is_woken_before_those_that_its_nomination_shuts_out(world):
+    world.node("n1", 3, pods=2)
+    (victim,) = world.run("victim")
+    world.stuck.add(victim.uid)
+    world.create("pair", 2, minimum=2, priority=5)
+    world.settle(0)
+    searched, ((party, old),) = world.books, world.books.reservations.items()
+    stays, moves = staged(searched.seats_of(old), Stage.KEPT)
+    world.node("n2")
+    (elsewhere,) = finish(world.scheduler.planner.room(world.books, moves.pod, ["n2"])).plan.seats
+    assert finish(committer(world).commit(party, Plan((stays, elsewhere)), searched, True))
+    world.collect()
+    world.carry_out()
+    world.attempt()
+    world.settle(0)
+    assert len(world.running("pair")) == 2
