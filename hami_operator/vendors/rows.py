@@ -40,6 +40,27 @@ def iluvatar(word: str) -> Vendor:
     )
 
 
+OLDER_ILUVATAR = Vendor(
+    word="Iluvatar",
+    maker="Iluvatar",
+    card_name="{node}-iluvatar-{index}",
+    slots=100,
+    count="iluvatar.ai/vgpu",
+    memory="iluvatar.ai/vcuda-memory",
+    cores="iluvatar.ai/vcuda-core",
+    memory_unit=256,
+    several_are_whole=True,
+    only_first=True,
+    **lists_under("iluvatar.ai"),
+    **pair("iluvatar-vgpu"),
+    patterns={
+        "iluvatar.ai/predicate-gpu-idx-0": "{indexes}",
+        "iluvatar.ai/predicate-time": "{nanoseconds}",
+    },
+    lock="",
+    flags=("iluvatar.ai/gpu-assigned",),
+)
+"""As until HAMi 2.7. It is in the table only if the settings have that version's section."""
 AMD = Vendor(
     word="AMD",
     maker="AMD",

@@ -108,6 +108,8 @@ class Vendor:
     """The plugin applies limits only to a container with one card, and part of its memory."""
     only_one: bool = False
     """The plugin serves one card for one container of a pod."""
+    only_first: bool = False
+    """The annotations are for a pod's first container, which is no init container."""
     bond: Bond = Bond.NONE
 
     # What admission adds.
