@@ -3,28 +3,15 @@
 import logging
 from collections.abc import Collection
 
+from hami_operator.device_sections import NVIDIA_KEYS, SECTIONS, Sections
 from hami_operator.formats import FormatError, Json, shown
 from hami_operator.setting_values import keyed
+from hami_operator.vendors import Vendor
 from hami_operator.vendors.nvidia import NVIDIA
 
 log = logging.getLogger(__name__)
 
 SECTION = NVIDIA.word.lower()
-_OTHER_SECTIONS = {
-    "amd",
-    "awsneuron",
-    "biren",
-    "cambricon",
-    "enflame",
-    "hygon",
-    "iluvatar",
-    "iluvatars",
-    "kunlun",
-    "metax",
-    "mthreads",
-    "vastai",
-    "vnpus",
-}
 OPERATOR_KEYS = {
     "defaultGPUNum": "default_gpus",
     "defaultMemory": "default_memory",
@@ -47,13 +34,6 @@ NODE_KEYS = {key.lower(): name for key, name in AGENT_KEYS.items() if key != "di
 """Those that an entry of the plugin's `nodeconfig` may have."""
 ZERO_COUNTS = ("enablenumatopology", "libcudaloglevel")
 """Those of them in which HAMi does not take a zero for "not set"."""
-RESOURCE_KEYS = {
-    "resourceCountName": NVIDIA.count,
-    "resourceMemoryName": NVIDIA.memory,
-    "resourceMemoryPercentageName": NVIDIA.percent,
-    "resourceCoreName": NVIDIA.cores,
-    "resourcePriorityName": NVIDIA.priority,
-}
 MIG_TABLES = ("knownMigGeometries", "migProfileAllowlist")
 _SETTINGS = OPERATOR_KEYS | AGENT_KEYS
 _AS_SHIPPED = {
@@ -73,7 +53,7 @@ def other_vendors(document: Json) -> list[str]:
     return sorted(
         key
         for key, value in document.items()
-        if key in _OTHER_SECTIONS
+        if key.lower() in SECTIONS
         or (key.lower() != SECTION and isinstance(value, dict) and "resourceCountName" in value)
     )
 
@@ -83,23 +63,22 @@ def setting_value(key: str, value: object) -> object:
     return None if value == "" or (key == "memoryFactor" and value == 0) else value
 
 
-def translate(document: Json, known: Collection[str]) -> Json:
-    """Turn HAMi's keys into those of the `known` settings. Ours may stand beside them, and win."""
-    unused = other_vendors(document)
-    ours = {key: value for key, value in document.items() if key not in unused}
+def translate(document: Json, known: Collection[str]) -> tuple[Json, list[Vendor]]:
+    """Turn HAMi's keys into those of the `known` settings, and its sections into the table's rows.
+
+    Our own keys may stand beside them, and win.
+    """
+    others = {key: document[key] for key in other_vendors(document)}
+    ours = {key: value for key, value in document.items() if key not in others}
     ours = keyed(ours, (*known, SECTION), "setting ", others=True)
     section = ours.pop(SECTION, None) or {}
     if not isinstance(section, dict):
         raise FormatError(f"setting {SECTION} is {shown(section)}; it must be a mapping")
-    theirs, elsewhere = {}, []
-    hamis = (*_SETTINGS, *RESOURCE_KEYS, *MIG_TABLES)
+    theirs, renamed, elsewhere, unused = {}, {}, [], []
+    hamis = (*_SETTINGS, *NVIDIA_KEYS, *MIG_TABLES)
     for key, value in keyed(section, hamis, f"setting {SECTION}: ").items():
-        if key in RESOURCE_KEYS:
-            if value != RESOURCE_KEYS[key]:
-                raise FormatError(
-                    f"setting {SECTION}.{key} is {shown(value)}, and resources cannot be renamed; "
-                    f"use {RESOURCE_KEYS[key]} here and in your pods"
-                )
+        if key in NVIDIA_KEYS:
+            renamed[key] = value
         elif key in MIG_TABLES:
             unused.append(f"{SECTION}.{key}")
         elif setting_value(key, value) is None:
@@ -112,9 +91,10 @@ def translate(document: Json, known: Collection[str]) -> Json:
             elsewhere.append(f"{name}: {value}")
     if theirs.get("hide_unrequested_gpus"):
         unused.append(f"{SECTION}.overwriteEnv for pods without GPUs, which we never see")
-    if unused:
+    sections = Sections(others, renamed)
+    if unused := [*dict.fromkeys(sections.unused), *unused]:
         log.warning("These HAMi settings are not honoured: %s", ", ".join(unused))
     if elsewhere:
         whose = "operator" if "split_count" in known else "agent"
         log.warning("These take effect only in the %s's settings: %s", whose, ", ".join(elsewhere))
-    return theirs | ours
+    return theirs | ours, sections.rows

@@ -1,11 +1,11 @@
 """The rules for keys, numbers and names that hold in every setting, wherever it was written."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from decimal import Decimal
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from hami_operator.formats import FormatError, Json, shown
 from hami_operator.formats.choices import suggestion
@@ -39,6 +39,21 @@ class Values(BaseModel):
             )
             raise ValueError(f"that separator has two meanings; write {large}{other}")
         return int(number) if number == int(number) else float(number)
+
+
+def mistake(
+    error: ValidationError, place: str = "", keys: Mapping[str, str] | None = None
+) -> FormatError:
+    """The first fault, in one line. `keys` are the fields' names as users write them."""
+    fault = error.errors()[0]
+    cause = fault.get("ctx", {}).get("error") or fault["msg"]
+    if isinstance(cause, FormatError):
+        return FormatError(f"setting {cause}")
+    key = place + ".".join((keys or {}).get(part, part) for part in map(str, fault["loc"]))
+    if fault["type"] == "missing":
+        return FormatError(f"setting {key} is missing")
+    value = "empty" if fault["input"] in (None, "") else shown(fault["input"])
+    return FormatError(f"setting {key} is {value}: {cause}")
 
 
 def plain_digits(text: str) -> str:

@@ -7,22 +7,25 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, ValidationError, ValidationInfo, field_validator
 
 from hami_operator.device_config import translate
 from hami_operator.documents import read_mapping
-from hami_operator.formats import FormatError, Json, names, shown
-from hami_operator.formats.choices import one_of, read_card_policies, suggestion
+from hami_operator.formats import FormatError, Json, names
+from hami_operator.formats.choices import comma_list, one_of, read_card_policies, suggestion
 from hami_operator.formats.limits import MOST_CARDS, Defaults
 from hami_operator.formats.publication import PublicSettings, read_public
 from hami_operator.model.requests import NodePolicy, Policy
-from hami_operator.setting_values import Values, keyed
-from hami_operator.vendors import SHIPPED, Vendors
+from hami_operator.setting_values import Values, keyed, mistake
+from hami_operator.vendor_settings import Columns, served
+from hami_operator.vendors import Vendors
+from hami_operator.vendors.describing import AS_SHIPPED, describe, table
 from hami_operator.vendors.nvidia import NVIDIA
 
 log = logging.getLogger(__name__)
 
 _PREFIX = "hami_"
+_DERIVED = ("configured_vendors", "served_vendors")
 _SERVICE_LINK = re.compile(r"_service_(host|port)|_port_\d+_|=(tcp|udp|sctp)://")
 """The kubelet sets such variables for each Service whose name starts with hami-."""
 
@@ -34,33 +37,34 @@ class Settings(Values):
     log_level: Literal["debug", "info", "warning", "error"] = Field(
         "info", description="Log level."
     )
+    configured_vendors: str = AS_SHIPPED
+    """The table that HAMi's sections give."""
+
+    @classmethod
+    def names(cls) -> list[str]:
+        """The settings that people write."""
+        return [name for name in cls.model_fields if name not in _DERIVED]
 
     @classmethod
     def load(cls, file: Path | None, flags: Mapping[str, Any]) -> Self:
         """Raises `FormatError`, whose message is one line."""
         given = {key: value for key, value in flags.items() if value is not None}
-        return cls.of(read_yaml(file) if file else {}, _environment(cls.model_fields) | given)
+        return cls.of(read_yaml(file) if file else {}, _environment(cls.names()) | given)
 
     @classmethod
     def of(cls, document: Json, overrides: Mapping[str, Any]) -> Self:
         """As `load`, from what a file holds, and without the environment."""
-        known = cls.model_fields
-        stored = keyed(translate(document, known), known, "setting ")
+        translated, rows = translate(document, cls.names())
+        stored = keyed(translated, cls.names(), "setting ") | {"configured_vendors": describe(rows)}
         try:
             return cls(**{**stored, **overrides})
         except ValidationError as error:
-            fault = error.errors()[0]
-            cause = fault.get("ctx", {}).get("error") or fault["msg"]
-            if isinstance(cause, FormatError):
-                raise FormatError(f"setting {cause}") from None
-            key = ".".join(map(str, fault["loc"]))
-            value = "empty" if fault["input"] in (None, "") else shown(fault["input"])
-            raise FormatError(f"setting {key} is {value}: {cause}") from None
+            raise mistake(error) from None
 
     @property
     def vendors(self) -> Vendors:
         """Its default row has NVIDIA's resource names."""
-        return SHIPPED
+        return table(self.configured_vendors)
 
     @field_validator("log_level", "core_policy", mode="before", check_fields=False)
     @classmethod
@@ -129,6 +133,25 @@ class OperatorSettings(Settings):
     certificate_days: float = Field(
         365, gt=0, description="The webhook certificate's life. It is renewed when a third is left."
     )
+    extra_vendors: tuple[Columns, ...] = ()
+    ignored_vendors: tuple[str, ...] = Field(
+        (), description="Makers or chips whose pods and nodes are left alone, with commas between."
+    )
+    served_vendors: str = Field(AS_SHIPPED, validate_default=True)
+    """The table once those two are applied."""
+
+    @field_validator("extra_vendors", "ignored_vendors", mode="before")
+    @classmethod
+    def _listed(cls, value: object, info: ValidationInfo) -> object:
+        if isinstance(value, str) and info.field_name == "ignored_vendors":
+            return comma_list(value)
+        return [value] if isinstance(value, dict) else value or ()
+
+    @field_validator("served_vendors")
+    @classmethod
+    def _served(cls, _: str, info: ValidationInfo) -> str:
+        extra, ignored = (info.data.get(key, ()) for key in ("extra_vendors", "ignored_vendors"))
+        return describe(served(table(info.data["configured_vendors"]), extra, ignored))
 
     @field_validator("node_policy", mode="before")
     @classmethod
@@ -149,6 +172,10 @@ class OperatorSettings(Settings):
     @classmethod
     def _gpu_policy(cls, value: str) -> str:
         return ",".join(read_card_policies("gpu_policy", value))
+
+    @property
+    def vendors(self) -> Vendors:
+        return table(self.served_vendors)
 
     @property
     def public(self) -> PublicSettings:

@@ -89,6 +89,29 @@ webhooks:
               name.matches('(?i)^(nvidia[.]com/(gpus?$|priority$|v?gpu[-_.]?(mem|core))|hami[.]io/gpu)')
               && (each.resources.requests[name] != '0' || each.resources.?limits[?name].orValue('0') != '0'
                 || !('nvidia.com/gpu' in each.resources.requests)))))
+  # It keeps the shipped vendors' shares from the default scheduler until the operator first
+  # starts. That adds its own webhooks, and switches this one off with a second condition.
+  - name: starting.hami.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service: {namespace: "hami-system", name: hami-operator, path: /webhook}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    namespaceSelector:
+      matchExpressions:
+        - {key: hami.io/webhook, operator: NotIn, values: [ignore]}
+    objectSelector:
+      matchExpressions:
+        - {key: hami.io/webhook, operator: NotIn, values: [ignore]}
+    matchConditions:
+      - name: concerns-cards
+        expression: >-
+          object.spec.schedulerName == 'default-scheduler' && object.spec.containers.exists(each,
+            each.?resources.?requests.orValue({}).exists(name, name.contains('/') && name.matches(
+              '^(amd[.]com/gpu(mem|cores)|huawei[.]com/Ascend.*-(memory|core)|cambricon[.]com/(vmlu|mlu[.]smlu.*)|enflame[.]com/(drs-gcu|gcu-memory|gcu-core)|hygon[.]com/[dh]cu(num|mem|cores)|iluvatar[.]ai/.*(-vgpu|[.]vMem|[.]vCore)|kunlunxin[.]com/vxpu(-memory)?|metax-tech[.]com/(sgpu|vmemory|vcore)|mthreads[.]com/(vgpu|sgpu-memory|sgpu-core))$')))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -59,6 +59,28 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: *labels
+      initContainers:
+        # kube-scheduler must leave to us every resource that the settings name.
+        - name: scheduler-config
+          image: "hami-operator"
+          args:
+            - scheduler-config
+            - --config=/etc/hami-operator/settings.yaml
+            - /etc/hami-operator/kube-scheduler.yaml
+            - /etc/kube-scheduler/config.yaml
+          resources:
+            limits:
+              memory: 1536Mi
+            requests:
+              cpu: 250m
+              memory: 300Mi
+          securityContext: &confined
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/hami-operator, readOnly: true}
+            - {name: scheduler-config, mountPath: /etc/kube-scheduler}
       containers:
         - name: operator
           image: "hami-operator"
@@ -93,10 +115,7 @@ spec:
             requests:
               cpu: 250m
               memory: 300Mi
-          securityContext: &confined
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          securityContext: *confined
           volumeMounts:
             - {name: config, mountPath: /etc/hami-operator, readOnly: true}
             - {name: tmp, mountPath: /tmp}
@@ -104,7 +123,7 @@ spec:
           image: "kube-scheduler"
           command:
             - kube-scheduler
-            - --config=/etc/hami-operator/kube-scheduler.yaml
+            - --config=/etc/kube-scheduler/config.yaml
             - --secure-port=0
           # These probe the operator: when it is dead, this container must give up the Lease.
           startupProbe: *started
@@ -121,8 +140,10 @@ spec:
               memory: 128Mi
           securityContext: *confined
           volumeMounts:
-            - {name: config, mountPath: /etc/hami-operator, readOnly: true}
+            - {name: scheduler-config, mountPath: /etc/kube-scheduler, readOnly: true}
       volumes:
+        - name: scheduler-config
+          emptyDir: {medium: Memory, sizeLimit: 1Mi}
         - name: config
           configMap: {name: hami-operator-config}
         - name: tmp

@@ -22,8 +22,10 @@ log = logging.getLogger(__name__)
 POLICY = path("validatingadmissionpolicies", name="hami-operator-vendors", group=GROUP)
 SHARES, WHOLE_CARDS = "shares.hami.io", "whole-cards.hami.io"
 """The names of the webhooks that are added."""
-RENAMED = "not-only-nvidias-own-count"
-"""The name of the match condition that is added."""
+_USUAL, _STARTING = "pods.hami.io", "starting.hami.io"
+"""The names of those in the manifests."""
+_NARROWING = "by-the-settings"
+"""The name of the match condition that is added to those."""
 
 _CONTAINERS = "(object.spec.containers + object.spec.?initContainers.orValue([]))"
 _PLUGIN = " || ".join(
@@ -73,21 +75,23 @@ class RuleKeeper:
 
 def webhooks(stored: list[Json], defaults: Defaults, is_last: bool) -> list[Json]:
     """Only the last configuration gets more webhooks. That sees what all others have added."""
-    [shipped, *rest] = [each for each in stored if each["name"] not in (SHARES, WHOLE_CARDS)]
-    conditions = [each for each in shipped.get("matchConditions", ()) if each["name"] != RENAMED]
-    if defaults.vendor.count != DEFAULT.count:
-        conditions.append({"name": RENAMED, "expression": _more_than_usual_count(defaults)})
-    found = [shipped | {"matchConditions": conditions}, *rest]
+    renamed = defaults.vendor.count != DEFAULT.count
+    narrowing = {_USUAL: _more_than_usual_count(defaults) if renamed else "", _STARTING: "false"}
+    found = [
+        _narrowed(each, narrowing.get(each["name"], ""))
+        for each in stored
+        if each["name"] not in (SHARES, WHOLE_CARDS)
+    ]
     whole = {name for row in defaults.vendors for name in _stock_resources(row)}
     shares = defaults.vendors.resources - whole
     if defaults.vendor.resources == DEFAULT.resources:
         shares -= set(DEFAULT.resources)
     # The maker's own plugin may serve whole cards, and then such a pod must not depend on us.
     for name, asked, policy in ((SHARES, shares, "Fail"), (WHOLE_CARDS, whole, "Ignore")):
-        if is_last and asked:
+        if is_last and asked and found:
             matching = [{"name": "concerns-cards", "expression": _asks_for(asked)}]
             own = {"name": name, "failurePolicy": policy, "matchConditions": matching}
-            found.append(shipped | own)
+            found.append(found[0] | own)
     return found
 
 
@@ -121,6 +125,12 @@ def validations(defaults: Defaults) -> list[Json]:
             " of its workload, or delete the pod and create it again'",
         },
     ]
+
+
+def _narrowed(webhook: Json, expression: str) -> Json:
+    kept = [each for each in webhook.get("matchConditions", ()) if each["name"] != _NARROWING]
+    added = [{"name": _NARROWING, "expression": expression}] if expression else []
+    return webhook | {"matchConditions": kept + added} if kept or added else webhook
 
 
 def _stock_resources(row: Vendor) -> tuple[str, ...]:

@@ -105,6 +105,11 @@ def prepare(pod: Json, request: Request, vendor: Vendor) -> Iterator[str]:
             if vendor.hiding_variable:
                 set_variable(body, vendor.hiding_variable, "")
             continue
+        if vendor.only_first and (container.position or spec.get("initContainers")):
+            raise FormatError(
+                f"container {container.name}: {vendor.count} is served only in the first container "
+                "of a pod without init containers; move it there"
+            )
         if vendor.name_variable:
             set_variable(body, vendor.name_variable, container.name)
         is_part = ask.memory or ask.cores < vendor.whole_cores

@@ -23,6 +23,7 @@ COMMANDS = {
     "from-hami": "Print Helm values that carry over a running HAMi's settings.",
     "ungate": "Lift the operator's scheduling gate from all pods, once it is gone.",
     "run": "Run the operator.",
+    "scheduler-config": "Complete kube-scheduler's configuration from the operator's settings.",
     "agent": "Run the node agent.",
     "sandbox": "Run a local cluster with simulated cards.",
     "simulate": "Replay a trace of GPU pods through the placement code.",

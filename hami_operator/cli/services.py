@@ -27,7 +27,7 @@ def settings_options(kind: type[Settings]) -> list[click.Parameter]:
     ]
     for name, field in kind.model_fields.items():
         if field.description:
-            default = "" if field.default in (None, "") else f"  [default: {field.default}]"
+            default = "" if field.default in (None, "", ()) else f"  [default: {field.default}]"
             flag = f"--{name.replace('_', '-')}"
             options.append(click.Option([flag], metavar="VALUE", help=field.description + default))
     return options

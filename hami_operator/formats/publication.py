@@ -9,13 +9,14 @@ from hami_operator.formats import FormatError
 from hami_operator.formats.choices import one_of, read_card_policies
 from hami_operator.formats.limits import Defaults
 from hami_operator.model.requests import NodePolicy, Policy
+from hami_operator.vendors.describing import AS_SHIPPED, table
 
 CONFIG_MAP = "hami-operator-published"
 
 PUBLIC = (
     *("scheduler_name", "node_policy", "gpu_policy", "memory_factor", "core_policy"),
     *("default_gpus", "default_memory", "default_cores", "runtime_class", "hide_unrequested_gpus"),
-    "moves_per_minute",
+    *("moves_per_minute", "served_vendors"),
 )
 """The settings that bear on what a pod means and where it goes."""
 
@@ -55,6 +56,7 @@ def read_public(settings: Mapping[str, Any]) -> PublicSettings:
             one_of("node_policy", settings["node_policy"], list(NodePolicy)),
             read_card_policies("gpu_policy", settings["gpu_policy"]),
         ),
+        vendors=table(settings.get("served_vendors", AS_SHIPPED)),
     )
     return PublicSettings(
         defaults,
@@ -77,7 +79,7 @@ def decode(data: Mapping[str, str]) -> Publication:
         public = read_public(settings)
         # An operator without that setting moves nobody.
         return Publication(data["version"], public, settings.get("moves_per_minute", 0) > 0)
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, AttributeError):
         raise FormatError(
             f"cannot read the settings in ConfigMap {CONFIG_MAP}; install the plugin of the "
             f"operator's version ({data.get('version', 'unknown')})"

@@ -17,6 +17,7 @@ from hami_operator.sandbox.control_plane import ControlPlane
 from hami_operator.sandbox.probes import answers
 from hami_operator.sandbox.processes import IPV4, IPV6, Processes, free_port
 from hami_operator.sandbox.state import FILE, Replica, State
+from hami_operator.settings import read_yaml
 
 _LEADING = b"\nhami_operator_leader 1"
 
@@ -122,9 +123,10 @@ class Sandbox:
         program, config = folder / "run" / replica.scheduler, folder / f"{replica.scheduler}.yaml"
         program.symlink_to(self.state.binaries / "kube-scheduler")
         kubeconfig = folder / "scheduler.kubeconfig"
-        config.write_text(
-            installation.scheduler_config(kubeconfig, replica.extender_port, options.lease_seconds)
+        own = installation.scheduler_config(
+            kubeconfig, replica.extender_port, options.lease_seconds
         )
+        installation.complete(config, own, settings.check(folder).vendors)
         self.processes.start(replica.scheduler, [program, f"--config={config}", "--secure-port=0"])
 
     async def leader(self) -> Replica | None:
@@ -156,8 +158,12 @@ class Sandbox:
         replicas = self.state.replicas
         if not self.processes.find("kube-apiserver"):
             raise SandboxError(f"the sandbox in {self.directory} is down; run `sandbox up`")
-        settings.check(self.directory)
-        await self.processes.stop(*(replica.operator for replica in replicas))
+        vendors, stale = settings.check(self.directory).vendors, []
+        for replica in replicas:
+            file = self.directory / f"{replica.scheduler}.yaml"
+            if installation.complete(file, read_yaml(file), vendors):
+                stale.append(replica.scheduler)
+        await self.processes.stop(*(replica.operator for replica in replicas), *stale)
         await self.revive()
 
     async def revive(self) -> None:

@@ -9,7 +9,9 @@ from hami_operator.cluster.api import Api, ClusterError, path
 from hami_operator.documents import read_documents, read_mapping, yaml_text
 from hami_operator.formats import Json, names
 from hami_operator.formats.limits import Defaults
+from hami_operator.formats.scheduler_config import completed
 from hami_operator.sandbox.control_plane import ControlPlane
+from hami_operator.vendors import Vendors
 
 _PACKAGED = Path(__file__).parent / "manifests"
 MANIFESTS = _PACKAGED if _PACKAGED.exists() else Path(__file__).parents[2] / "manifests"
@@ -26,7 +28,8 @@ async def install(plane: ControlPlane, webhook_address: str) -> None:
             scheduler["image"] = f"{scheduler['image'].rpartition(':')[0]}:{version}"
         elif each["kind"] == "MutatingWebhookConfiguration":
             url = f"https://{webhook_address}/webhook"
-            each["webhooks"][0]["clientConfig"] = {"url": url}
+            for webhook in each["webhooks"]:
+                webhook["clientConfig"] = {"url": url}
     await plane.kubectl("apply", "--filename=-", stdin="---\n".join(map(yaml_text, objects)))
     await plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
 
@@ -65,11 +68,24 @@ async def token(plane: ControlPlane, account: str, namespace: str = NAMESPACE) -
     return made.strip()
 
 
-def scheduler_config(kubeconfig: Path, extender_port: int, lease_seconds: int | None) -> str:
-    config = read_mapping((MANIFESTS / "kube-scheduler.yaml").read_bytes(), "manifests")
+def scheduler_config(kubeconfig: Path, extender_port: int, lease_seconds: int | None) -> Json:
+    config = _shipped_config()
     config["clientConnection"]["kubeconfig"] = str(kubeconfig)
     config["extenders"][0]["urlPrefix"] = f"http://127.0.0.1:{extender_port}"
     if lease_seconds:
         timing = {"leaseDuration": f"{lease_seconds}s", "renewDeadline": f"{lease_seconds * 667}ms"}
         config["leaderElection"] |= timing
-    return yaml_text(config)
+    return config
+
+
+def _shipped_config() -> Json:
+    return read_mapping((MANIFESTS / "kube-scheduler.yaml").read_bytes(), "manifests")
+
+
+def complete(file: Path, config: Json, vendors: Vendors) -> bool:
+    """The job of the operator's init container. Returns whether the file has changed."""
+    profiles = _shipped_config()["profiles"]  # Without the names of an earlier table.
+    text = yaml_text(completed(config | {"profiles": profiles}, vendors))
+    if changed := not file.exists() or file.read_text() != text:
+        file.write_text(text)
+    return changed

@@ -70,6 +70,16 @@
   "metrics_port" "the chart fixes this port"
 }}
 {{- $settings := include "hami.settings" (list "agent.settings" .Values.agent.settings $wired) | fromYaml }}
+{{- /* The agent offers NVIDIA's resources under the names that the operator knows. */}}
+{{- range $section, $given := .Values.operator.settings }}
+{{- if and (eq (lower $section) "nvidia") (kindIs "map" $given) }}
+{{- range $key, $name := $given }}
+{{- if hasPrefix "resource" (lower $key) }}
+{{- $_ := set $settings "nvidia" (merge (dict $key $name) ($settings.nvidia | default dict)) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- $_ := set $settings "hook_dir" .Values.agent.hostPaths.hook }}
 {{- $_ := set $settings "lock_dir" .Values.agent.hostPaths.locks }}
 {{- toYaml $settings }}

@@ -38,6 +38,23 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: *labels
+      initContainers:
+        # kube-scheduler must leave to us every resource that the settings name.
+        - name: scheduler-config
+          {{- include "hami.image" (list . .Values.image .Chart.AppVersion) }}
+          args:
+            - scheduler-config
+            - --config=/etc/hami-operator/settings.yaml
+            - /etc/hami-operator/kube-scheduler.yaml
+            - /etc/kube-scheduler/config.yaml
+          {{- include "hami.field" (list "resources" .Values.operator.resources 10) }}
+          securityContext: &confined
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/hami-operator, readOnly: true}
+            - {name: scheduler-config, mountPath: /etc/kube-scheduler}
       containers:
         - name: operator
           {{- include "hami.image" (list . .Values.image .Chart.AppVersion) }}
@@ -67,10 +84,7 @@ spec:
             preStop:
               sleep: {seconds: 5}
           {{- include "hami.field" (list "resources" .Values.operator.resources 10) }}
-          securityContext: &confined
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          securityContext: *confined
           volumeMounts:
             - {name: config, mountPath: /etc/hami-operator, readOnly: true}
             - {name: tmp, mountPath: /tmp}
@@ -81,7 +95,7 @@ spec:
           {{- include "hami.image" (list . .Values.kubeScheduler.image $version) }}
           command:
             - kube-scheduler
-            - --config=/etc/hami-operator/kube-scheduler.yaml
+            - --config=/etc/kube-scheduler/config.yaml
             - --secure-port=0
             {{- range $gate, $on := .Values.kubeScheduler.featureGates }}
             - {{ printf "--feature-gates=%s=%t" $gate $on | quote }}
@@ -96,8 +110,10 @@ spec:
           {{- include "hami.field" (list "resources" .Values.kubeScheduler.resources 10) }}
           securityContext: *confined
           volumeMounts:
-            - {name: config, mountPath: /etc/hami-operator, readOnly: true}
+            - {name: scheduler-config, mountPath: /etc/kube-scheduler, readOnly: true}
       volumes:
+        - name: scheduler-config
+          emptyDir: {medium: Memory, sizeLimit: 1Mi}
         - name: config
           configMap: {name: hami-operator-config}
         - name: tmp

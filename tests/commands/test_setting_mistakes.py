@@ -152,9 +152,7 @@ def test_entries_may_come_from_the_environment(load, monkeypatch):
 @pytest.mark.parametrize("kind", [OperatorSettings, AgentSettings])
 def test_the_other_vendors_of_an_older_hami_do_not_stop_the_start(load, kind, caplog):
     load("nvidia: {knownMigGeometries: []}\niluvatar: {resourceCoreName: a/b}\nvnpus: []", kind)
-    assert caplog.messages == [
-        "These HAMi settings are not honoured: iluvatar, vnpus, nvidia.knownMigGeometries"
-    ]
+    assert caplog.messages == ["These HAMi settings are not honoured: nvidia.knownMigGeometries"]
 
 
 def test_a_key_of_hamis_that_has_no_effect_here_is_logged(load, caplog):

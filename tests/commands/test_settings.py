@@ -56,9 +56,7 @@ def test_hamis_device_config_is_accepted_and_what_we_cannot_honour_is_named(load
         1,
         "force",
     )
-    assert caplog.messages == [
-        "These HAMi settings are not honoured: cambricon, nvidia.migProfileAllowlist"
-    ]
+    assert caplog.messages == ["These HAMi settings are not honoured: nvidia.migProfileAllowlist"]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +65,7 @@ def test_hamis_device_config_is_accepted_and_what_we_cannot_honour_is_named(load
         ("node_polcy: spread", "did you mean node_policy?"),
         ("node_policy: sprad", "did you mean spread?"),
         ("default_cores: 150", "default_cores is '150'"),
-        ("nvidia: {resourceMemoryName: example.com/mem}", "nvidia.resourceMemoryName"),
+        ("nvidia: {resourceMemoryName: memory}", "nvidia.resourceMemoryName"),
         ("- a", "name: value"),
         ("a: [", "settings.yaml, line 2: did not find"),
     ],
@@ -122,6 +120,4 @@ def test_the_plugin_knows_whether_pods_are_moved_unasked():
 
 def test_the_manual_lists_every_setting():
     page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
-    assert set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)) == set(
-        OperatorSettings.model_fields
-    )
+    assert set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)) == set(OperatorSettings.names())

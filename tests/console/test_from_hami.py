@@ -255,12 +255,14 @@ ILUVATAR = {"iluvatar": {"resourceCountName": "iluvatar.ai/vgpu"}}
 @pytest.mark.parametrize(
     ("found", "note"),
     [
-        (hami({"resourceCountName": "x.test/vgpu"}), "blocks resourceCountName: x.test/vgpu"),
-        (hami(None, scheduler=["--resource-mem=x.test/m"]), "blocks resourceMemoryName: x.test/m"),
         (hami(plugin=["--mig-strategy=mixed"]), "blocks migStrategy: mixed"),
-        (hami(nodeconfig=[{"name": "a", "operatingmode": "mig"}]), "blocks nodeconfig of a"),
+        (hami(nodeconfig=[{"name": "a", "operatingmode": "mps"}]), "blocks nodeconfig of a"),
         (hami(nodes=[node_body("n", [Card("c", 0, "A", 1, mode="mig")])]), "blocks MIG on n"),
-        (hami(sections=ILUVATAR, nodes=[offering("iluvatar.ai/vgpu")]), "blocks the nodes' iluv"),
+        (
+            hami(scheduler=["--mlu-name=x.test/m"], nodes=[offering("x.test/m")]),
+            "blocks the nodes' x",
+        ),
+        (hami(sections={"amd": {"resourceCountName": "gpu"}}), "lost device-config.yaml's amd"),
         (hami({"deviceSplitCount": 0}), "lost deviceSplitCount: '0' cannot be our split_count"),
         (hami(scheduler=["--gpu-scheduler-policy=sprad"]), "lost --gpu-scheduler-policy: 'sprad'"),
         (hami({"overwriteEnv": True}), "lost overwriteEnv for other pods"),
@@ -316,14 +318,36 @@ def test_someone_s_text_stays_in_its_comment():
     assert yaml.safe_load("\n".join(lines(outcome, found.scheduler))) == outcome.values
 
 
-@pytest.mark.parametrize("vendor", ["iluvatar", "newcomer"])
-def test_a_pasted_file_starts_the_operator_and_names_the_agent_s_part(vendor, tmp_path, caplog):
+async def test_changed_names_and_sections_reach_both_programs(tmp_path):
+    sections = ILUVATAR | {"amd": {"resourceCountName": "amd.com/gpu"}}
+    nodes = [offering("iluvatar.ai/vgpu"), offering("amd.com/gpu")]
+    found = hami({"resourceCountName": "x.test/vgpu"}, sections=sections, nodes=nodes)
+    assert notes(found) == []
+    assert "amd" not in values(found)["operator"]["settings"]
+    for each in await helm.render(values(found) | {"agent": {"enabled": True}}):
+        for name, text in each.get("data", {}).items():
+            (tmp_path / name).write_text(text)
+    operator = OperatorSettings.load(tmp_path / "settings.yaml", {})
+    agent = AgentSettings.load(tmp_path / "agent.yaml", {"node_name": "a"})
+    assert operator.vendors.default.count == agent.vendors.default.count == "x.test/vgpu"
+    assert "iluvatar.ai/vgpu" in operator.vendors.resources
+
+
+def test_an_older_enflame_is_named_where_a_node_has_it():
+    sections = {"enflame": {"resourceNameVGCU": "enflame.com/vgcu"}}
+    assert notes(hami(sections=sections)) == []
+    lost, blocks = notes(hami(sections=sections, nodes=[offering("enflame.com/vgcu")]))
+    assert lost.startswith("lost enflame.resourceNameVGCU")
+    assert blocks.startswith("blocks the nodes' enflame.com/vgcu")
+
+
+def test_a_pasted_file_starts_the_operator_and_names_the_agent_s_part(tmp_path, caplog):
     nvidia = {"deviceMemoryScaling": 2, "deviceCoreScaling": 1, "defaultMemory": 5}
-    document = {"nvidia": nvidia, vendor: {"resourceCountName": "x.test/gpu"}}
+    document = {"nvidia": nvidia, "newcomer": {"resourceCountName": "x.test/gpu"}}
     (tmp_path / "settings.yaml").write_text(yaml.safe_dump(document))
     assert OperatorSettings.load(tmp_path / "settings.yaml", {}).default_memory == 5
     assert caplog.messages == [
-        f"These HAMi settings are not honoured: {vendor}",
+        "These HAMi settings are not honoured: newcomer",
         "These take effect only in the agent's settings: memory_scaling: 2",
     ]
 
@@ -336,6 +360,6 @@ async def test_the_command_reads_a_hami_that_runs(lab, hami):
     assert yaml.safe_load(result.stdout) == values(elaborate()._replace(monitors=[]))
     assert f"# - Secret mirror: copy it from {lab.namespace} to" in result.stdout
 
-    async with hamis.installed(lab, hamis.hami({"resourceCountName": "x.test/vgpu"})):
+    async with hamis.installed(lab, hamis.hami(plugin=["--mig-strategy=mixed"])):
         result = await hami("from-hami", status=1)
-    assert "resources cannot be renamed" in result.stderr
+    assert "migStrategy: mixed" in result.stderr

@@ -74,6 +74,7 @@ async def test_a_mirror_replaces_every_registry():
     }
     assert images(await render(values)) == {
         "operator": f"mirror.example.com:5000/gpu/team/ours:{__version__}",
+        "scheduler-config": f"mirror.example.com:5000/gpu/team/ours:{__version__}",
         "agent": f"mirror.example.com:5000/gpu/team/ours:{__version__}",
         "kube-scheduler": "mirror.example.com:5000/gpu/kube-scheduler:v1.34.3",
         "library": f"mirror.example.com:5000/gpu/projecthami/hami@{digest}",
@@ -154,7 +155,7 @@ async def test_selectors_narrow_the_webhook_and_opting_out_still_works():
     }
     objects = await render({"webhook": selectors})
     webhooks = [webhook for each in objects for webhook in each.get("webhooks", ())]
-    assert len(webhooks) == 2
+    assert len(webhooks) == 3
     for webhook in webhooks:
         assert webhook["namespaceSelector"] == {"matchExpressions": [OPTED_IN, theirs]}
         assert webhook["objectSelector"] == {

@@ -8,7 +8,8 @@ import orjson
 from hami_operator import device_config
 from hami_operator.console.from_hami.outcome import Outcome, Side
 from hami_operator.console.from_hami.programs import Program, is_true
-from hami_operator.device_config import AGENT_KEYS, NODE_KEYS, OPERATOR_KEYS, RESOURCE_KEYS
+from hami_operator.device_config import AGENT_KEYS, NODE_KEYS, OPERATOR_KEYS
+from hami_operator.device_sections import NVIDIA_KEYS
 from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.choices import comma_list
 from hami_operator.setting_values import is_subdomain
@@ -44,20 +45,19 @@ _ENTRY_TYPES = {
     "filterdevices": {"uuid": [(str,)], "index": [(int,)]},
 }
 _EXTRAS = {"gds": "NVIDIA_GDS", "mofed": "NVIDIA_MOFED", "gdrcopy": "NVIDIA_GDRCOPY"}
-NO_MIG = f"cards in MIG mode take no new pods here; only {NVIDIA.shared_mode} mode is served"
 
 
 def from_scheduler(out: Outcome, scheduler: Program) -> Json:
     """Returns the scheduler's device-config.yaml."""
     document = _document(out, scheduler, _SCHEDULER_FLAGS, "--device-config-file")
     section = document.get(device_config.SECTION) or {}
-    for key, value in section.items():
-        if key in RESOURCE_KEYS and value != RESOURCE_KEYS[key]:
-            fix = f"resources cannot be renamed; write {RESOURCE_KEYS[key]} in pods and quotas"
-            out.blocks(f"{key}: {value}", fix)
-        elif key not in (*RESOURCE_KEYS, *OPERATOR_KEYS, *AGENT_KEYS, *device_config.MIG_TABLES):
+    for key in section:
+        if key not in (*NVIDIA_KEYS, *OPERATOR_KEYS, *AGENT_KEYS, *device_config.MIG_TABLES):
             out.lost(f"device-config.yaml's {key}", "there is no such setting here")
     _carry(out, "operator", section, OPERATOR_KEYS)
+    for key, column in NVIDIA_KEYS.items():
+        if (name := section.get(key)) and name != getattr(NVIDIA, column):
+            out.put(f"operator.settings.{device_config.SECTION}.{key}", name)
     if out.values.get("operator", {}).get("settings", {}).get("hide_unrequested_gpus"):
         text = "it covers only pods that ask for a GPU; see docs/agent.md for hiding cards from all"
         out.lost("overwriteEnv for other pods", text)
@@ -90,7 +90,8 @@ def from_plugin(out: Outcome, plugin: Program, nodes: Collection[str]) -> None:
     _delivery(out, plugin)
     _health(out, comma_list((plugin.take("DP_DISABLE_HEALTHCHECKS") or "").lower()))
     if (strategy := plugin.take("--mig-strategy", "MIG_STRATEGY")) not in (None, "", "none"):
-        out.blocks(f"migStrategy: {strategy}", NO_MIG)
+        text = "the agent offers no nvidia.com/mig-* resources; keep NVIDIA's plugin on such nodes"
+        out.blocks(f"migStrategy: {strategy}", text)
     for name, variable in _EXTRAS.items():
         if is_true(plugin.take(f"--{name}-enabled", f"{name.upper()}_ENABLED")):
             out.lost(f"{name}Enabled", f"set {variable}=enabled in the containers that need it")
@@ -187,8 +188,12 @@ def _node_entry(out: Outcome, theirs: Json) -> Json:
             if value or key in device_config.ZERO_COUNTS:
                 entry |= _accepted(out, NODE_KEYS[key], value, subject)
         elif key == "operatingmode":
-            if value not in ("", NVIDIA.shared_mode):
-                out.blocks(f"{subject} {value}", NO_MIG)
+            if value == NVIDIA.partitioned_mode:
+                entry |= _accepted(out, "mode", value, subject)
+            elif value not in ("", NVIDIA.shared_mode):
+                out.blocks(
+                    f"{subject} {value}", f"the agent has {NVIDIA.shared_mode} and mig modes"
+                )
         # HAMi never reads a node's migstrategy, and the agent always tells the kubelet its choice.
         elif key not in ("name", "migstrategy", "enablegetpreferredallocation") and value:
             out.lost(subject, "HAMi does not know that key either")

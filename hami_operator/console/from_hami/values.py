@@ -9,10 +9,13 @@ from hami_operator.console.from_hami.outcome import Outcome, Programs
 from hami_operator.console.from_hami.programs import Program, is_indirect, is_true, pairs
 from hami_operator.console.installation import pod_spec
 from hami_operator.console.text import natural, some
+from hami_operator.device_sections import Sections
 from hami_operator.formats import FormatError, Json
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.quantities import quantity
 from hami_operator.model.cards import WHOLE
+from hami_operator.vendors import SHIPPED
+from hami_operator.vendors.describing import AS_SHIPPED, describe
 
 _WIRING = re.compile(
     r"--(v|debug|http_bind|cert_file|key_file|leader-elect.*|kube-(qps|burst|timeout)|profiling"
@@ -26,7 +29,6 @@ _BUILT_IN = re.compile(
 )
 """The agent does or finds these by itself."""
 _VENDOR_FLAG = re.compile(r"--(enable-)?(ascend|iluvatar|cambricon|mlu|dcu|metax|mthreads)\b.*")
-_DEVICES = re.compile(r"[\w.-]+\.\w+/[\w.-]+")
 
 
 def carry_over(hami: Hami, programs: Programs) -> Outcome:
@@ -85,7 +87,7 @@ def _compare_with_nodes(out: Outcome, bodies: list[Json]) -> None:
     for node in sorted(map(read_node, bodies), key=lambda node: natural(node.name)):
         if any(card.partitioned for card in node.cards):
             partitioned.append(node.name)
-        elif node.cards and not node.lock_free:
+        elif (cards := [c for c in node.cards if not (c.vendor or c.sizes)]) and not node.lock_free:
             own = {
                 name: out.programs.default("agent", name)
                 for name in ("split_count", "core_scaling")
@@ -93,13 +95,14 @@ def _compare_with_nodes(out: Outcome, bodies: list[Json]) -> None:
             for entry in (shared, *(e for e in shared.get("nodes", ()) if e["name"] == node.name)):
                 own |= entry
             cores = float(own["core_scaling"]) * WHOLE
-            if (
-                node.cards[0].slots != int(own["split_count"])
-                or abs(node.cards[0].cores - cores) > 1
-            ):
+            if cards[0].slots != int(own["split_count"]) or abs(cards[0].cores - cores) > 1:
                 stale.append(node.name)
     if partitioned:
-        out.blocks(f"MIG on {some(partitioned)}", settings.NO_MIG)
+        text = (
+            "this plugin lists no MIG profiles as HAMi 2.10 does, so its cards take no new pods "
+            "until the agent runs there"
+        )
+        out.blocks(f"MIG on {some(partitioned)}", text)
     if stale:
         out.do(
             some(stale),
@@ -109,20 +112,32 @@ def _compare_with_nodes(out: Outcome, bodies: list[Json]) -> None:
 
 
 def _other_vendors(out: Outcome, document: Json, scheduler: Program, nodes: list[Json]) -> None:
-    """HAMi's chart sets up every vendor, so only those whose devices a node offers matter."""
-    flags = [flag for flag in scheduler.options if _VENDOR_FLAG.fullmatch(flag)]
-    sections = [document[vendor] for vendor in device_config.other_vendors(document)]
-    words = _strings([sections, [scheduler.take(flag) for flag in flags]])
-    domains = {word.partition("/")[0] for word in words if _DEVICES.fullmatch(word)}
+    """HAMi's chart sets up every vendor, so only those whose devices a node offers get a note."""
     offered = {
         resource
         for node in nodes
         for resource, amount in (node["status"].get("allocatable") or {}).items()
-        if resource.partition("/")[0] in domains and quantity(amount)
+        if quantity(amount)
     }
-    if offered:
-        text = "only NVIDIA's cards are shared here, and HAMi's scheduler cannot run beside ours"
-        out.blocks(f"the nodes' {some(sorted(offered))}", text)
+    domains = {resource.partition("/")[0] for resource in offered}
+    flags = [flag for flag in scheduler.options if _VENDOR_FLAG.fullmatch(flag)]
+    named, served = set(_strings([scheduler.take(flag) for flag in flags])), set(SHIPPED.resources)
+    for name in device_config.other_vendors(document):
+        named |= (words := set(_strings(document[name])))
+        try:
+            read = Sections({name: document[name]}, {})
+        except FormatError as error:
+            out.lost(f"device-config.yaml's {name}", str(error))
+            continue
+        served.update(resource for row in read.rows for resource in row.resources)
+        if describe(read.rows) != AS_SHIPPED:
+            out.put(f"operator.settings.{name}", document[name])
+        is_used = not domains.isdisjoint(word.partition("/")[0] for word in words)
+        if is_used and read.unused:
+            out.lost(", ".join(dict.fromkeys(read.unused)), "that is not honoured here")
+    if unserved := (offered & named) - served:
+        text = "these are not served here; see docs/vendors.md for the names that are"
+        out.blocks(f"the nodes' {some(sorted(unserved))}", text)
 
 
 def _strings(value: object) -> Iterator[str]:
