@@ -1,4 +1,4 @@
-"""HAMi's node lock: `<RFC 3339 time>,<namespace>,<pod name>`."""
+"""HAMi's node lock: `<RFC 3339 time>,<namespace>,<pod name>`. A vendor's own is a bare time."""
 
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -15,7 +15,11 @@ class Lock(NamedTuple):
 
 
 def encode(namespace: str, name: str, now: float) -> str:
-    return f"{datetime.fromtimestamp(now, UTC):%Y-%m-%dT%H:%M:%SZ},{namespace},{name}"
+    return f"{encode_bare(now)},{namespace},{name}"
+
+
+def encode_bare(now: float) -> str:
+    return f"{datetime.fromtimestamp(now, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def decode(text: str) -> Lock:

@@ -37,6 +37,7 @@ def read_node(body: Json, vendors: Vendors = SHIPPED) -> Node:
         # Links only order the choices, so bad ones need not take the node out of service.
         with suppress(FormatError):
             links = registrations.decode_links(annotations[default.links], default)
+    locks = (names.LOCK, *(vendor.lock for vendor in named))
     node = Node(
         name=metadata["name"],
         uid=metadata.get("uid", ""),
@@ -53,7 +54,7 @@ def read_node(body: Json, vendors: Vendors = SHIPPED) -> Node:
         ram=ram,
         others=others,
         pods=int(quantity(allocatable.get("pods", 0))),
-        lock=annotations.get(names.LOCK, ""),
+        locks=Map({key: annotations[key] for key in locks if annotations.get(key)}),
         labels=read_labels(metadata).set(NODE_NAME, metadata["name"]),
         taints=read_taints(body.get("spec") or {}),
         soft_taints=read_taints(body.get("spec") or {}, soft=True),

@@ -29,7 +29,8 @@ class Node:
     """It is under the vendor's own plugin, which picks and hands out whole `devices`."""
     gpuless: bool = False
     """It has no cards, and nothing suggests that it should."""
-    lock: str = ""
+    locks: Map[str, str] = Map()
+    """Those that are held, by their annotation's key."""
     uid: str = ""
     labels: Map[str, str] = Map()
     taints: tuple[Taint, ...] = ()

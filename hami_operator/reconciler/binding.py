@@ -12,12 +12,14 @@ from hami_operator.formats import Json, names
 from hami_operator.formats.allocations import binding_annotations
 from hami_operator.formats.pods import is_finished, read_pod, version
 from hami_operator.formats.refusals import discreet, explain
-from hami_operator.model.cards import Card
+from hami_operator.model.cards import WHOLE, Card, Usage
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Refusal
+from hami_operator.reconciler.awaiting import is_cut, needs_hand_over
 from hami_operator.reconciler.driving import Driver
 from hami_operator.reconciler.handover import HandOver
+from hami_operator.reconciler.prompting import Prompter
 from hami_operator.reconciler.term import NotNow, Term, pod_path
 from hami_operator.scheduling.scheduler import Scheduler
 from hami_operator.vendors import Vendor
@@ -31,9 +33,10 @@ _LONGEST_LABEL = 63
 
 
 class Binder:
-    def __init__(self, term: Term, driver: Driver, handover: HandOver) -> None:
+    def __init__(self, term: Term, driver: Driver, handover: HandOver, prompter: Prompter) -> None:
         self._term, self._parts, self._cache = term, term.parts, term.parts.cache
-        self._driver, self._handover = driver, handover
+        self._driver, self._handover, self._prompter = driver, handover, prompter
+        self._vendors = term.parts.settings.defaults.vendors
         self._gathering: dict[str, asyncio.Future[Refusal | None]] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
 
@@ -74,8 +77,7 @@ class Binder:
             raise
 
     def _needs_lock(self, pod: Pod, node: str) -> bool:
-        host = self._cache.snapshot().book(node).node
-        return bool(pod.request.asks) and not ((host.lock_free and not pod.vendor) or host.foreign)
+        return needs_hand_over(self._cache.snapshot().book(node), pod)
 
     async def _gather(self, pod: Pod, node: str) -> None:
         """Secure the hold of a pod that may have to wait, and wait for the rest of its group."""
@@ -86,7 +88,7 @@ class Binder:
                     return
                 resumed = self._gathering[pod.uid] = asyncio.get_running_loop().create_future()
             if refusal := await resumed:
-                raise NotNow(explain(refusal))
+                raise NotNow(explain(refusal, self._vendors[pod.vendor]))
         finally:
             self._gathering.pop(pod.uid, None)
 
@@ -112,13 +114,16 @@ class Binder:
         if not self._parts.fresh:
             raise NotNow("our view of the cluster is out of date")
         if isinstance(secured := scheduler.secure(pod, node, self._term.now()), Refusal):
-            raise NotNow(explain(discreet(secured, pod.namespace)))
+            raise NotNow(explain(discreet(secured, pod.namespace), self._vendors[pod.vendor]))
         return secured
 
     async def _hand_over(self, pod: Pod, node: str, deadline: float) -> None:
         if not self._needs_lock(pod, node):
             await self._send(pod, node, pod.version)
             return
+        if is_cut(self._cache.snapshot().book(node), pod):
+            # A wake-up that lands after the Binding would make the plugin's own write fail.
+            await self._prompter.finish(pod)
         seen = await self._label(pod, node)
         async with self._handover.turn(node, pod, deadline):
             await self._send(pod, node, seen)
@@ -136,14 +141,13 @@ class Binder:
 
     async def _send(self, pod: Pod, node: str, seen: int) -> None:
         """Return once the pod is bound. Raise only when no Binding of ours can land any more."""
+        vendor = self._vendors[pod.vendor]
         for _ in range(ATTEMPTS):
             async with self._driver.deciding() as scheduler:
                 charge = self._secure(scheduler, pod, node)
                 scheduler.sending(pod.uid, self._term.now())
                 cards = scheduler.ledger.books.book(node).node.cards
-            binding = _binding(
-                charge, cards, self._parts.settings.defaults.vendors[pod.vendor], seen
-            )
+            binding = _binding(charge, cards, vendor, seen)
             try:
                 await self._term.api.post(f"{pod_path(pod)}/binding", binding)
             except ClusterError as error:
@@ -155,7 +159,7 @@ class Binder:
                     seen = now.version
                     await self._term.confirm()
                     continue
-            log.info("Placed pod %s on %s, %s", pod.key, node, _described(charge))
+            log.info("Placed pod %s on %s, %s", pod.key, node, _described(charge, vendor))
             return
         raise NotNow(f"pod {pod.key} keeps changing")
 
@@ -183,12 +187,22 @@ class Binder:
                 scheduler.bind_failed(pod.uid, self._term.now())
 
 
-def _described(charge: Charge) -> str:
+def _described(charge: Charge, vendor: Vendor) -> str:
     pod = charge.pod
-    cards = (f"{card} ({use.memory} MiB, {use.cores}% of cores)" for card, use in charge.footprint)
+    cards = (card + _amounts(use, vendor) for card, use in charge.footprint)
     group = f" for group {pod.group.name}" if pod.group else ""
     nothing = "whole GPUs from its own plugin" if pod.request.asks else "no card"
     return f"{', '.join(cards) or nothing}: chosen by {pod.request.policy.node}{group}"
+
+
+def _amounts(use: Usage, vendor: Vendor) -> str:
+    """A card that is shared only by count has no memory to speak of."""
+    amounts = [f"{use.memory} MiB"] if vendor.memory else []
+    if vendor.cores:
+        unit = "% of cores" if vendor.whole_cores == WHOLE else f" of {vendor.whole_cores} cores"
+        is_sliced = vendor.quota_resources[1] != vendor.cores
+        amounts.append(f"{use.cores} {vendor.count}" if is_sliced else f"{use.cores}{unit}")
+    return f" ({', '.join(amounts)})" if amounts else ""
 
 
 def _binding(charge: Charge, cards: Iterable[Card], vendor: Vendor, seen: int) -> Json:

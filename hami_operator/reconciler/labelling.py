@@ -9,6 +9,7 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.placeholders import OCCUPANT
 from hami_operator.model.pods import Pod
+from hami_operator.reconciler.awaiting import is_cut
 from hami_operator.reconciler.term import Term, pod_path
 from hami_operator.scheduling.autoscaling.occupants import is_idle, unlabelled
 
@@ -35,7 +36,8 @@ class Labeller:
         for name, book in self._term.parts.cache.snapshot().nodes.items():
             if book is not self._done.get(name) and not is_idle(answered.book(name)):
                 self._done[name] = book
-                due += unlabelled(book)
+                pods = unlabelled(book)
+                due += (pod for pod in pods if not (pod.awaits_plugin and is_cut(book, pod)))
                 if len(due) >= LABELS_PER_TICK:
                     break
             await pace.step()

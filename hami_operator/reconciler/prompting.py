@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 from hami_operator.cluster.api import ClusterError, NotFound
 from hami_operator.cluster.events import post_event
 from hami_operator.formats import claims, names
+from hami_operator.model.charges import Stage
 from hami_operator.model.pods import Pod
 from hami_operator.model.reservations import Claim, Reservation
 from hami_operator.reconciler.driving import Driver
@@ -42,6 +43,12 @@ class Prompter:
         lane = self._lanes.setdefault(pod.namespace, asyncio.Semaphore(PARALLEL_WRITES))
         async with lock, lane:
             yield
+
+    async def finish(self, pod: Pod) -> None:
+        """Wait for the writes to the pod that are under way. A held pod gets no new ones."""
+        if lock := self._pods.get(pod.uid):
+            async with lock:
+                pass
 
     def _waits(self, pod: Pod) -> bool:
         books = self._cache.snapshot()
@@ -119,7 +126,9 @@ class Prompter:
     async def store(self, plan: Reservation, claim: Claim, nominate: bool) -> None:
         pod = claim.seat.pod
         async with self.turn(pod):
-            if self._cache.snapshot().is_current(plan):
+            books = self._cache.snapshot()
+            charge = books.charges.get(pod.uid)
+            if books.is_current(plan) and not (charge and charge.stage is not Stage.HELD):
                 node = claim.seat.node if nominate else ""
                 await self._term.annotate(pod, {names.CLAIM: claims.encode(claim)}, node)
 

@@ -42,7 +42,7 @@ class Reconciler:
         self.driver = Driver(term, self._carry_out)
         self._handover, self._prompter = HandOver(term), Prompter(term, self.driver)
         self._evictor = Evictor(term, self.driver, self._prompter)
-        self.binder = Binder(term, self.driver, self._handover)
+        self.binder = Binder(term, self.driver, self._handover, self._prompter)
         self._reminder = Reminder(term, self._prompter.wake)
         self.accountant = Accountant(term)
 

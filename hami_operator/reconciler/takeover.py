@@ -2,16 +2,17 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 
-from hami_operator.cluster.api import ClusterError, Rejected, Throttled, path
+from hami_operator.cluster.api import ClusterError, Conflict, Rejected, Throttled, path
 from hami_operator.cluster.watch import Pace
 from hami_operator.formats import claims
-from hami_operator.formats.pods import LIVE, read_pod
+from hami_operator.formats.pods import LIVE, read_pod, version
 from hami_operator.model.pods import Pod
 from hami_operator.model.reservations import Claim
 from hami_operator.reconciler.driving import SLICE_SECONDS, Driver
 from hami_operator.reconciler.prompting import Prompter
-from hami_operator.reconciler.term import Term
+from hami_operator.reconciler.term import Term, pod_path
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +81,7 @@ class Takeover:
     async def _touch(self, pod: Pod) -> bool:
         """Whatever keeps everyone from changing one pod must not stop scheduling for the others."""
         try:
-            await self._term.touch(pod, seconds=WEBHOOK_SECONDS)
+            await self._touch_unless_bound(pod)
         except Rejected as error:  # Gone, replaced, or forbidden by some admission rule.
             if isinstance(error, Throttled) or error.status == 401:
                 raise
@@ -90,3 +91,14 @@ class Takeover:
             log.warning("Cannot touch pod %s: %s", pod.key, error)
             return False
         return True
+
+    async def _touch_unless_bound(self, pod: Pod) -> None:
+        """The Binding may have won. HAMi's MIG plugin then fails a pod that is written to."""
+        seen = pod.version
+        while True:
+            with suppress(Conflict):
+                return await self._term.touch(pod, version=seen, seconds=WEBHOOK_SECONDS)
+            body = await self._term.api.get(pod_path(pod))
+            if body["metadata"]["uid"] != pod.uid or body["spec"].get("nodeName"):
+                return None
+            seen = version(body)

@@ -13,6 +13,7 @@ from hami_operator.model.waiting import Waiter
 from hami_operator.reconciler.driving import Driver
 from hami_operator.reconciler.prompting import Prompter
 from hami_operator.reconciler.term import Term
+from hami_operator.vendors import Vendors
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ class Teller:
     def __init__(self, term: Term, driver: Driver, prompter: Prompter) -> None:
         self._term, self._cache = term, term.parts.cache
         self._driver, self._prompter = driver, prompter
+        self._vendors = term.parts.settings.defaults.vendors
         self._resting: dict[str, float] = {}
         """The namespaces in which a write has failed, and until when they are left alone."""
 
@@ -46,7 +48,7 @@ class Teller:
     async def _due(self, books: Snapshot) -> list[Waiter]:
         due, pace = [], Pace()
         for uid, waiter in books.waiting.items():
-            due += [waiter] * bool(_news(books, uid))
+            due += [waiter] * bool(_news(books, uid, self._vendors))
             await pace.step()
         turn = self._term.parts.planner.entitlement.turn
         self._resting = {name: end for name, end in self._resting.items() if end > time.monotonic()}
@@ -59,7 +61,7 @@ class Teller:
         try:
             async with self._prompter.turn(pod):
                 books = self._cache.snapshot()
-                if not (message := _news(books, pod.uid)):
+                if not (message := _news(books, pod.uid, self._vendors)):
                     return
                 await self._term.tell(books.pods[pod.uid], message)
         except (Conflict, NotFound):
@@ -74,12 +76,12 @@ class Teller:
         await asyncio.sleep(max(now - started, BUSY_PAUSE * busy))
 
 
-def _news(books: Snapshot, uid: str) -> str:
+def _news(books: Snapshot, uid: str, vendors: Vendors) -> str:
     """What the pod's status should say and does not. Empty if there is nothing to write."""
     pod, waiter = books.pods.get(uid), books.waiting.get(uid)
     if not (pod and waiter and pod.outside) or waiter.refusal.reason is Reason.UNTRIED:
         return ""
     if uid in books.seats and waiter.refusal.reason is not Reason.DRAINING:
         return ""  # It is being let in.
-    message = explain_outside(waiter.refusal, pod)
+    message = explain_outside(waiter.refusal, pod, vendors[pod.vendor])
     return "" if message == pod.told else message
