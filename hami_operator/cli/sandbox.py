@@ -11,14 +11,16 @@ from typing import Any
 import click
 from rich.console import Console
 
-from hami_operator.cluster.api import ClusterError
+from hami_operator.cluster.api import ClusterError, connect, path
 from hami_operator.formats import FormatError
 from hami_operator.sandbox import SandboxError
 
 try:
     from hami_operator.sandbox import demo as demonstration
+    from hami_operator.sandbox import samples
     from hami_operator.sandbox.binaries import DEFAULT_MINOR, OLDEST_MINOR
     from hami_operator.sandbox.cluster import Options, Sandbox
+    from hami_operator.sandbox.table import Table
 except ModuleNotFoundError as missing:
     raise click.ClickException(
         f"the sandbox needs {missing.name}; install hami-operator with its [sandbox] extra"
@@ -42,6 +44,13 @@ def command() -> None:
 @command.command()
 @_directory
 @click.option("--nodes", type=click.IntRange(0, 5000), default=3, show_default=True)
+@click.option(
+    "--add",
+    "kinds",
+    metavar="KIND",
+    multiple=True,
+    help="One more node: mig, or another vendor's, such as ascend or cambricon. May be repeated.",
+)
 @click.option("--replicas", type=click.IntRange(1, 5), default=1, show_default=True)
 @click.option(
     "--kubernetes",
@@ -50,10 +59,20 @@ def command() -> None:
     help=f"From 1.{OLDEST_MINOR} on.  [default: $SANDBOX_KUBERNETES, or 1.{DEFAULT_MINOR}]",
 )
 @click.option("--ipv6", is_flag=True, envvar="SANDBOX_IPV6", help="Serve on ::1.")
-def up(directory: Path, nodes: int, replicas: int, kubernetes: str, ipv6: bool) -> None:
+def up(
+    directory: Path, nodes: int, kinds: tuple[str, ...], replicas: int, kubernetes: str, ipv6: bool
+) -> None:
     """Start the cluster, and return when it schedules."""
     sandbox = Sandbox(directory)
-    _run(_start(sandbox, Options(nodes, replicas, kubernetes=kubernetes, ipv6=ipv6)))
+
+    async def run() -> None:
+        more = samples.nodes(kinds, Table(sandbox.directory).defaults().vendors)
+        await _start(sandbox, Options(nodes, replicas, kubernetes=kubernetes, ipv6=ipv6))
+        async with connect(sandbox.kubeconfig) as api:
+            for body in more:
+                await api.post(path("nodes"), body)
+
+    _run(run())
     click.echo("The sandbox is up. To use it:")
     click.echo(f"  export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))}")
     click.echo(f"  alias kubectl={shlex.quote(str(sandbox.state.binaries / 'kubectl'))}")

@@ -1,8 +1,8 @@
 """The queues for the nodes' device plugins.
 
 A plugin is not told which pod it serves, so a node can have only one pod of a lane between its
-Binding and its last Allocate call. Time alone never passes the turn on from such a pod. The vendor's
-row says which lock is held meanwhile: HAMi's mutex, which names the pod, a bare time, or none.
+Binding and its last Allocate call. Time alone never passes the turn on from such a pod. The row
+of its vendor says which lock is held: HAMi's mutex, which names the pod, a bare time, or none.
 """
 
 import asyncio

@@ -10,13 +10,15 @@ from typing import Any
 from hami_operator.cluster.api import Api, ClusterError, Rejected, path
 from hami_operator.cluster.watch import Watch
 from hami_operator.formats import Json
-from hami_operator.formats.limits import containers, resources
+from hami_operator.formats.asking import vendors_asked, wants_cards
+from hami_operator.formats.limits import Defaults, containers, resources
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.quantities import quantity
+from hami_operator.model.nodes import Node
 from hami_operator.sandbox import plugin
 from hami_operator.sandbox.nodes import SERVED
 from hami_operator.sandbox.reporter import Reporter
-from hami_operator.vendors.nvidia import NVIDIA
+from hami_operator.vendors import Vendor, Vendors
 
 # Pod annotations, in seconds.
 RUN = "sandbox.hami.io/run-seconds"
@@ -31,9 +33,12 @@ _POD_IS_GONE = (404, 409, 422)
 
 
 class Kubelet:
-    def __init__(self, api: Api) -> None:
-        self._api, self._reporter = api, Reporter(api)
-        self._lock_free: dict[str, bool] = {}
+    def __init__(self, api: Api, defaults: Callable[[], Defaults] = Defaults) -> None:
+        self._api, self._defaults, self._reporter = api, defaults, Reporter(api, defaults)
+        self._nodes: dict[str, tuple[Json, Vendors, Node]] = {}
+        """Each as stored, and as that table reads it."""
+        self._served: defaultdict[str, int] = defaultdict(int)
+        """How many containers of each pod have been, where the plugin only remembers that."""
         self._admitting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._unserved: dict[str, Json] = {}
         self._work: dict[tuple[str, str], asyncio.Task[None]] = {}
@@ -68,25 +73,31 @@ class Kubelet:
 
     def _see_node(self, body: Json, deleted: bool) -> None:
         if deleted:
-            self._lock_free.pop(body["metadata"]["name"], None)
+            self._nodes.pop(body["metadata"]["name"], None)
             self._reporter.node_uids.pop(body["metadata"]["name"], None)
             return
-        node = read_node(body)
+        new = body["metadata"]["name"] not in self._nodes
+        node = self._read(body)
         self._reporter.node_uids[node.name] = node.uid
-        new, self._lock_free[node.name] = node.name not in self._lock_free, node.lock_free
         for pod in list(self._unserved.values()) if new else ():
             self._see_pod(pod, False)
+
+    def _read(self, body: Json) -> Node:
+        node = read_node(body, vendors := self._defaults().vendors)
+        self._nodes[node.name] = body, vendors, node
+        return node
 
     def _see_pod(self, body: Json, deleted: bool) -> None:
         uid, phase = body["metadata"]["uid"], body.get("status", {}).get("phase")
         self._unserved.pop(uid, None)
         self._reporter.see(body, deleted)
         if deleted:
+            self._served.pop(uid, None)
             for step in ("start", "finish", "remove"):
                 task = self._work.pop((uid, step), None)
                 if task and step != "start":  # An Allocate call is not broken off.
                     task.cancel()
-        elif body["spec"]["nodeName"] not in self._lock_free:
+        elif body["spec"]["nodeName"] not in self._nodes:
             self._unserved[uid] = body
         elif body["metadata"].get("deletionTimestamp"):
             self._once(body, "remove", self._remove)
@@ -100,11 +111,10 @@ class Kubelet:
             self._work[key] = asyncio.create_task(_persist(partial(work, pod)))
 
     async def _start(self, pod: Json) -> None:
-        node = pod["spec"]["nodeName"]
         try:
-            async with self._admitting[node]:
+            async with self._admitting[pod["spec"]["nodeName"]]:
                 await asyncio.sleep(_seconds(pod, ADMIT))
-                received = [] if self._lock_free.get(node, True) else await self._allocate(pod)
+                received = await self._allocate(pod)
         except (plugin.AllocateError, ClusterError) as error:
             await self._report(pod, "Failed", reason="UnexpectedAdmissionError", message=str(error))
             return
@@ -121,12 +131,21 @@ class Kubelet:
 
     async def _allocate(self, pod: Json) -> list[str]:
         """What each container was given, to show in the pod's status."""
+        if pod["spec"]["nodeName"] not in self._nodes:
+            return []
+        stored, vendors, node = self._nodes[pod["spec"]["nodeName"]]
+        if vendors is not self._defaults().vendors:
+            vendors, node = self._defaults().vendors, self._read(stored)
         received = []
         for container, body in containers(pod["spec"]):
-            if devices := int(quantity(resources(body).get(NVIDIA.count, 0))):
-                shares = await plugin.allocate(self._api, pod["spec"]["nodeName"], devices)
-                given = ", ".join(f"{share.memory} MiB of {share.card}" for share in shares)
-                received.append(f"{container.name} has {given}")
+            limits = resources(body)
+            for vendor in vendors_asked([limits], vendors):
+                if wants_cards(limits, vendor) and _is_handed_over(pod, node, vendor):
+                    devices = int(quantity(limits.get(vendor.count, 0)))
+                    call = plugin.Call(self._api, node, vendor, devices, self._served)
+                    received.append(
+                        f"{container.name} has {', '.join(await plugin.allocate(call))}"
+                    )
         return received
 
     async def _finish(self, pod: Json) -> None:
@@ -146,6 +165,15 @@ class Kubelet:
         patch = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": {"phase": phase, **details}}
         # Only the report is repeated. A second Allocate call would take the next pod's share.
         await _persist(partial(self._api.patch, f"{_path(pod)}/status", patch))
+
+
+def _is_handed_over(pod: Json, node: Node, vendor: Vendor) -> bool:
+    """Our agent needs no hand-over, and neither does a maker's own plugin."""
+    if vendor.has_stock_plugin and (node.foreign or vendor.key not in node.vendors):
+        return False
+    if vendor.has_stock_plugin and vendor.card_name:
+        return vendor.allocated in pod["metadata"].get("annotations", {})
+    return not (vendor.is_default and node.lock_free)
 
 
 async def _persist(work: Callable[[], Awaitable[object]]) -> None:

@@ -46,8 +46,8 @@ class _Tenant(NamedTuple):
 
 
 class Reporter:
-    def __init__(self, api: Api) -> None:
-        self._api, self._changed = api, asyncio.Event()
+    def __init__(self, api: Api, defaults: Callable[[], Defaults] = Defaults) -> None:
+        self._api, self._defaults, self._changed = api, defaults, asyncio.Event()
         self.node_uids: dict[str, str] = {}
         """Of the nodes that the sandbox serves."""
         self._tenants: defaultdict[str, dict[str, _Tenant]] = defaultdict(dict)
@@ -60,7 +60,8 @@ class Reporter:
         old = self._tenants[self._nodes.pop(uid)].pop(uid) if uid in self._nodes else None
         new = None
         if any(said) and not deleted and body["status"].get("phase") == "Running":
-            new = old if old and old.said == said else _tenant(body, said, old)
+            same = old and old.said == said
+            new = old if same else _tenant(body, said, old, self._defaults())
         if new:
             node = self._nodes[uid] = body["spec"]["nodeName"]
             self._tenants[node][uid] = new
@@ -87,7 +88,9 @@ class Reporter:
             del self._tenants[node]
 
 
-def _tenant(body: Json, said: tuple[str | None, ...], old: _Tenant | None) -> _Tenant | None:
+def _tenant(
+    body: Json, said: tuple[str | None, ...], old: _Tenant | None, defaults: Defaults
+) -> _Tenant | None:
     try:
         memory, cores, idle = map(_amount, _READERS, said)
     except FormatError as error:
@@ -96,7 +99,7 @@ def _tenant(body: Json, said: tuple[str | None, ...], old: _Tenant | None) -> _T
     draw = Draw.of(memory or 0, cores or 0)
     draws = tuple(
         draw if idle is None else draw._replace(cores=0)
-        for grant in read_pod(body, Defaults()).allocation
+        for grant in read_pod(body, defaults).allocation
         for _ in grant.shares
     )
     activity = Activity(draws, idle=idle, busy=idle is None)
