@@ -7,7 +7,8 @@ from tests.chaos.evictions import Evictions
 from tests.chaos.moves import Moves
 from tests.chaos.objects import Finding
 from tests.chaos.reclaims import Reclaims, plain_loans
-from tests.chaos.room import Cluster, footprint, within
+from tests.chaos.room import Cluster, footprint, mixes_templates, units, within
+from tests.chaos.vendors import CAMBRICON
 
 
 class Review(NamedTuple):
@@ -49,17 +50,15 @@ def review(changes, disturbances=(), calms=()):
     Disturbances are the (start, end) of each fault. Calms are the times at which a rest ended with
     the operator's books right and nothing under way.
     """
-    cluster, capacities, findings = Cluster(), {}, []
+    cluster, findings = Cluster(), []
     reclaims = Reclaims(cluster)
     evictions = Evictions(changes, cluster, reclaims, disturbances, calms)
     moves = Moves(cluster, calms, evictions.excused)
     for change in changes:
         found = [*evictions.before(change), *moves.before(change)]
         new, old = change.value, cluster.apply(change)
-        if new and change.kind == "nodes":
-            capacities |= new.cards  # A Binding may land just after its card was removed.
-        elif new and change.kind == "pods":
-            found += _check_pod(cluster, capacities, old, new)
+        if new and change.kind == "pods":
+            found += _check_pod(cluster, old, new)
         found += reclaims.after(change, old)
         found += evictions.after(change, old)
         found += moves.after(change, old)
@@ -69,22 +68,44 @@ def review(changes, disturbances=(), calms=()):
     return Review(findings, evictions.excused)
 
 
-def _check_pod(cluster, capacities, old, new):
+def _check_pod(cluster, old, new):
     if old and old.node:
         if old.shares != new.shares:
             yield "wrong allocation", f"{new.key} went from {old.shares} to {new.shares}"
         if new.received != old.received:
             slots = zip(new.needs, new.shares, strict=True)
-            own = tuple((need.name, m, card) for need, slot in slots for card, m, _ in slot)
+            own = tuple((need.name, m, card) for need, slot in slots for card, m, *_ in slot)
             if new.received != own:
                 yield "wrong allocation", f"{new.key} has {own} and received {new.received}"
     elif new.node:
-        asked = [[(need.memory, need.cores)] * need.cards for need in new.needs]
-        if any(asked) and [[share[1:] for share in slot] for slot in new.shares] != asked:
-            yield "wrong allocation", f"{new.key} asked for {asked} and has {new.shares}"
-        room, cards = cluster.room(), footprint(new.needs, new.shares)
-        for card in cards:
-            if not within(room.used[card], capacities.get(card, (0, 0, 0))):
-                yield "overcommit", f"{new.key} brought card {card} to {room.used[card]}"
-        if cards and not room.within_quota(new.namespace):
-            yield "over quota", f"{new.key} brought its namespace to {room.spent[new.namespace]}"
+        yield from _check_binding(cluster, new)
+
+
+def _check_binding(cluster, pod):
+    """It may land just after its card or its node was removed."""
+    capacities, node = cluster.queues_in_force.cards, cluster.ever.get(pod.node)
+    if any(need.cards for need in pod.needs) and not _is_as_asked(pod, node):
+        yield "wrong allocation", f"{pod.key} asked for {pod.needs} and has {pod.shares}"
+    room, cards = cluster.room(), footprint(pod.needs, pod.shares)
+    for card in cards:
+        if not within(room.used[card], capacities.get(card, (0, 0, 0))):
+            yield "overcommit", f"{pod.key} brought card {card} to {room.used[card]}"
+    if shared := [unit for unit in units(pod) if room.units[unit] > 1]:
+        yield "overlap", f"{pod.key} has the memory units {shared}, and they are taken"
+    if cards and not room.within_quota(pod):
+        spent = room.spent[pod.namespace, pod.vendor]
+        yield "over quota", f"{pod.key} brought its namespace to {spent}"
+    if pod.vendor == CAMBRICON:
+        unserved = [each.key for each in cluster.bound if each.node == pod.node and each.unserved]
+        if unserved != [pod.key]:
+            yield "wrong hand-over", f"the plugin would find {unserved}, and not just {pod.key}"
+
+
+def _is_as_asked(pod, node):
+    if not node or node.vendor != pod.vendor or len(pod.needs) != len(pod.shares):
+        return False
+    return not mixes_templates(pod) and all(
+        len(set(slot)) == len(slot) == need.cards
+        and all(share in node.offers(need, share[0]) for share in slot)
+        for need, slot in zip(pod.needs, pod.shares, strict=True)
+    )

@@ -166,22 +166,23 @@ class Evictions:
         # A pod may be moved only because it is in the way of another's replacement.
         if fellows := [pod for uid, pod in moved.items() if uid in gone]:
             company, needed = [*company[:needed], *fellows], needed + len(fellows)
-        nodes = [node for node in cluster.nodes.values() if _selects(asker, node)]
+        nodes = [node for node in cluster.nodes.values() if node.suits(asker)]
         # Where room was held or kept for a pod that was not bound is not stored anywhere.
         fresh = {pod.uid for pod in seen if pod.waiting and (pod.group or not pod.refused)}
         churned = any(is_loss(*pair) and pair[0].key != victim.key for pair in window.recent)
         unknown = [
             pod
             for uid, pod in unbound.items()
-            if uid not in counted
+            if uid not in counted and pod.vendor == asker.vendor
             if pod.namespace == asker.namespace
             or self._queues.are_related(pod, asker)
-            or any(_selects(pod, node) for node in nodes)
+            or any(node.suits(pod) for node in nodes)
             if uid in fresh
             or pod.priority >= asker.priority
             or (not self._queues.outranks(asker, pod) and (churned or cluster.fits(pod)))
         ]
-        others += map(_on_no_node, unknown)
+        # On no node they count only against quotas and queues.
+        others += (each for pod in unknown for each in cluster.imagined(pod))
         changed = {change.key for change, old in window.recent if _alters_node(change, old)}
         nodes = [node for node in nodes if node.name not in changed]
         return any(
@@ -234,6 +235,7 @@ class Evictions:
         if new and self._queues.outranks(new, asker) and not old.node and (new.node or new.target):
             limited = any(each.namespace == new.namespace for each in self._cluster.quotas.values())
             same_quota = limited and new.namespace == asker.namespace
+            same_quota &= new.vendor == asker.vendor
             same_quota |= self._queues.are_related(new, asker)
             if same_quota or (new.node or new.target) in plan.nodes:
                 return "a pod of higher priority took the room"
@@ -296,19 +298,6 @@ def _against_moving(victim):
     if not victim.movable:
         return "wrong move", "it had not agreed to be moved"
     return None if victim.owner and not victim.group else ("wrong move", "it cannot be moved")
-
-
-def _selects(pod, node):
-    return set(pod.selector) <= node.labels.items()
-
-
-def _on_no_node(pod):
-    """It then counts against its quota alone."""
-    shares = tuple(
-        tuple((f"{pod.uid} {need.name} {n}", need.memory, need.cores) for n in range(need.cards))
-        for need in pod.needs
-    )
-    return pod._replace(shares=shares)
 
 
 def _alters_node(change, old):

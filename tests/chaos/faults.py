@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from hami_operator.cluster.api import ClusterError, path
 from tests.chaos import proxy
+from tests.chaos.fleet import HOSTS, LOCKED
 from tests.lab import eventually
 
 KINDS = (
@@ -140,7 +141,7 @@ class Faults:
             await self._a_while()
 
     async def slow_node(self):
-        node = self._lab.node_name(self._workload.nodes[0])
+        node = self._lab.node_name(self._rng.choice(LOCKED))
         with self._proxy.applying(proxy.delay(self._seconds), f"PATCH .*/nodes/{node}$"):
             await self._a_while()
 
@@ -150,17 +151,14 @@ class Faults:
             await self._a_while()
 
     async def remove_card(self):
-        short = self._rng.choice(self._workload.nodes)
-        node, cards = self._lab.node_name(short), self._workload.cards(short)
-        for inventory in (self._rng.sample(cards, len(cards) - 1), cards):
-            await self._lab.register(node, sorted(inventory, key=lambda card: card.index))
-            await self._lab.advertise(node, sum(card.slots for card in inventory))
-            if inventory is not cards:
-                await self._a_while()
+        short = self._rng.choice(list(HOSTS))
+        await self._workload.fleets.register(short, fewer=1)
+        await self._a_while()
+        await self._workload.fleets.register(short, fewer=0)
 
     async def remove_node(self):
         """It comes back under the same name, with or without its pods."""
-        short = self._rng.choice(self._workload.nodes)
+        short = self._rng.choice(list(HOSTS))
         node = self._lab.node_name(short)
         await self._lab.api.delete(path("nodes", name=node))
         await self._a_while()
@@ -168,4 +166,4 @@ class Faults:
             for pod in self._rig.history.now.bound:
                 if pod.node == node:
                     self._workload.end(pod, "force")
-        await self._workload.add_node(short)
+        await self._workload.fleets.add(short)

@@ -2,13 +2,16 @@
 
 It knows what the runs ask for: limits in MiB and cores in app and plain init containers, CPU, an
 extended resource, a node selector, anti-affinity by host name, quotas without scopes, queues
-that list their namespaces and have one entry for all models, and consent on the pod itself.
+that list their namespaces and have one entry for NVIDIA and one for the rest, and consent on the
+pod itself. A node has one vendor's cards, and they are alike.
 """
 
 import json
 import re
 from math import inf
 from typing import NamedTuple
+
+from tests.chaos.vendors import NAMES, UNSERVED, read_cards, reserved_places, vendor_of
 
 _COUNTED = ("cpu", "example.com/fabric")
 _THOUSANDTHS = {"m": 1, "": 1000, "k": 1000**2}
@@ -53,7 +56,7 @@ class Pod(NamedTuple):
     minimum: int = 1
     node: str = ""
     shares: tuple = ()
-    """For each container, its (card, memory, cores)."""
+    """For each container, its (card, memory, cores), and of a MIG instance also its place."""
     phase: str = "Pending"
     leaving: bool = False
     refused: bool = False
@@ -82,6 +85,9 @@ class Pod(NamedTuple):
     """Of its victims, those that are moved."""
     idlers: tuple = ()
     """And those that are taken for idle, if they have a controller."""
+    vendor: str = ""
+    unserved: bool = False
+    """Cambricon's plugin would take it for the pod that it is to serve."""
 
     @property
     def namespace(self):
@@ -111,6 +117,20 @@ class Node(NamedTuple):
     devices: int
     labels: dict
     host: tuple = (0, 0)
+    vendor: str = ""
+    profiles: tuple = ()
+    """If its cards are in MIG mode. The smallest is first."""
+
+    def suits(self, pod):
+        has_cards = pod.vendor == self.vendor or not any(need.cards for need in pod.needs)
+        return has_cards and set(pod.selector) <= self.labels.items()
+
+    def offers(self, need, card):
+        """Each share that the container could have of the card if that were empty."""
+        if not self.profiles:
+            return [(card, need.memory, need.cores)]
+        large = (p for p in self.profiles if p.memory >= need.memory and p.cores >= need.cores)
+        return [(card, p.memory, p.cores, at) for p in list(large)[:1] for at in p.places]
 
 
 class Quota(NamedTuple):
@@ -118,6 +138,11 @@ class Quota(NamedTuple):
     memory: float
     cores: float
     cards: float = inf
+    others: tuple = ()
+    """Pairs of another vendor and those three."""
+
+    def limits(self, vendor):
+        return dict(self.others).get(vendor, (inf,) * 3) if vendor else self[1:4]
 
 
 class Queue(NamedTuple):
@@ -126,6 +151,8 @@ class Queue(NamedTuple):
     guaranteed: float = 0
     limit: float = inf
     parent: str = ""
+    others: tuple = ()
+    """The guarantee and the limit for each other vendor, if they are not NVIDIA's."""
 
 
 class Budget(NamedTuple):
@@ -167,26 +194,30 @@ def is_loss(change, old):
 
 
 def read_node(body):
-    metadata, room = body["metadata"], body["status"]["allocatable"]
-    listed = json.loads(metadata["annotations"]["hami.io/node-nvidia-register"])
-    cards = {c["id"]: (c["devmem"], c["devcore"], c["count"]) for c in listed if c.get("health")}
-    host = tuple(_thousandths(room.get(name, "0")) for name in _COUNTED)
-    return Node(metadata["name"], cards, int(room["nvidia.com/gpu"]), metadata["labels"], host)
+    metadata, given = body["metadata"], body["status"]["allocatable"]
+    room = {name: _thousandths(text) // 1000 for name, text in given.items() if "/" in name}
+    name, vendor = metadata["name"], vendor_of(room)
+    cards, profiles = read_cards(name, metadata.get("annotations", {}), room)
+    host = tuple(_thousandths(given.get(each, "0")) for each in _COUNTED)
+    return Node(name, cards, room[NAMES[vendor].count], metadata["labels"], host, vendor, profiles)
 
 
 def read_quota(body):
+    def limits(names):
+        texts = (hard.get(f"limits.{name}") for name in (names.memory, names.cores, names.count))
+        memory, *rest = (_thousandths(text) // 1000 if text else inf for text in texts)
+        return memory * names.unit, *rest
+
     hard = body["spec"]["hard"]
-    limits = (hard.get(f"limits.nvidia.com/{name}") for name in ("gpumem", "gpucores", "gpu"))
-    amounts = (_thousandths(text) // 1000 if text else inf for text in limits)
-    return Quota(body["metadata"]["namespace"], *amounts)
+    others = tuple((vendor, limits(names)) for vendor, names in NAMES.items() if vendor)
+    return Quota(body["metadata"]["namespace"], *limits(NAMES[""]), others)
 
 
 def read_queue(body):
-    spec = body["spec"]
-    (entry,) = spec.get("cards") or [{}]
-    amounts = entry.get("guaranteed", 0), entry.get("limit", inf)
+    spec, name = body["spec"], body["metadata"]["name"]
+    entries = [(e.get("guaranteed", 0), e.get("limit", inf)) for e in spec.get("cards") or [{}]]
     namespaces = tuple(spec.get("namespaces", ()))
-    return Queue(body["metadata"]["name"], namespaces, *amounts, spec.get("parent", ""))
+    return Queue(name, namespaces, *entries[0], spec.get("parent", ""), entries[-1])
 
 
 def read_budget(body):
@@ -209,10 +240,12 @@ def read_pod(body):
     rules = spec.get("affinity", {}).get("podAntiAffinity", {})
     owners = (each for each in metadata.get("ownerReferences", ()) if each["kind"] in _REMAKERS)
     replaced, minutes = plan.get("replacements", ()), notes.get("hami.io/idle-after", "never")
+    members = (*spec.get("initContainers", ()), *spec["containers"])
+    vendor = vendor_of({name for each in members for name in _limits(each)})
     return Pod(
         key=f"{namespace}/{metadata['name']}",
         needs=tuple(
-            _need(each, field == "initContainers")
+            _need(each, field == "initContainers", NAMES[vendor])
             for field in ("initContainers", "containers")
             for each in spec.get(field, ())
         ),
@@ -227,18 +260,18 @@ def read_pod(body):
         group=f"{namespace}/{group}" if group else "",
         minimum=int(notes.get("hami.io/pod-group-min", 1)),
         node=spec.get("nodeName", ""),
-        shares=_shares(notes.get("hami.io/vgpu-devices-allocated", "")),
+        shares=_shares(notes.get(NAMES[vendor].allocated, ""), reserved_places(notes)),
         phase=status["phase"],
         leaving="deletionTimestamp" in metadata,
         refused=conditions.get("PodScheduled", {}).get("status") == "False",
         evicted=disruption if disruption in (BY_SCHEDULER, BY_EVICTION) else "",
         victims=tuple(plan.get("victims", ())),
         target=plan.get("node") or status.get("nominatedNodeName", ""),
-        kept=_shares(plan.get("devices", "")),
+        kept=_kept(plan),
         received=tuple(
             (name, int(memory), card)
             for name, given in re.findall(r"(\w+) has ([^;]+)", status.get("message", ""))
-            for memory, card in re.findall(r"(\d+) MiB of ([^,]+)", given)
+            for memory, card in re.findall(r"(\d+) MiB of ([^, ]+)", given)
         ),
         uid=metadata["uid"],
         preemptible=notes.get("hami.io/preemptible") != "false",
@@ -249,11 +282,11 @@ def read_pod(body):
         idle_after=inf if minutes == "never" else 60 * int(minutes.removesuffix("m")),
         meek="hami.io/replaces-idle" in notes,
         berths=tuple(
-            Berth(each["victim"], each["node"], _shares(each["devices"]))
-            for each in replaced
-            if "node" in each
+            Berth(each["victim"], each["node"], _kept(each)) for each in replaced if "node" in each
         ),
         idlers=tuple(each["victim"] for each in replaced if "node" not in each),
+        vendor=vendor,
+        unserved=UNSERVED in notes.items() and status["phase"] == "Pending",
     )
 
 
@@ -266,8 +299,12 @@ def _thousandths(text):
     return int(number) * _THOUSANDTHS[text[len(number) :]]
 
 
+def _limits(container):
+    return container.get("resources", {}).get("limits", {})
+
+
 def _limit(container, name):
-    return _thousandths(container.get("resources", {}).get("limits", {}).get(name, "0"))
+    return _thousandths(_limits(container).get(name, "0"))
 
 
 def _requested(spec, name):
@@ -275,15 +312,27 @@ def _requested(spec, name):
     return max([apps, *(_limit(each, name) for each in spec.get("initContainers", ()))])
 
 
-def _need(container, init):
-    amounts = (_limit(container, f"nvidia.com/{name}") for name in ("gpu", "gpumem", "gpucores"))
-    return Need(container["name"], init, *(amount // 1000 for amount in amounts))
+def _need(container, init, names):
+    cards, memory, cores = (_limit(container, name) // 1000 for name in names[:3])
+    return Need(container["name"], init, cards, memory * names.unit, cores)
 
 
-def _shares(text):
+def _shares(text, places):
+    """The places are by the positions of the container and of the device."""
+
+    def share(at, card, memory, cores):
+        return card, int(memory), int(cores), *([places[at]] if at in places else [])
+
+    slots = (re.findall(r"([^,:]+),\w+,(\d+),(\d+)", slot) for slot in text.split(";")[:-1])
     return tuple(
-        tuple(
-            (card, int(m), int(c)) for card, m, c in re.findall(r"([^,:]+),\w+,(\d+),(\d+)", slot)
-        )
-        for slot in text.split(";")[:-1]
+        tuple(share((container, device), *each) for device, each in enumerate(slot))
+        for container, slot in enumerate(slots)
     )
+
+
+def _kept(plan):
+    """A plan lists each share's memory units."""
+    text = plan.get("devices", "")
+    positions = ((c, d) for c, slot in enumerate(_shares(text, {})) for d in range(len(slot)))
+    marks = zip(positions, plan.get("marks", ()), strict=False)
+    return _shares(text, {at: sum(1 << unit for unit in units) for at, units in marks if units})

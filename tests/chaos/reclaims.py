@@ -94,7 +94,7 @@ class Reclaims:
 
 
 def bill_of(queues, pod):
-    return queues.bill(pod, footprint(pod.needs, pod.shares).values())
+    return queues.bill(pod, footprint(pod.needs, pod.shares))
 
 
 def plain_loans(cluster, pod):
@@ -103,7 +103,7 @@ def plain_loans(cluster, pod):
     if pod.group or pod.meek or not queues.path(pod) or cluster.has_preempted(pod):
         return ()
     own = queues.path(pod)[0]
-    most = queues.size(need[3:] for need in pod.needs for _ in range(need.cards))
+    most = max((bill_of(queues, each)[own] for each in cluster.imagined(pod)), default=0)
     if not most or cluster.room(taken).use[own] + most > queues.guarantee(own):
         return ()
     use, budgets = cluster.room().use, cluster.budgets.values()
@@ -120,6 +120,7 @@ def plain_loans(cluster, pod):
         each
         for each in cluster.bound
         if each.staying and each.preemptible and any(each.shares) and not each.group
+        if each.vendor == pod.vendor
         if queues.apart(each, pod) and not any(budget.covers(each) for budget in budgets)
     ]
     for victims in (*combinations(easy, 1), *combinations(easy, 2)):

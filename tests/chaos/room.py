@@ -7,6 +7,7 @@ from operator import add, le
 
 from tests.chaos.queues import Queues
 from tests.chaos.vacancies import Vacancies
+from tests.chaos.vendors import ASCEND
 
 
 def plus(a, b):
@@ -23,13 +24,39 @@ def _ledger():
 
 @lru_cache(4096)
 def footprint(needs, shares):
-    """By card: the app containers added up, or an init container if that takes more."""
+    """By card: the app containers added up, or an init container if that takes more.
+
+    An instance lasts as long as its pod, and containers that have the same one count once.
+    """
     taken = _ledger()
+    for card, memory, cores, _ in instances(shares):
+        taken[card] = plus(taken[card], (memory, cores, 1))
     for need, slot in sorted(zip(needs, shares, strict=False), key=lambda pair: pair[0].init):
-        for card, *amounts in slot:
+        for card, *amounts in (share for share in slot if len(share) == 3):
             own = (*amounts, 1)
             taken[card] = tuple(map(max, taken[card], own)) if need.init else plus(taken[card], own)
     return dict(taken)
+
+
+def instances(shares):
+    return {share for slot in shares for share in slot if len(share) == 4}
+
+
+def units(pod):
+    """How often it has each memory unit of a MIG card. An init container may lend its instance."""
+    slots = list(zip(pod.needs, pod.shares, strict=False))
+    held = [share for need, slot in slots if not need.init for share in slot if len(share) == 4]
+    for slot in (slot for need, slot in slots if need.init):
+        held += (s for s in slot if len(s) == 4 and (s not in held or slot.count(s) > 1))
+    return Counter(
+        (card, unit) for card, _, _, at in held for unit in range(at.bit_length()) if at >> unit & 1
+    )
+
+
+def mixes_templates(pod):
+    """Ascend's plugin would give two containers on one card the same template."""
+    sizes = {share[:2] for slot in pod.shares for share in slot} if pod.vendor == ASCEND else ()
+    return len(sizes) > len(dict(sizes))
 
 
 def _devices(pod):
@@ -51,33 +78,38 @@ class Room:
         self._counted = Counter()
         self._tenants, self._devices = defaultdict(list), Counter()
         self.used, self.spent = _ledger(), _ledger()
-        """By card, and by namespace."""
+        """By card, and by namespace and vendor."""
+        self.units = Counter()
         for pod in pods:
             self.add(pod)
 
     def add(self, pod):
         self._tenants[pod.node].append(pod)
         self._devices[pod.node] += _devices(pod)
-        self._counted[pod.namespace] += _devices(pod)
+        purse = pod.namespace, pod.vendor
+        self._counted[purse] += _devices(pod)
+        if instances(pod.shares):
+            self.units.update(units(pod))
         vars(self).pop("use", None)
         for card, amounts in footprint(pod.needs, pod.shares).items():
             self.used[card] = plus(self.used[card], amounts)
-            self.spent[pod.namespace] = plus(self.spent[pod.namespace], amounts)
+            self.spent[purse] = plus(self.spent[purse], amounts)
 
     @cached_property
     def use(self):
         """By the queues' accounts."""
         use = Counter()
         for pod in (pod for tenants in self._tenants.values() for pod in tenants):
-            use.update(self._queues.bill(pod, footprint(pod.needs, pod.shares).values()))
+            use.update(self._queues.bill(pod, footprint(pod.needs, pod.shares)))
         return use
 
-    def within_quota(self, namespace, more=(), cards=0):
-        spent = self.spent[namespace]
+    def within_quota(self, pod, more=(), cards=0):
+        """Those of its namespace, for its vendor."""
+        spent = self.spent[purse := (pod.namespace, pod.vendor)]
         for amounts in more:
             spent = plus(spent, amounts)
-        quotas = (quota for quota in self._quotas if quota.namespace == namespace)
-        return all(within((*spent[:2], self._counted[namespace] + cards), q[1:]) for q in quotas)
+        limits = (q.limits(pod.vendor) for q in self._quotas if q.namespace == pod.namespace)
+        return all(within((*spent[:2], self._counted[purse] + cards), each) for each in limits)
 
     def takes(self, pods):
         """How many of the pods fit, placed one after another."""
@@ -94,7 +126,7 @@ class Room:
         """All that does not depend on the choice of cards."""
         tenants = self._tenants[node.name]
         return (
-            set(pod.selector) <= node.labels.items()
+            node.suits(pod)
             and self._devices[node.name] + _devices(pod) <= node.devices
             and all(
                 not wanted or wanted + sum(each.host[index] for each in tenants) <= node.host[index]
@@ -107,18 +139,21 @@ class Room:
         taken = footprint(pod.needs, shares)
         if not all(within(plus(self.used[c], own), node.cards[c]) for c, own in taken.items()):
             return
-        if taken and not self.within_quota(pod.namespace, taken.values(), _devices(pod)):
+        partly = pod._replace(shares=shares)
+        if node.profiles and any(n + self.units[unit] > 1 for unit, n in units(partly).items()):
             return
-        if (bill := self._queues.bill(pod, taken.values())) and self._queues.overdrawn(
-            self.use, bill
-        ):
+        if mixes_templates(partly):
+            return
+        if taken and not self.within_quota(pod, taken.values(), _devices(pod)):
+            return
+        if (bill := self._queues.bill(pod, taken)) and self._queues.overdrawn(self.use, bill):
             return
         if len(shares) == len(pod.needs):
             yield shares
             return
         need = pod.needs[len(shares)]
-        for cards in combinations(node.cards, need.cards):
-            slot = tuple((card, need.memory, need.cores) for card in cards)
+        offers = (share for card in node.cards for share in node.offers(need, card))
+        for slot in combinations(offers, need.cards):
             yield from self._layouts(node, pod, (*shares, slot))
 
 
@@ -127,6 +162,8 @@ class Cluster:
         self.pods, self.nodes, self.quotas, self.budgets = {}, {}, {}, {}
         self.queues, self.queues_in_force, self._preemptors = {}, Queues(), set()
         self.reports, self.vacancies = {}, Vacancies()
+        self.ever = {}
+        """Each node that has had cards, as it last was with some."""
 
     def apply(self, change):
         """Gives the value that it replaces."""
@@ -140,12 +177,28 @@ class Cluster:
         if change.kind == "queues":
             self.queues_in_force.see(self.queues)
         elif change.kind == "nodes" and new and new.cards:
-            self.queues_in_force.card = next(iter(new.cards.values()))[:2]
+            self.queues_in_force.cards |= new.cards
+            self.ever[new.name] = new
         elif change.kind == "pods" and new and new.victims and not new.patient:
             self._preemptors.add(_kind(new))
         if change.kind == "pods":
             self.vacancies.see(old, new)
         return old
+
+    def imagined(self, pod):
+        """The pod on cards of its own, once for each sort of card that it may get."""
+        suited = (node for node in self.ever.values() if node.suits(pod))
+        for node in {node.profiles: node for node in suited}.values():
+            card = next(iter(node.cards))
+            slots = (
+                (
+                    offer[:3]
+                    for n in range(need.cards)
+                    for offer in node.offers(need, f"{card} {pod.uid} {need.name} {n}")[:1]
+                )
+                for need in pod.needs
+            )
+            yield pod._replace(shares=tuple(map(tuple, slots)))
 
     def has_preempted(self, pod):
         """Whether its kind has. After a plan that failed, that kind rightly holds back."""
@@ -186,4 +239,4 @@ class Cluster:
 
 
 def _kind(pod):
-    return pod.namespace, pod.needs, pod.host, pod.priority
+    return pod.namespace, pod.vendor, pod.needs, pod.host, pod.priority

@@ -14,7 +14,8 @@ import aiohttp
 from tests.chaos.checker import check_rest, review
 from tests.chaos.faults import KINDS, Faults
 from tests.chaos.objects import BY_SCHEDULER, Finding, pods_in
-from tests.chaos.room import Cluster
+from tests.chaos.room import Cluster, instances
+from tests.chaos.vendors import ASCEND, CAMBRICON
 from tests.chaos.workload import Workload
 from tests.lab import eventually, open_lab, scrape, total
 
@@ -222,6 +223,10 @@ def _idle_victims(changes):
     return {uid for uid, idle in victims.items() if idle}
 
 
+def _sort(pod):
+    return "MIG" if instances(pod.shares) else pod.vendor
+
+
 def _counts(changes):
     pods, cluster = list(pods_in(changes)), Cluster()
     for change in changes:
@@ -248,4 +253,9 @@ def _counts(changes):
         "of those bound": len(drains & {pod.party for pod in pods if pod.node}),
         "gated": len({pod.uid for pod in pods if pod.outside}),
         "groups bound": len({pod.group for pod in pods if pod.group and pod.node}),
+        **{
+            f"{what} on {sort}": len({p.uid for p in pods if _sort(p) == sort and getattr(p, sign)})
+            for sort in ("MIG", ASCEND, CAMBRICON)
+            for what, sign in (("bound", "node"), ("served", "received"), ("evicted", "evicted"))
+        },
     }

@@ -2,7 +2,8 @@
 
 from hami_operator.cluster.api import path
 from hami_operator.sandbox.kubelet import STOP
-from tests.chaos.arrivals import GUARDED, POOL, SLEEPY
+from tests.chaos.arrivals import GUARDED, SLEEPY
+from tests.chaos.fleet import FLEET, POOL, SHARED
 
 MOVABLE = {"hami.io/movable": "true"}
 _PLURALS = {"ReplicaSet": "replicasets", "StatefulSet": "statefulsets"}
@@ -19,7 +20,7 @@ _SERVICES = (
 async def start(labs):
     """In the pool of the churn. The labs are by team."""
     for number, (team, kind, count, priority, consent, options) in enumerate(_SERVICES):
-        spec = {"priorityClassName": f"chaos-{priority}", "nodeSelector": POOL}
+        spec = {"priorityClassName": f"chaos-{priority}", "nodeSelector": POOL | {FLEET: SHARED}}
         await control(labs[team], kind, f"s{number}", count, consent, spec=spec, **options)
 
 

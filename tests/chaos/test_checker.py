@@ -57,7 +57,7 @@ def found_at_rest(*pods, charged=None, window=0):
     cluster = Cluster()
     for change in history(*pods):
         cluster.apply(change)
-    truth = {card: cluster.room().used[card] for card in NODE.cards}
+    truth = {card: cluster.room().used[card] for card in cluster.queues_in_force.cards}
     return [finding.kind for finding in check_rest(cluster, truth | (charged or {}), window)]
 
 

@@ -1,29 +1,37 @@
 """Steady churn that keeps a small cluster nearly full, with a queue."""
 
 import asyncio
+from collections import Counter
 from contextlib import suppress
 from math import inf
 
 from hami_operator.cluster.api import ClusterError, Conflict, path
 from hami_operator.sandbox.reporter import IDLE
 from tests.chaos import services
-from tests.chaos.arrivals import DEMAND, GUARDED, IDLENESS, MEMORY, POOL, PRIORITIES, Arrivals
+from tests.chaos.arrivals import DEMAND, GUARDED, IDLENESS, OTHER_FLEETS, PRIORITIES, Arrivals
+from tests.chaos.fleet import FLEET, HOSTS, POOL, SHARED, Fleets
 from tests.chaos.objects import pods_in
+from tests.chaos.vendors import ASCEND, CAMBRICON, NAMES
 from tests.chaos.yard import Yard
 
-HOSTS = ((16, 0), (8, 2), (32, 0), (32, 2), (16, 0), (12, 0))
-"""Each node's CPUs, and its units of the extended resource."""
-CARDS = 4
-QUOTA = {"memory": 64000, "cores": 350}
-QUOTA_OF_CARDS = 10
-QUEUES = {
-    "parent": ({"guaranteed": 6, "limit": 9}, {}),
-    "greedy": ({"guaranteed": 2, "limit": 7.5}, {"weight": 2}),
-    "modest": ({"guaranteed": 3.5}, {}),
-    "rival": ({"guaranteed": 4, "limit": 6}, {"weight": 3}),
-    "tenant": ({"guaranteed": 1}, {}),
+QUOTA = {
+    NAMES[""].memory: 64000,
+    NAMES[""].cores: 350,
+    NAMES[ASCEND].memory: 16000,
+    NAMES[CAMBRICON].memory: 70,
+    NAMES[CAMBRICON].cores: 80,
 }
-"""The guarantees can all be honoured while a node is away."""
+QUOTA_OF_CARDS = {NAMES[""].count: 10, NAMES[ASCEND].count: 4, NAMES[CAMBRICON].count: 4}
+QUEUES = {
+    "parent": ({"guaranteed": 6, "limit": 9}, {"guaranteed": 1, "limit": 2}, {}),
+    "greedy": ({"guaranteed": 2, "limit": 7.5}, {"guaranteed": 0.25, "limit": 1.5}, {"weight": 2}),
+    "modest": ({"guaranteed": 3.5}, {"guaranteed": 0.75}, {}),
+    "rival": ({"guaranteed": 4, "limit": 6}, {"guaranteed": 0.75, "limit": 1}, {"weight": 3}),
+    "tenant": ({"guaranteed": 1}, {"guaranteed": 0.25}, {}),
+}
+"""For NVIDIA, and for each other vendor. The guarantees can be honoured while a node is away."""
+FULL, FULL_WITH_A_QUEUE, SMALL_FLEETS_LESS = 0.88, 0.78, 0.08
+"""Pods are ended in a fleet that is fuller than this."""
 CHILDREN = ("greedy", "modest")
 GUARDED_PODS = 3
 """What each budget wants available, which is about as many as there are."""
@@ -31,6 +39,11 @@ MOST_UNBOUND, MOST_REFUSED = 24, 6
 IDLE_SECONDS = 0.1
 STIR_CHANCE = 0.02
 """In each step, that a pod with `hami.io/idle-after` falls idle or wakes."""
+
+
+def _entries(queue):
+    nvidia, others, _ = QUEUES[queue]
+    return nvidia | {"model": "NVIDIA"}, others
 
 
 class Workload:
@@ -44,25 +57,25 @@ class Workload:
         self.preemptors = set()
         """Nobody gives up on these before the next rest, as that would excuse their evictions."""
         self._ending = set()
-        self.nodes = [f"n{number}" for number in range(len(HOSTS))]
+        self.fleets = Fleets(lab)
 
     async def prepare(self):
         for name, value in PRIORITIES.items():
             with suppress(Conflict):
                 where = path("priorityclasses", group="scheduling.k8s.io/v1")
                 await self._lab.api.post(where, {"metadata": {"name": name}, "value": value})
-        for short in self.nodes:
-            await self.add_node(short)
+        for short in HOSTS:
+            await self.fleets.add(short)
         teams = {name: await self._lab.team(name) for name in DEMAND if name}
         self._labs |= {team.namespace: team for team in teams.values()}
         parent = f"{self._lab.namespace}-parent"
-        await self._lab.queue(QUEUES["parent"][0], name=parent, namespaces=[])
+        await self._lab.queue(*_entries("parent"), name=parent, namespaces=[])
         for name, team in teams.items():
-            entry, spec = QUEUES[name]
-            await team.queue(entry, **spec, **{"parent": parent} if name in CHILDREN else {})
-        hard = {"limits.nvidia.com/gpu": str(QUOTA_OF_CARDS)}
-        await teams["rival"].apply("ResourceQuota", "resourcequotas", "cards", {"hard": hard})
-        await teams["tenant"].quota("team", **QUOTA)
+            spec = QUEUES[name][2] | ({"parent": parent} if name in CHILDREN else {})
+            await team.queue(*_entries(name), **spec)
+        for name, limits in (("rival", QUOTA_OF_CARDS), ("tenant", QUOTA)):
+            hard = {f"limits.{key}": str(amount) for key, amount in limits.items()}
+            await teams[name].apply("ResourceQuota", "resourcequotas", "team", {"hard": hard})
         spec = {"minAvailable": GUARDED_PODS, "selector": {"matchLabels": GUARDED}}
         for lab in (self._lab, teams["greedy"]):
             await lab.apply("PodDisruptionBudget", "poddisruptionbudgets", "b", spec, "policy/v1")
@@ -75,16 +88,6 @@ class Workload:
     async def dismiss(self):
         for lab in self._labs.values():
             await services.stop(lab)
-
-    def cards(self, short):
-        return self._lab.cards(short, CARDS, memory=MEMORY, slots=6)
-
-    async def add_node(self, short):
-        """The first one runs HAMi's device plugin, and so needs the node lock."""
-        number = self.nodes.index(short)
-        cpu, fabric = HOSTS[number]
-        host = {"cpu": str(cpu), "offers": {"fabric": fabric}, "lock_free": number > 0}
-        await self._lab.node(short, self.cards(short), labels=POOL, **host)
 
     async def run(self):
         await asyncio.gather(self._churn(), self._tend_the_yard())
@@ -110,6 +113,8 @@ class Workload:
         self._bodies = {key: body for key, body in self._bodies.items() if key in self._now.pods}
         arrivals = [self._arrivals.urgent() for _ in range(self._rng.randint(1, 3))]
         arrivals.append(self._arrivals.reclaimer())
+        for draw in (self._arrivals.urgent, self._arrivals.reclaimer):
+            arrivals.append(draw(self._rng.choice(OTHER_FLEETS)))
         await asyncio.gather(*(self._create(body) for bodies in arrivals for body in bodies))
 
     async def resubmit(self, changes):
@@ -121,9 +126,18 @@ class Workload:
         return len(await asyncio.gather(*map(self._create, bodies)))
 
     def fullness(self):
+        return self._loads()[SHARED]
+
+    def _loads(self):
+        """By fleet. A node that is away counts as empty."""
         used = self._now.room(pod for pod in self._pods() if pod.node and pod.live).used
-        loads = (max(memory / MEMORY, cores / 100) for memory, cores, _ in used.values())
-        return sum(loads) / (len(HOSTS) * CARDS)
+        loads, sizes = Counter(), Counter()
+        for short, host in HOSTS.items():
+            sizes[host.fleet] += host.cards
+            node = self._now.ever.get(self._lab.node_name(short))
+            for card, (memory, cores, _) in node.cards.items() if node else ():
+                loads[host.fleet] += max(used[card][0] / memory, used[card][1] / cores)
+        return {fleet: loads[fleet] / size for fleet, size in sizes.items()}
 
     def _pods(self):
         pods = (pod for pod in self._now.pods.values() if POOL.items() <= set(pod.selector))
@@ -149,9 +163,12 @@ class Workload:
         if not crowded:
             for body in self._arrivals.ordinary():
                 self._call(self._create(body))
-        if running and self.fullness() > (0.78 if crowded and refused else 0.88):
+        most = FULL_WITH_A_QUEUE if crowded and refused else FULL
+        loads = self._loads().items()
+        full = [f for f, load in loads if load > most - SMALL_FLEETS_LESS * (f != SHARED)]
+        if spare := [pod for pod in running if self._now.ever[pod.node].labels[FLEET] in full]:
             how = self._rng.choices(("delete", "force", "Succeeded", "Failed"), (2, 6, 1, 1))[0]
-            self.end(self._rng.choice(running), how)
+            self.end(self._rng.choice(spare), how)
         elif crowded:
             self._give_up([pod for key, pod in refused.items() if key not in self.preemptors])
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from hami_operator.cluster.api import ClusterError, path
 from hami_operator.formats import names
-from tests.chaos.arrivals import MEMORY
+from tests.chaos.fleet import MEMORY
 from tests.chaos.services import MOVABLE, control
 
 YARD = {"pool": "yard"}
