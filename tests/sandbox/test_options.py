@@ -8,6 +8,7 @@ from unittest.mock import AsyncMock
 import pytest
 from rattler.exceptions import SolverError
 
+from hami_operator.cluster.api import path
 from hami_operator.sandbox import SandboxError, binaries
 from hami_operator.sandbox.cluster import Sandbox
 from tests.lab import open_lab
@@ -48,15 +49,21 @@ async def test_a_setting_that_the_sandbox_would_override_is_refused(tmp_path):
     assert "the sandbox sets metrics_port itself" in await sandbox_command(tmp_path, "up")
 
 
+async def test_an_unknown_kind_of_node_is_refused_with_the_choices(tmp_path):
+    said = await sandbox_command(tmp_path, "up", "--add=Moore Threads", "--add=asend")
+    assert "no kind of node 'asend'; --add one of amd, ascend, " in said
+
+
 async def test_a_sandbox_on_ipv6_schedules_by_its_users_settings(tmp_path):
     sandbox, file = Sandbox(tmp_path), tmp_path / "settings.yaml"
     file.write_text("default_memory: 1234\n")
     try:
-        assert not await sandbox_command(tmp_path, "up", "--ipv6", "--nodes=0")
+        assert not await sandbox_command(tmp_path, "up", "--ipv6", "--nodes=0", "--add=Hygon")
         (replica,) = sandbox.state.replicas
         assert sandbox.plane.server.startswith("https://[::1]:")
         assert replica.url("metrics").startswith("http://[::1]:")
         async with open_lab(sandbox) as lab:
+            assert await lab.api.find(path("nodes", name="hygon-node-1"))
             await lab.node()
             assert "1234 MiB" in (await lab.run("a", cores=10))["status"]["message"]
 
