@@ -20,7 +20,7 @@ _TEXT = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
 class MetricsEndpoint:
     def __init__(self, parts: Parts, leader: Leader) -> None:
         self._parts, self._leader = parts, leader
-        self._exposition = Exposition()
+        self._exposition = Exposition(parts.settings.defaults.vendors)
         self._rendering = asyncio.Lock()
         disable_created_metrics()  # type: ignore[no-untyped-call]
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from hami_operator.metrics.cluster import gauge, of_vendor
+from hami_operator.metrics.cluster import gauge
+from hami_operator.metrics.nodes import of_vendor
 from hami_operator.model.accounts import Account
 from hami_operator.model.parts import CARD
 from hami_operator.scheduling.metering import Payer

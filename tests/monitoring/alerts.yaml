@@ -134,8 +134,8 @@ tests:
         values: 1x2 stale
       - series: hami_operator_unaccounted_pod{node="not-ours",namespace="t",pod="r"}
         values: 1x6
-      - series: hami_gpu_memory_limit_bytes{node="a",device_uuid="A"}
-        values: 10x6
+      - series: hami_gpu_core_limit_ratio{node="a",device_uuid="A"}
+        values: 100x6
     alert_rule_test:
       - alertname: HamiPodUnaccounted
         eval_time: 6m
@@ -215,6 +215,7 @@ tests:
       # a stays short through a failover. b gets its cards after ten minutes.
       - {series: 'hami_operator_queue_unmet_cards{instance="x",queue="a",model="H100"}', values: 1.5x8 stale}
       - {series: 'hami_operator_queue_unmet_cards{instance="y",queue="a",model="H100"}', values: _x8 1.5x8}
+      - {series: 'hami_operator_queue_unmet_cards{instance="x",queue="a",vendor="DCU"}', values: 2x16}
       - {series: 'hami_operator_queue_unmet_cards{instance="x",queue="b"}', values: 2x10 0x6}
       - {series: 'hami_operator_queue_problem{queue="a",reason="ParentMissing"}', values: 1x16}
       - {series: 'hami_operator_queue_problem{queue="b",reason="NamespaceMissing"}', values: 1x5 stale}
@@ -224,6 +225,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, queue: a}
             exp_annotations: {summary: "Pods in GpuQueue a wait for 1.5 of its guaranteed cards."}
+          - exp_labels: {severity: warning, queue: a, vendor: DCU}
+            exp_annotations: {summary: "Pods in GpuQueue a wait for 2 of its guaranteed DCU cards."}
       - alertname: HamiQueueInvalid
         eval_time: 16m
         exp_alerts:

@@ -12,8 +12,12 @@ from urllib.parse import urlsplit
 import aiohttp
 import pytest
 import yaml
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from hami_operator.cluster.api import path
+from hami_operator.metrics.exposition import Exposition
+from hami_operator.model.books import Snapshot
 from hami_operator.sandbox import binaries
 from hami_operator.sandbox.installation import MANIFESTS
 from hami_operator.sandbox.processes import free_port
@@ -21,6 +25,7 @@ from hami_operator.vendors.nvidia import NVIDIA
 from tests.agent.process import AgentProcess, agent_kubeconfig, simulated_card
 from tests.agent.values import MIB, A, B, put_region, region_bytes
 from tests.lab import eventually, open_lab
+from tests.metrics.mixed import VASTAI, half_of_threads, one_instance, with_case
 from tests.monitoring.shipped import ALERTS, DASHBOARDS, LEGACY, rules
 
 CARDS = [
@@ -35,14 +40,15 @@ class Prometheus:
         self._session, self._url = session, f"http://127.0.0.1:{port}/api/v1/query"
         self._variables = {
             "node": node,
+            "vendor": "NVIDIA|",
             "namespace": ".+",
             "__range": "1h",
             "__rate_interval": "1h",
         }
 
-    async def query(self, text):
+    async def query(self, text, **chosen):
         """Pairs of labels and value."""
-        query = Template(text).safe_substitute(self._variables)
+        query = Template(text).safe_substitute(self._variables | chosen)
         async with self._session.post(self._url, data={"query": query}) as response:
             answer = await response.json()
         assert answer["status"] == "success", (text, answer)
@@ -55,14 +61,14 @@ class Prometheus:
 
         await eventually(probe, text)
 
-    async def panel(self, board, title, kind="stat"):
+    async def panel(self, board, title, kind="stat", **chosen):
         (panel,) = (
             p for p in DASHBOARDS[board]["panels"] if (p["title"], p["type"]) == (title, kind)
         )
-        return [await self.query(target["expr"]) for target in panel["targets"]]
+        return [await self.query(target["expr"], **chosen) for target in panel["targets"]]
 
-    async def figure(self, board, title):
-        [[(_, value)]] = await self.panel(board, title)
+    async def figure(self, board, title, **chosen):
+        [[(_, value)]] = await self.panel(board, title, **chosen)
         return value
 
 
@@ -73,7 +79,24 @@ async def lab(sandbox):
 
 
 @pytest.fixture(scope="module")
-async def prometheus(lab, tmp_path_factory):
+async def others(lab):
+    """The address of a page with two more vendors' series, and with one MIG instance's."""
+    books = with_case(half_of_threads(Snapshot(), "m1"), VASTAI, "v1")
+    page = b"".join(Exposition().render(books))
+    cut = Exposition().render(one_instance(Snapshot(), lab.node_name()))
+    page += b"".join(re.findall(rb"(?m)^hami_operator_mig_instance_bytes.*\n", b"".join(cut)))
+
+    async def scrape(_):
+        return web.Response(body=page, content_type="text/plain")
+
+    app = web.Application()
+    app.router.add_get("/metrics", scrape)
+    async with TestServer(app) as server:
+        yield f"{server.host}:{server.port}"
+
+
+@pytest.fixture(scope="module")
+async def prometheus(lab, others, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("prometheus"), free_port()
     node = await lab.node(
         cards=[c._replace(uuid=u) for c, u in zip(lab.cards(count=2), (A, B), strict=True)]
@@ -87,6 +110,7 @@ async def prometheus(lab, tmp_path_factory):
         jobs = {
             "hami-operator": operator,
             "again": operator,
+            "others": others,
             "hami-agent": urlsplit(agent.url).netloc,
         }
         config = {
@@ -107,14 +131,14 @@ async def prometheus(lab, tmp_path_factory):
         try:
             async with aiohttp.ClientSession() as session:
                 prometheus = Prometheus(session, port, node)
-                await prometheus.until("sum(up) == 3")
+                await prometheus.until("sum(up) == 4")
                 await put_to_work(lab, agent)
                 await prometheus.until(
-                    "min(hami_operator_waiting_pods{reason='CardTooSmall'}) == 1"
+                    "min(hami_operator_waiting_pods{reason='CardTooSmall',job!='others'}) == 1"
                 )
                 await prometheus.until("min(hami_operator_queue_waiting_pods) == 1")
                 await prometheus.until("vGPU_device_memory_usage_in_bytes")
-                await prometheus.until("count(vGPUMemoryAllocated) == 3")
+                await prometheus.until("count(vGPUMemoryAllocated) == 4")
                 yield prometheus
         finally:
             process.kill()
@@ -147,9 +171,9 @@ async def put_to_work(lab, agent):
 
 async def test_every_query_returns_data(prometheus):
     for name, board in DASHBOARDS.items():
-        for variable in board["templating"]["list"][1:]:
+        for variable in board["templating"]["list"][2:]:
             series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
-            assert await prometheus.query(f'{series}{{{label}!=""}}')
+            assert all(label in labels for labels, _ in await prometheus.query(series) or [({}, 0)])
         for panel in board["panels"]:
             label_sets = set()
             for target in panel["targets"]:
@@ -208,6 +232,42 @@ async def test_headlines_equal_a_recount_from_the_api_server(lab, prometheus):
         "greedy": 4000 * MIB,
         "busy": 3000 * MIB - REGION_USE,
     }
+
+
+async def test_each_vendor_can_be_chosen_and_has_its_own_figures(prometheus):
+    variable, *rest = (board["templating"]["list"][1] for board in DASHBOARDS.values())
+    assert rest == [variable] * 3
+    found = await prometheus.query(variable["query"].removeprefix("query_result"))
+    pattern = variable["regex"].strip("/").replace("(?<", "(?P<")
+    offered = (re.search(pattern, f'{{vendor="{labels["vendor"]}"}}') for labels, _ in found)
+    assert {each["text"]: each["value"] for each in offered} == {
+        "NVIDIA": variable["current"]["value"],
+        "Mthreads": "Mthreads",
+        "Vastai": "Vastai",
+    }
+    expected = {
+        ("Mthreads", "hami-cluster", "Cards"): 1,
+        ("Mthreads", "hami-cluster", "Memory allocated"): 1 / 3,
+        ("Mthreads", "hami-cluster", "Waiting pods"): 0,
+        ("Mthreads", "hami-namespace", "Memory allocated"): 16384 * MIB,
+        ("Mthreads", "hami-namespace", "Compute allocated, in cards"): 0.5,
+        ("Vastai", "hami-cluster", "Cards"): 1,
+        ("Vastai", "hami-cluster", "Whole cards free"): 0,
+        ("Vastai", "hami-namespace", "Pods"): 1,
+        ("Vastai", "hami-namespace", "Compute allocated, in cards"): 1,
+    }
+    figures = {key: await prometheus.figure(*key[1:], vendor=key[0]) for key in expected}
+    assert figures == pytest.approx(expected)
+    compute = await prometheus.panel(
+        "hami-cluster", "Compute, in cards", "timeseries", vendor="Mthreads"
+    )
+    assert [[value for _, value in each] for each in compute] == [[1], [0.5], [], [0]]
+    assert await prometheus.panel("hami-namespace", "Memory allocated", vendor="Vastai") == [[]]
+
+
+async def test_the_node_dashboard_shows_an_instance_that_is_only_reserved(prometheus):
+    [(row, memory)], [(_, created)] = await prometheus.panel("hami-node", "MIG instances", "table")
+    assert (row["pod"], row["profile"], memory, created) == ("p0", "1g.5gb", 4864 * MIB, 0)
 
 
 async def test_old_names_have_their_labels_and_values(lab, prometheus):

@@ -54,23 +54,25 @@ spec:
           annotations:
             summary: The operator has missed or misread changes to {{ $labels.kind }}.
         - alert: HamiPodsWaiting
-          expr: max by (reason) (hami_operator_waiting_pods) > 0
+          expr: max by (reason, vendor) (hami_operator_waiting_pods) > 0
           for: 1h
           labels: {severity: info}
           annotations:
             summary: GPU pods have been waiting for an hour with {{ $labels.reason }}.
         - alert: HamiPodsMisrouted
-          expr: max(hami_operator_misrouted_pods) > 0
+          expr: max by (vendor) (hami_operator_misrouted_pods) > 0
           for: 10m
           labels: {severity: warning}
           annotations:
             summary: GPU pods name another scheduler, and will get no card.
         - alert: HamiGuaranteeUnmet
-          expr: sum by (queue) (max by (queue, model) (hami_operator_queue_unmet_cards)) > 0
+          expr: sum by (queue, vendor) (max by (queue, model, vendor) (hami_operator_queue_unmet_cards)) > 0
           for: 15m
           labels: {severity: warning}
           annotations:
-            summary: Pods in GpuQueue {{ $labels.queue }} wait for {{ $value }} of its guaranteed cards.
+            summary: >-
+              Pods in GpuQueue {{ $labels.queue }} wait for {{ $value }} of its guaranteed
+              {{ with $labels.vendor }}{{ . }} {{ end }}cards.
         - alert: HamiQueueInvalid
           expr: max by (queue, reason) (hami_operator_queue_problem) > 0
           for: 15m
@@ -89,7 +91,7 @@ spec:
         - alert: HamiPodUnaccounted
           expr: >-
             max by (node, namespace, pod) (hami_operator_unaccounted_pod) > 0
-            and on (node) hami_gpu_memory_limit_bytes
+            and on (node) hami_gpu_core_limit_ratio
           for: 5m
           labels: {severity: warning}
           annotations:

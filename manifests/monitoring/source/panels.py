@@ -10,6 +10,8 @@ from grafana_foundation_sdk.models import common as kinds
 from grafana_foundation_sdk.models import dashboard as parts
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
+from hami_operator.vendors import DEFAULT
+
 BYTES, PART, PERCENT, COUNT, SECONDS, RATE = "bytes", "percentunit", "percent", "short", "s", "ops"
 """Grafana's units. A part runs from 0 to 1, and a percent from 0 to 100."""
 
@@ -42,16 +44,31 @@ def board(uid: str, title: str, variables: Sequence[Any], *panels: Any) -> tuple
     return uid, JSONEncoder(sort_keys=True, indent=1).encode(built.build()) + "\n"
 
 
-def choice(label: str, series: str, several: bool = False) -> Any:
-    variable = (
+def _variable(label: str, query: str) -> Any:
+    return (
         dashboard.QueryVariable(label)
         .id(label)
         .label(label.title())
         .datasource(_SOURCE)
-        .query(f"label_values({series}, {label})")
+        .query(query)
         .refresh(parts.VariableRefresh.ON_TIME_RANGE_CHANGED)
         .sort(parts.VariableSort.ALPHABETICAL_ASC)
     )
+
+
+def vendor_choice(series: str) -> Any:
+    """NVIDIA's series have no vendor, so its value is a pattern that matches none too."""
+    name, value = DEFAULT.word, f"{DEFAULT.word}|"
+    named = f'label_replace(count by (vendor) ({series}), "vendor", "{value}", "vendor", "")'
+    return (
+        _variable("vendor", f"query_result({named})")
+        .regex('/vendor="(?<value>(?<text>[^"|]+)[|]?)"/')
+        .current(parts.VariableOption(text=name, value=value))
+    )
+
+
+def choice(label: str, series: str, several: bool = False) -> Any:
+    variable = _variable(label, f"label_values({series}, {label})")
     if several:
         everything = parts.VariableOption(text="All", value="$__all")
         variable.multi(True).include_all(True).all_value(".+").current(everything)
