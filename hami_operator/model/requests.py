@@ -40,6 +40,8 @@ class Ask(NamedTuple):
     """The marks of the company that it keeps."""
     shuns: int = 0
     """A mask for the marks beside which it cannot run."""
+    avoids: int = 0
+    """A mask for those that it may not join, though they may join it."""
     rides: bool = False
     """It runs ahead of the others on its card, so it needs no cores to be left."""
 

@@ -75,7 +75,7 @@ def card_refusal(card: Card, used: Usage, ask: Ask, request: Request) -> Reason 
         return Reason.CORES
     if (used.exclusive and not full) or (used.slots and request.wants_alone(ask)):
         return Reason.EXCLUSIVE
-    return Reason.COMPANY if used.marks & ask.shuns else None
+    return Reason.COMPANY if used.marks & (ask.shuns | ask.avoids) else None
 
 
 def free_shares(card: Card, used: Usage, ask: Ask) -> list[Share]:

@@ -1,12 +1,13 @@
 """How much more a pod may take, under its namespace's quotas and its queues."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from hami_operator.model.books import Snapshot
-from hami_operator.model.cards import Card
-from hami_operator.model.parts import Parts
+from hami_operator.model.cards import Card, Model
+from hami_operator.model.parts import Parts, part
 from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount, Quota
 from hami_operator.model.refusals import Reason, Refusal
@@ -81,6 +82,23 @@ def least_amount(request: Request, cards: Iterable[Card]) -> Amount:
     )
     cores = peak((ask.container.role, ask.cards * ask.cores) for ask in request.asks)
     return Amount(memory, cores, request.devices)
+
+
+def is_ample(allowance: Allowance, request: Request, cards: Sequence[Card]) -> bool:
+    """Whether the allowance covers the pod whichever of these cards it gets."""
+    if allowance is UNLIMITED:
+        return True
+    asks, kinds = request.asks, {card.kind for card in cards if card.vendor == request.vendor}
+    memory = sum(ask.cards * max(map(ask.memory_on, kinds), default=0) for ask in asks)
+    cores = sum(ask.cards * max(map(ask.cores_on, kinds), default=0) for ask in asks)
+    parts = Counter[Model]()
+    for ask in asks if allowance.rations else ():
+        alone, most = request.wants_alone(ask), Counter[Model]()
+        for card in (card for card in kinds if suits(request, card)):
+            size = ask.cards * part(card, ask.memory_on(card), ask.cores_on(card), alone)
+            most[card.vendor_model] = max(most[card.vendor_model], size)
+        parts += most
+    return not allowance.refuses(Amount(memory, cores, request.devices), tuple(parts.items()))
 
 
 def all_cards(books: Snapshot) -> Iterator[Card]:

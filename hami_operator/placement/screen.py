@@ -12,10 +12,11 @@ from hami_operator.model.cards import IDLE, Card
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import Ask, Request, Selector
 from hami_operator.placement.accepting import card_refusal, mismatch, node_refusal
+from hami_operator.placement.assigning import PROGRESS, search_order, shortfall
 from hami_operator.placement.cutting import bits
-from hami_operator.placement.fit import PROGRESS, is_ample, is_simple, search_order, shortfall
+from hami_operator.placement.fit import bearable
 from hami_operator.placement.least_waste.workload import largest
-from hami_operator.placement.quota import UNLIMITED, Allowance
+from hami_operator.placement.quota import UNLIMITED, Allowance, is_ample
 from hami_operator.placement.table import NO_BARRIER, Array, Candidates, OfCard, OfNode
 
 MOST_WORK = 600_000
@@ -57,9 +58,9 @@ class Screen:
     def certain(self) -> Array:
         """For each survivor, whether it fits because no container can take another's last card."""
         request = self.request
-        sure = len(self.cards) == len(request.asks) and is_simple(request)
+        sure = len(self.cards) == len(request.asks)
         certain = np.full(len(self.survivors), sure and self.allowance is UNLIMITED)
-        certain &= self.candidates.nodes[OfNode.FUSS, self.survivors] <= (request.devices == 1)
+        certain &= self.candidates.nodes[OfNode.FUSS, self.survivors] <= bearable(request)
         for counts in self._counts.values():
             certain &= counts[self.survivors] >= request.devices
         return certain

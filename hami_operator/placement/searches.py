@@ -5,7 +5,8 @@ from functools import cached_property
 
 from hami_operator.model.allocations import Allocation
 from hami_operator.model.refusals import Refusal
-from hami_operator.placement.fit import MOST_WORK, CardWaste, search
+from hami_operator.placement.assigning import CardWaste
+from hami_operator.placement.fit import MOST_WORK, search
 from hami_operator.placement.screen import Screen
 from hami_operator.placement.table import OfNode
 

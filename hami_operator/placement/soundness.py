@@ -25,16 +25,13 @@ def is_sound(book: NodeBook, charge: Charge) -> bool:
             if share.card not in cards or len(grant.shares) != ask.cards:
                 return False
             card, used = cards[share.card]
+            ridden = (ask.rides or used.marks & ask.avoids) and used.cores >= card.cores
             if (
                 card_refusal(card, IDLE, ask, request)
                 or share not in shares_on(card, ask)
                 or (used.marks - own[share.card].marks) & (ask.shuns | every(share.place))
                 or card.lacks(used.memory, used.cores, used.slots)
-                or (
-                    used.exclusive
-                    and used.slots > 1
-                    and not (ask.rides and used.cores >= card.cores)
-                )
+                or (used.exclusive and used.slots > 1 and not ridden)
             ):
                 return False
     return True

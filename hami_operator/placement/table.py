@@ -18,8 +18,9 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import Card, Usage
 from hami_operator.model.nodebooks import NodeBook, absent
 from hami_operator.placement.accepting import hindrance, least_refusal, width
+from hami_operator.placement.assigning import PROGRESS
 from hami_operator.placement.cutting import bits
-from hami_operator.placement.fit import PROGRESS, fuss
+from hami_operator.placement.fit import fuss
 from hami_operator.placement.least_waste import cells
 
 Array = NDArray[Any]

@@ -19,12 +19,12 @@ from hami_operator.model.refusals import Refusal
 from hami_operator.model.requests import Ask, Bond, Request, Role
 from hami_operator.placement.accepting import card_refusal
 from hami_operator.placement.cutting import arrangement, how_many, unmixed_sets
-from hami_operator.placement.fit import fit, is_ample
+from hami_operator.placement.fit import fit
 from hami_operator.placement.foreign import takes_whole
 from hami_operator.placement.hosts import Shortfall
 from hami_operator.placement.neighbours import Rules
 from hami_operator.placement.policies import numa_groups
-from hami_operator.placement.quota import UNLIMITED, least_amount
+from hami_operator.placement.quota import UNLIMITED, is_ample, least_amount
 from hami_operator.placement.rations import least_parts
 from hami_operator.placement.wiring import get_along, wired_sets
 from hami_operator.scheduling.entitlement import Entitlement

@@ -32,7 +32,7 @@ _FIELDS = {
     "healthy": "health",
 }
 _MARKS = {word: badge(number) for number, word in enumerate((*POLICIES, "", OFFLINE, ONLINE))}
-_SHUNNED = {"": _MARKS[OFFLINE] + _MARKS[ONLINE], OFFLINE: _MARKS[""] + _MARKS[ONLINE]}
+_SHUNNED = {"": _MARKS[OFFLINE] + _MARKS[ONLINE], OFFLINE: _MARKS[""]}
 _ANY_POLICY = sum(_MARKS[each] for each in POLICIES)
 
 
@@ -57,7 +57,7 @@ class Shared(Vendor):
         kind, said = kind if kind == OFFLINE else "", annotations.get(POLICY)
         policy = _MARKS[said if said in POLICIES else POLICIES[0]]
         shuns = every(_SHUNNED[kind] + _ANY_POLICY - policy)
-        return ask._replace(badge=_MARKS[kind] + policy, shuns=shuns)
+        return ask._replace(badge=_MARKS[kind] + policy, shuns=shuns, avoids=every(_MARKS[ONLINE]))
 
     def annotate(self, request: Request, annotations: Annotations) -> dict[str, str]:
         return {} if annotations.get(POLICY) or request.asks[0].rides else {POLICY: POLICIES[0]}

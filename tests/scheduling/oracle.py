@@ -7,7 +7,7 @@ also be a function, which says whether a placed pod may join the bound ones.
 from dataclasses import replace
 from itertools import combinations, permutations
 
-from hami_operator.model.allocations import Grant, Share
+from tests.vendors import rules
 
 
 def meets(terms, labels):
@@ -74,10 +74,11 @@ def shares(pods):
 def overdrawn_cards(nodes, bound):
     for card in (card for node in nodes.values() for card in node.cards):
         here = [share for share in shares(bound) if share.card == card.uuid]
+        alone = any(share.cores == 100 for share in here) and card.vendor != "Metax-SGPU"
         if (
             sum(share.memory for share in here) > card.memory
             or sum(share.cores for share in here) > card.cores
-            or len(here) > (1 if any(share.cores == 100 for share in here) else card.slots)
+            or len(here) > (1 if alone else card.slots)
         ):
             yield card.uuid
 
@@ -85,13 +86,14 @@ def overdrawn_cards(nodes, bound):
 def is_within_quota(quotas, bound, pod):
     if not all(quota(bound, pod) for quota in quotas if callable(quota)):
         return False
-    own = [each for each in (*bound, pod) if each.namespace == pod.namespace]
+    payer = pod.namespace, pod.vendor
+    own = [each for each in (*bound, pod) if (each.namespace, each.vendor) == payer]
     memory = sum(share.memory for share in shares(own))
     cards = sum(each.request.devices for each in own)
     return not pod.allocation or all(
         limit is None or used <= limit
         for quota in quotas
-        if not callable(quota) and quota.namespace == pod.namespace
+        if not callable(quota) and (quota.namespace, quota.vendor) == payer
         for used, limit in ((memory, quota.memory), (cards, quota.cards))
     )
 
@@ -104,12 +106,10 @@ def placements(nodes, bound, quotas, pod):
         if not pod.request.asks:
             yield replace(pod, node=name)
             continue
-        (ask,) = pod.request.asks
-        for cards in combinations([card for card in node.cards if card.healthy], ask.cards):
-            given = tuple(Share(card.uuid, ask.memory or card.memory, ask.cores) for card in cards)
-            placed = replace(pod, node=name, allocation=(Grant(ask.container, given),))
-            lacking = set(overdrawn_cards({name: node}, [*bound, placed]))
-            if lacking.isdisjoint(c.uuid for c in cards) and is_within_quota(quotas, bound, placed):
+        here = [each for each in bound if each.node == name]
+        for allocation in rules.allocations(node, pod.request):
+            placed = replace(pod, node=name, allocation=allocation)
+            if rules.may_start(node, here, placed) and is_within_quota(quotas, bound, placed):
                 yield placed
 
 
