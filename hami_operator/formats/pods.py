@@ -130,6 +130,7 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         lasting=spec.get("restartPolicy", "Always") == "Always"
         and "activeDeadlineSeconds" not in spec,
         bound_at=_number(annotations, names.BIND_TIME) if node else 0,
+        unserved=bool(node) and annotations.get(names.BIND_PHASE) == "failed",
         daemon=owner.get("kind") in ("DaemonSet", "Node"),
         countable=not node and _is_countable(given, vendor),
         refused=not node and _is_refused(status),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from immutables import Map
 
+from hami_operator.model.allocations import Share
 from hami_operator.model.cards import IDLE, Card, Usage
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.maps import counted
@@ -29,6 +30,8 @@ class NodeBook(NamedTuple):
     """The pod whose hand-over keeps the node locked for too long."""
     others: Map[str, int] = Map()
     pods: int = 0
+    spoilt: frozenset[Share] = frozenset()
+    """Places that are kept empty, since an instance could not be made there."""
 
     @classmethod
     def of(cls, node: Node, charges: Iterable[Charge] = ()) -> "NodeBook":
@@ -69,7 +72,19 @@ class NodeBook(NamedTuple):
             self.stalled,
             others,
             self.pods + sign,
+            self.spoilt,
         )
+
+    def with_spoilt(self, share: Share, spoilt: bool) -> "NodeBook":
+        if (share in self.spoilt) == spoilt:
+            return self
+        used = tuple(
+            usage.plus(Usage(marks=share.place), 1 if spoilt else -1)
+            if card.uuid == share.card
+            else usage
+            for card, usage in zip(self.node.cards, self.used, strict=True)
+        )
+        return self._replace(used=used, spoilt=self.spoilt ^ {share})
 
     def devices_of(self, charge: Charge) -> int:
         return charge.pod.request.devices if charge.pod.vendor in self.node.vendors else 0

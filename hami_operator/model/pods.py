@@ -95,6 +95,8 @@ class Pod:
     """In seconds since 1970."""
     awaits_plugin: bool = False
     """Bound, and its device plugin has yet to serve one of its containers."""
+    unserved: bool = False
+    """Bound, and its device plugin has reported a failure."""
     daemon: bool = False
     """It is a DaemonSet's or a static pod, so a new node would have one too."""
     countable: bool = field(default=False, compare=False)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from immutables import Map
 
+from hami_operator.model.allocations import Share
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.disruptions import Budget
@@ -23,6 +24,11 @@ TOMBSTONES = 4096
 """Enough deletions to outlast any late call. Past them a late hold merely expires."""
 OVERDUE_SECONDS = 30
 """A pod that is still there this long after its deadline is no longer expected to leave."""
+SPOILT_SECONDS = 600
+"""How long a place is avoided after HAMi's plugin has failed a pod there.
+
+The plugin loses track of instances when it restarts, and they then block their places.
+"""
 
 
 @dataclass
@@ -68,6 +74,8 @@ class Ledger:
         """New pods that may fill a vacancy."""
         self._meek: set[str] = set()
         """Pods that are meek, whether or not our mark has reached them."""
+        self._spoilt: dict[tuple[str, Share], float] = {}
+        """Until when, by node and place."""
         self._gone: OrderedDict[str, None] = OrderedDict()
 
     def is_gone(self, uid: str) -> bool:
@@ -106,6 +114,7 @@ class Ledger:
         before, self.books = self.books, self.books.with_pod(pod)
         if self.books.idlers is not before.idlers:
             self._note_idlers(before, [pod.node])
+        self._spoil(pod, old)
         if pod.node and (pod != old or not charge or charge.stage is not Stage.BOUND):
             self._stir(pod.node)
             if pod.allocation and not (charge and charge.stage is Stage.BOUND):
@@ -121,6 +130,18 @@ class Ledger:
             self.unheard[pod.uid] = None
         if pod != old:
             self.changes.groups.update(p.group.key for p in (pod, old) if p and p.group)
+
+    def _spoil(self, pod: Pod, old: Pod | None) -> None:
+        """Our own agent takes such a place out of its registration."""
+        if not pod.unserved or (old and old.unserved):
+            return
+        node = self.books.book(pod.node).node
+        for share in (each for _, shares in pod.allocation for each in shares if each.place):
+            if not (node.lock_free or pod.vendor):
+                self._spoilt[pod.node, share] = pod.bound_at + SPOILT_SECONDS
+                self.books = self.books.with_book(
+                    self.books.book(pod.node).with_spoilt(share, True)
+                )
 
     def lose_pod(self, uid: str) -> None:
         self._gone[uid] = None
@@ -251,6 +272,10 @@ class Ledger:
         """Drop old reports, and apply what follows from being late to so many pods at most."""
         for node in [node for node, report in self.books.reports.items() if now >= report.until]:
             self.see_report(node, None)
+        for node, share in [key for key, until in self._spoilt.items() if now >= until]:
+            del self._spoilt[node, share]
+            self.books = self.books.with_book(self.books.book(node).with_spoilt(share, False))
+            self._open_node(node)
         for uid, pod in self.books.terminating.items():
             if now <= pod.deadline:
                 continue

@@ -129,9 +129,10 @@ class _Trial:
             used_up = used_up - self.outlook.fill.take(moved, mode="clip")
         # Only an idle card is expected to be put to full use.
         idle = self.usable > 1
-        waste = used_up + candidates.by_card(self._offsets(ask, alone)) + self.doubt * idle
+        waste = used_up + candidates.by_card(self._offsets(ask, alone))
         if candidates.cut:
-            self.outlook.places.correct(waste, candidates, ask, passing)
+            self.outlook.places.correct(waste, candidates, ask, passing, self.prices)
+        waste += self.doubt * idle
         np.putmask(waste, ~passing, NO_ROOM)
         self.cards[ask.container] = waste
 

@@ -26,17 +26,19 @@ class PlaceWaste:
         self._weights = {at: _weights(mix, card) for at, card in enumerate(kinds) if card.is_cut}
         self._known: dict[tuple[int, object, int], float] = {}
 
-    def correct(self, waste: Array, candidates: Candidates, ask: Ask, passing: Array) -> None:
+    def correct(
+        self, waste: Array, candidates: Candidates, ask: Ask, passing: Array, prices: list[float]
+    ) -> None:
         """Replace the waste of the cards that are cut and take the container."""
         kinds = candidates.cards(OfCard.KIND)
         cut = passing & np.isin(kinds, list(self._weights))
         states, which = np.unique(
             kinds[cut] * _KIND + candidates.cards(OfCard.TAKEN)[cut], return_inverse=True
         )
-        costs = [self._cost(ask, *divmod(state, _KIND)) for state in states.tolist()]
+        costs = [self._cost(ask, prices, *divmod(state, _KIND)) for state in states.tolist()]
         waste[cut] = np.array(costs)[which]
 
-    def _cost(self, ask: Ask, kind: int, taken: int) -> float:
+    def _cost(self, ask: Ask, prices: list[float], kind: int, taken: int) -> float:
         card = self._kinds[kind]
         size = ask.size_on(card)
         assert size is not None
@@ -46,7 +48,8 @@ class PlaceWaste:
             self._known[key] = self._weights[kind] @ added / grid(card.sizes).bit_count()
         asked = max((ask.memory / card.memory) or ask.percent / WHOLE, ask.cores / WHOLE)
         given = max(size.memory / card.memory, size.cores / WHOLE)
-        return self._known[key] + max(0, given - asked) + SEVERAL * (ask.cards > 1)
+        price = given * prices[kind] + SEVERAL * (ask.cards > 1)
+        return self._known[key] + max(0, given - asked) + price
 
 
 def _weights(mix: Mix, card: Card) -> Array:
