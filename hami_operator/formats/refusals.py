@@ -183,7 +183,7 @@ def _detail(refusal: Refusal, vendor: Vendor) -> str:
         return refusal.detail
     what, _, quota = refusal.detail.partition(" in ")
     named = dict(zip(("GPU memory", "GPU cores", "GPU count"), vendor.quota_resources, strict=True))
-    return f"{named.get(what, what)} in {quota}"
+    return f"{named.get(what) or what} in {quota}"
 
 
 def cause(refusal: Refusal, vendor: Vendor = DEFAULT) -> str:

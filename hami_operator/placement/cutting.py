@@ -116,7 +116,16 @@ def _multisets(stock: list[tuple[int, int]], size: int) -> Iterator[tuple[int, .
 @lru_cache(maxsize=1024)
 def arrangement(card: Card, used: Usage, asks: tuple[Ask, ...]) -> tuple[Share, ...] | None:
     """An instance for each of these containers of one pod, if the card has room for them all."""
-    order = sorted(range(len(asks)), key=lambda at: asks[at].container.role is Role.INIT)
+    units = [bits(shares_on(card, ask)[0].marks).bit_count() for ask in asks]
+    inits = [ask.container.role is Role.INIT for ask in asks]
+    free = grid(card.sizes) & ~bits(used.marks)
+    if (
+        sum(each for each, is_init in zip(units, inits, strict=True) if not is_init)
+        > free.bit_count()
+    ):
+        return None
+    # The largest have the fewest places, so a hopeless search ends soon.
+    order = sorted(range(len(asks)), key=lambda at: (inits[at], -units[at]))
     dead_ends: set[object] = set()
 
     def extend(held: tuple[Held, ...], now: Usage) -> tuple[Held, ...] | None:
@@ -126,7 +135,7 @@ def arrangement(card: Card, used: Usage, asks: tuple[Ask, ...]) -> tuple[Share, 
             return None
         ask = asks[order[len(held)]]
         new = free_instances(card, now, ask) if now.slots < card.slots else []
-        for share in (*reusable(card, ask, held), *new):
+        for share in reusable(card, ask, held)[:1] or new:
             if found := extend((*held, (ask, share)), now.plus(share.usage(), share in new)):
                 return found
         dead_ends.add(state)

@@ -9,11 +9,12 @@ from hami_operator.formats import registrations
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.pods import read_pod
+from hami_operator.model.allocations import Grant, Share
 from hami_operator.model.books import Snapshot
 from hami_operator.model.parts import CARD
 from hami_operator.model.quotas import Quota
 from hami_operator.model.refusals import Reason
-from hami_operator.model.requests import Role
+from hami_operator.model.requests import Container, Role
 from hami_operator.placement.fit import fit
 from hami_operator.placement.placer import Placer
 from hami_operator.scheduling.ledger import SPOILT_SECONDS
@@ -125,11 +126,25 @@ def test_one_container_has_instances_or_shares_and_never_both():
     assert len(instances(host, alone(ask(4000, cards=2), host=host))) == 2
 
 
-def test_a_pod_that_may_have_either_goes_where_less_is_lost():
-    shared = node("n2", [card(index, "n2", memory=40960) for index in range(2)])
-    books = Snapshot.of([fleet.node("n1", {fleet.MIG: 2}), shared])
-    for asked in (ask(21000), ask(4800, cards=2)):
-        assert Placer().choose(books, pod(asked), ["n1", "n2"]).node == "n2"
+def test_an_instance_goes_to_the_card_on_which_it_strands_least():
+    host = fleet.node("n1", {fleet.MIG: 2})
+    one, other = ((each.uuid, 4864, 15) for each in host.cards)
+
+    def holding(where, *starts):
+        shares = (Share(*where, mig.place({"start": start, "size": 1})) for start in starts)
+        return pod(ask(1), node="n1", allocation=(Grant(Container("", 0), tuple(shares)),))
+
+    # The fuller card has a place left for a 2g, and the other for a 3g with or without this pod.
+    books = Snapshot.of([host], [holding(one, 0, 1, 4, 5, 6), holding(other, 4, 6)])
+    found = Placer().choose(books, pod(ask(4000)), ["n1"])
+    assert found.allocation[0].shares[0].card == other[0]
+    assert instances(host, found.allocation) == [("1g.5gb", 5)]
+
+
+def test_a_container_of_several_cards_gets_instances_only_if_it_must():
+    shared = node("n2", [card(index, "n2", memory=40960) for index in range(2)], cpu=8000)
+    books = place(Snapshot.of([fleet.node("n1", {fleet.MIG: 2}), shared]), pod(ask(4000)), on="n1")
+    assert Placer().choose(books, pod(ask(4800, cards=2)), ["n1", "n2"]).node == "n2"
 
 
 def test_a_quota_is_charged_the_instance_and_not_the_request():

@@ -41,5 +41,5 @@ tightest fit, on the first node, would have spoiled the room for a usual pod.
 `workload` counts the shapes that arrive. `forecast` turns them into the tables of fill and idle for
 one size of card, and `cells` says where a card is in those tables. `outlook` joins the tables for
 the cluster's kinds of card, `doubt` weighs them, and `cost` evaluates the formula on all candidates
-at once.
+at once. On a card that is cut at fixed places, `places` stands in for the holes.
 """

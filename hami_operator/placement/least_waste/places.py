@@ -15,8 +15,8 @@ from hami_operator.placement.table import Array, Candidates, OfCard
 
 PRIOR = 1.0
 """Each size counts as asked for so many times more, so that a new one still finds a place."""
-SEVERAL = 1.0
-"""The price of each instance of a container that has several, since they cannot work as one."""
+SEVERAL = 100.0
+"""Several instances cannot work together as cards can, so they are a container's last resort."""
 _KIND = 2**32
 
 
