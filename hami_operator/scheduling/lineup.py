@@ -15,9 +15,12 @@ class Lineup:
     def __init__(self, books: Snapshot, pods: Iterable[Pod], entitlement: Entitlement) -> None:
         """Those of one queue must come in their turn."""
         self._turn, self._owners = entitlement.turn, books.tree.owners
-        self._queues: dict[str | None, deque[Pod]] = {}
+        self._queues: dict[tuple[str | None, str], deque[Pod]] = {}
         for pod in pods:
-            self._queues.setdefault(self._owners.get(pod.namespace), deque()).append(pod)
+            self._queues.setdefault(self._key(pod), deque()).append(pod)
+
+    def _key(self, pod: Pod) -> tuple[str | None, str]:
+        return self._owners.get(pod.namespace), pod.vendor
 
     def pop(self, books: Snapshot, wants: Callable[[Pod], bool], last: Pod | None) -> Pod | None:
         """The next that still wants a turn, unless `last` comes first. That one loses a tie.
@@ -38,4 +41,4 @@ class Lineup:
         first = turns.pop()
         if not first or first[1] == len(heads):
             return None
-        return self._queues[self._owners.get(first[2].pod.namespace)].popleft()
+        return self._queues[self._key(first[2].pod)].popleft()

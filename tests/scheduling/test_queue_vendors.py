@@ -8,7 +8,7 @@ import pytest
 
 from hami_operator.console.queues import Standings, as_written
 from hami_operator.console.queues_text import render_queues
-from hami_operator.console.rationing import queue_figures
+from hami_operator.console.rationing import queue_figures, raises, unlimited
 from hami_operator.formats.queues import read_queue, status_of
 from hami_operator.metrics.queues import queue_families
 from hami_operator.model.books import Snapshot
@@ -20,7 +20,13 @@ from hami_operator.model.queues import Queue
 from hami_operator.model.quotas import Traits
 from hami_operator.model.refusals import Reason
 from hami_operator.model.requests import Selector
+from hami_operator.model.reservations import Ground
 from hami_operator.scheduling.accounts import accounts
+from hami_operator.scheduling.entitlement import Entitlement
+from hami_operator.scheduling.lineup import Lineup
+from hami_operator.scheduling.planner import Planner
+from hami_operator.scheduling.plans import Plan
+from hami_operator.scheduling.rights import Right
 from hami_operator.scheduling.slices import finish
 from tests import values
 from tests.scheduling.world import entry
@@ -72,6 +78,15 @@ def test_each_vendor_has_the_whole_limit(mixed):
     ]
 
 
+def test_the_remedy_for_a_limit_names_its_entry_whichever_vendor_it_stops(mixed):
+    mixed.gpu_queue("a", entry(limit=1))
+    _, pod = submit(mixed, "a", OTHER, 2)
+    seat = Planner().place(unlimited(mixed.books, pod), pod, ["d1"])
+    (made,) = raises(mixed.books, pod, [Plan((seat,))], promising=False)
+    assert made.advice == "give GpuQueue a limit: 2, of each vendor"
+    assert '"/spec/cards/0/limit"' in made.commands[0]
+
+
 @pytest.mark.parametrize(("first", "second"), [("", OTHER), (OTHER, "")])
 def test_a_guarantee_is_taken_back_whatever_is_used_of_another_vendor(mixed, first, second):
     mixed.gpu_queue("a", entry(2))
@@ -89,19 +104,25 @@ def test_a_loan_of_one_vendor_exposes_no_pod_of_another(mixed):
     submit(mixed, "b", OTHER, 4)
     submit(mixed, "b", "", 2, group=Group("b", "training", 2))
     submit(mixed, "unqueued", "", 2)
-    submit(mixed, "a", "", 2)
+    waiting = submit(mixed, "a", "", 2)
     mixed.settle(100)
-    assert not mixed.evicted
+    right = Right(mixed.books, waiting, Ground("a"))
+    exposed = {each.pod.vendor for each in mixed.books.charges.values() if right.worth(each)}
+    assert (mixed.evicted, exposed) == ([], {OTHER})
 
 
 def test_a_waiting_pod_of_one_vendor_costs_its_queue_no_turn_at_another(mixed):
     mixed.gpu_queue("a")
     mixed.gpu_queue("b")
-    submit(mixed, "a", OTHER, 5)
+    submit(mixed, "a", OTHER, 4)
     submit(mixed, "b", "", 2)
     ending, _ = submit(mixed, "unqueued", "", 2)
     submit(mixed, "b", "")
+    submit(mixed, "a", OTHER)
     submit(mixed, "a", "")
+    lineup = Lineup(mixed.books, mixed.unbound, Entitlement())
+    order = iter(lambda: lineup.pop(mixed.books, bool, None), None)
+    assert [pod.namespace for pod in order if not pod.vendor] == ["a", "b"]
     mixed.remove(ending.uid)
     mixed.settle(10)
     assert running(mixed)["a", ""] == 1
