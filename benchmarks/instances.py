@@ -4,9 +4,9 @@
 exponential, and a refused pod is lost. The baseline is a model of HAMi's choices, not its code.
 """
 
-import argparse
 import heapq
 import random
+from collections.abc import Iterator
 from statistics import fmean
 
 from hami_operator.model.allocations import Allocation, Grant, Share
@@ -64,7 +64,7 @@ def _loads(book: NodeBook) -> list[float]:
 def accepted(
     policy: Hami | Placer, weights: tuple[int, ...], seed: int, arrivals: int
 ) -> tuple[float, float]:
-    """The percentage of all slices, and of whole cards. The first fifth more only warms up."""
+    """The percentage of all slices, and of whole cards. A fifth as many arrivals come first."""
     rng, names = random.Random(seed), [f"n{number:02}" for number in range(NODES)]
     books = Snapshot.of(
         Node(name, tuple(A100._replace(uuid=f"{name}-{at}", index=at) for at in range(CARDS)), 56)
@@ -88,23 +88,21 @@ def accepted(
     return 100 * fmean([p for _, p in counted], [s for s, _ in counted]), 100 * fmean(whole)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--first-seed", type=int, default=100)
-    parser.add_argument("--arrivals", type=int, default=10_000)
-    options = parser.parse_args()
-    seeds = range(options.first_seed, options.first_seed + options.seeds)
-    print("| 1g, 2g, 3g, 7g | HAMi's defaults | Ours | Gain: mean, least |\n|---|---|---|---|")
+def rows(
+    seeds: range = range(100, 105), arrivals: int = 10_000
+) -> Iterator[tuple[str, float, str]]:
     for name, weights in MIXES.items():
-        runs = [
-            [accepted(kind(), weights, seed, options.arrivals) for seed in seeds]
-            for kind in (Hami, Placer)
-        ]
-        cells = ["{:.1f} ({:.1f})".format(*map(fmean, zip(*each, strict=True))) for each in runs]
-        gains = [ours[0] - theirs[0] for theirs, ours in zip(*runs, strict=True)]
-        print(f"| {name} | {' | '.join(cells)} | {fmean(gains):.1f}, {min(gains):.1f} |")
+        theirs, ours = (
+            [accepted(kind(), weights, seed, arrivals) for seed in seeds] for kind in (Hami, Placer)
+        )
+        for whose, runs in (("HAMi's defaults", theirs), ("ours", ours)):
+            yield f"MIG, {name}, {whose}: % of slices accepted", fmean(each[0] for each in runs), ""
+            yield f"MIG, {name}, {whose}: % of whole cards", fmean(each[1] for each in runs), ""
+        gains = [one[0] - other[0] for one, other in zip(ours, theirs, strict=True)]
+        yield f"MIG, {name}: points gained", fmean(gains), ">= 2"
+        yield f"MIG, {name}: points gained with the worst seed", min(gains), ""
 
 
 if __name__ == "__main__":
-    main()
+    for measure, value, target in rows():
+        print(f"{measure}: {value:.1f} {target}".rstrip())

@@ -9,6 +9,7 @@ import click
 import commands
 import costs
 import creating
+import instances
 import loading
 import moves
 import patience
@@ -65,6 +66,7 @@ PARTS = {
     "patience": partial(simulated, patience.rows),
     "moves": moves.measure,
     "packing": partial(simulated, small_clusters.rows),
+    "instances": partial(simulated, instances.rows),
     "costs": steps,
     "restart": partial(loading.measure, ("small", "restart")),
     "largest": partial(loading.measure, ("largest",)),

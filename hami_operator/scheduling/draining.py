@@ -9,6 +9,7 @@ kind either. So it does not stop the next party from draining.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -38,7 +39,7 @@ from hami_operator.scheduling.tending import Tender, is_whole
 from hami_operator.scheduling.turns import Head, Turns
 
 MOST_COVERED = 0.05
-"""Of the cluster's cards."""
+"""Of each vendor's cards."""
 FOR_A_SERVICE, FOR_A_JOB, SHORTEST_WAIT = 2, 12, 10
 """How many times the patience a drain waits for the next pod to end, but at least 10 s."""
 MOST_DOUBLINGS = 5
@@ -89,15 +90,18 @@ class Drainer:
         for head in filter(None, (yield from mapped(self._starving, self._lines.all()))):
             turns.push(head)
         owners = ledger.books.tree.owners
-        queues = {owners.get(line.pod.namespace) for line in self._lines.all() if line.places}
-        for _ in range(SEARCHES_PER_REVIEW):
-            if not (first := turns.pop()):
-                break
+        waiting = (line.pod for line in self._lines.all() if line.places)
+        queues = Counter(v for v, _ in {(pod.vendor, owners.get(pod.namespace)) for pod in waiting})
+        vendors, full, searches = set(queues), set[str](), 0
+        while searches < SEARCHES_PER_REVIEW and full < vendors and (first := turns.pop()):
             (_, _, uid), _, line = first
-            if not (waiter := ledger.books.waiting.get(uid)):
+            if not (waiter := ledger.books.waiting.get(uid)) or waiter.pod.vendor in full:
+                yield
                 continue
-            if not self._has_space(waiter.pod, contested=len(queues) > 1):
-                break  # Later parties must not keep it out for ever.
+            if not self._has_space(waiter.pod, contested=queues[waiter.pod.vendor] > 1):
+                full.add(waiter.pod.vendor)  # Later parties must not keep it out for ever.
+                continue
+            searches += 1
             if (yield from self._begin(line, waiter.pod)):
                 line.fruitless = 0
                 if following := self._starving(line):
@@ -105,7 +109,8 @@ class Drainer:
             else:
                 line.fruitless = min(line.fruitless + 1, MOST_DOUBLINGS)
                 line.patient_until = self._keeper.now + self._patience * 2 ** (line.fruitless - 2)
-        self._keep_within_bounds()
+        for vendor in {card.vendor for card in ledger.books.tree.cards}:
+            self._keep_within_bounds(vendor)
         return True
 
     @property
@@ -153,33 +158,35 @@ class Drainer:
         self._review_at = min(self._review_at, due)
         return (place, line.number, line) if now >= due else None
 
-    def _drains(self) -> list[tuple[Drain, list[Charge]]]:
+    def _drains(self, vendor: str) -> list[tuple[Drain, list[Charge]]]:
         books = self._ledger.books
         drains = (each for each in books.reservations.values() if isinstance(each, Drain))
-        return [(drain, seats) for drain in drains if (seats := books.seats_of(drain))]
+        seated = ((drain, books.seats_of(drain)) for drain in drains)
+        return [(drain, seats) for drain, seats in seated if seats and _vendor(seats) == vendor]
 
-    def _most_covered(self) -> float:
-        return MOST_COVERED * sum(self._ledger.books.tree.cards.values())
+    def _most_covered(self, vendor: str) -> float:
+        cards = self._ledger.books.tree.cards.items()
+        return MOST_COVERED * sum(count for card, count in cards if card.vendor == vendor)
 
     def _has_space(self, pod: Pod, contested: bool) -> bool:
         """Where queues compete, successions count too. Many of them would undo the weights."""
         books, outranks = self._ledger.books, self._planner.entitlement.outranks
         firm = [
             seats
-            for drain, seats in self._drains()
+            for drain, seats in self._drains(pod.vendor)
             if not outranks(books, pod, seats[0].pod)
             and (contested or not _is_succession(books, drain, seats))
         ]
         needed = max(1, pod.request.devices) * max(1, run_of(books, pod).needed if pod.group else 1)
-        return not firm or sum(map(_cards, firm)) + needed <= self._most_covered()
+        return not firm or sum(map(_cards, firm)) + needed <= self._most_covered(pod.vendor)
 
-    def _keep_within_bounds(self) -> None:
+    def _keep_within_bounds(self, vendor: str) -> None:
         """A pod may have outranked other drains, or an earlier leader have left a claim behind."""
         books, turn = self._ledger.books, self._planner.entitlement.turn
-        costly = [each for each in self._drains() if not _is_succession(books, *each)]
+        costly = [each for each in self._drains(vendor) if not _is_succession(books, *each)]
         costly.sort(key=lambda each: (turn(each[1][0].pod), each[0].serial))
         covered = sum(_cards(seats) for _, seats in costly)
-        while len(costly) > 1 and covered > self._most_covered():
+        while len(costly) > 1 and covered > self._most_covered(vendor):
             drain, seats = costly.pop()
             self._keeper.drop(drain)
             covered -= _cards(seats)
@@ -285,6 +292,11 @@ def _suits_a_card(books: Snapshot, pod: Pod) -> bool:
     asks = pod.request.asks
     kinds = [card for card in books.tree.cards if suits(pod.request, card)]
     return all(any(ask.memory_on(card) <= card.memory for card in kinds) for ask in asks)
+
+
+def _vendor(seats: Iterable[Charge]) -> str:
+    """A member without cards has the default one, which comes last."""
+    return max(seat.pod.vendor for seat in seats)
 
 
 def _cards(seats: Iterable[Charge]) -> int:

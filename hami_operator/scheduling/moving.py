@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from hami_operator.model.books import Snapshot
 from hami_operator.model.hosts import Reach
+from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.model.reservations import MOVABLE, Drain
+from hami_operator.placement.accepting import cards_of
 from hami_operator.scheduling.committing import has_changed
 from hami_operator.scheduling.draining import starves_at
 from hami_operator.scheduling.effects import ReadVolumes
@@ -63,7 +65,7 @@ class Mover:
         self._volumes: dict[str, tuple[float, Reach | None]] = {}
         self._levels: Levels = {}
         self._work = 0
-        self._luck, self._largest = Luck(), 0
+        self._luck, self._largest = Luck(), dict[str, int]()
         """The second is the most cards that a node has."""
 
     @property
@@ -102,8 +104,11 @@ class Mover:
         if not (self._may_move and has_movable(ledger.books)):
             return
         yield from self._luck.look(ledger.books, self._keeper.now)
-        sizes = yield from mapped(lambda book: len(book.node.cards), ledger.books.nodes.values())
-        turns, self._largest = Turns(ledger), max(sizes, default=0)
+        sizes = yield from mapped(_sizes, ledger.books.nodes.values())
+        turns, self._largest = (
+            Turns(ledger),
+            dict(sorted({each for some in sizes for each in some})),
+        )
         for head in filter(None, (yield from mapped(self._first, self._lines.all()))):
             turns.push(head)
         for _ in range(SEARCHES_PER_REVIEW):
@@ -131,7 +136,8 @@ class Mover:
         if pod.meek:
             return None
         self._luck.watch(pod)
-        hopeful = pod.request.devices * members(pod) < self._largest and self._luck.favours(pod)
+        small = pod.request.devices * members(pod) < self._largest.get(pod.vendor, 0)
+        hopeful = small and self._luck.favours(pod)
         due = starves_at(pod, max(WAIT_SECONDS, hopeful * PATIENCES * self._keeper.tuning.patience))
         return (place, line.number, line) if self._keeper.now >= due else None
 
@@ -205,3 +211,7 @@ def has_movable(books: Snapshot) -> bool:
 
 def _lacks_room(books: Snapshot, uid: str) -> bool:
     return uid not in books.seats or isinstance(books.reservation_of(uid), Drain)
+
+
+def _sizes(book: NodeBook) -> list[tuple[str, int]]:
+    return [(vendor, cards_of(book.node, vendor)) for vendor in book.node.vendors]

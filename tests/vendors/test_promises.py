@@ -10,7 +10,8 @@ from hami_operator.placement import cutting
 from hami_operator.scheduling import rounds
 from tests.scheduling.test_promises import FABRIC, Run, expect_to_break, keep
 from tests.scheduling.test_waste_promises import WasteRun
-from tests.scheduling.world import HOST, ZONE
+from tests.scheduling.world import HOST, ZONE, World
+from tests.values import ask, pod, request
 from tests.vendors import fleet, rules
 
 FLEETS = (
@@ -92,3 +93,16 @@ def test_instances_that_overlap_are_caught(monkeypatch):
 def test_quotas_that_add_vendors_together_are_caught(monkeypatch):
     monkeypatch.setattr(Quota, "covers", lambda self, traits: True)
     expect_to_break(3, map(VendorRun, range(20)))
+
+
+def test_room_that_is_gathered_on_one_vendors_cards_does_not_hold_up_anothers():
+    cluster = World(patience=10)
+    for key in ("", "Ascend910B3"):
+        cluster.node(f"n{key}", fleet.node("n", {key: 2}).cards)
+        for app, count, asked in (("small", 4, ask(32768)), ("large", 1, ask(65536, cards=2))):
+            wants, traits = request(asked._replace(vendor=key)), Traits(vendor=key)
+            for _ in range(count):
+                cluster.add(pod(wants=wants, traits=traits, labels=Map(app=app)))
+            cluster.settle(0)
+    cluster.settle(30)
+    assert {seat.charge.node for seat in cluster.books.seats.values()} == {"n", "nAscend910B3"}
