@@ -71,7 +71,11 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
     except FormatError as error:
         problem = str(error)
     given = [resources(section) for _, section in members]
-    asked = vendors_asked(given, defaults.vendors) or [defaults.vendor]
+    asked = (
+        vendors_asked(given, defaults.vendors)
+        or defaults.vendors.allocated_in(annotations if node else ())
+        or [defaults.vendor]
+    )
     vendor, besides = asked[0], _besides(annotations, members, asked[1:], defaults) if node else ()
     # What was read before a fault still counts.
     amounts: Amounts = (0, 0, ())
