@@ -33,7 +33,7 @@ _AMOUNT = re.compile(
 def check_spelling(pod: Json, defaults: Defaults) -> None:
     """Once its limits are as they will be stored."""
     metadata, vendor = pod["metadata"], defaults.vendor
-    theirs = {key for each in defaults.vendors for key in each.choice_keys}
+    theirs = defaults.vendors.choice_keys
     members = [body for _, body in containers(pod["spec"])]
     for key, value in _ours(metadata.get("annotations")):
         if not (key in _ANNOTATIONS or key in theirs or _repeats(key, value, members, defaults)):

@@ -17,7 +17,9 @@ from hami_operator.vendors import Vendor, Vendors
 
 MOST_WARNINGS = 8
 
-_LIST = re.compile(r"[^/]+/(no-?)?use-.*(type|uuid)", re.I)
+_NOT_HONOURED = ("metax-tech.com/sgpu-topology-aware", "huawei.com/enpu-policy")
+"""HAMi reads these."""
+_LIST = re.compile(r"([^/]+/)(no-?)?use-.*(type|uuid)", re.I)
 
 
 def named(spec: Json, vendors: Vendors) -> list[Vendor]:
@@ -41,19 +43,18 @@ def drop_defaults(
     asked = vendors_asked(
         (each.asked for some in given.values() for each in some), defaults.vendors
     )
+    stock = [row for row in rows if not row.is_default and is_plain(members, row)]
     if not (asked or _asks_by_annotation(pod)):
+        asked = stock[:1]
+        warnings = [
+            f"the pod gets no card, as a LimitRange's {row.count} is only a default for "
+            "containers that ask for one; to get one, write that limit"
+            for row, some in given.items()
+            if not (asked or row.is_default) and any(row.count in each.defaults for each in some)
+        ]
+    if (vendor := only_one(asked or [defaults.vendor])) in stock:
         # A default for the maker's own plugin gives each container a card, as it does without us.
-        if stock := [row for row in rows if not row.is_default and is_plain(members, row)]:
-            asked = stock
-            del given[stock[0]]
-        else:
-            warnings = [
-                f"the pod gets no card, as a LimitRange's {row.count} is only a default for "
-                "containers that ask for one; to get one, write that limit"
-                for row, some in given.items()
-                if not row.is_default and any(row.count in each.defaults for each in some)
-            ]
-    vendor = only_one(asked or [defaults.vendor])
+        del given[vendor]
     for row, some in given.items():
         for (_, body), each in zip(members, some, strict=True):
             # The default vendor's own pods are left to `amounts.settle`.
@@ -76,7 +77,8 @@ def settle_limits(pod: Json, vendor: Vendor, books: Snapshot) -> Iterator[str]:
         limits, where = settled(body, annotations, vendor, sizes), f"container {container.name}"
         if (limits.memory or 0) >= BYTES_FROM:
             raise FormatError(
-                f"{where}: {vendor.memory} is {written[vendor.memory]}; no card is that large"
+                f"{where}: {vendor.memory} is {written[vendor.memory]}, in units of "
+                f"{vendor.memory_unit} MiB; no card is that large"
             )
         memory = limits.memory and not vendor.reads_bytes and limits.memory // vendor.memory_unit
         stored = limits._replace(memory=memory or None)
@@ -89,6 +91,9 @@ def settle_limits(pod: Json, vendor: Vendor, books: Snapshot) -> Iterator[str]:
             set_limit(body, resource, value, vendor)
         if vendor.counts_cores and limits.cards and limits.cores:
             yield f"{where}: {vendor.cores} does nothing beside {vendor.count}; remove one of them"
+        most = vendor.whole_cores * ((limits.cards or 1) if vendor.several_are_whole else 1)
+        if not vendor.counts_cores and (limits.cores or 0) > most:
+            yield f"{where}: {vendor.cores} is {limits.cores}, and counts as {most}, which is all"
 
 
 def prepare(pod: Json, request: Request, vendor: Vendor) -> Iterator[str]:
@@ -97,6 +102,9 @@ def prepare(pod: Json, request: Request, vendor: Vendor) -> Iterator[str]:
     if vendor.runtime_class and not spec.get("runtimeClassName"):
         spec["runtimeClassName"] = vendor.runtime_class
     annotations = metadata.get("annotations") or {}
+    for key in _NOT_HONOURED:
+        if key in annotations:
+            yield f"{key} is not honoured; remove it"
     if added := vendor.annotate(request, annotations):
         metadata["annotations"] = annotations | added
     asks = {ask.container: ask for ask in request.asks}
@@ -112,6 +120,11 @@ def prepare(pod: Json, request: Request, vendor: Vendor) -> Iterator[str]:
             )
         if vendor.name_variable:
             set_variable(body, vendor.name_variable, container.name)
+        if (body.get("securityContext") or {}).get("privileged"):
+            yield (
+                f"container {container.name} is privileged, so it can use every card on the node "
+                "and not only its share; remove securityContext.privileged"
+            )
         is_part = ask.memory or ask.cores < vendor.whole_cores
         if vendor.binds_on_one and is_part and (ask.cards > 1 or not ask.memory):
             yield (
@@ -131,19 +144,21 @@ def unheeded_asks(pod: Json, vendor: Vendor) -> Iterator[str]:
 
 def unheeded_choices(annotations: Json, vendor: Vendor, vendors: Vendors) -> Iterator[str]:
     """Other vendors' annotations, and lists of cards that no vendor has."""
-    if not annotations:
-        return
-    known = {key for row in vendors for key in row.choice_keys}
-    domains = {key.partition("/")[0] for key in (*known, *vendors.resources)}
     idle = [
         key
-        for key in annotations
-        if key in known or (key.partition("/")[0] in domains and _LIST.fullmatch(key))
-        if key not in vendor.choice_keys and annotations[key]
+        for key, value in annotations.items()
+        if value and key not in vendor.choice_keys
+        if key in vendors.choice_keys or _is_list(key, vendors)
     ]
     own = f", or use one of {', '.join(vendor.choice_keys)}" if vendor.choice_keys else ""
     for key in idle[:MOST_WARNINGS]:
         yield f"{shown(key)} does nothing for a pod with {vendor.count}; remove it{own}"
+
+
+def _is_list(key: str, vendors: Vendors) -> bool:
+    if not (found := _LIST.fullmatch(key)):
+        return False
+    return any(each.startswith(found[1]) for each in (*vendors.choice_keys, *vendors.resources))
 
 
 def _asks_by_annotation(pod: Json) -> bool:
