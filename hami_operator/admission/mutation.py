@@ -109,7 +109,9 @@ def _admit_other(pod: Json, vendor: Vendor, settings: PublicSettings, books: Sna
     metadata, spec, defaults = pod["metadata"], pod["spec"], settings.defaults
     annotations = metadata.get("annotations") or {}
     warnings = list(vendors.unheeded_choices(annotations, vendor, defaults.vendors))
-    if _scheduler(pod) == _DEFAULT_SCHEDULER and is_meant_for_them(books, read_pod(pod, defaults)):
+    if _scheduler(pod) == _DEFAULT_SCHEDULER and vendors.needs_nothing(
+        pod, vendor, defaults, books
+    ):
         return Admitted(pod, [*vendors.unheeded_asks(pod, vendor), *warnings])
     check_size(pod, vendor)
     _strip(metadata, defaults.vendors)

@@ -30,10 +30,11 @@ _NARROWING = "by-the-settings"
 _CONTAINERS = "(object.spec.containers + object.spec.?initContainers.orValue([]))"
 _PLUGIN = " || ".join(
     f"authorizer.group('').resource('nodes'){part}.name(object.spec.nodeName)"
-    f".check('{verb}').allowed()"
-    for part, verb in (("", "patch"), ("", "update"), (".subresource('status')", "patch"))
+    ".check('patch').allowed()"
+    for part in ("", ".subresource('status')")
 )
-"""A device plugin is known by its right to write to the pod's node."""
+"""A device plugin is known by its right to patch the pod's node. A third check would exceed the
+API server's limit on an expression's cost."""
 
 
 class RuleKeeper:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from hami_operator.admission.amounts import AGAIN, clear, limit_names, set_limit
 from hami_operator.admission.annotations import read_annotations
@@ -9,10 +10,12 @@ from hami_operator.admission.authorship import Authorship, Given
 from hami_operator.admission.overrides import set_variable
 from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.asking import is_plain, only_one, settled, vendors_asked, wants_cards
-from hami_operator.formats.limits import Defaults, containers, resources, whole_limit
+from hami_operator.formats.limits import Defaults, Limits, containers, resources, whole_limit
+from hami_operator.formats.pods import read_pod
 from hami_operator.formats.quantities import BYTES_FROM
 from hami_operator.model.books import Snapshot
 from hami_operator.model.requests import Request
+from hami_operator.placement.foreign import is_meant_for_them
 from hami_operator.vendors import Vendor, Vendors
 
 MOST_WARNINGS = 8
@@ -64,6 +67,17 @@ def drop_defaults(
                 # "At most 4 cards" does not mean that a share is on four.
                 set_limit(body, row.count, 1, row)
     return vendor, warnings
+
+
+def needs_nothing(body: Json, vendor: Vendor, defaults: Defaults, books: Snapshot) -> bool:
+    """Whether it is for the maker's own plugin, which may take a count that we would refuse."""
+    pod, members = read_pod(body, defaults), list(containers(body["spec"]))
+    annotations = body["metadata"].get("annotations") or {}
+    wishes = annotations.keys() & {*vendor.choice_keys, names.GROUP_MINIMUM}
+    if pod.problem and not wishes and is_plain(members, vendor):
+        asks = (vendor.ask(members[0][0], Limits(), {}),)
+        pod = replace(pod, request=pod.request._replace(asks=asks, plain=True))
+    return is_meant_for_them(books, pod)
 
 
 def settle_limits(pod: Json, vendor: Vendor, books: Snapshot) -> Iterator[str]:

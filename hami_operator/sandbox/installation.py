@@ -1,5 +1,6 @@
 """The shipped manifests, changed only as far as running the operator outside a pod forces."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import orjson
@@ -26,12 +27,14 @@ async def install(plane: ControlPlane, webhook_address: str) -> None:
             each["spec"]["replicas"] = 0
             scheduler = each["spec"]["template"]["spec"]["containers"][-1]
             scheduler["image"] = f"{scheduler['image'].rpartition(':')[0]}:{version}"
-        elif each["kind"] == "MutatingWebhookConfiguration":
-            url = f"https://{webhook_address}/webhook"
-            for webhook in each["webhooks"]:
-                webhook["clientConfig"] = {"url": url}
+    redirect(objects, webhook_address)
     await plane.kubectl("apply", "--filename=-", stdin="---\n".join(map(yaml_text, objects)))
     await plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
+
+
+def redirect(objects: Iterable[Json], webhook_address: str) -> None:
+    for webhook in (webhook for each in objects for webhook in each.get("webhooks", ())):
+        webhook["clientConfig"] = {"url": f"https://{webhook_address}/webhook"}
 
 
 async def is_admitting(api: Api, defaults: Defaults) -> bool:

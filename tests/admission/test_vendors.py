@@ -67,7 +67,11 @@ def limits_of(pod):
 
 def test_a_whole_card_is_routed_only_where_a_node_of_ours_could_serve_it():
     odd = {"predicate-time": "1", **{f"hami.io/note-{n}": "" for n in range(99)}}
-    for pod in (asking(AMD, annotations=odd), asking(AMD, nodeName="n2")):
+    for pod in (
+        asking(AMD, annotations=odd),
+        asking(AMD, nodeName="n2"),
+        asking({"huawei.com/Ascend910C": "3"}),
+    ):
         assert admit(pod, SETTINGS) == (pod, [])
     assert (
         admit(asking(AMD), SETTINGS, books_of(OURS)).pod["spec"]["schedulerName"] == names.SCHEDULER
