@@ -190,8 +190,11 @@ spec:
       expression: object.metadata.?annotations.orValue({})
     - name: before
       expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
-    - name: same
-      expression: variables.now == variables.before
+    - name: edited
+      expression: >-
+        variables.now == variables.before ? []
+        : variables.now.filter(key, variables.now[?key] != variables.before[?key])
+        + variables.before.filter(key, !(key in variables.now))
   # Kubernetes takes no policy without a validation or one of these. This one records nothing.
   auditAnnotations:
     - {key: none, valueExpression: "null"}

@@ -113,13 +113,13 @@ def validations(defaults: Defaults) -> list[Json]:
     )
     return [
         {
-            "expression": f"variables.same || {changed}.size() == 0 || {by_plugin}",
+            "expression": f"{changed}.size() == 0 || {by_plugin}",
             "reason": "Forbidden",
             "messageExpression": f"'only hami-operator may write ' + {changed}.join(', ')"
             " + '; leave these annotations out of a new pod, and as they are on an existing one'",
         },
         {
-            "expression": f"variables.same || !('{names.ASSIGNED_NODE}' in variables.before)"
+            "expression": f"!('{names.ASSIGNED_NODE}' in variables.before)"
             f" || !({ours}) || {_changed(choices)}.size() == 0",
             "messageExpression": f"'changing ' + {_changed(choices)}.join(', ')"
             " + ' cannot change the cards of this pod any more; change it in the pod template"
@@ -147,11 +147,9 @@ def _plugins_keys(row: Vendor) -> Iterable[str]:
 
 def _asks_for(resources: Iterable[str]) -> str:
     """A pod that names our scheduler comes through the shipped webhook."""
-    # The API server charges for each entry of a list that is searched, and once for a map.
-    wanted = orjson.dumps(dict.fromkeys(sorted(resources), True)).decode()
     return (
         f"object.spec.schedulerName == 'default-scheduler' && {_CONTAINERS}.exists(each,"
-        f" each.?resources.?requests.orValue({{}}).exists(name, name in {wanted}"
+        f" each.?resources.?requests.orValue({{}}).exists(name, name in {_set(resources)}"
         " && each.resources.requests[name] != '0'))"
     )
 
@@ -169,10 +167,12 @@ def _more_than_usual_count(defaults: Defaults) -> str:
 
 
 def _changed(keys: Iterable[str]) -> str:
-    """The work is bounded by the table, whatever the pod's size."""
-    listed = _list(keys)
-    changed = f"{listed}.filter(key, variables.now[?key] != variables.before[?key])"
-    return changed if listed != "[]" else "[''].filter(key, false)"
+    return f"variables.edited.filter(key, key in {_set(keys)})"
+
+
+def _set(texts: Iterable[str]) -> str:
+    """The API server charges for each entry of a list that is searched, and once for a map."""
+    return orjson.dumps(dict.fromkeys(sorted(texts), True)).decode()
 
 
 def _list(texts: Iterable[str]) -> str:
