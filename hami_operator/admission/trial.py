@@ -17,6 +17,7 @@ from hami_operator.formats.pods import read_pod
 from hami_operator.formats.refusals import cause, words
 from hami_operator.model.refusals import Refusal
 from hami_operator.scheduling.fitting import Batch, Outcome
+from hami_operator.vendors import Vendor
 
 ANNOTATION = "hami.io/gpu-trial"
 """Any key that starts so brings a pod to our webhook, which refuses it outside a dry run."""
@@ -65,7 +66,7 @@ class Room:
     reclaims: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, outcome: Outcome) -> "Room":
+    def of(cls, outcome: Outcome, vendor: Vendor) -> "Room":
         if outcome.unsure:
             message = "too many pods already wait to tell what room they would leave"
             return cls(outcome.wanted, reason=UNKNOWN, message=message, queue=outcome.queue)
@@ -76,11 +77,14 @@ class Room:
         )
         if not (refusal := outcome.refusal):
             return room
-        return replace(room, reason=refusal.reason, message=_words(refusal, outcome))
+        return replace(room, reason=refusal.reason, message=_words(refusal, outcome, vendor))
 
 
-def _words(refusal: Refusal, outcome: Outcome) -> str:
-    lack = cause(refusal) + " once pods that already wait have had their turn" * outcome.overtaken
+def _words(refusal: Refusal, outcome: Outcome, vendor: Vendor) -> str:
+    lack = (
+        cause(refusal, vendor)
+        + " once pods that already wait have had their turn" * outcome.overtaken
+    )
     if outcome.guarded:
         return (
             f"{lack}, and a PodDisruptionBudget keeps it from evicting pods; "
@@ -88,7 +92,7 @@ def _words(refusal: Refusal, outcome: Outcome) -> str:
         )
     if not outcome.outrankable:
         return f"{lack}; wait for a pod to finish"
-    return lack + words(refusal).removeprefix(cause(refusal))
+    return lack + words(refusal, vendor).removeprefix(cause(refusal, vendor))
 
 
 def carrier(questions: Sequence[Question]) -> Json:

@@ -97,7 +97,7 @@ def try_out(text: str, namespace: str, books: Snapshot, defaults: Defaults) -> S
     outcomes = yield from Fitting(books, planner).outcomes(batches)
     for outcome in outcomes:
         outcome.refusal = outcome.refusal and discreet(outcome.refusal, "")
-    return list(map(Room.of, outcomes))
+    return list(map(Room.of, outcomes, (defaults.vendors[each.pod.vendor] for each in batches)))
 
 
 @contextmanager

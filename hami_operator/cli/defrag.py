@@ -96,7 +96,7 @@ def _proposals(
             warn(f"{failure}; see kubectl hami why -n {proposal.namespace} {proposal.name}")
             yield replace(proposal, runs=False, reason="Unfinished", message=failure)
             return
-        yield progress.outcome(proposal)
+        yield progress.outcome(proposal, session.published.defaults.vendors)
         if not left:
             return
         settled |= progress.settled

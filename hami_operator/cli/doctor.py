@@ -22,7 +22,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "unknown": "yel
 
 @click.command("doctor", cls=AdministratorCommand)
 @click.argument("node", default="", shell_complete=names_of(NODES))
-@click.option("--probe", is_flag=True, help="Also run a small GPU pod on NODE, or on each kind.")
+@click.option("--probe", is_flag=True, help="Also run a pod on NODE, or each NVIDIA kind.")
 @click.option("--image", default="", help="The probe's, with python3. Ours if not given.")
 @timeout_option("60s", 1, "How long the probe may take.")
 def command(session: Session, node: str, probe: bool, image: str, timeout: int) -> None:

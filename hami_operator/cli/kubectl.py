@@ -14,6 +14,7 @@ import orjson
 from hami_operator import __version__
 from hami_operator.console import AccessError, installation, kubeconfig, surveying
 from hami_operator.console.client import NAMESPACES, Client, Forbidden, Resource
+from hami_operator.console.optional import said
 from hami_operator.console.text import clean
 from hami_operator.documents import yaml_text
 from hami_operator.formats import FormatError
@@ -64,12 +65,16 @@ class Session:
     def show(self, report: object, lines: Callable[[], Iterable[str]]) -> None:
         match self.output:
             case "json":
-                click.echo(orjson.dumps(report, option=orjson.OPT_INDENT_2))
+                click.echo(_json(report, orjson.OPT_INDENT_2))
             case "yaml":
-                plain = orjson.loads(orjson.dumps(report))
+                plain = orjson.loads(_json(report))
                 click.echo(yaml_text(plain), nl=False)
             case _:
                 click.echo("\n".join(lines()), color=False if os.environ.get("NO_COLOR") else None)
+
+
+def _json(report: object, option: int = 0) -> bytes:
+    return orjson.dumps(report, said, option | orjson.OPT_PASSTHROUGH_DATACLASS)
 
 
 def warn(message: str) -> None:

@@ -38,7 +38,7 @@ def command(
 
 
 def _run(session: Session, named: set[str], selector: str, watch: bool, everywhere: bool) -> None:
-    client = session.client
+    client, vendors = session.client, session.published.defaults.vendors
     listings, missing = _list(session, selector, everywhere, bool(named or selector))
 
     def report(found: Survey) -> Status | MemberStatus:
@@ -50,15 +50,15 @@ def _run(session: Session, named: set[str], selector: str, watch: bool, everywhe
         return status(found, Scope("" if everywhere else session.namespace, includes))
 
     def lines(report: Status | MemberStatus, brief: bool = False) -> Iterator[str]:
-        return status_text.render(report, session.wide, bool(named), brief)
+        return status_text.render(report, vendors, session.wide, bool(named), brief)
 
-    first = surveying.as_of(surveying.assemble(listings, client.now), client.now)
+    first = surveying.as_of(surveying.assemble(listings, client.now, vendors), client.now)
     _check_nodes(first, named, selector)
     if not watch:
         session.show(once := report(first), lambda: lines(once))
         return
     gc.enable()  # Over hours, the few cycles would add up.
-    with closing(follow(client, listings)) as moments:
+    with closing(follow(client, listings, vendors)) as moments:
         watching.show(session, moments, report, lines)
 
 
@@ -66,9 +66,10 @@ def _list(
     session: Session, selector: str, everywhere: bool, needs_nodes: bool
 ) -> tuple[list[surveying.Listing], tuple[str, ...]]:
     """The whole cluster, or else the namespace and the rights that the whole would have taken."""
-    client, defaults, nodes = session.client, session.published.defaults, surveying.nodes(selector)
+    client, defaults = session.client, session.published.defaults
+    nodes = surveying.nodes(defaults, selector)
     try:
-        whole = [nodes, *surveying.tenants(defaults), *surveying.slices(client)]
+        whole = [nodes, *surveying.tenants(defaults), *surveying.slices(client, defaults)]
         return surveying.list_all(client, whole), ()
     except Forbidden as error:
         if everywhere:

@@ -27,4 +27,4 @@ def command(session: Session, everywhere: bool) -> None:
         namespace, missing = client.namespace, error.permissions
         scene = read_scene(client, defaults, namespace)
     report = top(scene, defaults, missing)
-    session.show(report, lambda: render(report, namespace, session.wide))
+    session.show(report, lambda: render(report, defaults.vendors, namespace, session.wide))

@@ -13,6 +13,7 @@ from hami_operator.console.client import Client, Forbidden, Refused
 from hami_operator.console.surveying import Listing, as_of, assemble, listing
 from hami_operator.console.surveys import Survey
 from hami_operator.formats import Json
+from hami_operator.vendors import Vendors
 
 CALL_SECONDS = 20
 """The server ends each watch call after this, which shows that a quiet one is alive."""
@@ -28,7 +29,9 @@ class Moment(NamedTuple):
     """Why it is out of date."""
 
 
-def follow(client: Client, listings: Sequence[Listing]) -> Generator[Moment, None, None]:
+def follow(
+    client: Client, listings: Sequence[Listing], vendors: Vendors
+) -> Generator[Moment, None, None]:
     """Several moments a second, for ever. A large cluster has fewer, to leave the CPU idle."""
     skew, stop = client.now - datetime.now(UTC), threading.Event()
     followers = [_Follower(client, each, stop) for each in listings]
@@ -42,7 +45,7 @@ def follow(client: Client, listings: Sequence[Listing]) -> Generator[Moment, Non
             started, now = time.thread_time(), datetime.now(UTC) + skew
             trouble = next(filter(None, (each.trouble for each in followers)), "")
             if (changes := [each.changes for each in followers]) != seen:
-                seen, found = changes, assemble([each.copy() for each in followers], now)
+                seen, found = changes, assemble([each.copy() for each in followers], now, vendors)
             found = as_of(found, now)
             yield Moment(found, trouble)
             time.sleep(max(TICK_SECONDS, 2 * (time.thread_time() - started)))

@@ -2,13 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from hami_operator.console import units
+from hami_operator.console.optional import OPTIONAL
+from hami_operator.console.profiles import Place, instances, place_of
+from hami_operator.model.allocations import footprint
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge
-from hami_operator.model.quotas import Amount
+from hami_operator.model.quotas import Amount, Quota
 from hami_operator.placement.quota import spent
+from hami_operator.vendors import Vendor, Vendors
 
 
 class Scope(NamedTuple):
@@ -28,16 +33,17 @@ class NamespaceTotals:
     pods: int
     cards_allocated: int
     """As a quota counts them: a share is one."""
-    memory_allocated_mib: int
-    cores_allocated: int
+    memory_allocated_mib: int | None
+    cores_allocated: int | None
     pods_waiting: int
 
 
 @dataclass(frozen=True)
 class HeldShare:
     uuid: str
-    memory_mib: int
-    cores: int
+    memory_mib: int | None
+    cores: int | None
+    place: Place | None = field(default=None, metadata=OPTIONAL)
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,7 @@ class PodShares:
     cards: int
     shares: list[HeldShare]
     """Empty if we did not pick its cards, as under the vendor's own plugin."""
+    vendor: str = field(default="", metadata=OPTIONAL)
 
 
 @dataclass(frozen=True)
@@ -62,14 +69,32 @@ class QuotaStatus:
     cards_allocated: int
 
 
-def pods(charges: Iterable[Charge], scope: Scope) -> list[PodShares]:
-    return [_pod(each) for each in sorted(_held(charges, scope), key=lambda each: each.pod.key)]
+@dataclass(frozen=True)
+class ResourceLimit:
+    """What a quota says of one resource of another vendor, in that resource's units."""
+
+    namespace: str
+    name: str
+    resource: str
+    limit: int
+    allocated: int
 
 
-def _pod(charge: Charge) -> PodShares:
-    shares = [HeldShare(uuid, usage.memory, usage.cores) for uuid, usage in charge.footprint]
-    pod = charge.pod
-    return PodShares(pod.namespace, pod.name, charge.node, charge.amount.cards, shares)
+def pods(charges: Iterable[Charge], scope: Scope, vendors: Vendors) -> list[PodShares]:
+    held = sorted(_held(charges, scope), key=lambda each: each.pod.key)
+    return [_pod(each, vendors[each.pod.vendor]) for each in held]
+
+
+def _pod(charge: Charge, vendor: Vendor) -> PodShares:
+    pod, shares = charge.pod, list[HeldShare]()
+    for uuid, usage in footprint(charge.allocation):
+        if vendor.is_default and usage.marks:
+            placed = instances(charge.allocation, uuid)
+            shares += (HeldShare(uuid, each.memory, each.cores, place_of(each)) for each in placed)
+        else:
+            amounts = units.mebibytes(vendor, usage.memory), units.percent(vendor, usage.cores)
+            shares.append(HeldShare(uuid, *amounts))
+    return PodShares(pod.namespace, pod.name, charge.node, charge.amount.cards, shares, vendor.key)
 
 
 def _held(charges: Iterable[Charge], scope: Scope) -> Iterator[Charge]:
@@ -82,26 +107,60 @@ def _held(charges: Iterable[Charge], scope: Scope) -> Iterator[Charge]:
     )
 
 
-def namespaces(books: Snapshot, scope: Scope, queued: Counter[str]) -> list[NamespaceTotals]:
-    held: dict[str, Amount] = {scope.namespace: Amount()} if scope.namespace else {}
+def vendors_held(books: Snapshot, scope: Scope) -> set[str]:
+    """Those of which a namespace holds cards, or has a quota."""
+    held = {charge.pod.vendor for charge in _held(books.charges.values(), scope)}
+    shown = filter(scope.shows, books.quotas)
+    return held | {quota.vendor for each in shown for quota in books.quotas[each].values()}
+
+
+def namespaces(
+    books: Snapshot, scope: Scope, queued: Counter[str], vendor: Vendor
+) -> list[NamespaceTotals]:
+    held = {scope.namespace: Amount()} if scope.namespace and vendor.is_default else {}
     placed = Counter[str]()
     for charge in _held(books.charges.values(), scope):
-        name = charge.pod.namespace
-        held[name] = held.get(name, Amount()).plus(charge.amount)
-        placed[name] += 1
+        if charge.pod.vendor == vendor.key:
+            name = charge.pod.namespace
+            held[name] = held.get(name, Amount()).plus(charge.amount)
+            placed[name] += 1
     return [
-        NamespaceTotals(name, placed[name], total.cards, total.memory, total.cores, queued[name])
+        NamespaceTotals(
+            name,
+            placed[name],
+            total.cards,
+            units.mebibytes(vendor, total.memory),
+            units.percent(vendor, total.cores),
+            queued[name],
+        )
         for name in sorted({*held, *queued})
         for total in [held.get(name, Amount())]
     ]
 
 
 def quotas(books: Snapshot, scope: Scope) -> list[QuotaStatus]:
+    """Of the default vendor's cards."""
     return [
         QuotaStatus(
-            namespace, name, q.memory, used.memory, q.cores, used.cores, q.cards, used.cards
+            q.namespace, q.name, q.memory, used.memory, q.cores, used.cores, q.cards, used.cards
         )
-        for namespace in sorted(filter(scope.shows, books.quotas))
-        for name, q in sorted(books.quotas[namespace].items())
-        for used in [spent(books, q)]
+        for q, used in _quotas(books, scope, "")
     ]
+
+
+def resource_limits(books: Snapshot, scope: Scope, vendor: Vendor) -> list[ResourceLimit]:
+    return [
+        ResourceLimit(quota.namespace, quota.name, resource, limit // unit, -(-used // unit))
+        for quota, amounts in _quotas(books, scope, vendor.key)
+        for resource, limit, used, unit in zip(
+            vendor.quota_resources, quota.limits, amounts, (vendor.memory_unit, 1, 1), strict=True
+        )
+        if limit is not None
+    ]
+
+
+def _quotas(books: Snapshot, scope: Scope, vendor: str) -> Iterator[tuple[Quota, Amount]]:
+    for namespace in sorted(filter(scope.shows, books.quotas)):
+        for _, quota in sorted(books.quotas[namespace].items()):
+            if quota.vendor == vendor:
+                yield quota, spent(books, quota)

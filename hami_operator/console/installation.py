@@ -7,7 +7,10 @@ from hami_operator.console import client as api
 from hami_operator.console import surveying
 from hami_operator.console.client import Client, Forbidden
 from hami_operator.formats import Json
+from hami_operator.formats.nodes import read_node
 from hami_operator.formats.publication import Publication
+from hami_operator.model.nodes import Node
+from hami_operator.vendors import Vendors
 
 OPERATOR, AGENT = "hami-operator", "hami-agent"
 USUAL_HOME = "hami-system"
@@ -46,6 +49,18 @@ class Installation:
     @cached_property
     def nodes(self) -> list[Json]:
         return list(self.client.items(api.NODES))
+
+    @cached_property
+    def vendors(self) -> Vendors:
+        return self.published.defaults.vendors
+
+    @cached_property
+    def _default_alone(self) -> Vendors:
+        return Vendors([self.vendors.default])
+
+    def default_part(self, body: Json) -> Node:
+        """The node with only the default vendor's cards, which are all that our agent serves."""
+        return read_node(body, self._default_alone)
 
     @property
     def release(self) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from hami_operator.console.rehearsal import LongQueueError, rehearse, rivals
 from hami_operator.console.spots import Spot, spot
 from hami_operator.console.surveys import Survey
+from hami_operator.model.allocations import Allocation
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge
 from hami_operator.model.hosts import Reach
@@ -22,6 +23,7 @@ from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.plans import Plan
 from hami_operator.scheduling.rights import may_move
 from hami_operator.scheduling.slices import finish
+from hami_operator.vendors import Vendors
 
 ReachOf = Callable[[Pod], Reach | None]
 """The nodes that a running pod's volumes allow. None where that cannot be told."""
@@ -133,10 +135,10 @@ def _unseated(books: Snapshot, pod: Pod) -> Snapshot:
     return books.without_reservation(seat.party) if seat else books
 
 
-def moves_of(books: Snapshot, plan: Plan) -> list[Move]:
+def moves_of(books: Snapshot, plan: Plan, vendors: Vendors) -> list[Move]:
     berths = {stands_for(berth.pod): berth for berth in plan.berths}
     return [
-        _move(books, victim, spot(books, berth.node, berth.allocation))
+        _move(books, victim, berth.node, berth.allocation, vendors)
         for victim in sorted(plan.victims, key=lambda each: each.pod.key)
         for berth in [berths[victim.pod.uid]]
     ]
@@ -146,12 +148,16 @@ def under_way(survey: Survey, leavers: Iterable[Charge]) -> list[Move]:
     """Those among the leavers that the operator has said it moves."""
     books = survey.books
     return [
-        _move(books, each, spot(books, expected.node, expected.allocation))
+        _move(books, each, expected.node, expected.allocation, survey.vendors)
         for each in sorted(leavers, key=lambda each: each.pod.key)
         if (expected := survey.replacements.get(each.pod.uid)) and expected.node
     ]
 
 
-def _move(books: Snapshot, victim: Charge, target: Spot) -> Move:
-    source = spot(books, victim.node, victim.allocation)
+def _move(
+    books: Snapshot, victim: Charge, node: str, allocation: Allocation, vendors: Vendors
+) -> Move:
+    vendor = vendors[victim.pod.vendor]
+    source = spot(books, victim.node, victim.allocation, vendor)
+    target = spot(books, node, allocation, vendor)
     return Move(victim.pod.namespace, victim.pod.name, source, target)

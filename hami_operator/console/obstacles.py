@@ -1,24 +1,26 @@
 """What stands between a refused pod and a card, and the least change that would get it one."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from immutables import Map
 
 from hami_operator.console.forms import Form, Rewrite
+from hami_operator.console.profiles import makeable
 from hami_operator.console.quotas import quota_figures
 from hami_operator.console.rationing import no_reclaim, queue_figures
 from hami_operator.console.rehearsal import party, rehearse
 from hami_operator.console.remedies import Remedy, easing
+from hami_operator.console.resizing import Resizing
 from hami_operator.console.shrinking import Smaller, shrunk, smaller
-from hami_operator.console.spots import Holder, holders
+from hami_operator.console.spots import Holder, holders, spot
 from hami_operator.console.states import card_state, has_gpus
 from hami_operator.console.text import natural, size
 from hami_operator.formats.refusals import cause
 from hami_operator.model.books import Snapshot
-from hami_operator.model.cards import Card
+from hami_operator.model.cards import Card, Usage
 from hami_operator.model.charges import Charge
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
@@ -37,7 +39,7 @@ from hami_operator.scheduling.grouping import GroupSearch
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.plans import Plan
 from hami_operator.scheduling.slices import finish
-from hami_operator.vendors.nvidia import NVIDIA
+from hami_operator.vendors import Vendor, Vendors
 
 MOST_MEMBERS = 64
 """For a larger group no smaller request is sought, as each try is a search of its own."""
@@ -80,19 +82,25 @@ class Obstacles:
 
 
 def obstacles(
-    books: Snapshot, pod: Pod, planner: Planner, form: Form | None = None, kin: Collection[str] = ()
+    books: Snapshot,
+    pod: Pod,
+    planner: Planner,
+    vendors: Vendors,
+    form: Form | None = None,
+    kin: Collection[str] = (),
 ) -> Obstacles:
     """Without a form, no smaller request is sought.
 
     `kin` has the UIDs of its workload's pods, if that runs until it is stopped.
     """
-    seen = finish(planner.views.now(books, pod))
+    seen, vendor = finish(planner.views.now(books, pod)), vendors[pod.vendor]
     model = host_model(seen, pod, planner)
     relevant = sorted(
         (
             book
             for book in seen.nodes.values()
-            if has_gpus(book) or book.node.foreign or not pod.request.asks
+            if not pod.request.asks
+            or (pod.vendor in book.node.vendors and (has_gpus(book) or book.node.foreign))
         ),
         key=lambda book: natural(book.node.name),
     )
@@ -102,14 +110,18 @@ def obstacles(
     for book in relevant:
         name = book.node.name
         refusal = refusals.get(name)
-        if words := _host_cause(book, pod, model) or (refusal and cause(refusal)):
+        if words := _host_cause(book, pod, model) or (refusal and cause(refusal, vendor)):
             nodes.setdefault(words, []).append(name)
-        for card in book.node.cards if pod.request.asks and admits(book.node, pod) else ():
-            if words := _card_cause(card, pod.request.selector):
+        is_open = pod.request.asks and admits(book.node, pod)
+        for card, used in zip(book.node.cards, book.used, strict=True) if is_open else ():
+            if card.vendor != pod.vendor:
+                continue
+            words = _card_cause(card, pod.request.selector, vendor)
+            if words := words or (refusal and vendor.memory and _profile_cause(card, used, pod)):
                 cards.setdefault(words, []).append(f"{name} card {card.index}")
     limited = any(refusal.reason is Reason.QUOTA for refusal in refusals.values())
     limited = limited or _is_group_over_quota(seen, pod)
-    budgets, remedies, untried, levers = easing(books, pod, planner)
+    budgets, remedies, untried, levers = easing(books, pod, planner, vendor)
     guarded = _guarded(books, pod, planner) if budgets else []
     others = guarded or _in_the_way(books, pod, planner, kin)
     own = _in_the_way(books, pod, planner) if kin and not others else []
@@ -120,11 +132,11 @@ def obstacles(
     found = Obstacles(
         _ranked(nodes),
         _ranked(cards),
-        list(quota_figures(seen, pod)) if limited else [],
+        list(quota_figures(seen, pod, vendor)) if limited else [],
         list(queue_figures(books, pod)),
         "" if explained else no_reclaim(books, pod, others or own),
-        holders(kept_for),
-        holders(others or own, books),
+        holders(kept_for, vendors),
+        holders(others or own, vendors, books),
         only_its_own=bool(own),
         budgets=budgets,
         remedies=remedies,
@@ -134,9 +146,15 @@ def obstacles(
     if not form:
         return found
     offered = list(filter(model.passes, seen.nodes))
-    sizes = (card.memory for name in offered for card in seen.nodes[name].node.cards)
+    within = [card for name in offered for card in seen.nodes[name].node.cards]
+
+    def profiles(changed: Pod) -> list[str]:
+        best = finish(planner.chooser.best(seen, changed, offered))
+        shares = spot(seen, best.node, best.allocation, vendor).cards if best else []
+        return [share.profile for share in shares if share.profile]
+
     fits = _fitting(books, seen, pod, planner, offered)
-    return with_smaller(found, pod, form, max(sizes, default=0), fits)
+    return with_smaller(found, pod, form, within, fits, profiles)
 
 
 def _ranked(places: dict[str, list[str]]) -> list[Exclusion]:
@@ -172,21 +190,33 @@ def _requirement(wanted: Requirement) -> str:
     return f"{wanted.key} {wanted.operator} {','.join(wanted.values)}".strip()
 
 
-def _card_cause(card: Card, selector: Selector) -> str:
+def _card_cause(card: Card, selector: Selector, vendor: Vendor) -> str:
     if not selector.accepts_model(card.model):
         banned = Selector(selector.models).accepts_model(card.model)
-        return f"{NVIDIA.ban_models if banned else NVIDIA.use_models} rules out {card.model}"
+        return f"{vendor.ban_models if banned else vendor.use_models} rules out {card.model}"
     if not selector.accepts_mode(card.mode):
-        return f"{NVIDIA.use_modes} rules out mode {card.mode}"
+        return f"{vendor.use_modes or ' or '.join(vendor.options)} rules out mode {card.mode}"
     if not selector.accepts_uuid(card.uuid):
         banned = card.uuid in selector.banned_uuids
-        return f"ruled out by {NVIDIA.ban_uuids if banned else NVIDIA.use_uuids}"
+        return f"ruled out by {vendor.ban_uuids if banned else vendor.use_uuids}"
     return "" if card.usable else card_state(card)
+
+
+def _profile_cause(card: Card, used: Usage, pod: Pod) -> str:
+    if not card.sizes:
+        return ""
+    sizes, free = [ask.size_on(card) for ask in pod.request.asks], makeable(card, used)
+    if not all(sizes):
+        return f"no profile covers it; they are {', '.join(size.name for size in card.sizes)}"
+    if not (lacking := [size.name for size in sizes if size and size not in free]):
+        return ""
+    others = f"; there is for {', '.join(size.name for size in free)}" * bool(free)
+    return f"no room for a {lacking[0]} instance{others}"
 
 
 def _is_group_over_quota(books: Snapshot, pod: Pod) -> bool:
     pods, needed = party(books, pod)
-    sizes = {(card.model, card.memory): card for card in all_cards(books)} if needed > 1 else {}
+    sizes = {card.kind: card for card in all_cards(books)} if needed > 1 else {}
     amounts = (least_amount(each.request, sizes.values()) for each in pods[:needed])
     return needed > 1 and bool(allowance(books, pod).refuses(reduce(Amount.plus, amounts)))
 
@@ -256,11 +286,24 @@ def _fitting(
 
 
 def with_smaller(
-    found: Obstacles, pod: Pod, form: Form, largest: int, fits: Callable[[Pod], bool]
+    found: Obstacles,
+    pod: Pod,
+    form: Form,
+    cards: Iterable[Card],
+    fits: Callable[[Pod], bool],
+    profiles: Callable[[Pod], list[str]] = lambda _: [],
 ) -> Obstacles:
-    options = {
-        change: rewrite
-        for change in smaller(pod, largest, form.step, fits)
-        if (rewrite := form.rewrite(pod.request.asks, shrunk(pod, change, largest).request.asks))
-    }
+    """`cards` are those that it could reach, and `profiles` names what a changed pod would get."""
+    own = [card for card in cards if card.vendor == pod.vendor]
+    if pod.vendor:
+        is_refused = pod.request.asks and not fits(pod)
+        options = dict(Resizing(pod, form, own, fits).options() if is_refused else ())
+    else:
+        largest, options = max((card.memory for card in own), default=0), {}
+        has_profiles = any(card.sizes for card in own)
+        for change in smaller(pod, largest, form.step, fits):
+            changed = shrunk(pod, change, largest)
+            if rewrite := form.rewrite(pod.request.asks, changed.request.asks):
+                named = profiles(changed) if has_profiles else []
+                options[change] = replace(rewrite, profiles=named)
     return replace(found, smaller=list(options), rewrites=list(options.values()))

@@ -8,7 +8,7 @@ from hami_operator.console.forms import Rewrite
 from hami_operator.console.moves import Move
 from hami_operator.console.obstacles import Exclusion, Obstacles
 from hami_operator.console.remedies import Remedy
-from hami_operator.console.spots import Holder, Spot
+from hami_operator.console.spots import CardShare, Holder, Spot
 from hami_operator.console.text import counted, size
 from hami_operator.console.why import GroupStatus
 
@@ -31,18 +31,26 @@ def headline(subject: str, verdict: str, colour: str) -> str:
 
 
 def spot_words(spot: Spot) -> str:
-    shares: dict[tuple[int, int], list[str]] = {}
+    shares: dict[str, list[str]] = {}
     for card in spot.cards:
         name = card.uuid if card.index is None else str(card.index)
-        shares.setdefault((card.memory_mib, card.cores), []).append(name)
+        shares.setdefault(_share(card), []).append(name)
     parts = (
-        f"card{'s' * (len(cards) > 1)} {', '.join(cards)} ({_amount(*amount)})"
+        f"card{'s' * (len(cards) > 1)} {', '.join(cards)}" + (amount and f" ({amount})")
         for amount, cards in shares.items()
     )
     return f"{spot.node} {', '.join(parts)}".strip()
 
 
-def _amount(memory: int, cores: int) -> str:
+def _share(share: CardShare) -> str:
+    if share.profile:
+        return f"{share.profile} at {share.place}" if share.place else share.profile
+    return _amount(share.memory_mib, share.cores)
+
+
+def _amount(memory: int | None, cores: int | None) -> str:
+    if memory is None:
+        return f"{cores}% of the cores" if cores else ""
     return f"{size(memory)}, {cores}%" if cores else size(memory)
 
 
@@ -110,4 +118,5 @@ def _rewrite(rewrite: Rewrite) -> str:
     for name, limits in rewrite.limits.items():
         also = " (and its requests, if written)" * (name in rewrite.requests)
         parts.append(f"{entries(limits)} in the limits of container {name}{also}")
-    return ", and ".join(parts)
+    profiles = f", which gets it {' and '.join(rewrite.profiles)}" * bool(rewrite.profiles)
+    return ", and ".join(parts) + profiles

@@ -10,6 +10,7 @@ from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount, Quota
 from hami_operator.placement.quota import allowance, spent
 from hami_operator.scheduling.plans import Plan
+from hami_operator.vendors import Vendor
 
 
 def spenders(
@@ -57,25 +58,26 @@ def holding(quota: Quota, used: Amount, more: Amount) -> Quota:
     return quota._replace(memory=memory, cores=cores, cards=cards)
 
 
-def raise_words(old: Quota, new: Quota) -> str:
-    amounts = (
-        words
-        for before, after, words in zip(old.limits, new.limits, _amounts(new), strict=True)
-        if before != after
-    )
+def raise_words(old: Quota, new: Quota, vendor: Vendor) -> str:
+    sides = zip(old.limits, new.limits, _amounts(new, vendor), strict=True)
+    amounts = (words for before, after, words in sides if before != after)
     return f"raise ResourceQuota {old.name} to {' and '.join(amounts)}"
 
 
-def quota_figures(books: Snapshot, pod: Pod) -> Iterator[str]:
-    for name, quota in sorted((books.quotas.get(pod.namespace) or {}).items()):
+def quota_figures(books: Snapshot, pod: Pod, vendor: Vendor) -> Iterator[str]:
+    for _, quota in sorted((books.quotas.get(pod.namespace) or {}).items()):
         if quota.covers(pod.traits):
-            sides = zip(quota.limits, spent(books, quota), _amounts(quota), strict=True)
+            sides = zip(quota.limits, spent(books, quota), _amounts(quota, vendor), strict=True)
             for side, (limit, used, whole) in enumerate(sides):
                 if limit is not None:
                     left = max(0, limit - used)
-                    yield f"{name} has {left if side else size(left)} of {whole} left"
+                    memory = size(left) if vendor.is_default else left // vendor.memory_unit
+                    yield f"{quota.name} has {left if side else memory} of {whole} left"
 
 
-def _amounts(quota: Quota) -> tuple[str, str, str]:
+def _amounts(quota: Quota, vendor: Vendor) -> tuple[str, str, str]:
     memory, cores, cards = (limit or 0 for limit in quota.limits)
-    return f"{size(memory)} of GPU memory", f"{cores} cores", counted(cards, "card")
+    if vendor.is_default:
+        return f"{size(memory)} of GPU memory", f"{cores} cores", counted(cards, "card")
+    units = -(-memory // vendor.memory_unit)
+    return f"{units} {vendor.memory}", f"{cores} {vendor.cores}", f"{cards} {vendor.count}"

@@ -22,6 +22,7 @@ from hami_operator.model.selectors import selects
 from hami_operator.scheduling.budgets import charged_budgets
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.plans import Plan
+from hami_operator.vendors import Vendor
 
 RAISE_THE_QUOTA = "raise the quota"
 
@@ -78,7 +79,7 @@ def deleting(workload: Json, namespace: str, pods: Sequence[str], advice: str) -
     return Remedy(f"set partition: 0 and {advice}", [first, command])
 
 
-def easing(books: Snapshot, pod: Pod, planner: Planner) -> Easing:
+def easing(books: Snapshot, pod: Pod, planner: Planner, vendor: Vendor) -> Easing:
     """Lift the limits, see what is then taken, and allow just that."""
     queued = bool(pod.request.asks and books.tree.path(pod.namespace))
     possible: dict[_Lift, object] = {
@@ -90,7 +91,7 @@ def easing(books: Snapshot, pod: Pod, planner: Planner) -> Easing:
     promise = [rationing.guaranteed_the_rest] * queued
 
     def tried(*choices: Sequence[_Lift]) -> list[_Eased]:
-        return [each for some in choices if (each := _least(books, some, pod, planner))]
+        return [each for some in choices if (each := _least(books, some, pod, planner, vendor))]
 
     found = tried(*([lift] for lift in (*lifts, *promise)))
     if len(lifts) > 1 and not found:
@@ -108,9 +109,9 @@ def easing(books: Snapshot, pod: Pod, planner: Planner) -> Easing:
     )
 
 
-def relaxing(books: Snapshot, pod: Pod, plan: Plan) -> Remedy:
+def relaxing(books: Snapshot, pod: Pod, plan: Plan, vendor: Vendor) -> Remedy:
     """For a plan that only budgets stop."""
-    eased = _allowing(books, pod, [plan], promising=False)
+    eased = _allowing(books, pod, [plan], vendor, promising=False)
     return Remedy(" and ".join(eased.advice), eased.commands)
 
 
@@ -122,7 +123,9 @@ def _without_quotas(books: Snapshot, pod: Pod) -> Snapshot:
     return books._replace(quotas=books.quotas.set(pod.namespace, Map()))
 
 
-def _least(books: Snapshot, lifts: Sequence[_Lift], pod: Pod, planner: Planner) -> _Eased | None:
+def _least(
+    books: Snapshot, lifts: Sequence[_Lift], pod: Pod, planner: Planner, vendor: Vendor
+) -> _Eased | None:
     """Without advice if the pods that wait ahead of it would take all that could be allowed."""
     lifted = reduce(lambda some, lift: lift(some, pod), lifts, books)
     if not (alone := rehearse(lifted, pod, (), planner)):
@@ -130,11 +133,12 @@ def _least(books: Snapshot, lifts: Sequence[_Lift], pod: Pod, planner: Planner) 
     # Free room is shared out before anyone is evicted, so then all the others may come first.
     others, last = rivals(books, pod), alone[0].waits
     promising = rationing.guaranteed_the_rest in lifts
-    eased = own = _allowing(books, pod, alone, promising)
+    eased = own = _allowing(books, pod, alone, vendor, promising)
     try:
         works = bool(rehearse(eased.books, pod, others, planner, last))
         if others and not works:
-            eased = _allowing(books, pod, rehearse(lifted, pod, others, planner, last), promising)
+            plans = rehearse(lifted, pod, others, planner, last)
+            eased = _allowing(books, pod, plans, vendor, promising)
             works = bool(eased.advice and rehearse(eased.books, pod, others, planner, last))
     except LongQueueError:
         return own._replace(advice=[], commands=[], untried=bool(own.advice))
@@ -157,7 +161,9 @@ def _borrowing(books: Snapshot, pod: Pod, planner: Planner) -> list[_Eased]:
     return [_Eased(books, [advice], [], [], [f"drop {names.PREEMPTIBLE}"])]
 
 
-def _allowing(books: Snapshot, pod: Pod, plans: Sequence[Plan], promising: bool) -> _Eased:
+def _allowing(
+    books: Snapshot, pod: Pod, plans: Sequence[Plan], vendor: Vendor, promising: bool
+) -> _Eased:
     advice, commands, budgets = [], [], []
     victims = [victim.pod for plan in plans for victim in plan.victims]
     # The Eviction API refuses a pod that has two budgets, whatever they allow.
@@ -179,7 +185,7 @@ def _allowing(books: Snapshot, pod: Pod, plans: Sequence[Plan], promising: bool)
     levers = ["relax the budget"] * bool(budgets)
     for old, new in raised(books, pod, plans):
         books = books.with_quota(new)
-        advice.append(raise_words(old, new))
+        advice.append(raise_words(old, new, vendor))
         levers.append(RAISE_THE_QUOTA)
     for made in rationing.raises(books, pod, plans, promising):
         books = made.books

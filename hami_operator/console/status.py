@@ -1,12 +1,22 @@
 """What is free, who holds the rest, and who waits."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 
-from hami_operator.console import holdings
-from hami_operator.console.holdings import NamespaceTotals, PodShares, QuotaStatus, Scope
+from hami_operator.console import holdings, offers, units
+from hami_operator.console.holdings import (
+    NamespaceTotals,
+    PodShares,
+    QuotaStatus,
+    ResourceLimit,
+    Scope,
+)
+from hami_operator.console.optional import OPTIONAL
+from hami_operator.console.profiles import Place, makeable
+from hami_operator.console.spots import card_shares
 from hami_operator.console.states import (
     STATE_TAINTS,
     astray,
@@ -19,15 +29,17 @@ from hami_operator.console.states import (
 from hami_operator.console.surveys import Survey
 from hami_operator.console.text import natural
 from hami_operator.formats.refusals import explain
-from hami_operator.model.cards import WHOLE, Card, Usage
+from hami_operator.model.cards import Card, Usage
+from hami_operator.model.charges import Charge
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.reservations import Drain
-from hami_operator.placement.accepting import has_room, hindrance
+from hami_operator.placement.accepting import hindrance
 from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.slices import finish
 from hami_operator.scheduling.views import Views
+from hami_operator.vendors import Vendor, Vendors
 
 _PRODUCT = "nvidia.com/gpu.product"
 """The label by which NVIDIA's feature discovery gives the model, where that runs."""
@@ -37,8 +49,18 @@ _PRODUCT = "nvidia.com/gpu.product"
 class Tenant:
     namespace: str
     name: str
+    memory_mib: int | None
+    cores: int | None
+
+
+@dataclass(frozen=True)
+class Instance:
+    namespace: str
+    name: str
+    profile: str
+    """Empty if the card lists none like it."""
+    place: Place | None
     memory_mib: int
-    cores: int
 
 
 @dataclass(frozen=True)
@@ -47,18 +69,22 @@ class CardStatus:
     uuid: str
     model: str
     state: str
-    memory_mib: int
-    memory_allocated_mib: int
-    cores: int
-    cores_allocated: int
+    memory_mib: int | None
+    memory_allocated_mib: int | None
+    cores: int | None
+    cores_allocated: int | None
     slots: int
     slots_allocated: int
     whole_free: bool
     """A pod that wants a card to itself could have it now."""
-    offer_memory_mib: int
+    offer_memory_mib: int | None
     """The most that one new pod could have of it now."""
-    offer_cores: int
+    offer_cores: int | None
     pods: list[Tenant]
+    vendor: str = field(default="", metadata=OPTIONAL)
+    profiles: dict[str, int] = field(default_factory=dict, metadata=OPTIONAL)
+    """On a card with fixed sizes, how many more of each could be made if no other is."""
+    instances: list[Instance] = field(default_factory=list, metadata=OPTIONAL)
 
 
 @dataclass(frozen=True)
@@ -67,12 +93,16 @@ class NodeStatus:
     problem: str
     """Why it takes no new GPU pods."""
     cards: list[CardStatus]
-    devices_free: int
-    """How many more of its cards the kubelet would hand to containers."""
+    devices_free: int | None
+    """How many more of its cards the kubelet would hand to containers. None for several vendors."""
 
     @property
     def whole_free(self) -> int:
         return sum(card.whole_free for card in self.cards)
+
+    def of(self, vendor: str) -> "NodeStatus":
+        """With only that vendor's cards."""
+        return replace(self, cards=[card for card in self.cards if card.vendor == vendor])
 
 
 @dataclass(frozen=True)
@@ -86,6 +116,7 @@ class ForeignNode:
     devices_allocated: int
     devices_free: int
     pods: list[PodShares]
+    vendor: str = field(default="", metadata=OPTIONAL)
 
 
 @dataclass(frozen=True)
@@ -93,10 +124,10 @@ class Totals:
     nodes: int
     cards: int
     whole_cards_free: int
-    memory_mib: int
-    memory_allocated_mib: int
-    cores: int
-    cores_allocated: int
+    memory_mib: int | None
+    memory_allocated_mib: int | None
+    cores: int | None
+    cores_allocated: int | None
 
 
 @dataclass(frozen=True)
@@ -107,9 +138,10 @@ class Largest:
     cards: int
     whole_cards_free: int
     whole_cards_on_one_node: int
-    memory_mib: int
-    cores: int
+    memory_mib: int | None
+    cores: int | None
     """On the card that has that memory."""
+    vendor: str = field(default="", metadata=OPTIONAL)
 
 
 @dataclass(frozen=True)
@@ -137,6 +169,18 @@ class Drained:
 
 
 @dataclass(frozen=True)
+class VendorStatus:
+    """What a report says of the default vendor at its top level, for one of the others."""
+
+    vendor: str
+    resource: str
+    totals: Totals | None
+    """None if none of its cards is ours, or the user may not see the nodes."""
+    namespaces: list[NamespaceTotals]
+    quotas: list[ResourceLimit]
+
+
+@dataclass(frozen=True)
 class Status:
     totals: Totals
     largest: list[Largest]
@@ -146,6 +190,7 @@ class Status:
     quotas: list[QuotaStatus]
     queue: list[Waiting]
     drains: list[Drained]
+    vendors: list[VendorStatus] = field(default_factory=list, metadata=OPTIONAL)
 
 
 @dataclass(frozen=True)
@@ -158,46 +203,86 @@ class MemberStatus:
     queue: list[Waiting]
     drains: list[Drained]
     missing_permissions: list[str]
+    vendors: list[VendorStatus] = field(default_factory=list, metadata=OPTIONAL)
 
 
 def status(survey: Survey, scope: Scope) -> Status:
-    books = survey.books
+    books, vendors = survey.books, survey.vendors
     # Room that is kept for a preemptor is not on offer.
     open_books = finish(Views(Entitlement()).now(books, Pod("", "", ""), polite=True))
-    nodes = [
-        _node(books.nodes[name], open_books.nodes[name], scope)
+    shown = [
+        books.nodes[name]
         for name in sorted(books.nodes, key=natural)
         if has_gpus(books.nodes[name]) and scope.includes(name)
     ]
-    cards = [card for node in nodes for card in node.cards]
-    totals = Totals(
-        len(nodes),
-        len(cards),
-        sum(card.whole_free for card in cards),
-        sum(card.memory_mib for card in cards),
-        sum(card.memory_allocated_mib for card in cards),
-        sum(card.cores for card in cards),
-        sum(card.cores_allocated for card in cards),
-    )
+    nodes = [_node(book, open_books.nodes[book.node.name], scope, vendors) for book in shown]
+    served: dict[str, list[tuple[NodeBook, NodeStatus]]] = {"": []}
+    for book, node in zip(shown, nodes, strict=True):
+        for key in book.node.vendors:
+            served.setdefault(key, []).append((book, node))
+    totals = {key: _totals(pairs, vendors[key]) for key, pairs in served.items()}
     foreign = [
-        _foreign_node(books.nodes[name], open_books.nodes[name], scope)
+        _foreign_node(books.nodes[name], open_books.nodes[name], scope, vendors)
         for name in sorted(filter(scope.includes, books.foreign_nodes), key=natural)
     ]
-    return Status(totals, _largest(nodes), nodes, foreign, *_tenancy(survey, scope))
+    largest = [each for row in vendors for each in _largest(served.get(row.key, ()), row)]
+    others = _others(survey, scope, totals)
+    return Status(totals[""], largest, nodes, foreign, *_tenancy(survey, scope), others)
 
 
 def member_status(survey: Survey, scope: Scope, missing: Sequence[str]) -> MemberStatus:
-    pods = holdings.pods(survey.books.charges.values(), scope)
-    return MemberStatus(pods, *_tenancy(survey, scope), [*missing])
+    pods = holdings.pods(survey.books.charges.values(), scope, survey.vendors)
+    return MemberStatus(pods, *_tenancy(survey, scope), [*missing], _others(survey, scope, {}))
 
 
 def _tenancy(
     survey: Survey, scope: Scope
 ) -> tuple[list[NamespaceTotals], list[QuotaStatus], list[Waiting], list[Drained]]:
-    books, queue = survey.books, _queue(survey, scope)
-    queued = Counter(each.namespace for each in queue)
-    namespaces = holdings.namespaces(books, scope, queued)
-    return namespaces, holdings.quotas(books, scope), queue, _drains(survey, scope)
+    books, queued = survey.books, _queued(survey, scope).get("", Counter())
+    namespaces = holdings.namespaces(books, scope, queued, survey.vendors.default)
+    return namespaces, holdings.quotas(books, scope), _queue(survey, scope), _drains(survey, scope)
+
+
+def _others(survey: Survey, scope: Scope, totals: dict[str, Totals]) -> list[VendorStatus]:
+    books, queued = survey.books, _queued(survey, scope)
+    present = {*totals, *queued, *holdings.vendors_held(books, scope)} - {""}
+    return [
+        VendorStatus(
+            vendor.key,
+            vendor.count,
+            totals.get(vendor.key),
+            holdings.namespaces(books, scope, queued.get(vendor.key, Counter()), vendor),
+            holdings.resource_limits(books, scope, vendor),
+        )
+        for vendor in survey.vendors
+        if vendor.key in present
+    ]
+
+
+def _queued(survey: Survey, scope: Scope) -> dict[str, Counter[str]]:
+    """By vendor, and then by namespace."""
+    found: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for pod in filter(is_queued, survey.books.pods.values()):
+        if scope.shows(pod.namespace):
+            found[pod.vendor][pod.namespace] += 1
+    return found
+
+
+def _totals(served: Sequence[tuple[NodeBook, NodeStatus]], vendor: Vendor) -> Totals:
+    cards = [card for _, node in served for card in node.cards if card.vendor == vendor.key]
+
+    def total(name: str, applies: str) -> int | None:
+        return sum(getattr(card, name) for card in cards) if applies else None
+
+    return Totals(
+        len(served),
+        len(cards),
+        sum(card.whole_free for card in cards),
+        total("memory_mib", vendor.memory),
+        total("memory_allocated_mib", vendor.memory),
+        total("cores", vendor.cores),
+        total("cores_allocated", vendor.cores),
+    )
 
 
 def _drains(survey: Survey, scope: Scope) -> list[Drained]:
@@ -213,10 +298,10 @@ def _drains(survey: Survey, scope: Scope) -> list[Drained]:
     return sorted(found, key=lambda each: (natural(each.node), each.namespace, each.name))
 
 
-def closure(book: NodeBook) -> str:
+def closure(book: NodeBook, vendor: Vendor) -> str:
     """What keeps all new GPU pods off the node. Other taints are there to be tolerated."""
     if refusal := book.node.problem or hindrance(book):
-        return explain(refusal)
+        return explain(refusal, vendor)
     return _state_taint(book)
 
 
@@ -225,58 +310,114 @@ def _state_taint(book: NodeBook) -> str:
     return next((f"the node is tainted {key}" for key in keys), "")
 
 
-def _node(book: NodeBook, open_book: NodeBook, scope: Scope) -> NodeStatus:
-    tenants: dict[str, list[Tenant]] = {}
+def _node(book: NodeBook, open_book: NodeBook, scope: Scope, vendors: Vendors) -> NodeStatus:
+    node, vendor = book.node, vendors[book.node.vendors[0]]
+    charges: dict[str, list[tuple[Charge, Usage]]] = {}
     for charge in sorted(book.charges.values(), key=lambda each: each.pod.key):
         if scope.shows(charge.pod.namespace):
             for uuid, usage in charge.footprint:
-                tenant = Tenant(charge.pod.namespace, charge.pod.name, usage.memory, usage.cores)
-                tenants.setdefault(uuid, []).append(tenant)
-    problem = closure(book)
-    devices = max(0, book.node.devices - open_book.devices)
-    if not problem and not devices and book.node.devices:
-        problem = explain(Refusal(Reason.DEVICES))
+                charges.setdefault(uuid, []).append((charge, usage))
+    problem = closure(book, vendor)
+    devices = max(0, node.devices - open_book.devices)
+    is_single = len(node.vendors) == 1
+    if not problem and not devices and node.devices and vendor.is_default and is_single:
+        problem = explain(Refusal(Reason.DEVICES), vendor)
+    is_open = devices and not problem
     cards = [
-        _card(card, used, kept if devices and not problem else None, tenants.get(card.uuid, []))
-        for card, used, kept in zip(book.node.cards, book.used, open_book.used, strict=True)
+        _card(card, used, kept if is_open else None, charges.get(card.uuid, []), vendors)
+        for card, used, kept in zip(node.cards, book.used, open_book.used, strict=True)
     ]
-    return NodeStatus(book.node.name, problem, cards, devices)
+    return NodeStatus(node.name, problem, cards, devices if is_single else None)
 
 
-def _foreign_node(book: NodeBook, open_book: NodeBook, scope: Scope) -> ForeignNode:
-    node = book.node
-    problem = _state_taint(book) if node.devices else "NVIDIA's plugin offers no healthy GPU"
+def _foreign_node(
+    book: NodeBook, open_book: NodeBook, scope: Scope, vendors: Vendors
+) -> ForeignNode:
+    node, vendor = book.node, vendors[book.node.vendors[0]]
+    problem = (
+        _state_taint(book) if node.devices else f"{vendor.maker}'s plugin offers no healthy GPU"
+    )
     free = 0 if problem else max(0, node.devices - open_book.devices)
-    pods = holdings.pods(book.charges.values(), scope)
-    model = node.labels.get(_PRODUCT, "")
-    return ForeignNode(node.name, model, problem, node.devices, book.devices, free, pods)
-
-
-def _card(card: Card, used: Usage, kept: Usage | None, pods: list[Tenant]) -> CardStatus:
-    memory = cores = 0
-    if kept is not None and has_room(card, kept):
-        # All of a card's cores can be had only with the card to oneself.
-        memory, cores = card.memory - kept.memory, WHOLE - 1 if kept.slots else WHOLE
-        cores = min(cores, card.cores - kept.cores)
-    whole = bool(memory) and kept is not None and not kept.slots
-    amounts = (card.memory, used.memory, card.cores, used.cores, card.slots, used.slots)
-    return CardStatus(
-        card.index, card.uuid, card.model, card_state(card), *amounts, whole, memory, cores, pods
+    own = (charge for charge in book.charges.values() if charge.pod.vendor == vendor.key)
+    pods = holdings.pods(own, scope, vendors)
+    model = node.labels.get(_PRODUCT, "") if vendor.is_default else vendor.word
+    return ForeignNode(
+        node.name, model, problem, node.devices, book.devices, free, pods, vendor.key
     )
 
 
-def _largest(nodes: Sequence[NodeStatus]) -> list[Largest]:
-    by_model: dict[str, dict[str, list[CardStatus]]] = {}
-    for node in nodes:
-        for card in node.cards:
-            by_model.setdefault(card.model, {}).setdefault(node.name, []).append(card)
-    largest, devices = [], {node.name: node.devices_free for node in nodes}
-    for model, by_node in sorted(by_model.items()):
-        whole = [sum(card.whole_free for card in cards) for cards in by_node.values()]
-        offers = [(c.offer_memory_mib, c.offer_cores) for cards in by_node.values() for c in cards]
-        together = max(map(min, whole, map(devices.__getitem__, by_node)))
-        largest.append(Largest(model, len(offers), sum(whole), together, *max(offers)))
-    return largest
+def _card(
+    card: Card,
+    used: Usage,
+    kept: Usage | None,
+    charges: Sequence[tuple[Charge, Usage]],
+    vendors: Vendors,
+) -> CardStatus:
+    """`kept` is its use with the room that is kept for others. None if it takes no pod."""
+    vendor = vendors[card.vendor]
+    memory, cores = (0, 0) if kept is None else offers.offer(card, kept, vendor)
+    mib, percent = partial(units.mebibytes, vendor), partial(units.percent, vendor, card=card)
+    tenants = [
+        Tenant(each.pod.namespace, each.pod.name, mib(usage.memory), percent(usage.cores))
+        for each, usage in charges
+    ]
+    found = CardStatus(
+        card.index,
+        card.uuid,
+        card.model,
+        card_state(card),
+        mib(card.memory),
+        mib(used.memory),
+        percent(card.cores),
+        percent(used.cores),
+        card.slots,
+        used.slots,
+        bool(memory) and kept is not None and not kept.slots,
+        mib(memory),
+        percent(cores),
+        tenants,
+        card.vendor,
+    )
+    if not (card.sizes and vendor.memory):
+        return found
+    free = makeable(card, kept) if kept is not None and memory else {}
+    instances = [
+        Instance(each.pod.namespace, each.pod.name, one.profile, one.place, one.memory_mib or 0)
+        for each, _ in charges
+        for one in card_shares({card.uuid: card}, each.allocation, vendor)
+        if one.uuid == card.uuid
+    ]
+    instances.sort(key=lambda each: each.place.start if each.place else 0)
+    profiles = {size.name: free.get(size, 0) for size in card.sizes}
+    return replace(found, profiles=profiles, instances=instances)
+
+
+def _largest(served: Iterable[tuple[NodeBook, NodeStatus]], vendor: Vendor) -> list[Largest]:
+    by_model: dict[str, list[CardStatus]] = {}
+    together = Counter[str]()
+    for book, node in served:
+        empty: dict[str, list[Card]] = {}
+        for card, shown in zip(book.node.cards, node.cards, strict=True):
+            if card.vendor == vendor.key:
+                by_model.setdefault(card.model, []).append(shown)
+                empty.setdefault(card.model, []).extend([card] * shown.whole_free)
+        for model, cards in empty.items():
+            most = offers.most_together(cards, vendor)
+            most = most if node.devices_free is None else min(most, node.devices_free)
+            together[model] = max(together[model], most)
+    return [
+        Largest(
+            model,
+            len(cards),
+            sum(card.whole_free for card in cards),
+            together[model],
+            best.offer_memory_mib,
+            best.offer_cores,
+            vendor.key,
+        )
+        for model, cards in sorted(by_model.items())
+        for best in [max(cards, key=lambda c: (c.offer_memory_mib or 0, c.offer_cores or 0))]
+    ]
 
 
 def _queue(survey: Survey, scope: Scope) -> list[Waiting]:

@@ -6,11 +6,13 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from http import HTTPStatus
+from itertools import chain
 from typing import Any, NamedTuple
 
 from hami_operator.console import client as api
 from hami_operator.console.client import Client, Forbidden, Refused, Resource
 from hami_operator.console.reports import with_idleness
+from hami_operator.console.states import with_stock_plugins
 from hami_operator.console.surveys import Survey, complaint
 from hami_operator.formats import Json, claims, names, publication
 from hami_operator.formats.consent import read_consent
@@ -18,7 +20,7 @@ from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import read_node, read_slice
 from hami_operator.formats.pods import LIVE, count_groups, read_pod
 from hami_operator.formats.queues import read_queue
-from hami_operator.formats.quotas import read_quota
+from hami_operator.formats.quotas import read_quotas
 from hami_operator.formats.selectors import read_budget, read_labels
 from hami_operator.model.books import Snapshot
 from hami_operator.model.idleness import Consent
@@ -28,7 +30,7 @@ from hami_operator.model.rosters import takes_part
 from hami_operator.scheduling.claims import with_claims, with_late_vacancies
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.vacancies import without_filled
-from hami_operator.vendors.nvidia import NVIDIA
+from hami_operator.vendors import Vendor, Vendors
 
 _SLICES = "resourceslices"
 
@@ -72,23 +74,25 @@ def published(client: Client, namespace: str) -> publication.Publication:
 
 def survey(client: Client, defaults: Defaults, planning: bool = False) -> Survey:
     """Raises `Forbidden` with every missing right: part of the pods would give wrong totals."""
-    sources = [nodes(), *tenants(defaults), *slices(client)]
+    sources = [nodes(defaults), *tenants(defaults), *slices(client, defaults)]
     if not planning:
-        return as_of(assemble(list_all(client, sources), client.now), client.now)
-    return _for_planning(client, [*sources, Source(api.BUDGETS, read_budget)])
+        return as_of(assemble(list_all(client, sources), client.now, defaults.vendors), client.now)
+    return _for_planning(client, defaults, [*sources, Source(api.BUDGETS, read_budget)])
 
 
 def survey_namespace(client: Client, defaults: Defaults, namespace: str) -> Survey:
     """What a member of the namespace may see, with its budgets and the nodes if they may too."""
-    extras = nodes(), Source(api.BUDGETS, read_budget, namespace), *slices(client)
+    extras = nodes(defaults), Source(api.BUDGETS, read_budget, namespace), *slices(client, defaults)
     optional = (each._replace(optional=True) for each in extras)
-    return _for_planning(client, [*tenants(defaults, namespace), *optional], namespace)
+    return _for_planning(client, defaults, [*tenants(defaults, namespace), *optional], namespace)
 
 
-def _for_planning(client: Client, sources: Sequence[Source], namespace: str = "") -> Survey:
+def _for_planning(
+    client: Client, defaults: Defaults, sources: Sequence[Source], namespace: str = ""
+) -> Survey:
     # Without the right to list them, a namespace is known by its name alone.
     more = [Source(api.NAMESPACES, lambda body: body, optional=True), *_queues(client)]
-    found = assemble(list_all(client, [*sources, *more]), client.now)
+    found = assemble(list_all(client, [*sources, *more]), client.now, defaults.vendors)
     books = found.books
     with suppress(Forbidden):
         if namespace and not books.namespaces and (own := client.find(api.NAMESPACES, namespace)):
@@ -124,8 +128,8 @@ def queue_bodies(client: Client) -> list[Json]:
     return [body for source in _queues(client) for body in client.items(source.resource)]
 
 
-def nodes(labels: str = "") -> Source:
-    return Source(api.NODES, read_node, labels=labels)
+def nodes(defaults: Defaults, labels: str = "") -> Source:
+    return Source(api.NODES, partial(read_node, vendors=defaults.vendors), labels=labels)
 
 
 def live_pods(defaults: Defaults, namespace: str = "") -> Source:
@@ -136,22 +140,23 @@ def tenants(defaults: Defaults, namespace: str = "") -> list[Source]:
     """The pods and quotas, which are all that a quota's use depends on."""
     return [
         live_pods(defaults, namespace),
-        Source(api.QUOTAS, lambda body: read_quota(body, defaults, defaults.vendor), namespace),
+        Source(api.QUOTAS, lambda body: read_quotas(body, defaults), namespace),
     ]
 
 
-def slices(client: Client) -> list[Source]:
+def slices(client: Client, defaults: Defaults) -> list[Source]:
     """None on a cluster without DRA."""
     try:
         served = client.call("/apis/resource.k8s.io", "get resource.k8s.io")
     except (Forbidden, Refused):
         return []
     resource = Resource(_SLICES, served["name"], served["preferredVersion"]["version"])
-    return [Source(resource, _slice, fields=f"spec.driver={NVIDIA.dra_driver}", optional=True)]
+    read, driver = partial(_slice, defaults.vendor), defaults.vendor.dra_driver
+    return [Source(resource, read, fields=f"spec.driver={driver}", optional=True)]
 
 
-def _slice(body: Json) -> tuple[str, str | None]:
-    return body["metadata"]["name"], read_slice(body)
+def _slice(vendor: Vendor, body: Json) -> tuple[str, str | None]:
+    return body["metadata"]["name"], read_slice(body, vendor)
 
 
 def _sight(defaults: Defaults, body: Json) -> _Sighting:
@@ -186,7 +191,7 @@ def list_all(client: Client, sources: Sequence[Source]) -> list[Listing]:
     return found
 
 
-def assemble(listings: Iterable[Listing], now: datetime) -> Survey:
+def assemble(listings: Iterable[Listing], now: datetime, vendors: Vendors) -> Survey:
     by_kind: Mapping[str, Listing] = {each.source.resource.plural: each for each in listings}
 
     def values(plural: str) -> Iterable[Any]:
@@ -196,9 +201,10 @@ def assemble(listings: Iterable[Listing], now: datetime) -> Survey:
     books = Snapshot.of(
         values(api.NODES.plural),
         (each.pod for each in seen),
-        values(api.QUOTAS.plural),
+        chain.from_iterable(values(api.QUOTAS.plural)),
         values(api.BUDGETS.plural),
     )
+    books = with_stock_plugins(books)
     for name, node in values(_SLICES):
         books = books.with_slice(name, node)
     for body in values(api.NAMESPACES.plural):
@@ -223,6 +229,7 @@ def assemble(listings: Iterable[Listing], now: datetime) -> Survey:
         api.NODES.plural in by_kind,
         queues,
         {each.victim: each for claim in live for each in claim.replacements},
+        vendors,
     )
 
 

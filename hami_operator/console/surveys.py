@@ -12,6 +12,7 @@ from hami_operator.formats import Json, names
 from hami_operator.model.books import Snapshot
 from hami_operator.model.refusals import NEAREST_FIRST, Reason
 from hami_operator.model.replacements import Replacement
+from hami_operator.vendors import SHIPPED, Vendors
 
 _REASON = re.compile(rf"\b({'|'.join(Reason)}): ")
 _NO_CARDS = {Reason.UNREGISTERED, Reason.NO_GPUS}
@@ -31,6 +32,7 @@ class Survey(NamedTuple):
     """The GpuQueues. One namespace's books leave them out, as they lack the others' use."""
     replacements: Mapping[str, Replacement] = Map()
     """By the UIDs of the pods that are being moved, or evicted as idle."""
+    vendors: Vendors = SHIPPED
 
 
 def complaint(body: Json) -> str:

@@ -29,6 +29,10 @@ def paint(text: object, colour: str | None = None, bold: bool | None = None) -> 
     return Styled(click.style(clean(text), colour, bold=bold))
 
 
+def heading(title: str) -> Styled:
+    return paint(f"== {title}", "cyan", bold=True)
+
+
 def width() -> int:
     return max(40, min(shutil.get_terminal_size().columns, 120))
 

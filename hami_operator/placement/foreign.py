@@ -53,7 +53,7 @@ def is_meant_for_them(books: Snapshot, pod: Pod) -> bool:
         return not cards_of(node, pod.vendor) if pod.vendor else node.foreign
     vendor = pod.vendor
     ours = [b for b in books.nodes.values() if cards_of(b.node, vendor)]
-    if vendor and _are_served_without_us(ours, vendor):
+    if vendor and are_served_without_us(ours, vendor):
         return True
     wanted = bool(vendor) or any(admits(node, pod) for node in _theirs(books, vendor))
     return wanted and not any(admits(book.node, pod) for book in ours)
@@ -64,7 +64,7 @@ def _theirs(books: Snapshot, vendor: str) -> Iterator[Node]:
     return (node for node in nodes if vendor in node.vendors)
 
 
-def _are_served_without_us(nodes: list[NodeBook], vendor: str) -> bool:
+def are_served_without_us(nodes: list[NodeBook], vendor: str) -> bool:
     """Where nothing on the nodes says whose they are, the pods that run there do."""
     pods = (charge.pod for book in nodes for charge in book.charges.values())
     return (

@@ -326,6 +326,12 @@ def deployment(replicas, own, **spec):
     return Family(body, makers, own)
 
 
+def as_created(manifest, uid):
+    body = copy.deepcopy(manifest)
+    body["metadata"] |= {"uid": uid, "managedFields": [_fields(body["spec"])]}
+    return body
+
+
 def _fields(spec):
     """Checks and defaults the resources, and records them as the author's."""
     found = {}

@@ -36,6 +36,7 @@ from hami_operator.model.selectors import Requirement, Taint, Toleration
 from hami_operator.placement.hosts import admits
 from hami_operator.scheduling import moves
 from hami_operator.scheduling.planner import Planner
+from hami_operator.vendors import SHIPPED
 from tests import values
 from tests.bodies import pod_body
 from tests.scheduling.world import HOST, ZONE, World, apart, entry, only, spread
@@ -63,7 +64,7 @@ def survey(world):
     seen = (surveying._Sighting(p, "", world.claims.get(p.uid)) for p in world.pods.values())
     seen = [each._replace(claim=None) if each.pod.node else each for each in seen]
     listings = listing(NODES, world.nodes.values()), listing(PODS, seen)
-    found = surveying.assemble(listings, datetime.fromtimestamp(world.now, UTC))
+    found = surveying.assemble(listings, datetime.fromtimestamp(world.now, UTC), SHIPPED)
     books = found.books
     for budget in world.budgets.values():
         books = books.with_budget(budget)
@@ -182,7 +183,7 @@ def test_only_the_moves_that_were_made_are_reported(world):
     world.node("new", 2)
     world.settle()
     assert list(progress.steps(survey(world).books))
-    done = progress.outcome(turn.proposal)
+    done = progress.outcome(turn.proposal, SHIPPED)
     assert (done.reason, done.moves, done.spots[0].node) == ("NotWaiting", [], "new")
 
 
@@ -492,7 +493,7 @@ def test_an_evicted_pod_gets_the_remedy_for_its_cause(reason, message, remedy):
 def without(world, node):
     pods = (pod for pod in world.bound if pod.node == node)
     going = [Leaver(p, replace(p, node="", allocation=(), hosts=p.demands), "") for p in pods]
-    return vacate(survey(world).books, [node], going)
+    return vacate(survey(world).books, [node], going, SHIPPED)
 
 
 def test_a_nodes_pods_are_placed_together_and_the_largest_first(world):

@@ -16,6 +16,7 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.quotas import Quota
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.selectors import Taint
+from hami_operator.vendors import SHIPPED
 from tests.values import ask, node, place, pod, request
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -27,7 +28,7 @@ def survey(books, **fields):
 
 
 def rows(report, wide=False):
-    lines = [click.unstyle(line) for line in status_text.render(report, wide, False)]
+    lines = [click.unstyle(line) for line in status_text.render(report, SHIPPED, wide, False)]
     assert max(map(len, lines)) <= 80
     return [" ".join(line.replace("█", "").replace("░", "").split()) for line in lines]
 

@@ -26,6 +26,7 @@ from hami_operator.scheduling.fitting import Batch, Fitting
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.slices import finish
 from hami_operator.settings import OperatorSettings
+from hami_operator.vendors import DEFAULT, SHIPPED
 from tests import values
 from tests.bodies import pod_body
 from tests.scheduling.world import World, entry
@@ -81,7 +82,7 @@ def fit(world, team, count, old=(), **fields):
     pod = values.pod(wants=values.request(values.ask(0, 100, 1)), namespace=team, **fields)
     batch = Batch(pod, count, old=[each.uid for each in old])
     (outcome,) = finish(Fitting(survey(world).books, Planner()).outcomes([batch]))
-    return Room.of(outcome)
+    return Room.of(outcome, DEFAULT)
 
 
 def test_a_limit_is_named_with_the_command_that_raises_it(world):
@@ -184,7 +185,7 @@ def test_status_shows_drains_and_the_pods_outside(world, drain):
     world.tuning = world.tuning._replace(window=1)
     world.fail_over()
     waits(world, "b", outside=True)
-    said = flat(status_text.render(status(survey(world), Scope()), False, False))
+    said = flat(status_text.render(status(survey(world), Scope()), SHIPPED, False, False))
     assert "0 wholly free" in said
     assert f"PODS TO END {drain[1].key} n1 4 3" in said
     assert "RoomKeptForOthers Outside kube-scheduler until their turn: 1 pod" in said

@@ -22,6 +22,7 @@ from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.requests import Ask, Container, Request
 from hami_operator.placement.fit import fit
 from hami_operator.scheduling.planner import Planner
+from hami_operator.vendors import SHIPPED
 from tests.bodies import pod_body
 
 MAIN = Container("main", 0)
@@ -75,7 +76,7 @@ def test_the_largest_request_fits_and_a_larger_one_does_not(books):
 @given(clusters(), asks)
 def test_every_remedy_works(books, ask):
     form = Form(pod_body(mem=1), PublicSettings())
-    found = obstacles(books, Pod("new", "n", "new", Request((ask,))), Planner(), form)
+    found = obstacles(books, Pod("new", "n", "new", Request((ask,))), Planner(), SHIPPED, form)
     assert bool(found.smaller) == (not fits(books, ask) and fits(books, Ask(MAIN, memory=1)))
     for change in found.smaller:
         values = {"cards": change.cards, "memory": change.memory_mib, "cores": change.cores}
@@ -98,7 +99,9 @@ def test_a_large_cluster_takes_one_screen_and_others_text_stays_text():
     nodes[:50] = [replace(each, problem=Refusal(Reason.PLUGIN_DOWN)) for each in nodes[:50]]
     grant = (Grant(MAIN, (Share("50-0", 1024, 0),)),)
     books = Snapshot.of(nodes, [Pod("u", "n", "p", node="node-50", allocation=grant)])
-    lines = [click.unstyle(line) for line in status_text.render(report(books), False, False)]
+    lines = [
+        click.unstyle(line) for line in status_text.render(report(books), SHIPPED, False, False)
+    ]
     assert lines[0] == "8,000 cards on 1,000 nodes, 7,599 wholly free"
     assert len(lines) < 30
     assert all(len(line) <= 80 and line.isprintable() for line in lines)

@@ -16,6 +16,7 @@ from hami_operator.cluster.api import path
 from hami_operator.console import client, following, surveying
 from hami_operator.console.kubeconfig import Target, target
 from hami_operator.formats.limits import Defaults
+from hami_operator.vendors import SHIPPED
 from tests.chaos.proxy import Proxy, lose_request, refuse
 from tests.lab import eventually
 
@@ -238,7 +239,7 @@ async def test_a_watch_outlives_faults_and_lists_again_only_when_it_must(
     listings = await asyncio.to_thread(surveying.list_all, api, sources)
     with (
         closing(api),
-        closing(following.follow(api, listings)) as moments,
+        closing(following.follow(api, listings, SHIPPED)) as moments,
         proxy.applying(lambda send: send(), lists),
     ):
         await lab.create("a")

@@ -20,6 +20,7 @@ from hami_operator.model.activity import Activity, Draw
 from hami_operator.model.books import Snapshot
 from hami_operator.model.queues import Queue
 from hami_operator.model.requests import Role
+from hami_operator.vendors import SHIPPED
 from tests.agent.values import bound_pod
 from tests.agent.values import container as container_with_share
 from tests.bodies import container, pod_body
@@ -94,7 +95,7 @@ def test_the_advice_can_be_pasted_and_then_covers_the_peaks_with_less(body, defa
         peaks = [Draw.of(draw.randint(1, s.memory // 2), draw.randint(0, s.cores)) for s in held]
         scene = Scene([Tenant(before, read_form(stored), Activity(tuple(peaks), 600))], Snapshot())
         found = top(scene, defaults)
-        *_, shares = placed(pasted(body, render(found, "", in_full=False)))
+        *_, shares = placed(pasted(body, render(found, SHIPPED, "", in_full=False)))
         for old, new, peak in zip(held, shares, peaks, strict=True):
             assert 1.1 * peak.memory <= new.memory < old.memory
             assert peak.cores <= new.cores <= old.cores
@@ -125,7 +126,7 @@ def test_cores_that_were_not_measured_stay():
 def test_replicas_get_one_advice_that_suits_the_hungriest():
     found = report(*(tenant(Draw.of(n, 30))._replace(controller="set") for n in (900, 3600, 100)))
     assert {each.enough.limits["c0"]["nvidia.com/gpumem"] for each in found.pods} == {"4096"}
-    assert sum("and 2 like it" in line for line in render(found, "", in_full=False)) == 1
+    assert sum("and 2 like it" in line for line in render(found, SHIPPED, "", in_full=False)) == 1
 
 
 def test_the_pods_of_a_stateful_set_are_replicas_too():

@@ -13,6 +13,7 @@ from hami_operator.console.holdings import Scope
 from hami_operator.console.status import status
 from hami_operator.console.surveys import Survey
 from hami_operator.model.books import Snapshot
+from hami_operator.vendors import SHIPPED
 from tests.values import node
 
 
@@ -27,7 +28,7 @@ def watch(*steps):
         Session({}),
         moments,
         lambda survey: status(survey, Scope()),
-        lambda report, brief: status_text.render(report, False, False, brief),
+        lambda report, brief: status_text.render(report, SHIPPED, False, False, brief),
     )
 
 

@@ -25,6 +25,7 @@ from hami_operator.model.disruptions import Budget
 from hami_operator.model.quotas import Quota
 from hami_operator.scheduling.planner import Planner
 from hami_operator.settings import OperatorSettings
+from hami_operator.vendors import DEFAULT, SHIPPED
 from hami_operator.vendors.nvidia import NVIDIA
 from tests import values
 from tests.bodies import pod_body
@@ -136,8 +137,8 @@ def test_only_a_workload_s_own_evictions_are_listed():
 
 
 def test_a_workload_without_gpus_is_not_ours_to_list():
-    assert concerns_gpus(workload("Job"))
-    assert not concerns_gpus(workload("Job", template=pod_body(cpu=1, gpu=0)))
+    assert concerns_gpus(workload("Job"), SHIPPED)
+    assert not concerns_gpus(workload("Job", template=pod_body(cpu=1, gpu=0)), SHIPPED)
 
 
 def test_a_namesake_s_eviction_is_told_apart_from_the_pod_s_own():
@@ -154,7 +155,7 @@ def full(*memories, cards=1, **fields):
 
 def rewrites(body, books):
     pod = read_pod(admit(body, SETTINGS.public).pod, SETTINGS.defaults)
-    return obstacles(books, pod, Planner(), Form(body, SETTINGS.public)).rewrites
+    return obstacles(books, pod, Planner(), SHIPPED, Form(body, SETTINGS.public)).rewrites
 
 
 def test_a_whole_card_keeps_its_cores_when_only_its_memory_must_shrink():
@@ -174,7 +175,7 @@ def test_a_pod_with_two_budgets_cannot_be_evicted_whatever_they_allow():
     books, _ = full(12000)
     for name in "ab":
         books = books.with_budget(Budget("default", name, (), 5))
-    found = easing(books, values.pod(values.ask(8000), priority=1), Planner())
+    found = easing(books, values.pod(values.ask(8000), priority=1), Planner(), DEFAULT)
     assert [each.commands for each in found.remedies] == [["kubectl -n default delete pdb/b"]]
 
 
@@ -230,7 +231,7 @@ def test_the_holders_of_a_quota_are_in_the_way_on_any_node():
     )
     for name in "ab":
         books = values.place(books, values.pod(values.ask(1000), name=name), on=name)
-    found = obstacles(books, values.pod(values.ask(1000, cards=2)), Planner())
+    found = obstacles(books, values.pod(values.ask(1000, cards=2)), Planner(), SHIPPED)
     assert [each.name for each in found.in_the_way] == ["a", "b"]
 
 
@@ -258,7 +259,7 @@ def test_a_deployment_without_a_replica_set_still_wants_its_pods():
 def test_any_name_of_a_budget_stays_one_name_in_the_printed_command(name, monkeypatch):
     monkeypatch.setenv("COLUMNS", "60")
     books = full(12000)[0].with_budget(Budget("default", name, (), 0))
-    (remedy,) = easing(books, values.pod(values.ask(8000), priority=1), Planner()).remedies
+    (remedy,) = easing(books, values.pod(values.ask(8000), priority=1), Planner(), DEFAULT).remedies
     screen = "\n".join(remedy_field(remedy))
     script = f"""kubectl() {{ printf '%s\\n' "$@"; }}\n{screen[screen.index("kubectl") :]}"""
     words = subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=True)

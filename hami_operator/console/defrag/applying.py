@@ -34,7 +34,10 @@ class Applier:
         listing = surveying.listing(client, surveying.live_pods(self._defaults))
         self._check(ways, listing.version)
         deadline = time.monotonic() + self._seconds
-        with self._asking(ways), closing(follow(client, [listing])) as moments:
+        with (
+            self._asking(ways),
+            closing(follow(client, [listing], self._defaults.vendors)) as moments,
+        ):
             self._say(f"Asked the operator to move {counted(len(ways), 'pod')}")
             while True:
                 survey, trouble = next(moments)

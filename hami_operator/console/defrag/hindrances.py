@@ -11,6 +11,7 @@ from hami_operator.console.defrag.proposals import Proposal, Stayer
 from hami_operator.console.moves import MoveFinder
 from hami_operator.console.rehearsal import rehearse
 from hami_operator.console.remedies import relaxing
+from hami_operator.console.states import absent_mode
 from hami_operator.console.surveys import Survey
 from hami_operator.console.text import counted
 from hami_operator.formats import names
@@ -40,16 +41,17 @@ def hindered(
     known: Proposal, survey: Survey, pod: Pod, refusal: Refusal, finder: MoveFinder
 ) -> Proposal:
     """For a pod for which a search has found nothing."""
-    books = survey.books
+    books, vendor = survey.books, survey.vendors[pod.vendor]
     if (lifted := berths.without_berths(books)) is not books:
         plans = rehearse(lifted, pod, (), finder.planner)
         if plan := plans[0] if plans else finder.search(lifted, pod).plan:
             message = berths.kept_words(survey, berths.in_the_way(books, plan))
             return replace(known, reason=Reason.KEPT, message=message, gave_up=False)
     if refusal.reason in RATIONED:
-        return replace(known, reason=refusal.reason, message=words(refusal))
+        return replace(known, reason=refusal.reason, message=words(refusal, vendor))
     if bare := _refusal_when_empty(books, pod, finder.planner):
-        message = f"{words(bare)}. That would be so even if no pod ran"
+        said = absent_mode(books, pod, vendor) or words(bare, vendor)
+        message = f"{said}. That would be so even if no pod ran"
         return replace(known, reason=bare.reason, message=message, gave_up=False)
     if known.gave_up:
         return replace(known, reason="GaveUp", message=_GAVE_UP)
@@ -61,12 +63,14 @@ def hindered(
             continue
         plan, gave_up, _ = finder.search(lifted := looser, pod, wary=wary)
         if plan:
-            return _held(replace(known, reason=reason), books, pod, plan, finder.unsafe)
+            return _held(replace(known, reason=reason), survey, pod, plan, finder.unsafe)
         if gave_up:
             message = "no moves of the pods that may be moved leave room for it"
-            return replace(known, reason="NoMoves", message=f"{cause(refusal)}, and {message}")
+            return replace(
+                known, reason="NoMoves", message=f"{cause(refusal, vendor)}, and {message}"
+            )
     if refusal.reason is Reason.KEPT:
-        return replace(known, reason=refusal.reason, message=words(refusal))
+        return replace(known, reason=refusal.reason, message=words(refusal, vendor))
     message = (
         "the nodes that it can use are too full, however their GPU pods were arranged; ask for "
         "less, add cards or wait for a pod to finish"
@@ -84,8 +88,9 @@ def _refusal_when_empty(books: Snapshot, pod: Pod, planner: Planner) -> Refusal 
 
 
 def _held(
-    known: Proposal, books: Snapshot, pod: Pod, plan: Plan, unsafe: Mapping[str, str]
+    known: Proposal, survey: Survey, pod: Pod, plan: Plan, unsafe: Mapping[str, str]
 ) -> Proposal:
+    books, vendor = survey.books, survey.vendors[pod.vendor]
     if known.reason == _QUOTA:
         message = (
             "a quota or a queue's limit has too little left for it, or for the replacement of a "
@@ -96,7 +101,7 @@ def _held(
     stayers = list(_stayers(books, pod, plan, known.reason == _PINNED, unsafe))
     moves = counted(len(plan.victims), "move")
     message = f"{moves} would make room, but {counted(len(stayers), 'pod')} cannot be moved"
-    remedies = [relaxing(books, pod, plan)] if known.reason == _BUDGET else []
+    remedies = [relaxing(books, pod, plan, vendor)] if known.reason == _BUDGET else []
     return replace(known, message=message, stayers=stayers, remedies=remedies)
 
 

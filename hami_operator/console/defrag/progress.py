@@ -10,6 +10,7 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
 from hami_operator.model.reservations import stands_for
 from hami_operator.scheduling.plans import Plan
+from hami_operator.vendors import Vendors
 
 
 class Progress:
@@ -59,11 +60,12 @@ class Progress:
                 self._known.add(uid)
                 yield f"{heir.key} replaces {victim.name} on {heir.node}"
 
-    def outcome(self, planned: Proposal) -> Proposal:
+    def outcome(self, planned: Proposal, vendors: Vendors) -> Proposal:
         """Once it is done. Room may have come by itself, so that fewer pods moved, or none."""
         gone = {(pod.namespace, pod.name) for pod in self._evicted.values()}
         moves = [each for each in planned.moves if (each.namespace, each.name) in gone]
-        spots = [spot(self._books, pod.node, pod.allocation) for pod in self._bound.values()]
+        pods = self._bound.values()
+        spots = [spot(self._books, p.node, p.allocation, vendors[p.vendor]) for p in pods]
         return replace(planned, reason=MOVED if moves else "NotWaiting", moves=moves, spots=spots)
 
     def lacking(self) -> str:

@@ -46,7 +46,7 @@ def turns(
     books, settled = survey.books, set(settled)
     waiting = sorted((pod for pod in pods if not pod.node and takes_part(pod)), key=queue_order)
     left = {pod.uid: _kind(books, pod) for pod in waiting}
-    yield from (Turn(_not_ours(books, pod), [pod.uid]) for pod in pods if pod.uid not in left)
+    yield from (Turn(_not_ours(survey, pod), [pod.uid]) for pod in pods if pod.uid not in left)
     lineup = Lineup(books, waiting, finder.planner.entitlement)
     while pod := lineup.pop(books, lambda each: each.uid in left, None):
         books = complete(books, pod)
@@ -68,11 +68,12 @@ def _kind(books: Snapshot, pod: Pod) -> Hashable:
     return pod.uid if pod.uid in books.seats else (likeness(books, pod), pod.group)
 
 
-def _not_ours(books: Snapshot, pod: Pod) -> Proposal:
-    known = Proposal(pod.namespace, pod.name, describe(pod))
+def _not_ours(survey: Survey, pod: Pod) -> Proposal:
+    books, vendor = survey.books, survey.vendors[pod.vendor]
+    known = Proposal(pod.namespace, pod.name, describe(pod, survey.vendors))
     if pod.node or pod.terminating:
         message = "it has its place" if pod.node else "it is being deleted"
-        spots = [spot(books, pod.node, pod.allocation)] if pod.node else []
+        spots = [spot(books, pod.node, pod.allocation, vendor)] if pod.node else []
         return replace(known, runs=True, reason="NotWaiting", message=message, spots=spots)
     if pod.gated:
         return replace(known, reason="SchedulingGated", message="a scheduling gate holds it back")
@@ -83,12 +84,16 @@ def _propose(
     survey: Survey, pod: Pod, finder: MoveFinder, settled: Collection[str]
 ) -> tuple[Proposal, Plan | None]:
     books, planner = survey.books, finder.planner
-    known = Proposal(pod.namespace, pod.name, describe(pod), group_status(books, pod))
+    known = Proposal(
+        pod.namespace, pod.name, describe(pod, survey.vendors), group_status(books, pod)
+    )
     outcome = foresee(books, pod, planner, hosts(books, pod, planner))
     if not isinstance(outcome, Refusal):
         return _needless(known, survey, outcome), outcome
     if outcome.reason in NO_NODE_AT_FAULT:
-        return replace(known, reason=outcome.reason, message=words(outcome)), None
+        return replace(
+            known, reason=outcome.reason, message=words(outcome, survey.vendors[pod.vendor])
+        ), None
     plan, gave_up, unasked = finder.best(shielded(books, settled), pod)
     if settled and not plan:
         plan, gave_up, unasked = finder.best(books, pod)
@@ -102,22 +107,24 @@ def _propose(
             "make room for that one first"
         )
         return replace(known, reason="Outranked", message=message), None
-    known = replace(_running(known, books, plan, MOVES), moves=moves_of(books, plan))
+    moves = moves_of(books, plan, survey.vendors)
+    known = replace(_running(known, survey, plan, MOVES), moves=moves)
     return replace(known, gave_up=gave_up, unasked=plan is unasked), plan
 
 
 def _needless(known: Proposal, survey: Survey, plan: Plan) -> Proposal:
     if moves := under_way(survey, (*plan.victims, *plan.awaited)):
         message = "the operator is moving pods for it, and it starts when they have gone"
-        return replace(_running(known, survey.books, plan, MOVING), message=message, moves=moves)
+        return replace(_running(known, survey, plan, MOVING), message=message, moves=moves)
     message = "it fits now"
     if plan.victims:
         message = f"it gets its room by evicting {counted(len(plan.victims), 'pod')}"
     elif plan.awaited:
         message = "it fits once the pods that are leaving have gone"
-    return replace(_running(known, survey.books, plan, "RoomForIt"), message=message)
+    return replace(_running(known, survey, plan, "RoomForIt"), message=message)
 
 
-def _running(known: Proposal, books: Snapshot, plan: Plan, reason: str) -> Proposal:
-    spots = [spot(books, seat.node, seat.allocation) for seat in plan.seats]
+def _running(known: Proposal, survey: Survey, plan: Plan, reason: str) -> Proposal:
+    books, vendors = survey.books, survey.vendors
+    spots = [spot(books, s.node, s.allocation, vendors[s.pod.vendor]) for s in plan.seats]
     return replace(known, runs=True, reason=reason, spots=spots)

@@ -11,9 +11,11 @@ from hami_operator.console.doctor import (
     control,
     kueue,
     leftovers,
+    mig,
     nodes,
     queues,
     quotas,
+    vendors,
     versions,
 )
 from hami_operator.console.findings import Finding, Verdicts
@@ -30,6 +32,8 @@ CHECKS: dict[str, Check] = {
     "agents": nodes.agents,
     "runtime": nodes.runtime,
     "registrations": nodes.registrations,
+    "vendors": vendors.vendors,
+    "mig": mig.mig,
     "pods": books.pods,
     "quotas": quotas.quotas,
     "queues": queues.queues,

@@ -10,6 +10,11 @@ from hami_operator.model.cards import Card, Usage
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.placement.foreign import misrouted
 
+_SCALING = (
+    "give the agent the memory_scaling, core_scaling and split_count under which they were placed"
+)
+_LET_SOME_END = "let some of them end"
+
 
 def pods(site: Installation) -> Verdicts:
     books = surveying.survey(site.client, site.published.defaults).books
@@ -30,22 +35,19 @@ def pods(site: Installation) -> Verdicts:
     yield from consent.of_pods(books.pods.values())
     twice = Refusal(Reason.DRA)
     if published := [book.node.name for book in nodes if book.node.problem == twice]:
-        what, _, fix = words(twice).rpartition("; ")
+        what, _, fix = words(twice, site.vendors.default).rpartition("; ")
         yield Verdict("failed", f"{some(published)}: {what}", fix)
-    overfull = [
-        f"{book.node.name} card {card.index} ({_excess(card, used, lack)})"
-        for book in nodes
-        for card, used in zip(book.node.cards, book.used, strict=True)
-        if (lack := card.lacks(used.memory, used.cores, used.slots))
-    ]
-    if overfull:
-        yield Verdict(
-            "warning",
-            f"{some(overfull)}: pods hold more than the card offers",
-            "give the agent the memory_scaling, core_scaling and split_count under which they "
-            "were placed, or let some of them end",
-        )
-    elif not any(troubles.values()):
+    overfull: dict[str, list[str]] = {}
+    for book in nodes:
+        for card, used in zip(book.node.cards, book.used, strict=True):
+            if lack := card.lacks(used.memory, used.cores, used.slots):
+                lack = lack if site.vendors[card.vendor].memory else "slots"
+                fix = _LET_SOME_END if card.vendor else f"{_SCALING}, or {_LET_SOME_END}"
+                place = f"{book.node.name} card {card.index} ({_excess(card, used, lack)})"
+                overfull.setdefault(fix, []).append(place)
+    for fix, places in overfull.items():
+        yield Verdict("warning", f"{some(places)}: pods hold more than the card offers", fix)
+    if not (overfull or any(troubles.values())):
         yield Verdict("ok", "every GPU pod is accounted for")
 
 

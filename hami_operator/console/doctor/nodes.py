@@ -7,13 +7,13 @@ from hami_operator.console.states import STATE_TAINTS
 from hami_operator.console.text import counted, natural, some
 from hami_operator.formats import Json, names
 from hami_operator.formats.hosts import read_hosts
-from hami_operator.formats.nodes import read_node
+from hami_operator.formats.inventories import Inventory, read_inventory
 from hami_operator.formats.refusals import words
 from hami_operator.formats.selectors import read_labels, read_taints
 from hami_operator.model.nodes import Node
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.selectors import NODE_NAME, Taint, selects
-from hami_operator.vendors.nvidia import NVIDIA
+from hami_operator.vendors import Vendor
 
 
 def selected(daemons: Json | None, nodes: list[Json]) -> list[Json]:
@@ -30,14 +30,15 @@ def selected(daemons: Json | None, nodes: list[Json]) -> list[Json]:
 def ours(site: Installation) -> list[Json]:
     """The nodes that have a registration, or are meant for our agent."""
     meant = set(map(name_of, selected(site.agent, site.nodes)))
-    found = [b for b in site.nodes if name_of(b) in meant or annotation(b, NVIDIA.register)]
+    register = site.vendors.default.register
+    found = [b for b in site.nodes if name_of(b) in meant or annotation(b, register)]
     return sorted(found, key=lambda body: natural(name_of(body)))
 
 
 def theirs(site: Installation) -> list[Node]:
     """The nodes under NVIDIA's own plugin."""
     known = set(map(name_of, ours(site)))
-    others = (read_node(body) for body in site.nodes if name_of(body) not in known)
+    others = (site.default_part(body) for body in site.nodes if name_of(body) not in known)
     return [node for node in others if node.devices]
 
 
@@ -72,8 +73,10 @@ def agents(site: Installation) -> Verdicts:
             yield Verdict("failed", f"{ready} of {wanted} are ready", fix)
         else:
             yield Verdict("ok", f"{ready} of {wanted} ready")
-    elif any(read_node(body).cards for body in site.nodes):
+    elif any(site.default_part(body).cards for body in site.nodes):
         yield Verdict("ok", "none; the cards are registered by another device plugin")
+    elif not kept_off and other_inventories(site):
+        yield Verdict("ok", f"none; only {site.vendors.default.maker}'s cards need the agent")
     elif not kept_off:
         yield Verdict("failed", "no node runs the agent", _start_an_agent(site))
 
@@ -128,17 +131,17 @@ def set_runtime_class(site: Installation, name: str) -> str:
 def registrations(site: Installation) -> Verdicts:
     troubles: dict[tuple[str, str], list[str]] = {}
     meant = set(map(name_of, selected(site.agent, site.nodes)))
-    counts = []
+    counts, vendor = [], site.vendors.default
     for body in ours(site):
-        node = read_node(body)
+        node = site.default_part(body)
         counts += [len(node.cards)] if node.cards else []
         if node.problem:
-            what, fix = _problem(body, node.problem)
+            what, fix = _problem(body, node.problem, vendor)
             displaced = node.problem.reason is Reason.DISPLACED
             if (node.lock_free or displaced) and node.name not in meant:
                 fix += (
                     "; if the node is to be shared no more, run kubectl annotate node NODE "
-                    f"{NVIDIA.register}- {NVIDIA.links}- {names.PAUSED}-"
+                    f"{vendor.register}- {vendor.links}- {names.PAUSED}-"
                 )
             troubles.setdefault((what, fix), []).append(node.name)
         for card in node.cards:
@@ -160,13 +163,26 @@ def registrations(site: Installation) -> Verdicts:
         if others:
             found += f"; {counted(len(others), 'node')} left to NVIDIA's own plugin"
         yield Verdict("ok", found)
-    elif not troubles:
+    elif not (troubles or other_inventories(site)):
         yield Verdict("failed", "no node has registered a card", "run the agent on the GPU nodes")
 
 
-def _problem(body: Json, problem: Refusal) -> tuple[str, str]:
+def other_inventories(site: Installation) -> list[tuple[str, Inventory]]:
+    """By node, what the plugins of the other vendors offer or have registered."""
+    found = []
+    for body in sorted(site.nodes, key=lambda body: natural(name_of(body))):
+        keys = (*(body["metadata"].get("annotations") or ()), *body["status"].get("capacity", ()))
+        for vendor in site.vendors.named_by(keys):
+            if not vendor.is_default:
+                each = read_inventory(body, vendor)
+                if each.devices or each.foreign or each.problem != Refusal(Reason.UNREGISTERED):
+                    found.append((name_of(body), each))
+    return found
+
+
+def _problem(body: Json, problem: Refusal, vendor: Vendor) -> tuple[str, str]:
     """The cause and the fix. An agent that has paused its node may know them better."""
     paused = annotation(body, names.PAUSED)
     told = problem.reason in (Reason.PLUGIN_DOWN, Reason.UNREGISTERED) and " " in paused
-    what, _, fix = (paused if told else words(problem)).rpartition("; ")
+    what, _, fix = (paused if told else words(problem, vendor)).rpartition("; ")
     return (what, fix) if what else (fix, "see the log of the agent on that node")

@@ -16,7 +16,7 @@ def queues(site: Installation) -> Verdicts:
     """Says nothing on a cluster without queues."""
     if not (found := list(map(read_queue, surveying.queue_bodies(site.client)))):
         return
-    books = Snapshot.of(map(read_node, site.nodes))
+    books = Snapshot.of(read_node(body, site.vendors) for body in site.nodes)
     for body in site.client.items(api.NAMESPACES):
         books = books.with_namespace(body["metadata"]["name"], read_labels(body["metadata"]))
     for queue in found:

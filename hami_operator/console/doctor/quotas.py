@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 
 from hami_operator.console import client as api
 from hami_operator.console.findings import Verdict, Verdicts
@@ -10,9 +11,9 @@ from hami_operator.console.installation import Installation
 from hami_operator.console.text import counted, some
 from hami_operator.formats import Json
 from hami_operator.formats.limits import Defaults
-from hami_operator.formats.quotas import counted_keys, read_quota
+from hami_operator.formats.quotas import counted_keys, read_quotas
 from hami_operator.model.quotas import Quota
-from hami_operator.vendors import Vendor
+from hami_operator.vendors import Vendor, Vendors
 
 _MEANT_FOR_US = re.compile(r"\bn[vi]\w+\.\w+/|\bhami\b|gpu-?(mem|cor)", re.I)
 _KUBERNETES_OWN = re.compile(r"^count/|\.k8s\.io/")
@@ -28,19 +29,18 @@ def quotas(site: Installation) -> Verdicts:
 
 def judge(bodies: Sequence[Json], offered: Collection[str], defaults: Defaults) -> Verdicts:
     """`offered` is the resources that nodes have, which Kubernetes counts by itself."""
-    read = [read_quota(body, defaults, defaults.vendor) for body in bodies]
+    read = [read_quotas(body, defaults) for body in bodies]
     limiting: dict[str, list[Quota]] = {}
-    for quota in read:
-        if any(limit is not None for limit in quota.limits):
-            limiting.setdefault(quota.namespace, []).append(quota)
+    for quota in chain.from_iterable(read):
+        limiting.setdefault(quota.namespace, []).append(quota)
     troubles: dict[tuple[str, str], list[str]] = {}
-    for body, quota in zip(bodies, read, strict=True):
-        keys = (body.get("spec") or {}).get("hard") or ()
-        for trouble in (
-            *_uncounted(keys, offered, defaults.vendor),
-            *_gaps(quota, limiting.get(quota.namespace, ()), defaults.vendor),
-        ):
-            troubles.setdefault(trouble, []).append(f"{quota.namespace}/{quota.name}")
+    for body, own in zip(bodies, read, strict=True):
+        keys, metadata = (body.get("spec") or {}).get("hard") or (), body["metadata"]
+        gaps = (
+            _gaps(each, limiting[each.namespace], defaults.vendors[each.vendor]) for each in own
+        )
+        for trouble in chain(_uncounted(keys, offered, defaults.vendors), *gaps):
+            troubles.setdefault(trouble, []).append(f"{metadata['namespace']}/{metadata['name']}")
     for (what, fix), places in troubles.items():
         yield Verdict("warning", f"{some(places)}: {what}", fix)
     if limiting and not troubles:
@@ -48,13 +48,14 @@ def judge(bodies: Sequence[Json], offered: Collection[str], defaults: Defaults) 
 
 
 def _uncounted(
-    keys: Collection[str], offered: Collection[str], vendor: Vendor
+    keys: Collection[str], offered: Collection[str], vendors: Vendors
 ) -> Iterator[tuple[str, str]]:
-    ours = counted_keys(vendor)
+    vendor, ours = vendors.default, [key for each in vendors for key in counted_keys(each)]
     for key in keys:
-        if key in ours or _KUBERNETES_OWN.search(key) or not _MEANT_FOR_US.search(key):
-            continue
         resource = re.sub(r"^(requests|limits)\.", "", key)
+        is_meant = _MEANT_FOR_US.search(key) or resource in vendor.resources
+        if key in ours or _KUBERNETES_OWN.search(key) or not is_meant:
+            continue
         if resource == vendor.percent:
             fix = f"limit memory with limits.{vendor.memory}, as a size such as 80Gi"
             yield f"{key} does not limit GPU memory", fix
@@ -67,7 +68,10 @@ def _uncounted(
 
 def _gaps(quota: Quota, neighbours: Sequence[Quota], vendor: Vendor) -> Iterator[tuple[str, str]]:
     """Another quota of the namespace closes a gap if it covers all the pods that this one does."""
-    beside = [each for each in neighbours if set(each.scopes) <= set(quota.scopes)]
+    if not all(vendor.quota_resources) or vendor.ladder:
+        return  # Its memory and cores cannot be asked for apart.
+    alike = (each for each in neighbours if each.vendor == quota.vendor)
+    beside = [each for each in alike if set(each.scopes) <= set(quota.scopes)]
     if any(each.cards is not None or each.memory == 0 for each in beside):
         return
     cards = f"or limits.{vendor.count} to its spec.hard"
@@ -75,5 +79,6 @@ def _gaps(quota: Quota, neighbours: Sequence[Quota], vendor: Vendor) -> Iterator
         what = "it limits cores alone, and a pod with no cores can take all of a card's memory"
         yield what, f"add limits.{vendor.memory} {cards}"
     if quota.memory is not None and all(each.cores is None for each in beside):
-        what = "it limits memory alone, and a pod with 100 cores and little memory takes a card"
+        whole = f"{vendor.whole_cores} cores"
+        what = f"it limits memory alone, and a pod with {whole} and little memory takes a card"
         yield what, f"add limits.{vendor.cores} {cards}"

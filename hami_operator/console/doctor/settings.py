@@ -11,7 +11,6 @@ from hami_operator.console.text import some
 from hami_operator.documents import read_mapping
 from hami_operator.formats import FormatError, Json, names
 from hami_operator.formats.choices import comma_list
-from hami_operator.formats.nodes import read_node
 from hami_operator.formats.selectors import read_labels
 
 _FILE = "agent.yaml"
@@ -51,25 +50,25 @@ def agent_settings(read: Callable[[Json], Settings], site: Installation) -> Verd
         message = f"agents keep their old settings, and new ones cannot start: {error}"
         yield Verdict("failed", message, f"correct {where}")
         return
-    troubles = list(_troubles(settings, ours(site)))
+    troubles = list(_troubles(settings, site))
     for trouble in troubles:
         yield Verdict("warning", trouble, f"correct or remove it in {where}")
     if not troubles:
         yield Verdict("ok", "the agent's are valid, and no entry misses its nodes")
 
 
-def _troubles(settings: Settings, nodes: list[Json]) -> Iterator[str]:
+def _troubles(settings: Settings, site: Installation) -> Iterator[str]:
     entries, matched = settings.entries, set()
     # The nodes by the entry whose list of cards is in force there. None is the shared list.
     in_force: dict[int | None, list[Json]] = {}
-    for body in nodes:
+    for body in ours(site):
         name, labels = name_of(body), read_labels(body["metadata"])
         ruling = None
         for number, entry in enumerate(entries):
             if entry.applies(name, labels):
                 matched.add(number)
                 ruling = number if entry.sets_excluded_cards else ruling
-        if read_node(body).lock_free:  # HAMi's plugin does not tell.
+        if site.default_part(body).lock_free:  # HAMi's plugin does not tell.
             in_force.setdefault(ruling, []).append(body)
     for number, entry in enumerate(entries):
         if number not in matched:

@@ -6,9 +6,7 @@ from hami_operator.console.findings import Verdict, Verdicts
 from hami_operator.console.installation import AGENT, Installation, pod_spec
 from hami_operator.console.text import some
 from hami_operator.formats import registrations
-from hami_operator.formats.nodes import read_node
 from hami_operator.formats.versions import minor_version
-from hami_operator.vendors.nvidia import NVIDIA
 
 _FIRST_SOUND_KUBELET = 31
 """Before 1.31, the kubelet overlooks resources that its node lacks only in app containers."""
@@ -28,8 +26,8 @@ def _our_parts(site: Installation) -> Verdicts:
         yield Verdict("warning", message, f"install the plugin from the source of {operator}")
     agents: dict[str, list[str]] = {}
     for body in ours(site):
-        if read_node(body).cards:
-            version = registrations.decode(annotation(body, NVIDIA.register)).agent
+        if site.default_part(body).cards:
+            version = registrations.decode(annotation(body, site.vendors.default.register)).agent
             agents.setdefault(version, []).append(name_of(body))
     for version, nodes in agents.items():
         if version not in ("", operator):
@@ -56,10 +54,11 @@ def _kubelets(site: Installation) -> Verdicts:
         if 0 < minor_version(body["status"]["nodeInfo"]["kubeletVersion"]) < _FIRST_SOUND_KUBELET
     ]
     if old:
+        vendor = site.vendors.default
         yield Verdict(
             "warning",
             f"{some(old)}: a kubelet before 1.{_FIRST_SOUND_KUBELET} rejects a pod whose init "
-            f"container or sidecar has a share, with OutOf{NVIDIA.memory} or OutOf{NVIDIA.cores}",
+            f"container or sidecar has a share, with OutOf{vendor.memory} or OutOf{vendor.cores}",
             f"upgrade these nodes to 1.{_FIRST_SOUND_KUBELET} or later, or give shares only to "
             "app containers",
         )

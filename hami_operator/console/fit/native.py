@@ -9,6 +9,7 @@ from hami_operator.formats.limits import Defaults, containers
 from hami_operator.formats.pods import is_finished, read_pod
 from hami_operator.formats.quantities import millis
 from hami_operator.formats.quotas import read_quota
+from hami_operator.model.quotas import Traits
 from hami_operator.model.requests import peak
 
 ALL_PODS = "count/pods"
@@ -61,15 +62,19 @@ class Quotas:
         for pod in pods:
             self.count(pod, 1)
 
+    def _traits(self, pod: Json) -> Traits:
+        """Kubernetes counts the pods of every vendor alike."""
+        return read_pod(pod, self._defaults).traits._replace(vendor="")
+
     def count(self, pod: Json, times: int) -> None:
-        traits, amounts = read_pod(pod, self._defaults).traits, usage(pod)
+        traits, amounts = self._traits(pod), usage(pod)
         for quota, _ in self._quotas:
             if quota.covers(traits):
                 self._used[quota.name].update({k: times * each for k, each in amounts.items()})
 
     def most(self, pod: Json, wanted: int) -> tuple[int, str]:
         """How many of so many more can be created, and what stops the rest."""
-        traits, amounts = read_pod(pod, self._defaults).traits, usage(pod)
+        traits, amounts = self._traits(pod), usage(pod)
         limits = [
             (max(0, millis(limit) - self._used[quota.name][key]) // amounts[key], quota.name, key)
             for quota, hard in self._quotas
@@ -82,7 +87,7 @@ class Quotas:
 
     def unstated(self, pod: Json) -> str:
         """Why the pod is refused however much is left, if it is."""
-        traits, spec = read_pod(pod, self._defaults).traits, pod["spec"]
+        traits, spec = self._traits(pod), pod["spec"]
         lacks = (
             f"ResourceQuota {quota.name} has {key}, so container {each.name} must set {wanted}"
             for quota, hard in self._quotas

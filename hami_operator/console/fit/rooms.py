@@ -25,6 +25,7 @@ from hami_operator.placement.quota import all_cards, allowance, least_amount
 from hami_operator.scheduling.fitting import Batch, Fitting, Outcome, prepared
 from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.slices import finish
+from hami_operator.vendors import Vendors
 
 MOST_EXPLAINED = 8
 """Further workloads that do not fit get their cause, and no search for what is in the way."""
@@ -43,7 +44,11 @@ class Found(NamedTuple):
 
 
 def in_books(
-    batches: Sequence[Batch], forms: Sequence[Form | None], books: Snapshot, loosened: bool
+    batches: Sequence[Batch],
+    forms: Sequence[Form | None],
+    books: Snapshot,
+    vendors: Vendors,
+    loosened: bool,
 ) -> list[Found]:
     """A batch without a form gets no advice to ask for less. `loosened` is as for a `Fitting`."""
     planner = finish(prepared(books))
@@ -62,7 +67,7 @@ def in_books(
         is_alone = outcome.wanted == 1
         # Only pods that really run can be in the way.
         imagined = {uid for uid in then.charges if uid not in books.charges}
-        found = obstacles(then, pod, planner, form if is_alone else None, imagined)
+        found = obstacles(then, pod, planner, vendors, form if is_alone else None, imagined)
         if found.only_its_own:
             found = replace(found, in_the_way=[], only_its_own=False)
         # That advice is for one more pod, and has to hold for them all.
@@ -71,12 +76,12 @@ def in_books(
         tries = fitting.waiters.tries + sum(each.wanted for each in outcomes)
         if is_alone or not form or tries > MOST_RETRIED:
             return found
-        largest = max((card.memory for card in all_cards(books)), default=0)
-        return with_smaller(found, pod, form, largest, partial(fits_as, at))
+        return with_smaller(found, pod, form, all_cards(books), partial(fits_as, at))
 
     def detailed(at: int, outcome: Outcome) -> Found:
-        spots = [spot(books, seat.node, seat.allocation) for seat in outcome.seats]
-        found = Found(Room.of(outcome), spots, holders(outcome.leavers, books))
+        vendor = vendors[batches[at].pod.vendor]
+        spots = [spot(books, seat.node, seat.allocation, vendor) for seat in outcome.seats]
+        found = Found(Room.of(outcome, vendor), spots, holders(outcome.leavers, vendors, books))
         if outcome.refused:
             found = found._replace(group=group_status(*outcome.refused))
             if at in refused and found.room.reason not in NO_NODE_AT_FAULT:
@@ -102,10 +107,12 @@ def for_member(
         except FormatError as unanswered:
             cause = f"asking the operator failed: {unanswered}"
     unknown = f"you may not see the cards, and {cause}. The ClusterRole hami-viewer shows them"
-    return [Found(room) for room in _without_cards(batches, books, unknown)]
+    return [Found(room) for room in _without_cards(batches, books, defaults.vendors, unknown)]
 
 
-def _without_cards(batches: Sequence[Batch], books: Snapshot, unknown: str) -> Iterator[Room]:
+def _without_cards(
+    batches: Sequence[Batch], books: Snapshot, vendors: Vendors, unknown: str
+) -> Iterator[Room]:
     """What is certain to stop the pods, whatever the cards hold."""
     for at, batch in enumerate(batches):
         books = without(books, batch.old)
@@ -128,6 +135,6 @@ def _without_cards(batches: Sequence[Batch], books: Snapshot, unknown: str) -> I
         elif pod.request.asks and not (pod.ours or pod.request.plain):
             yield replace(room, misrouted=True)
         elif refusal := incomplete or allowance(spared, pod).refuses(needed):
-            yield replace(room, reason=refusal.reason, message=words(refusal))
+            yield replace(room, reason=refusal.reason, message=words(refusal, vendors[pod.vendor]))
         else:
             yield replace(room, reason=UNKNOWN, message=unknown)

@@ -79,6 +79,8 @@ def _answer(each: Answer, wide: bool) -> Iterator[str]:
     staying = each.running and f"{counted(each.running, 'pod')}, which would stay"
     going = each.replaces and f"{counted(each.replaces, 'pod')}, which would make way"
     yield from field("Runs now", [staying or "", going or ""])
+    profiles = Counter(card.profile for spot in each.spots for card in spot.cards if card.profile)
+    yield from field("Instances", [", ".join(f"{n} of {name}" for name, n in profiles.items())])
     spots = Counter(map(spot_words, each.spots)).items()
     yield from field("Room on", (f"{at} x{n}" if n > 1 else at for at, n in spots), wide)
     yield from field("Queue", [_queue(each)])

@@ -6,12 +6,11 @@ from typing import Any
 
 from hami_operator.console.fit import objects
 from hami_operator.formats import Json, names
-from hami_operator.vendors.nvidia import NVIDIA
+from hami_operator.vendors import DEFAULT, SHIPPED
 
 _POD_ANNOTATIONS = (
-    *(names.ASK_COUNT, names.GROUP_MINIMUM, names.NODE_POLICY, names.WEIGHTS, NVIDIA.count),
-    *(NVIDIA.use_models, NVIDIA.ban_models, NVIDIA.use_uuids, NVIDIA.ban_uuids),
-    *(NVIDIA.use_modes, NVIDIA.numa_bind),
+    *(names.ASK_COUNT, names.GROUP_MINIMUM, names.NODE_POLICY, names.WEIGHTS, DEFAULT.count),
+    *(key.lower() for vendor in SHIPPED for key in vendor.choice_keys),
 )
 """The starts of those that mean something on a pod alone."""
 

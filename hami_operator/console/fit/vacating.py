@@ -23,6 +23,7 @@ from hami_operator.scheduling.budgets import charged_budgets
 from hami_operator.scheduling.fitting import Batch, Fitting, Outcome, carried_out, prepared
 from hami_operator.scheduling.plans import Plan
 from hami_operator.scheduling.slices import finish
+from hami_operator.vendors import Vendors
 
 _OF_THE_NODE = ("DaemonSet", "Node")
 """Their pods go with it. The second are static pods."""
@@ -60,7 +61,7 @@ def _drained(books: Snapshot, nodes: Collection[str]) -> Snapshot:
 
 
 def vacate(
-    books: Snapshot, nodes: Sequence[str], going: Sequence[Leaver]
+    books: Snapshot, nodes: Sequence[str], going: Sequence[Leaver], vendors: Vendors
 ) -> tuple[Vacated, Snapshot]:
     """Also returns the books without the nodes, and with the pods in their new places."""
     going = sorted(going, key=lambda each: _order(books, each.successor))
@@ -73,9 +74,9 @@ def vacate(
         rest = finish(carried_out(rest, Plan(seats, tuple(outcome.leavers))))
     for name in nodes:
         rest = rest.without_node(name)
-    pods = [_evacuee(books, *each) for each in zip(going, outcomes, strict=True)]
+    pods = [_evacuee(books, *each, vendors) for each in zip(going, outcomes, strict=True)]
     pods.sort(key=lambda each: (bool(each.spot), each.namespace, each.name))
-    evicts = holders((each for outcome in outcomes for each in outcome.leavers), books)
+    evicts = holders((each for outcome in outcomes for each in outcome.leavers), vendors, books)
     fits = all(each.fits for each in outcomes)
     budgets = list(_budgets(books, [each.pod for each in going]))
     return Vacated(list(nodes), fits, pods, evicts, budgets), rest
@@ -87,13 +88,13 @@ def _order(books: Snapshot, pod: Pod) -> tuple[object, ...]:
     return bool(pod.hosts.near), -request.devices, -charge.amount.memory, -request.cpu, pod.key
 
 
-def _evacuee(books: Snapshot, leaver: Leaver, outcome: Outcome) -> Evacuee:
-    pod, _, maker = leaver
-    known = Evacuee(pod.namespace, pod.name, pod.node, describe(pod), maker, pod.remade)
+def _evacuee(books: Snapshot, leaver: Leaver, outcome: Outcome, vendors: Vendors) -> Evacuee:
+    (pod, _, maker), vendor = leaver, vendors[leaver.pod.vendor]
+    known = Evacuee(pod.namespace, pod.name, pod.node, describe(pod, vendors), maker, pod.remade)
     if outcome.refusal:
-        return replace(known, reason=outcome.refusal.reason, message=cause(outcome.refusal))
+        return replace(known, reason=outcome.refusal.reason, message=cause(outcome.refusal, vendor))
     (seat,) = outcome.seats
-    return replace(known, spot=spot(books, seat.node, seat.allocation))
+    return replace(known, spot=spot(books, seat.node, seat.allocation, vendor))
 
 
 def _budgets(books: Snapshot, pods: Sequence[Pod]) -> Iterator[str]:

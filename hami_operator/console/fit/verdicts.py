@@ -12,6 +12,7 @@ from hami_operator.console.fit.tried import Fault
 from hami_operator.console.obstacles import Obstacles
 from hami_operator.console.remedies import deleting
 from hami_operator.console.spots import spot
+from hami_operator.console.states import absent_mode
 from hami_operator.console.text import counted, some
 from hami_operator.console.why import describe
 from hami_operator.formats import Json, names
@@ -22,6 +23,7 @@ from hami_operator.formats.refusals import words
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.refusals import Reason, Refusal
+from hami_operator.vendors import Vendors
 
 _STUCK = "RolloutStuck"
 _MANUAL = "its pods keep their old template until you delete them"
@@ -45,7 +47,7 @@ def verdict(case: Case, found: Found | None, books: Snapshot | None, defaults: D
     faults = [each for each in (tried.fault, part.fault, *case.faults) if each]
     if part.pod and found:
         pod = read_pod(part.pod, defaults)
-        answer = _with_room(answer, case, found, pod, books)
+        answer = _with_room(answer, case, found, pod, books, defaults.vendors)
         faults += _faults(case, found.room, pod, part.pod, books, defaults)
         faults += _update_faults(case, found.room)
         if case.old and not tried.same_pods and rollouts.is_manual(tried.body):
@@ -65,7 +67,7 @@ def verdict(case: Case, found: Found | None, books: Snapshot | None, defaults: D
 
 
 def _with_room(
-    answer: Answer, case: Case, found: Found, pod: Pod, books: Snapshot | None
+    answer: Answer, case: Case, found: Found, pod: Pod, books: Snapshot | None, vendors: Vendors
 ) -> Answer:
     room, uids = found.room, (each["metadata"]["uid"] for each in case.kept)
     kept = filter(None, map(books.charges.get, uids)) if books else ()
@@ -76,9 +78,9 @@ def _with_room(
         placed=None if room.placed is None else min(room.placed, case.new) + len(case.kept),
         running=len(case.kept),
         replaces=sum(bool(each["spec"].get("nodeName")) for each in case.old),
-        request=[*describe(pod), *_other_devices(pod)] or ["no GPU"],
+        request=[*describe(pod, vendors), *_other_devices(pod)] or ["no GPU"],
         spots=[
-            *(spot(books, c.node, c.allocation) for c in kept if books),
+            *(spot(books, c.node, c.allocation, vendors[c.pod.vendor]) for c in kept if books),
             *found.spots[: case.new],
         ],
         evictions=room.evictions,
@@ -113,7 +115,9 @@ def _faults(
     if case.over_quota:
         yield Fault(Reason.QUOTA, words(Refusal(Reason.QUOTA, case.over_quota)))
     if room.reason:
-        yield Fault(room.reason, _with_cure(case, room, pod, books))
+        is_mode = room.reason == Reason.MODE
+        absent = books and is_mode and absent_mode(books, pod, defaults.vendors[pod.vendor])
+        yield Fault(room.reason, absent or _with_cure(case, room, pod, books))
     if (doubt := case.part.workload.count.doubt) and not case.is_counted:
         yield Fault(UNKNOWN, f"{doubt} may be a number of pods; give the number with --replicas")
     if body["spec"].get("resourceClaims") and not pod.request.asks:

@@ -24,7 +24,7 @@ from hami_operator.console.text import some
 from hami_operator.console.volumes import Volumes
 from hami_operator.formats import FormatError, Json, is_name, names, shown
 from hami_operator.formats.publication import Publication
-from hami_operator.formats.quotas import read_quota
+from hami_operator.formats.quotas import read_quotas
 from hami_operator.model.books import Snapshot
 from hami_operator.model.reservations import MOVABLE
 
@@ -60,9 +60,9 @@ class WhatIf:
         for body in self._manifest.bodies:
             if body["kind"] == "ResourceQuota":
                 self._server.check(body | {"apiVersion": "v1"})
-                books = books.with_quota(
-                    read_quota(self._settled(body), self._defaults, self._defaults.vendor)
-                )
+                quotas = read_quotas(self._settled(body), self._defaults)
+                where = self._manifest.namespace(body)
+                books = books.with_quotas(where, objects.name(body), quotas)
         return books
 
     def _settled(self, body: Json) -> Json:
@@ -136,7 +136,9 @@ class WhatIf:
             each.owned = [_unbound(o) if o.pod["metadata"]["uid"] in own else o for o in each.owned]
         others = [body for body in bodies if body["metadata"]["uid"] not in own]
         going = vacating.leavers(self._cluster, others, Volumes(self._server.client))
-        vacated, self._cluster = vacating.vacate(self._cluster, self._without, list(going))
+        vacated, self._cluster = vacating.vacate(
+            self._cluster, self._without, list(going), self._defaults.vendors
+        )
         return vacated
 
     def _count_quotas(self, namespace: str, placed: list[Case]) -> native.Quotas:
@@ -164,7 +166,8 @@ class WhatIf:
         if self._cluster or not placed:
             batches = [each.batch(self._defaults) for each in questions]
             forms = [case.form(self._settings) for case in placed]
-            return rooms.in_books(batches, forms, self._cluster or Snapshot(), self._loosens)
+            books, vendors = self._cluster or Snapshot(), self._defaults.vendors
+            return rooms.in_books(batches, forms, books, vendors, self._loosens)
         if len(namespaces := sorted({case.tried.namespace for case in placed})) > 1:
             raise FormatError(
                 f"the workloads are in {some(namespaces)}. Without the ClusterRole hami-viewer, "

@@ -10,15 +10,14 @@ from contextlib import contextmanager
 from hami_operator.console import AccessError, surveying, trial_pod
 from hami_operator.console import client as api
 from hami_operator.console.client import Refused, Resource
-from hami_operator.console.doctor.nodes import name_of, set_runtime_class
+from hami_operator.console.doctor.nodes import name_of, other_inventories, set_runtime_class
 from hami_operator.console.findings import Verdict, Verdicts
 from hami_operator.console.holdings import Scope
 from hami_operator.console.installation import Installation, pod_spec
 from hami_operator.console.probe import script, targets, verdicts
 from hami_operator.console.status import status
-from hami_operator.console.text import natural
+from hami_operator.console.text import natural, some
 from hami_operator.formats import Json, shown
-from hami_operator.formats.nodes import read_node
 from hami_operator.formats.selectors import read_taints
 
 LABEL = "hami.io/probe"
@@ -70,16 +69,25 @@ class Probe:
     ) -> tuple[list[str], Sequence[Verdict]]:
         survey = surveying.survey(self._client, self._site.published.defaults)
         scope = Scope(includes=lambda name: name in bodies and node in ("", name))
-        if not (nodes := [each for each in status(survey, scope).nodes if each.cards]):
+        listed = [each for each in status(survey, scope).nodes if each.cards]
+        nodes = [own for each in listed if (own := each.of("")).cards]
+        others = [name for name, _ in other_inventories(self._site) if node in ("", name)]
+        only = f"the probe is only for {self._site.vendors.default.maker}'s cards"
+        if others and not nodes:
+            fix = "try other vendors' cards with a pod of your own, as in docs/vendors.md"
+            return [], [Verdict("unknown", f"nothing was probed, as {only}", fix)]
+        if not nodes:
             what = f"there is no node {shown(node)} that has" if node else "no node has"
             fix = "see kubectl hami status for the GPU nodes"
             return [], [Verdict("unknown", f"{what} registered cards", fix)]
         kinds = {
-            each.name: targets.kind_of(each, body, read_node(body).lock_free)
+            each.name: targets.kind_of(each, body, self._site.default_part(body).lock_free)
             for each in nodes
             for body in [bodies[each.name]]
         }
-        return targets.choose(nodes, kinds, share)
+        chosen, passed_over = targets.choose(nodes, kinds, share)
+        left_out = f"{some(list(dict.fromkeys(others)))}: other cards are left out, as {only}"
+        return chosen, passed_over + [Verdict("ok", left_out)] * bool(others)
 
     def _pod(self, node: Json, share: int) -> Json:
         own = pod_spec(self._site.operator)

@@ -24,7 +24,8 @@ class Kind(NamedTuple):
 def kind_of(node: NodeStatus, body: Json, has_agent: bool) -> Kind:
     driver = (body["metadata"].get("labels") or {}).get(_DRIVER, "")
     software = (body["status"]["nodeInfo"][key] for key in _SOFTWARE)
-    return Kind(tuple(sorted({card.model for card in node.cards})), (*software, driver), has_agent)
+    models = {card.model + " MIG" * bool(card.profiles) for card in node.cards}
+    return Kind(tuple(sorted(models)), (*software, driver), has_agent)
 
 
 def choose(
@@ -50,4 +51,4 @@ def choose(
 
 
 def _room(node: NodeStatus) -> int:
-    return max((card.offer_memory_mib for card in node.cards), default=0)
+    return max((card.offer_memory_mib or 0 for card in node.cards), default=0)

@@ -37,6 +37,8 @@ _DELIVERY = (
 )
 _CHECK_CARD = "run nvidia-smi on the node, and look for Xid errors in its dmesg"
 _OUT_OF_MEMORY = 2
+_NEXT_PROFILE = 1.5
+"""CUDA's total may differ a little from a profile's. The next larger has twice the memory."""
 _OTHER_USERS = (
     "run nvidia-smi on the node to find what uses more than its share; under memory_scaling above "
     "1, a card may simply be full"
@@ -119,6 +121,13 @@ def _judge(pod: Json) -> Verdict | None:
     if not (shares := [share for slot in slots for share in slot]):
         fix = "see the checks of the webhook and of HAMi's scheduler"
         return Verdict("failed", "the pod was bound without an allocation", fix)
+    if reserved := pod["metadata"]["annotations"].get(NVIDIA.instances):
+        # By its version, CUDA gives the UUID of the instance or of its card.
+        made = (each.uuid.replace("MIG-", "GPU-") for each in NVIDIA.read_instances(reserved))
+        return _stopped(facts, ended, shares[0], *made) or _confined(facts, shares[0])
+    if not facts["limit"]:
+        fix = "take NVIDIA's own device plugin off the node, then restart the node's agent pod"
+        return Verdict("failed", "another device plugin served the pod, with no limit", fix)
     return _stopped(facts, ended, shares[0]) or _limited(facts, shares[0])
 
 
@@ -132,13 +141,11 @@ def _runtime_fix(words: str) -> str:
     return next((fix for sign, fix in _RUNTIME_ERRORS.items() if re.search(sign, words)), "")
 
 
-def _stopped(facts: Json, ended: Json, share: Share) -> Verdict | None:
+def _stopped(facts: Json, ended: Json, share: Share, *aliases: str) -> Verdict | None:
     """A verdict on a script that saw the wrong cards, or did not get to its end."""
     step, error, cards = facts["step"], facts.get("error"), facts.get("cards")
-    if not facts["limit"]:
-        fix = "take NVIDIA's own device plugin off the node, then restart the node's agent pod"
-        return Verdict("failed", "another device plugin served the pod, with no limit", fix)
-    if cards is not None and [card.lower() for card in cards] != [share.card.lower()]:
+    own = [[each.lower()] for each in (share.card, *aliases)]
+    if cards is not None and [card.lower() for card in cards] not in own:
         seen = cards[0] if len(cards) == 1 else counted(len(cards), "card")
         fix = "see that no webhook sets NVIDIA_VISIBLE_DEVICES or makes pods privileged; then "
         return Verdict("failed", f"it was given {share.card}, and sees {seen}", fix + _DELIVERY)
@@ -164,6 +171,15 @@ def _cuda_error(function: str, code: int) -> Verdict:
     name, fix = _CUDA_ERRORS.get(code, ("", _CHECK_CARD))
     error = f"CUDA_ERROR_{name}" if name else f"CUDA error {code}"
     return Verdict("failed", f"{function} failed within the share, with {error}", fix)
+
+
+def _confined(facts: Json, share: Share) -> Verdict:
+    """A MIG instance needs no libvgpu, and may be much larger than what the pod asked for."""
+    limit = size(share.memory)
+    if facts["total"] > share.memory * _NEXT_PROFILE:
+        message = f"its MIG instance has {limit}, and it sees {size(facts['total'])}"
+        return Verdict("failed", message, "it did not get its instance; see {agent_log}")
+    return Verdict("ok", f"it saw only its own MIG instance, and used some of its {limit}")
 
 
 def _limited(facts: Json, share: Share) -> Verdict:

@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from immutables import Map
+
 from hami_operator.admission.annotations import targets
+from hami_operator.console.optional import OPTIONAL
 from hami_operator.console.text import size
 from hami_operator.formats import FormatError, Json, names
 from hami_operator.formats.limits import Defaults
 from hami_operator.model.activity import Activity, Draw
-from hami_operator.model.allocations import Allocation
+from hami_operator.model.allocations import Allocation, Share
+from hami_operator.model.cards import Card, Size
+from hami_operator.model.requests import Ask, Container
 
 LEAST_WATCHED_SECONDS = 600
 """A pod that is still loading its model has yet to show what it needs."""
@@ -40,6 +45,8 @@ class Advice:
     watched_seconds: int
     pods: int
     """How many pods of the workload it is drawn from."""
+    profiles: list[str] = field(default_factory=list, metadata=OPTIONAL)
+    """Those that it would then get on the same MIG cards."""
 
 
 def read_form(body: Json) -> Form:
@@ -53,26 +60,42 @@ def read_form(body: Json) -> Form:
 
 
 def advise(
-    replicas: Sequence[tuple[Allocation, Activity]], form: Form, defaults: Defaults
+    replicas: Sequence[tuple[Allocation, Activity]],
+    form: Form,
+    defaults: Defaults,
+    asks: Sequence[Ask] = (),
+    cut: Mapping[str, Card] = Map(),
 ) -> tuple[Advice, Mapping[str, Need]] | None:
     """One answer for all pods of a template, since that is where it goes. None if nothing is spare.
 
-    The needs are by container.
+    The needs are by container. `cut` has the cards with profiles, by UUID.
     """
     watched = max(activity.watched for _, activity in replicas)
     if watched < LEAST_WATCHED_SECONDS:
         return None
     held: dict[str, Need] = {}
     draws: dict[str, list[Draw]] = {}
+    instances: dict[str, set[Share]] = {}
+    asked = {ask.container.name: ask.cores for ask in asks}
     for allocation, activity in replicas:
         shares = ((grant.container.name, each) for grant in allocation for each in grant.shares)
         for (name, share), draw in zip(shares, activity.draws, strict=True):
+            if share.place:
+                instances.setdefault(name, set()).add(share)
+            # An instance's cores may have come only with its memory.
+            cores = asked.get(name, share.cores) if share.place else share.cores
             # A percentage comes to different amounts on different cards.
-            held[name] = _highest([Need(share.memory, share.cores), held.get(name, Need(0, 0))])
+            held[name] = _highest([Need(share.memory, cores), held.get(name, Need(0, 0))])
             draws.setdefault(name, []).append(draw)
     needs = {name: _need(held[name], draws[name], defaults.memory_factor) for name in held}
     if together := [name for name in form.containers if name in needs]:
         needs |= dict.fromkeys(together, _highest([needs[name] for name in together]))
+    profiles: set[str] = set()
+    for name, own in instances.items():
+        if all(sizes := [_smaller_size(needs[name], each, cut.get(each.card)) for each in own]):
+            profiles.update(size.name for size in sizes if size)
+        else:
+            needs |= {each: held[each] for each in (together if name in together else [name])}
     annotations, limits = dict[str, str](), dict[str, dict[str, str]]()
     for name, need in needs.items():
         for key, text, resource, amount in _lines(held[name], need, defaults):
@@ -80,8 +103,18 @@ def advise(
                 annotations[key] = text
             else:
                 limits.setdefault(name, {})[resource] = str(amount)
-    advice = Advice(annotations, limits, int(watched), len(replicas))
+    advice = Advice(annotations, limits, int(watched), len(replicas), sorted(profiles))
     return (advice, needs) if annotations or limits else None
+
+
+def size_for(need: Need, card: Card | None) -> Size | None:
+    return Ask(Container("", 0), 1, need.memory, cores=need.cores).size_on(card) if card else None
+
+
+def _smaller_size(need: Need, held: Share, card: Card | None) -> Size | None:
+    """Less within the same profile would give nothing back."""
+    found = size_for(need, card)
+    return found if found and (found.memory, found.cores) < (held.memory, held.cores) else None
 
 
 def _highest(needs: Sequence[Need]) -> Need:

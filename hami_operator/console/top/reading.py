@@ -1,8 +1,11 @@
-"""What `top` reads of the cluster. It needs no node, and builds no books of cards."""
+"""What `top` reads of the cluster. It needs nodes only for their MIG profiles."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
+
+from immutables import Map
 
 from hami_operator.console import client as api
 from hami_operator.console import surveying
@@ -16,6 +19,7 @@ from hami_operator.formats.pods import is_finished, read_pod
 from hami_operator.formats.queues import read_queue
 from hami_operator.model.activity import Activity
 from hami_operator.model.books import Snapshot
+from hami_operator.model.cards import Card
 from hami_operator.model.pods import Pod
 
 _LIVE_OR_FAILED = "status.phase!=Succeeded"
@@ -38,6 +42,8 @@ class Scene(NamedTuple):
     tenants: list[Tenant]
     books: Snapshot
     """Only the namespaces, the queues and the reports."""
+    cut: Mapping[str, Card] = Map()
+    """By UUID, the cards with profiles that the pods are on, if the user may see their nodes."""
 
 
 def read_scene(client: Client, defaults: Defaults, namespace: str) -> Scene:
@@ -54,15 +60,25 @@ def read_scene(client: Client, defaults: Defaults, namespace: str) -> Scene:
             named = (body.get("status") or {}).get("namespaces") or ()
             queue = queue._replace(namespaces=(*queue.namespaces, *named))
         books = books.with_queue(queue)
-    bodies = fresh_reports(client, {each.pod.node for each in found if not each.failed})
+    watched = [each for each in found if not (each.failed or each.pod.vendor)]
+    bodies = fresh_reports(client, {each.pod.node for each in watched})
     activities = {node: reports.read_activities(body) for node, body in bodies.items()}
     tenants = [_with_activity(each, activities.get(each.pod.node, {})) for each in found]
-    return Scene(tenants, with_reports(books, bodies))
+    return Scene(tenants, with_reports(books, bodies), _cut_cards(client, defaults, watched))
+
+
+def _cut_cards(client: Client, defaults: Defaults, tenants: Sequence[Tenant]) -> dict[str, Card]:
+    shares = (share for each in tenants for _, own in each.pod.allocation for share in own)
+    if any(share.place for share in shares):
+        with suppress(Forbidden):
+            nodes = surveying.listing(client, surveying.nodes(defaults)).values.values()
+            return {card.uuid: card for node in nodes for card in node.cards if card.sizes}
+    return {}
 
 
 def read_tenant(defaults: Defaults, body: Json) -> Tenant | None:
-    spec, count = body["spec"], defaults.vendor.count
-    with_cards = {each.name for each, written in containers(spec) if count in resources(written)}
+    spec, named = body["spec"], defaults.vendors.resources
+    with_cards = {each.name for each, own in containers(spec) if named & resources(own).keys()}
     if not (spec.get("nodeName") and with_cards):
         return None
     pod = read_pod(body, defaults)

@@ -1,17 +1,22 @@
 """Each pod's share beside its use, and the totals. None is what is not known."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-from hami_operator.console.top.advice import Advice, Need, advise
+from hami_operator.console import units
+from hami_operator.console.optional import OPTIONAL
+from hami_operator.console.spots import card_shares
+from hami_operator.console.top.advice import Advice, Need, advise, size_for
 from hami_operator.console.top.reading import Scene, Tenant
 from hami_operator.formats.limits import Defaults
 from hami_operator.model.activity import Activity
-from hami_operator.model.allocations import footprint
+from hami_operator.model.allocations import Share, footprint
 from hami_operator.model.books import Snapshot
+from hami_operator.model.cards import Card
 from hami_operator.model.pods import Pod
 from hami_operator.model.requests import peak
+from hami_operator.vendors import Vendor
 
 _Advised = tuple[Advice, Mapping[str, Need]]
 
@@ -20,7 +25,7 @@ _Advised = tuple[Advice, Mapping[str, Need]]
 class Figures:
     """Over all cards."""
 
-    allocated: int
+    allocated: int | None
     used: int | None
     peak: int | None
 
@@ -42,6 +47,9 @@ class PodUse:
     enough: Advice | None
     memory_spare_mib: int
     """What asking for `enough` would give back."""
+    vendor: str = field(default="", metadata=OPTIONAL)
+    instances: list[str] = field(default_factory=list, metadata=OPTIONAL)
+    """The profiles of its MIG instances."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,13 @@ class Totals:
 
 
 @dataclass(frozen=True)
+class VendorTotals:
+    vendor: str
+    namespaces: list[Totals]
+    queues: list[Totals]
+
+
+@dataclass(frozen=True)
 class Top:
     pods: list[PodUse]
     """Those with the most unused memory come first."""
@@ -68,6 +83,8 @@ class Top:
     """Each with its descendants."""
     missing_permissions: list[str]
     """For lack of these, it has only one namespace."""
+    vendors: list[VendorTotals] = field(default_factory=list, metadata=OPTIONAL)
+    """The totals above are of the default vendor's cards, and these of the others'."""
 
 
 def top(scene: Scene, defaults: Defaults, missing: Iterable[str] = ()) -> Top:
@@ -76,32 +93,48 @@ def top(scene: Scene, defaults: Defaults, missing: Iterable[str] = ()) -> Top:
         pod = tenant.pod
         template = pod.namespace, tenant.controller or pod.uid, pod.request, tenant.form
         workloads.setdefault(template, []).append(tenant)
-    pods = [row for each in workloads.values() for row in _rows(each, scene.books, defaults)]
+    pods = [row for each in workloads.values() for row in _rows(each, scene, defaults)]
     pods.sort(key=lambda each: (-_unused(each.memory_mib), each.namespace, each.name))
+    present = {row.vendor for row in pods} - {""}
+    others = [
+        VendorTotals(key, *_summed(pods, key, scene.books))
+        for key in (vendor.key for vendor in defaults.vendors)
+        if key in present
+    ]
+    return Top(pods, *_summed(pods, "", scene.books), list(missing), others)
+
+
+def _summed(
+    pods: Sequence[PodUse], vendor: str, books: Snapshot
+) -> tuple[list[Totals], list[Totals]]:
     spaces: dict[str, list[PodUse]] = {}
     queues: dict[str, list[PodUse]] = {}
-    for row in pods:
+    for row in (each for each in pods if each.vendor == vendor):
         spaces.setdefault(row.namespace, []).append(row)
-        for queue in scene.books.tree.path(row.namespace):
+        for queue in books.tree.path(row.namespace):
             queues.setdefault(queue, []).append(row)
-    return Top(pods, _totals(spaces), _totals(queues), list(missing))
+    return _totals(spaces), _totals(queues)
 
 
 def _unused(figures: Figures) -> int:
-    return -1 if figures.used is None else max(0, figures.allocated - figures.used)
+    return -1 if figures.used is None else max(0, (figures.allocated or 0) - figures.used)
 
 
-def _rows(replicas: Sequence[Tenant], books: Snapshot, defaults: Defaults) -> Iterator[PodUse]:
+def _rows(replicas: Sequence[Tenant], scene: Scene, defaults: Defaults) -> Iterator[PodUse]:
     live = [each for each in replicas if not each.failed]
     known = [(each.pod.allocation, each.activity) for each in live if each.activity]
     # The allocation that a container dies of is never seen, so its peak looks low.
     trusted = known and not any(each.crashed for each in replicas)
-    advised = advise(known, replicas[0].form, defaults) if trusted else None
+    form, asks = replicas[0].form, replicas[0].pod.request.asks
+    advised = advise(known, form, defaults, asks, scene.cut) if trusted else None
     for each in live:
-        yield _row(each.pod, each.activity, advised if each.activity else None, books)
+        yield _row(each.pod, each.activity, advised if each.activity else None, scene, defaults)
 
 
-def _row(pod: Pod, activity: Activity | None, advised: _Advised | None, books: Snapshot) -> PodUse:
+def _row(
+    pod: Pod, activity: Activity | None, advised: _Advised | None, scene: Scene, defaults: Defaults
+) -> PodUse:
+    books, vendor = scene.books, defaults.vendors[pod.vendor]
     held = [usage for _, usage in footprint(pod.allocation)]
     memory = sum(each.memory for each in held)
     used, cores, most, most_cores = zip(*activity.draws, strict=True) if activity else [(None,)] * 4
@@ -111,16 +144,29 @@ def _row(pod: Pod, activity: Activity | None, advised: _Advised | None, books: S
         pod.name,
         pod.node,
         len(held) or pod.request.devices,
-        Figures(memory, _sum(used), _peak(pod, most)),
-        Figures(sum(each.cores for each in held), _sum(cores), _peak(pod, most_cores)),
+        Figures(units.mebibytes(vendor, memory), _sum(used), _peak(pod, most)),
+        Figures(
+            units.percent(vendor, sum(each.cores for each in held)),
+            _sum(cores),
+            _peak(pod, most_cores),
+        ),
         "idle" if idle is not None else "busy" if activity and activity.busy else "unknown",
         None if idle is None else int(idle),
         books.idle_after(pod),
         idle is not None and books.is_idler(pod),
         int(activity.watched) if activity else 0,
         advised[0] if advised else None,
-        max(0, memory - _memory_for(pod, advised[1])) if advised else 0,
+        max(0, memory - _memory_for(pod, advised[1], scene.cut)) if advised else 0,
+        vendor.key,
+        _profiles(pod, scene.cut, vendor),
     )
+
+
+def _profiles(pod: Pod, cut: Mapping[str, Card], vendor: Vendor) -> list[str]:
+    """Without the right to see the node, only those that its plugin has written on the pod."""
+    listed = (share.profile for share in card_shares(cut, pod.allocation, vendor))
+    written = {each.uuid: each.profile for each in pod.instances}
+    return list(filter(None, listed)) or list(written.values())
 
 
 def _sum(amounts: Sequence[int | None]) -> int | None:
@@ -135,10 +181,13 @@ def _peak(pod: Pod, amounts: Sequence[int | None]) -> int | None:
     return peak((g.container.role, sum(next(rest) or 0 for _ in g.shares)) for g in pod.allocation)
 
 
-def _memory_for(pod: Pod, needs: Mapping[str, Need]) -> int:
+def _memory_for(pod: Pod, needs: Mapping[str, Need], cut: Mapping[str, Card]) -> int:
+    def given(need: Need, share: Share) -> int:
+        return (size_for(need, cut.get(share.card)) or need).memory
+
     return peak(
-        (grant.container.role, needs[grant.container.name].memory * len(grant.shares))
-        for grant in pod.allocation
+        (container.role, sum(given(needs[container.name], share) for share in shares))
+        for container, shares in pod.allocation
     )
 
 
@@ -151,16 +200,16 @@ def _totals(groups: Mapping[str, Sequence[PodUse]]) -> list[Totals]:
             sum(each.state == "unknown" for each in pods),
             _added([each.memory_mib for each in pods]),
             _added([each.cores for each in pods]),
-            sum(each.memory_mib.allocated for each in pods if each.state == "idle"),
+            sum(each.memory_mib.allocated or 0 for each in pods if each.state == "idle"),
             sum(each.memory_spare_mib for each in pods),
         )
         for name, pods in groups.items()
     ]
-    return sorted(found, key=lambda each: (-each.memory_mib.allocated, each.name))
+    return sorted(found, key=lambda each: (-(each.memory_mib.allocated or 0), each.name))
 
 
 def _added(figures: Sequence[Figures]) -> Figures:
     used = [each.used for each in figures if each.used is not None]
     peaks = [each.peak for each in figures if each.peak is not None]
-    allocated = sum(each.allocated for each in figures)
+    allocated = _sum([each.allocated for each in figures])
     return Figures(allocated, sum(used) if used else None, sum(peaks) if peaks else None)

@@ -1,28 +1,39 @@
 """`top` for people."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from hami_operator.console import text
+from hami_operator.console import text, units
 from hami_operator.console.top.advice import Advice
-from hami_operator.console.top.report import Figures, PodUse, Top, Totals
+from hami_operator.console.top.report import Figures, PodUse, Top, Totals, VendorTotals
 from hami_operator.formats import names
+from hami_operator.vendors import Vendor, Vendors
 
 MOST_PODS, MOST_ROWS = 30, 10
 _FIGURES = ("MEMORY", "CORES")
 
 
-def render(report: Top, namespace: str, in_full: bool) -> Iterator[str]:
+def render(report: Top, vendors: Vendors, namespace: str, in_full: bool) -> Iterator[str]:
     """`namespace` is the only one in the report, if any."""
     if not report.pods:
         where = f" in namespace {namespace}" if namespace else ""
         return iter([f"No pod holds a card{where}."])
     most = None if in_full else MOST_ROWS
+
+    def tables(vendor: str, totals: Top | VendorTotals) -> list[Iterator[str]]:
+        pods = [pod for pod in report.pods if pod.vendor == vendor]
+        title = units.title(vendors[vendor]) if report.vendors else ""
+        return [
+            _pods(pods, namespace, title, in_full),
+            _totals("NAMESPACE", totals.namespaces, most),
+            _totals("QUEUE", totals.queues, most),
+        ]
+
     return text.sections(
-        _pods(report.pods, namespace, in_full),
-        _totals("NAMESPACE", report.namespaces, most),
-        _totals("QUEUE", report.queues, most),
+        *tables("", report),
         _enough(report.pods, namespace, most),
-        _notes(report),
+        *(part for each in report.vendors for part in tables(each.vendor, each)),
+        _notes(report, vendors.default),
     )
 
 
@@ -30,12 +41,18 @@ def _name(pod: PodUse, namespace: str) -> str:
     return pod.name if namespace else f"{pod.namespace}/{pod.name}"
 
 
-def _pods(pods: Sequence[PodUse], namespace: str, in_full: bool) -> Iterator[str]:
+def _pods(pods: Sequence[PodUse], namespace: str, title: str, in_full: bool) -> Iterator[str]:
+    if not pods:
+        return
+    if title:
+        yield text.heading(title)
+    is_cut = any(each.instances for each in pods)
     shown, extra = (pods, ("NODE", "WATCHED")) if in_full else (pods[:MOST_PODS], ())
     rows = (
         (
             _name(each, namespace),
             each.cards,
+            *[_instances(each)] * is_cut,
             *_figures(each.memory_mib, each.cores),
             _state(each),
             *((each.node, text.age(each.watched_seconds)) if in_full else ()),
@@ -43,8 +60,13 @@ def _pods(pods: Sequence[PodUse], namespace: str, in_full: bool) -> Iterator[str
         for each in shown
     )
     yield "Memory and cores are given as now/peak/share."
-    yield from text.table(("POD", "CARDS", *_FIGURES, "STATE", *extra), rows)
+    yield from text.table(("POD", "CARDS", *["MIG"] * is_cut, *_FIGURES, "STATE", *extra), rows)
     yield from _rest(len(pods) - len(shown), "pod")
+
+
+def _instances(pod: PodUse) -> str:
+    counts = Counter(pod.instances).items()
+    return ",".join(f"{name} x{n}" if n > 1 else name for name, n in counts) or "-"
 
 
 def _figures(memory: Figures, cores: Figures) -> tuple[str, str]:
@@ -55,9 +77,12 @@ def _figures(memory: Figures, cores: Figures) -> tuple[str, str]:
             for each in amounts
         )
 
-    if not memory.allocated and memory.used is None:
+    if memory.allocated == 0 and memory.used is None:
         return "?", "?"  # The vendor's own plugin has picked its cards.
-    return f"{joined(memory, text.GIB, 1)}Gi", f"{joined(cores, 1, 0)}%"
+    return (
+        "-" if memory.allocated is None else f"{joined(memory, text.GIB, 1)}Gi",
+        "-" if cores.allocated is None else f"{joined(cores, 1, 0)}%",
+    )
 
 
 def _state(pod: PodUse) -> str:
@@ -93,6 +118,8 @@ def _enough(pods: Sequence[PodUse], namespace: str, most: int | None) -> Iterato
     for advice, (first, *others) in found[:most]:
         alike = f" and {len(others):,} like it" if others else ""
         yield f"{_name(first, namespace)}{alike}, watched for {text.age(advice.watched_seconds)}"
+        if advice.profiles:
+            yield f"  # This gets it {' or '.join(advice.profiles)}"
         places = {f"the limits of container {name}": each for name, each in advice.limits.items()}
         for place, entries in ({"its annotations": advice.annotations} | places).items():
             if entries:
@@ -108,13 +135,15 @@ def _rest(count: int, noun: str) -> Iterator[str]:
         yield f"... and {text.counted(count, f'more {noun}')}; -o wide shows all"
 
 
-def _notes(report: Top) -> Iterator[str]:
-    unheard = {each.node for each in report.pods}
+def _notes(report: Top, default: Vendor) -> Iterator[str]:
+    unheard = {each.node for each in report.pods if not each.vendor}
     unheard -= {each.node for each in report.pods if each.memory_mib.used is not None}
     if unheard:
         yield from text.wrapped(
             f"No figures from {text.some(sorted(unheard, key=text.natural))}. They come from our "
             "agent, on the nodes that run it, within about a minute of a pod's start."
         )
+    if report.vendors:
+        yield f"Use is known only of {default.maker}'s cards, which our agent watches."
     if report.missing_permissions:
         yield "Not shown: other namespaces, which takes the right to list all pods."

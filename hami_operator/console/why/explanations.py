@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from hami_operator.console import units
 from hami_operator.console.moves import Move
 from hami_operator.console.obstacles import Obstacles
 from hami_operator.console.spots import Holder, Spot
@@ -11,6 +12,7 @@ from hami_operator.model.cards import WHOLE
 from hami_operator.model.pods import Pod
 from hami_operator.model.requests import Ask
 from hami_operator.scheduling.groups import run_of
+from hami_operator.vendors import Vendor, Vendors
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,31 @@ class Explanation:
     missing_permissions: list[str] = field(default_factory=list)
 
 
-def describe(pod: Pod) -> list[str]:
-    asks = pod.request.asks
-    return [(f"{ask.container.name}: " if len(asks) > 1 else "") + _ask(ask) for ask in asks]
+def describe(pod: Pod, vendors: Vendors) -> list[str]:
+    asks, vendor = pod.request.asks, vendors[pod.vendor]
+    mode = vendor.partitioned_mode
+    only = f", in {mode.upper()} mode" * (pod.request.selector.modes == (mode,))
+    return [
+        (f"{ask.container.name}: " if len(asks) > 1 else "")
+        + (_ask(ask) + only if vendor.is_default else _in_its_own_names(ask, vendor))
+        for ask in asks
+    ]
+
+
+def _in_its_own_names(ask: Ask, vendor: Vendor) -> str:
+    if vendor.counts_cores and ask.cores:
+        return f"{vendor.cores}: {ask.cards * ask.cores}"
+    count = f"{vendor.count}: {ask.slices or ask.cards}"
+    if ask.slices or not vendor.memory:
+        return count
+    is_whole = vendor.several_are_whole and ask.cards > 1
+    amounts = ["all of the memory"]
+    if ask.memory and not (is_whole and vendor.memory_is_total):
+        amounts = [units.memory_words(vendor, ask.memory)]
+    if vendor.cores and ask.cores:
+        is_all = ask.cores >= vendor.whole_cores
+        amounts.append("all of the cores" if is_all else f"{vendor.cores}: {ask.cores}")
+    return f"{count}, {'each ' * (ask.cards > 1)}with {' and '.join(amounts)}"
 
 
 def _ask(ask: Ask) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import islice
 from typing import TypeVar
 
@@ -55,6 +55,7 @@ class Inquiry:
     def __init__(self, client: Client, published: Publication) -> None:
         self._client, self._defaults, self._planner = client, published.defaults, Planner()
         self._settings, self._volumes = published.settings, Volumes(client)
+        self._vendors = published.defaults.vendors
         self._find, self._own = cache(self._get), cache(self._survey_namespace)
         self._family, self._events = cache(self._read_family), cache(self._read_events)
         self.notes: list[str] = []
@@ -176,12 +177,12 @@ class Inquiry:
             runs = pods.rehearsing(books, pod, self._planner, kin)
         else:
             runs = members.in_place(books, pod, kin)
-        stuck = unstick(kin, books, within(runs, quotas, family, body), exact)
+        stuck = unstick(kin, books, within(runs, quotas, family, body), self._vendors, exact)
         if stuck and (remedy := stuck.remedy):
             late = " (its controller may take minutes to try again)"
             stuck = stuck._replace(remedy=replace(remedy, advice=remedy.advice + late))
             known = replace(known, message=known.message + stuck.words)
-        return with_cause(known, None, stuck)
+        return with_cause(known, None, stuck, self._vendors[pod.vendor])
 
     def _next_pod(self, family: Family, sibling: Json) -> Json | None:
         """From the present template, as our admission would leave it. None if that refuses it."""
@@ -206,7 +207,8 @@ class Inquiry:
                 if each["spec"].get("paused"):
                     yield each | {"kind": "Deployment"}
 
-        for body in filter(workloads.concerns_gpus, filter(None, suspects())):
+        concerns_gpus = partial(workloads.concerns_gpus, vendors=self._vendors)
+        for body in filter(concerns_gpus, filter(None, suspects())):
             if (key := _key(self._top(body))) not in seen:
                 seen.add(key)
                 found = self._standing(self._family(*key), events)
@@ -231,7 +233,7 @@ class Inquiry:
         books = survey.books if survey else Snapshot()
         with suppress(Forbidden):
             if pod.node and (node := self._client.find(NODES, pod.node)):
-                books = books.with_node(read_node(node))
+                books = books.with_node(read_node(node, self._vendors))
         if pod.group and not pod.node:
             try:
                 books = surveying.with_members(self._client, self._defaults, books, pod.group)

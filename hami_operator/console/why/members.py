@@ -11,7 +11,7 @@ from hami_operator.console.queues import lineage, standings
 from hami_operator.console.quotas import holding, quota_figures, raise_words, spenders
 from hami_operator.console.rehearsal import party, without
 from hami_operator.console.remedies import RAISE_THE_QUOTA, Remedy
-from hami_operator.console.spots import Holder, holders, spot
+from hami_operator.console.spots import holders, spot
 from hami_operator.console.surveys import Survey, recorded_reason
 from hami_operator.console.why.causes import with_cause, with_sentence
 from hami_operator.console.why.explanations import Explanation
@@ -21,12 +21,14 @@ from hami_operator.formats.quantities import BYTES_FROM
 from hami_operator.formats.refusals import cause
 from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import Card
+from hami_operator.model.charges import Charge
 from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import BUSY, Reason, Refusal
 from hami_operator.model.requests import Ask, Request, Selector
 from hami_operator.model.reservations import Drain
 from hami_operator.placement.quota import all_cards, allowance, least_amount, spent
+from hami_operator.vendors import Vendor
 
 _NO_ROOM = re.compile(rf"{'|'.join((*BUSY, Reason.TAKEN))}|Insufficient|anti-affinity|free ports")
 _HUGE = Card("", 0, "", BYTES_FROM - 1)
@@ -40,21 +42,25 @@ _UNSEEN_VICTIMS = (
 class _Bill:
     """What the pod, with the rest of its group, would be charged."""
 
-    def __init__(self, books: Snapshot, pod: Pod, said: str) -> None:
+    def __init__(self, books: Snapshot, pod: Pod, said: str, vendor: Vendor) -> None:
         self._pod, (pods, needed) = pod, party(books, pod)
         self._others = pods[1:needed]
-        self.cards = list(all_cards(books))
+        self.cards = [card for card in all_cards(books) if card.vendor == pod.vendor]
+
+        def blames(amount: str) -> bool:
+            return cause(Refusal(Reason.QUOTA, f"{amount} in ResourceQuota"), vendor) in said
+
         # A part of a card has no size without the nodes, so it is taken to be too large. But a
         # quota's memory is tested before its cores, and so has passed if those are the cause.
         self.is_open = not (
             self.cards
             or all(ask.memory for each in pods[:needed] for ask in each.request.asks)
             or allowance(books, pod).memory == math.inf
-            or "GPU cores in ResourceQuota" in said
+            or blames("GPU cores")
         )
-        self.may_shrink = not self.is_open or "GPU memory in ResourceQuota" in said
+        self.may_shrink = not self.is_open or blames("GPU memory")
         """Otherwise all that is left of the quota may be more than a card has."""
-        self.cards += [_HUGE] * self.is_open
+        self.cards += [_HUGE._replace(vendor=pod.vendor)] * self.is_open
 
     def amount(self, pod: Pod) -> Amount:
         total = Amount()
@@ -71,7 +77,8 @@ class _Bill:
 
 def explain(known: Explanation, pod: Pod, survey: Survey, form: Form, kin: Kin) -> Explanation:
     books, said = survey.books, known.scheduler_message
-    recorded, bill = recorded_reason(said), _Bill(books, pod, said)
+    vendor = survey.vendors[pod.vendor]
+    recorded, bill = recorded_reason(said), _Bill(books, pod, said, vendor)
     over = bill.refusal(books, pod) if recorded is Reason.QUOTA else None
     if over:
         known = replace(known, obstacles=_over_quota(pod, books, bill, form, kin), quota_only=True)
@@ -86,10 +93,10 @@ def explain(known: Explanation, pod: Pod, survey: Survey, form: Form, kin: Kin) 
         hope = new and changed and (bill.is_open or not bill.refusal(books, new))
         return max(sure(gone, wanted) * lacks_room, bool(hope))
 
-    stuck = unstick(kin, books, runs, exact=False)
+    stuck = unstick(kin, books, runs, survey.vendors, exact=False)
     if stuck and not over and (lack := re.search(rf"{recorded}: ([^;]*)", said)):
         known = replace(known, message=f"{lack[1]}{stuck.words}")
-    known = _with_kept_room(with_cause(known, over, stuck), pod, survey, recorded)
+    known = _with_kept_room(with_cause(known, over, stuck, vendor), pod, survey, recorded)
     if pod.request.asks and (queues := lineage(standings(survey), pod.namespace)):
         is_full = recorded in (*BUSY, Reason.GROUP_NO_ROOM, Reason.DRAINING)
         return with_standing(known, pod, queues, is_full and not (stuck or pod.meek))
@@ -105,15 +112,17 @@ def explain(known: Explanation, pod: Pod, survey: Survey, form: Form, kin: Kin) 
 def _with_kept_room(
     known: Explanation, pod: Pod, survey: Survey, recorded: Reason | None
 ) -> Explanation:
-    books = survey.books
+    books, vendor = survey.books, survey.vendors[pod.vendor]
     if recorded is Reason.KEPT and survey.queues:  # Whom it is kept for may be in another queue.
-        return replace(known, message=f"{cause(Refusal(recorded))}; wait for a pod to finish")
+        return replace(
+            known, message=f"{cause(Refusal(recorded), vendor)}; wait for a pod to finish"
+        )
     if not isinstance(drain := books.reservation_of(pod.uid), Drain):
         return known
     seat = books.seats[pod.uid].charge
-    found = replace(known.obstacles, in_the_way=holders(drain.awaited))
-    known = replace(known, obstacles=found, spot=spot(books, seat.node, seat.allocation))
-    known = with_cause(known, Refusal(Reason.DRAINING, seat.node), None)
+    found = replace(known.obstacles, in_the_way=holders(drain.awaited, survey.vendors))
+    known = replace(known, obstacles=found, spot=spot(books, seat.node, seat.allocation, vendor))
+    known = with_cause(known, Refusal(Reason.DRAINING, seat.node), None, vendor)
     return with_sentence(known, "Other namespaces' pods among those are not shown")
 
 
@@ -149,26 +158,28 @@ def _over_quota(pod: Pod, books: Snapshot, bill: _Bill, form: Form, kin: Kin) ->
     quotas = (q for _, q in sorted(books.quotas[pod.namespace].items()) if q.covers(pod.traits))
     more = bill.amount(pod)._replace(memory=0) if bill.is_open else bill.amount(pod)
     raised = ((each, holding(each, spent(books, each), more)) for each in quotas)
-    advice = [raise_words(old, new) for old, new in raised if old != new]
-    advice += ["raise the quota's GPU memory until the pod's part of a card is left"] * bill.is_open
+    vendor = form.vendors[pod.vendor]
+    advice = [raise_words(old, new, vendor) for old, new in raised if old != new]
+    memory = "GPU memory" if vendor.is_default else vendor.memory
+    advice += [f"raise the quota's {memory} until the pod's part of a card is left"] * bill.is_open
     others = _in_the_way(pod, books, bill, kin.uids)
     own = [] if others else _in_the_way(pod, books, bill, ())
     found = Obstacles(
-        quotas=list(quota_figures(books, pod)),
-        in_the_way=others or own,
+        quotas=list(quota_figures(books, pod, vendor)),
+        in_the_way=holders(others or own, form.vendors),
         only_its_own=bool(own),
         remedies=[Remedy(", and ".join(advice))],
         levers=[RAISE_THE_QUOTA],
     )
     if not bill.may_shrink:
         return found
-    largest = max((card.memory for card in bill.cards), default=_HUGE.memory)
-    return with_smaller(found, pod, form, largest, lambda each: not bill.refusal(books, each))
+    cards = bill.cards or [_HUGE._replace(vendor=pod.vendor)]
+    return with_smaller(found, pod, form, cards, lambda each: not bill.refusal(books, each))
 
 
-def _in_the_way(pod: Pod, books: Snapshot, bill: _Bill, spared: Collection[str]) -> list[Holder]:
+def _in_the_way(pod: Pod, books: Snapshot, bill: _Bill, spared: Collection[str]) -> list[Charge]:
     found = spenders(books, pod, bill.amount(pod), spared)
     if found is None and bill.is_open and not spared:
         # How many must end is unknown, but admission has seen that all would do.
         found = [each for each in books.charges.values() if any(each.amount)]
-    return holders(found or ())
+    return found or []

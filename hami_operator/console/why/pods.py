@@ -17,7 +17,7 @@ from hami_operator.console.rehearsal import (
     without,
 )
 from hami_operator.console.spots import holders, spot
-from hami_operator.console.states import waiting_reason
+from hami_operator.console.states import absent_mode, waiting_reason
 from hami_operator.console.surveys import Survey, complaint, recorded_reason
 from hami_operator.console.why import members, waste
 from hami_operator.console.why.causes import RAISE_ITS_PRIORITY, with_cause
@@ -27,6 +27,7 @@ from hami_operator.formats import Json, names
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.refusals import words
 from hami_operator.model.books import Snapshot
+from hami_operator.model.nodes import Node
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.reservations import Drain
@@ -35,6 +36,7 @@ from hami_operator.scheduling.foresight import foresee, hosts
 from hami_operator.scheduling.misses import beyond_hosts
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.slices import finish
+from hami_operator.vendors import Vendors
 
 _ONLY_THE_LEADER_SEES = (Reason.GROUP_PAUSED, Reason.STALLED)
 _UNUSABLE_CLAIM = re.compile(r"persistentvolumeclaim|resourceclaim", re.IGNORECASE)
@@ -51,12 +53,13 @@ def from_record(
 ) -> Explanation:
     """All that the pod's own object tells. The books need hold only its node and its group."""
     said = complaint(body)
-    known = Explanation(pod.namespace, pod.name, describe(pod), scheduler_message=said)
+    vendor, request = defaults.vendors[pod.vendor], describe(pod, defaults.vendors)
+    known = Explanation(pod.namespace, pod.name, request, scheduler_message=said)
     if pod.node:
         reason, message = _after_binding(pod, body.get("status") or {})
-        if message == pod.problem and books.book(pod.node).node.foreign:
-            message = "its node is under NVIDIA's own plugin, which picks its GPUs"
-        where = spot(books, pod.node, pod.allocation)
+        if message == pod.problem and _is_theirs(pod, books.book(pod.node).node):
+            message = f"its node is under {vendor.maker}'s own plugin, which picks its GPUs"
+        where = spot(books, pod.node, pod.allocation, vendor)
         return replace(known, waiting=False, reason=reason, message=message, spot=where)
     if pod.terminating:
         return replace(known, waiting=False, reason="Terminating", message="it is being deleted")
@@ -74,6 +77,14 @@ def from_record(
     return replace(known, reason=reason, message=message, group=group_status(books, pod))
 
 
+def _is_theirs(pod: Pod, node: Node) -> bool:
+    """Whether the vendor's own plugin serves it. The user may have no right to see the node."""
+    if node.foreign and pod.vendor in node.vendors:
+        return True
+    is_unserved = pod.vendor not in node.vendors or bool(pod.vendor and node.unclaimed)
+    return is_unserved and pod.request.plain and not (pod.ours or pod.allocation)
+
+
 def _after_binding(pod: Pod, status: Json) -> tuple[str, str]:
     phase = status.get("phase", "Pending")
     containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
@@ -81,7 +92,8 @@ def _after_binding(pod: Pod, status: Json) -> tuple[str, str]:
         if (reason := state.get("reason")) and reason != "PodInitializing":
             return reason, state.get("message", "")
     if pod.awaits_plugin:
-        return phase, "the node has yet to admit it; if this lasts, check its kubelet and agent"
+        plugin = "device plugin" if pod.vendor else "agent"
+        return phase, f"the node has yet to admit it; if this lasts, check its kubelet and {plugin}"
     return phase, pod.problem
 
 
@@ -100,31 +112,33 @@ def explain(
         return known  # No room would help.
     if blocked := _blocked_group(pod, survey):
         return replace(known, reason="GroupMemberBlocked", message=blocked)
+    recorded, vendors, vendor = recorded_reason(said), survey.vendors, survey.vendors[pod.vendor]
+    if survey.has_nodes and (absent := absent_mode(books, pod, vendor)):
+        return replace(known, reason=Reason.MODE, message=absent)
     if survey.namespace:
         return waste.with_meekness(members.explain(known, pod, survey, form, kin), pod)
-    recorded = recorded_reason(said)
     if pod.request.asks:
         known = replace(known, queue=books.tree.owners.get(pod.namespace, ""))
     outcome = foresee(books, pod, planner, offered := hosts(books, pod, planner))
     if isinstance(outcome, Refusal):
         outcome = finish(beyond_hosts(books, pod, planner, offered, outcome))
         if isinstance(drain := books.reservation_of(pod.uid), Drain):
-            known = _draining(known, outcome, pod, drain, books, planner, form, kin)
+            known = _draining(known, outcome, pod, drain, books, planner, vendors, form, kin)
         else:
-            known = _refused(known, outcome, pod, books, planner, form, kin)
+            known = _refused(known, outcome, pod, books, planner, vendors, form, kin)
         known = waste.with_berths(known, pod, survey, planner)
-        known = waste.with_moves(known, outcome, pod, books, finder) if finder else known
+        known = waste.with_moves(known, outcome, pod, survey, finder) if finder else known
         return waste.with_rights_back(waste.with_meekness(known, pod), pod, books, planner)
     own = next((seat for seat in outcome.seats if seat.pod.uid == pod.uid), None)
     if recorded and pod.hosts.unmodelled and pod.uid not in books.seats:
         return known  # Only kube-scheduler knows which nodes its volumes allow.
-    known = replace(known, spot=own and spot(books, own.node, own.allocation))
+    known = replace(known, spot=own and spot(books, own.node, own.allocation, vendor))
     if leavers := (*outcome.victims, *outcome.awaited):
         expected = survey.replacements
         moved = {uid for uid, each in expected.items() if each.node}
         known = replace(
             known,
-            evicts=holders((each for each in leavers if each.pod.uid not in moved), books),
+            evicts=holders((each for each in leavers if each.pod.uid not in moved), vendors, books),
             moves=under_way(survey, leavers),
             reclaims=dict(reclaimed(books, pod, (e for e in leavers if e.pod.uid not in expected))),
             obstacles=Obstacles(queues=list(queue_figures(books, pod))),
@@ -132,7 +146,7 @@ def explain(
         if pod.uid in books.seats:
             refusal = Refusal(Reason.PREEMPTING, books.seats[pod.uid].charge.node)
             doing = "the operator is moving pods for it: " * bool(known.moves)
-            return replace(known, reason=refusal.reason, message=doing + words(refusal))
+            return replace(known, reason=refusal.reason, message=doing + words(refusal, vendor))
     if not recorded or recorded in _ONLY_THE_LEADER_SEES:
         return known
     return replace(
@@ -179,17 +193,23 @@ def _draining(
     drain: Drain,
     books: Snapshot,
     planner: Planner,
+    vendors: Vendors,
     form: Form,
     kin: Kin,
 ) -> Explanation:
     """What would start it sooner is the same as if no room were kept for it."""
     bare = books.without_reservation(drain.party)
     if refusal.reason is not Reason.DRAINING:  # Its stored claim has turned out not to work.
-        return _refused(known, refusal, pod, bare, planner, form, kin)
-    found, seat = obstacles(bare, pod, planner, form, kin.uids), books.seats[pod.uid].charge
-    found = replace(found, in_the_way=holders(drain.awaited), only_its_own=False)
-    known = replace(known, obstacles=found, spot=spot(books, seat.node, seat.allocation))
-    return with_cause(known, refusal, unstick(kin, bare, rehearsing(bare, pod, planner, kin)))
+        return _refused(known, refusal, pod, bare, planner, vendors, form, kin)
+    found, seat = (
+        obstacles(bare, pod, planner, vendors, form, kin.uids),
+        books.seats[pod.uid].charge,
+    )
+    found = replace(found, in_the_way=holders(drain.awaited, vendors), only_its_own=False)
+    vendor = vendors[pod.vendor]
+    known = replace(known, obstacles=found, spot=spot(books, seat.node, seat.allocation, vendor))
+    stuck = unstick(kin, bare, rehearsing(bare, pod, planner, kin), vendors)
+    return with_cause(known, refusal, stuck, vendor)
 
 
 def _refused(
@@ -198,15 +218,16 @@ def _refused(
     pod: Pod,
     books: Snapshot,
     planner: Planner,
+    vendors: Vendors,
     form: Form,
     kin: Kin,
 ) -> Explanation:
     said, stuck, outrun = known.scheduler_message, None, False
     if refusal.reason not in NO_NODE_AT_FAULT:
-        known = replace(known, obstacles=obstacles(books, pod, planner, form, kin.uids))
-        stuck = unstick(kin, books, rehearsing(books, pod, planner, kin))
+        known = replace(known, obstacles=obstacles(books, pod, planner, vendors, form, kin.uids))
+        stuck = unstick(kin, books, rehearsing(books, pod, planner, kin), vendors)
         alone = rehearsing(books, pod, planner, kin, queue=False)
-        outrun = not stuck and bool(unstick(kin, books, alone))
+        outrun = not stuck and bool(unstick(kin, books, alone, vendors))
         if (outrun and not _has_rivals_in_other_queues(books, pod)) or (
             refusal.reason is Reason.KEPT and finish(priority_helps(books, pod, planner))
         ):
@@ -214,7 +235,7 @@ def _refused(
             known = replace(known, obstacles=replace(known.obstacles, levers=levers))
     # Without a reason of ours, kube-scheduler gave up before it came to the cards.
     ours = refusal if recorded_reason(said) or not said else None
-    return with_cause(known, ours, stuck, outrun)
+    return with_cause(known, ours, stuck, vendors[pod.vendor], outrun)
 
 
 def _has_rivals_in_other_queues(books: Snapshot, pod: Pod) -> bool:

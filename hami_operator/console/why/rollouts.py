@@ -20,6 +20,7 @@ from hami_operator.formats import Json
 from hami_operator.formats.quantities import quantity
 from hami_operator.model.books import Snapshot
 from hami_operator.model.pods import Pod
+from hami_operator.vendors import Vendors
 
 MOST_TRIALS = 16
 """The Deployment chooses which old pods go, so its choices are tried, up to this many."""
@@ -82,7 +83,9 @@ def _has_moved(pod: Json, template: Json) -> bool:
     return more or any(pod.get(key) != template.get(key) for key in ("nodeSelector", "affinity"))
 
 
-def unstick(kin: Kin, books: Snapshot, runs: Runs, exact: bool = True) -> Stuck | None:
+def unstick(
+    kin: Kin, books: Snapshot, runs: Runs, vendors: Vendors, exact: bool = True
+) -> Stuck | None:
     """Unless it is `exact`, `runs` counts only the pods that are sure of room."""
     live = [pod for uid in kin.uids if (pod := books.pods.get(uid)) and not pod.terminating]
     old = sorted((pod for pod in live if pod.uid in kin.old), key=lambda pod: natural(pod.name))
@@ -123,7 +126,7 @@ def unstick(kin: Kin, books: Snapshot, runs: Runs, exact: bool = True) -> Stuck 
         count = next(filter(suffices, range(len(bound))), len(bound))
         kept = len(bound) - count + sum(pod.ready for pod in placed)
         found = _stopping(kin.workload, count or len(unbound), kept, doubt)
-    return found and found._replace(old=holders(books.charges[uid] for uid in bound))
+    return found and found._replace(old=holders((books.charges[uid] for uid in bound), vendors))
 
 
 def within(runs: Runs, quotas: Quotas, family: Family, new: Json) -> Runs:

@@ -45,8 +45,9 @@ def with_berths(known: Explanation, pod: Pod, survey: Survey, planner: Planner) 
 
 
 def with_moves(
-    known: Explanation, refusal: Refusal, pod: Pod, books: Snapshot, finder: MoveFinder
+    known: Explanation, refusal: Refusal, pod: Pod, survey: Survey, finder: MoveFinder
 ) -> Explanation:
+    books = survey.books
     if refusal.reason in NO_NODE_AT_FAULT or not has_movers(books, ANYONE):
         return known
     plan, _, unasked = finder.best(books, pod)
@@ -57,7 +58,7 @@ def with_moves(
     if unasked:
         is_behind = any(may_be_ahead(books, each, pod) for each in rivals(books, pod))
         known = with_sentence(known, _UNASKED + _BEHIND * is_behind)
-        known = replace(known, moves=moves_of(books, unasked))
+        known = replace(known, moves=moves_of(books, unasked, survey.vendors))
     whom = some(sorted(each.pod.key for each in plan.victims))
     advice = f"move {counted(len(plan.victims), 'pod')} now, at the cost of a restart ({whom})"
     # kubectl takes no flag before a plugin's name.

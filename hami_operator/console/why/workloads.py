@@ -15,7 +15,7 @@ from hami_operator.console.why.explanations import Explanation, PodCounts
 from hami_operator.formats import Json, names
 from hami_operator.formats.limits import containers, resources
 from hami_operator.formats.pods import is_finished
-from hami_operator.vendors.nvidia import NVIDIA
+from hami_operator.vendors import Vendors
 
 FAILED_CREATE = "FailedCreate"
 _PREAMBLE = re.compile(r"^(\(combined from similar events\): )?(Error creating: )?")
@@ -28,14 +28,15 @@ class Family(NamedTuple):
     pods: list[Json]
 
 
-def concerns_gpus(body: Json) -> bool:
+def concerns_gpus(body: Json, vendors: Vendors) -> bool:
     """By its template, which admission has not seen, so a misspelt key counts too."""
     template = body["spec"].get("jobTemplate", body)["spec"]["template"]
     keys = [*((template.get("metadata") or {}).get("annotations") or ())]
     for _, container in containers(template["spec"]):
         keys += (key for key, value in resources(container).items() if value != "0")
-    domains = tuple(key.partition("/")[0] + "/" for key in (names.ASK_COUNT, NVIDIA.count))
-    return any(key.lower().startswith(domains) for key in keys)
+    ours = names.ASK_COUNT, vendors.default.count
+    domains = tuple(key.partition("/")[0] + "/" for key in ours)
+    return any(key in vendors.resources or key.lower().startswith(domains) for key in keys)
 
 
 def is_suspended(body: Json) -> bool:
