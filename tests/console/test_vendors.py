@@ -17,7 +17,7 @@ async def add(lab, title, short):
     return lab.node_name(short)
 
 
-async def test_each_command_speaks_the_vendor_s_language(lab, hami):
+async def test_each_command_speaks_the_vendor_s_language(lab, hami, monkeypatch):
     mlu = await add(lab, "Cambricon", "n1")
     await add(lab, "NVIDIA MIG: profile and", "n2")
     first, late = (asking("-", limits(MLU, 1, n, 10))["spec"]["containers"][0] for n in (20, 90))
@@ -44,5 +44,9 @@ async def test_each_command_speaks_the_vendor_s_language(lab, hami):
     said = await hami.text("fit", "-f-", "--replicas=4", stdin=json.dumps(pod), status=1)
     assert "3 of 4 pods" in said
     assert "Instances: 3 of 2g.10gb" in said
+    monkeypatch.setattr("hami_operator.cli.doctor.stop_as_on_ctrl_c", lambda: None)
+    found = (await hami.json("doctor", "--probe", mlu, status=2))["findings"]
+    assert "only for NVIDIA's cards" in found[-1]["message"]
+    assert {each["check"] for each in found if each["result"] == "ok"} >= {"vendors", "mig"}
     print((await hami("doctor", "--probe", mlu, status=2)).output)
     print((await hami("status")).output, (await hami("top")).output, said)
