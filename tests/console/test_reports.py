@@ -27,11 +27,11 @@ from tests.bodies import pod_body
 
 MAIN = Container("main", 0)
 asks = st.builds(
-    Ask,
-    st.just(MAIN),
+    lambda **amounts: Ask(MAIN, **amounts),
     cards=st.integers(1, 3),
     memory=st.integers(0, 110),
     cores=st.sampled_from([0, 20, 50, 100]),
+    percent=st.integers(1, 100),
 )
 
 

@@ -23,6 +23,7 @@ async def test_each_command_speaks_the_vendor_s_language(lab, hami, monkeypatch)
     first, late = (asking("-", limits(MLU, 1, n, 10))["spec"]["containers"][0] for n in (20, 90))
     await lab.create("first", first)
     await lab.bound("first")
+    await lab.set_phase("first", "Running")
     await lab.create("late", late)
     await lab.waits("late", "CardInsufficientMemory")
 
@@ -48,5 +49,3 @@ async def test_each_command_speaks_the_vendor_s_language(lab, hami, monkeypatch)
     found = (await hami.json("doctor", "--probe", mlu, status=2))["findings"]
     assert "only for NVIDIA's cards" in found[-1]["message"]
     assert {each["check"] for each in found if each["result"] == "ok"} >= {"vendors", "mig"}
-    print((await hami("doctor", "--probe", mlu, status=2)).output)
-    print((await hami("status")).output, (await hami("top")).output, said)
