@@ -14,9 +14,11 @@ from hami_operator.agent import hooks, matching, slots
 from hami_operator.agent.delivery import Delivery
 from hami_operator.agent.kubelet import Kubelet, KubeletError
 from hami_operator.agent.matching import Admitted, AmbiguousError, RefusedError, Served, Waiting
+from hami_operator.agent.mig import Mig
 from hami_operator.agent.settings import AgentSettings
 from hami_operator.cluster.api import Api, ClusterError, path
 from hami_operator.formats import Json, pods
+from hami_operator.formats.limits import Defaults
 from hami_operator.model.allocations import Share
 from hami_operator.model.cards import Card
 
@@ -50,9 +52,12 @@ class Allocator:
         node: str,
         watched: Callable[[], Iterable[Json]] = tuple,
         patience: float = PATIENCE,
+        mig: Mig | None = None,
+        defaults: Defaults = matching.USUAL,
     ) -> None:
         self._api, self._kubelet, self._node = api, kubelet, node
         self._watched, self._patience = watched, patience
+        self._mig, self._defaults = mig, defaults
         self._turn = asyncio.Lock()
         # The kubelet also writes its checkpoint when our device list changes, and that write can
         # replace a newer one.
@@ -76,13 +81,14 @@ class Allocator:
         async with self._turn:
             found, self._preferred = self._preferred.get(frozenset(devices)), {}
             waiting, shares = found or await self._find(len(devices), offer, self._patience)
+            given = (waiting, shares, offer.settings, offer.delivery)
             try:
-                response = hooks.response(waiting, shares, offer.settings, offer.delivery)
+                response = (self._mig and await self._mig.serve(*given)) or hooks.response(*given)
             except OSError as error:
                 raise RefusedError(f"cannot prepare the mounts of {waiting}: {error}") from None
             self._answered.add((waiting.uid, waiting.container["name"]))
-            given = ", ".join(f"{share.memory} MiB of {share.card}" for share in shares)
-            log.info("Giving %s %s", waiting, given)
+            amounts = ", ".join(f"{share.memory} MiB of {share.card}" for share in shares)
+            log.info("Giving %s %s", waiting, amounts)
             return response
 
     async def is_idle(self) -> bool:
@@ -90,7 +96,9 @@ class Allocator:
         admitted, bodies = await self._kubelet.admitted(), await self._list()
         served = self._served(bodies)
         return not any(
-            matching.next_unserved(body, admitted.get(matching.key(body), set()), served)
+            matching.next_unserved(
+                body, admitted.get(matching.key(body), set()), served, self._defaults
+            )
             for body in bodies
         )
 
@@ -112,8 +120,11 @@ class Allocator:
             pause = min(pause * 2, 1)
 
     def _weigh(self, bodies: list[Json], admitted: Admitted, cards: int, offer: Offer) -> _Found:
-        waiting = matching.identify(bodies, admitted, self._served(bodies), cards)
-        return _Found(waiting, matching.granted(waiting, bodies, admitted, self._node, offer.cards))
+        waiting = matching.identify(bodies, admitted, self._served(bodies), cards, self._defaults)
+        shares = matching.granted(
+            waiting, bodies, admitted, self._node, offer.cards, self._defaults
+        )
+        return _Found(waiting, shares)
 
     async def _by_name(self, admitted: Admitted) -> list[Json] | None:
         """The usual case without a list, which can cost the API server every pod that it has.
@@ -125,7 +136,8 @@ class Allocator:
         known = {key: body for body in self._watched() if (key := matching.key(body)) in admitted}
         if known.keys() != admitted.keys():
             return None
-        unserved = matching.unserved(known.values(), admitted, self._served(known.values()))
+        served = self._served(known.values())
+        unserved = matching.unserved(known.values(), admitted, served, self._defaults)
         if len(unserved) != 1:
             return None
         key = matching.key(unserved[0].pod)

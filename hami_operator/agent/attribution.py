@@ -36,7 +36,8 @@ def attribute(
 
     `owners` are by PID. They may be of containers that have just ended.
     """
-    if not gpu or not gpu.answers or gpu.partitioned:
+    partitioned = bool(gpu and gpu.partitioned)
+    if not gpu or not gpu.answers or partitioned:
         gpu = Gpu("", 0, "")
     known = [each for each in gpu.processes if each.pid in owners]
     strangers = [each for each in gpu.processes if each.pid not in owners]
@@ -68,7 +69,7 @@ def attribute(
         )
 
     # A status trails its container, which may be running again.
-    at_rest = dict.fromkeys(stopped, Sample(0, 0, None if stray_work else False, 0))
+    at_rest = dict.fromkeys(stopped, Sample(0, 0, None if stray_work or partitioned else False, 0))
     return at_rest | {holder: sample(holder, device) for holder, device in holders.items()}
 
 

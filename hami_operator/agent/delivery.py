@@ -44,6 +44,8 @@ class Delivery(NamedTuple):
     """What precedes those paths on the host."""
     driver: str = ""
     """The host's folder to mount, where no runtime brings the driver in."""
+    spec: Json | None = None
+    """The CDI spec of the cards."""
 
     @property
     def libraries(self) -> tuple[str, ...]:
@@ -57,7 +59,8 @@ class Delivery(NamedTuple):
             value = _REQUESTS
         else:
             # The GPU Operator's runtime would look for a bare UUID in its management spec.
-            value = ",".join(self.cdi_devices(cards) if self.kind == cdi.OURS else cards)
+            ours = self.kind in (cdi.OURS, cdi.INSTANCES)
+            value = ",".join(self.cdi_devices(cards) if ours else cards)
         return {VISIBLE_DEVICES_ENV: "void" if self.driver else value}
 
     def cdi_devices(self, cards: Sequence[str]) -> list[str]:
@@ -71,10 +74,12 @@ class Delivery(NamedTuple):
     def devices(self, cards: Sequence[str]) -> list[Json]:
         """Also beside NVIDIA's hook: systemd's next reload revokes nodes that only a hook added."""
         own = [self.nodes[card] for card in cards if card in self.nodes]
-        return [
-            {"container_path": node, "host_path": self.node_root + node, "permissions": "rw"}
-            for node in (*self.control_nodes, *own)
-        ]
+        nodes = () if self.way == "cdi" else (*self.control_nodes, *own)
+        return [device(node, self.node_root) for node in nodes]
+
+
+def device(node: str, root: str = "") -> Json:
+    return {"container_path": node, "host_path": root + node, "permissions": "rw"}
 
 
 class Runtime(NamedTuple):
@@ -96,9 +101,10 @@ def arrange(settings: AgentSettings, gpus: Collection[Gpu], runtime: Runtime) ->
     way: str = settings.delivery
     if way == "auto":
         way = _choose(specs.keys(), host.toolkit_settings(), runtime, apart)
-    if way == "cdi":
-        return Delivery(way, _cdi_kind(specs, gpus, host, settings))
     delivery = _with_nodes(Delivery(way), gpus, host, root)
+    if way == "cdi":
+        spec = _cdi_spec(specs, gpus, host, settings)
+        return delivery._replace(kind=spec["kind"], spec=spec)
     if way != "devices":
         return delivery
     if not apart:
@@ -135,9 +141,9 @@ def _choose(kinds: Collection[str], toolkit: Json, runtime: Runtime, apart: bool
     )
 
 
-def _cdi_kind(
+def _cdi_spec(
     specs: Mapping[str, Json], gpus: Collection[Gpu], host: Host, settings: AgentSettings
-) -> str:
+) -> Json:
     if spec := specs.get(cdi.MANAGEMENT):
         source, remedy = cdi.MANAGEMENT, "restart the GPU Operator's toolkit pod on this node"
         spec = cdi.split(spec, gpus)
@@ -152,7 +158,7 @@ def _cdi_kind(
     if spec["kind"] == cdi.OURS:
         settings.cdi_dir.mkdir(parents=True, exist_ok=True)
         replace(settings.cdi_dir / cdi.FILE, orjson.dumps(spec, option=orjson.OPT_INDENT_2))
-    return str(spec["kind"])
+    return spec
 
 
 def _with_nodes(delivery: Delivery, gpus: Collection[Gpu], host: Host, root: PurePath) -> Delivery:
@@ -173,6 +179,8 @@ def _lacking(gpus: Collection[Gpu], present: Collection[str], sharing: Sharing) 
     """A card that is out of service may be absent, and must not take the others with it."""
     for gpu in gpus:
         idle = not gpu.answers or gpu.needs_reset or gpu.partitioned or sharing.excludes(gpu)
-        if gpu.uuid not in present and not idle:
+        # The toolkit's spec leaves out a card in MIG mode, which a reboot may have turned off.
+        will_be = sharing.wants_mig(gpu) and gpu.next_partitioned is not None
+        if gpu.uuid not in present and not (idle or will_be):
             return gpu.uuid
     return ""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 Links = Mapping[tuple[str, str], int]
 
@@ -53,6 +53,8 @@ class Gpu(NamedTuple):
     processes: tuple[Process, ...] = ()
     load: int | None = None
     """The highest utilisation since the last reading. None if work could have gone unseen."""
+    next_partitioned: bool | None = None
+    """The mode that it will have after a reset. None if it has no MIG."""
 
     @property
     def node(self) -> str:
@@ -65,13 +67,56 @@ class Reading(NamedTuple):
     links: Links = MappingProxyType({})
 
 
+class Profile(NamedTuple):
+    """One size of MIG instance."""
+
+    id: int
+    name: str
+    memory: int
+    """In MiB."""
+    processors: int
+    slices: int
+    places: tuple[tuple[int, int], ...]
+    """The start and size of each, in the card's memory units."""
+    plain: bool = True
+    """Whether any free place will do. Variants, such as +me, have further limits."""
+
+
+class Partition(NamedTuple):
+    """A GPU instance that stands on a card."""
+
+    id: int
+    profile: int
+    start: int
+    size: int
+    computes: tuple[int, ...] = ()
+    """The IDs of its compute instances."""
+    uuid: str = ""
+    """Empty unless one compute instance fills it, and so a container can have it."""
+    busy: bool = False
+
+
+class Layout(NamedTuple):
+    """Of one card. It is empty while MIG is off."""
+
+    profiles: tuple[Profile, ...] = ()
+    partitions: tuple[Partition, ...] = ()
+
+
 class DriverError(OSError):
     """The driver is missing, or will not start."""
+
+
+class MigError(DriverError):
+    """The driver works, and has refused."""
 
 
 class Driver(Protocol):
     async def read(self) -> Reading:
         """It may never return. Raises `DriverError`."""
+
+    async def mig(self, action: str, card: str, *numbers: int) -> Any:
+        """One of `nvml_mig.ACTIONS`. After a `DriverError` it may or may not have been done."""
 
     def release(self) -> None:
         """Hold nothing of the driver until the next `read`."""

@@ -9,7 +9,7 @@ from immutables import Map
 from pydantic import TypeAdapter, ValidationError
 
 from hami_operator.agent.drivers import Gpu
-from hami_operator.agent.host import replace
+from hami_operator.agent.host import boot_id, replace
 from hami_operator.agent.settings import Sharing
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ class Record:
 
     def __init__(self, file: Path) -> None:
         self._file = file
-        self._boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        self._boot = boot_id()
 
     def load(self) -> Inventory:
         try:

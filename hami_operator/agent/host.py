@@ -1,5 +1,6 @@
 """The node's own files, as the agent's container sees them under one folder."""
 
+import os
 import re
 import tomllib
 from contextlib import suppress
@@ -88,12 +89,20 @@ def _value(key: str, text: str) -> str:
     return found[1] if found else ""
 
 
-def replace(file: Path, content: bytes) -> None:
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def replace(file: Path, content: bytes, durably: bool = False) -> None:
     """Readers see the old content or the new. A file that is already right is left alone."""
     with suppress(FileNotFoundError):
         if file.read_bytes() == content:
             return
     draft = file.with_name(f".{file.name}.new")
-    draft.write_bytes(content)
+    with draft.open("wb") as stream:
+        stream.write(content)
+        if durably:
+            stream.flush()
+            os.fsync(stream.fileno())
     draft.chmod(0o644)
     draft.replace(file)

@@ -20,7 +20,8 @@ class KubeletError(Exception):
 
 
 class Kubelet:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, resource: str = NVIDIA.count) -> None:
+        self.resource = resource
         self.plugins = root.absolute() / "device-plugins"
         self._registry = self.plugins / "kubelet.sock"
         self._resources = root.absolute() / "pod-resources" / "kubelet.sock"
@@ -32,7 +33,7 @@ class Kubelet:
 
     async def register(self, endpoint: str) -> None:
         request = wire.RegisterRequest(
-            version="v1beta1", endpoint=endpoint, resource_name=NVIDIA.count, options=OPTIONS
+            version="v1beta1", endpoint=endpoint, resource_name=self.resource, options=OPTIONS
         )
         await _call(self._registry, "/v1beta1.Registration/Register", request)
 
@@ -42,7 +43,7 @@ class Kubelet:
             (pod.namespace, pod.name): {
                 container.name
                 for container in pod.containers
-                if any(each.resource_name == NVIDIA.count for each in container.devices)
+                if any(each.resource_name == self.resource for each in container.devices)
             }
             for pod in wire.PodList.FromString(answer).pods
         }
@@ -51,7 +52,7 @@ class Kubelet:
         """The healthy GPU devices, from whichever plugin spoke last."""
         method = "/v1.PodResourcesLister/GetAllocatableResources"
         answer = wire.Allocatable.FromString(await _call(self._resources, method, wire.Empty()))
-        ours = (each for each in answer.devices if each.resource_name == NVIDIA.count)
+        ours = (each for each in answer.devices if each.resource_name == self.resource)
         return {device for each in ours for device in each.device_ids}
 
     def checkpointed(self) -> Served:
@@ -65,7 +66,7 @@ class Kubelet:
             return {
                 (entry["PodUID"], entry["ContainerName"])
                 for entry in entries
-                if entry["ResourceName"] == NVIDIA.count
+                if entry["ResourceName"] == self.resource
             }
         except FileNotFoundError:
             return set()

@@ -6,7 +6,7 @@ first unserved container of the one listed pod that has any. Pods that are bound
 kubelet has not reached, are not listed, which is why no lock is needed.
 """
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from hami_operator.agent.regions import MOST_DEVICES
@@ -18,6 +18,7 @@ from hami_operator.model.cards import Card
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.nodes import Node
+from hami_operator.model.pods import Pod
 from hami_operator.model.requests import Role
 from hami_operator.vendors.nvidia import NVIDIA
 
@@ -28,6 +29,8 @@ Init containers, other than sidecars, are never among them.
 """
 Served = Set[tuple[str, str]]
 """Containers by pod UID and name."""
+
+USUAL = Defaults()
 
 
 class RefusedError(Exception):
@@ -55,12 +58,14 @@ class Waiting(NamedTuple):
         return f"container {self.container['name']} of pod {'/'.join(key(self.pod))}"
 
 
-def next_unserved(pod: Json, listed: Set[str], served: Served) -> Waiting | None:
+def next_unserved(
+    pod: Json, listed: Set[str], served: Served, defaults: Defaults = USUAL
+) -> Waiting | None:
     first = None
     for container, body in containers(pod["spec"]):
         if container.name in listed and first and first[0] is Role.INIT:
             first = None  # The kubelet is past it.
-        cards = int(quantity(resources(body).get(NVIDIA.count, 0)))
+        cards = int(quantity(resources(body).get(defaults.vendor.count, 0)))
         if container.role is Role.INIT:
             done = (pod["metadata"]["uid"], container.name) in served
         else:
@@ -70,19 +75,27 @@ def next_unserved(pod: Json, listed: Set[str], served: Served) -> Waiting | None
     return first[1] if first else None
 
 
-def unserved(bodies: Iterable[Json], admitted: Admitted, served: Served) -> list[Waiting]:
+def unserved(
+    bodies: Iterable[Json], admitted: Admitted, served: Served, defaults: Defaults = USUAL
+) -> list[Waiting]:
     return [
         waiting
         for body in bodies
         if key(body) in admitted
         and not pods.is_finished(body)
-        and (waiting := next_unserved(body, admitted[key(body)], served))
+        and (waiting := next_unserved(body, admitted[key(body)], served, defaults))
     ]
 
 
-def identify(bodies: Iterable[Json], admitted: Admitted, served: Served, cards: int) -> Waiting:
+def identify(
+    bodies: Iterable[Json],
+    admitted: Admitted,
+    served: Served,
+    cards: int,
+    defaults: Defaults = USUAL,
+) -> Waiting:
     """`bodies` are the node's pods, read after `admitted` so that none is older than it."""
-    found = [each for each in unserved(bodies, admitted, served) if each.cards == cards]
+    found = [each for each in unserved(bodies, admitted, served, defaults) if each.cards == cards]
     if len(found) > 1:
         raise AmbiguousError(
             f"cannot tell whether this is {' or '.join(map(str, found[:5]))}, and will not guess; "
@@ -90,21 +103,27 @@ def identify(bodies: Iterable[Json], admitted: Admitted, served: Served, cards: 
         )
     if not found:
         raise RefusedError(
-            f"no pod that the API server has on this node waits for {cards} of {NVIDIA.count}; "
-            "this one was deleted meanwhile, or is a static pod, which cannot have GPUs"
+            f"no pod that the API server has on this node waits for {cards} of "
+            f"{defaults.vendor.count}; this one was deleted meanwhile, or is a static pod, which "
+            "cannot have GPUs"
         )
     return found[0]
 
 
 def granted(
-    waiting: Waiting, bodies: Iterable[Json], admitted: Admitted, node: str, cards: Sequence[Card]
+    waiting: Waiting,
+    bodies: Iterable[Json],
+    admitted: Admitted,
+    node: str,
+    cards: Sequence[Card],
+    defaults: Defaults = USUAL,
 ) -> tuple[Share, ...]:
     """The container's shares, once it is sure that they are its own and that they fit.
 
     They are in the order of the cards' indexes, which is that of the PCI bus. The container's
     limits are numbered so, whatever the order in which a scheduler chose the cards.
     """
-    pod = pods.read_pod(waiting.pod, Defaults())
+    pod = pods.read_pod(waiting.pod, defaults)
     annotations = waiting.pod["metadata"].get("annotations") or {}
     if NVIDIA.allocated not in annotations or annotations.get(names.ASSIGNED_NODE) != node:
         raise RefusedError(
@@ -118,20 +137,30 @@ def granted(
             pod.problem or f"{NVIDIA.allocated} does not give it memory on {waiting.cards} cards"
         )
         raise RefusedError(f"{waiting}: {cause}; create the pod again")
-    if len(shares) > MOST_DEVICES:
+    if len(shares) > MOST_DEVICES and not shares[0].place:
         raise RefusedError(f"{waiting}: libvgpu can limit at most {MOST_DEVICES} cards")
 
     # Pods that the kubelet has not reached take nothing yet, so the latecomer is the one refused.
-    book = _book((body for body in bodies if key(body) in admitted), node, cards)
+    present = list(live((body for body in bodies if key(body) in admitted), defaults))
+    book = _book(present, node, cards)
     usage = {card.uuid: (card, used) for card, used in zip(cards, book.used, strict=True)}
     for share in shares:
-        if share.card not in usage or not usage[share.card][0].usable:
+        if share.card not in usage or not usage[share.card][0].healthy:
             raise RefusedError(
                 f"{waiting} was given card {share.card}, which is no longer on offer or healthy; "
                 "create the pod again"
             )
         card, used = usage[share.card]
-        if lack := card.lacks(used.memory, used.cores, used.slots):
+        if card.partitioned != bool(share.place):
+            raise RefusedError(
+                f"{waiting} was given card {card.uuid} in another mode than it has now; "
+                "create the pod again"
+            )
+        if bool(share.place) != bool(shares[0].place):
+            raise RefusedError(f"{waiting} has both MIG instances and other cards, as CUDA cannot")
+        if share.place:
+            _check_place(waiting, share, present)
+        elif lack := card.lacks(used.memory, used.cores, used.slots):
             taken = f"{getattr(used, lack)} of {getattr(card, lack)}"
             raise RefusedError(
                 f"{waiting} would overfill card {card.uuid}, with {taken} "
@@ -141,15 +170,35 @@ def granted(
     return tuple(sorted(shares, key=lambda share: usage[share.card][0].index))
 
 
-def held(bodies: Iterable[Json], node: str, cards: Sequence[Card]) -> dict[str, int]:
+def _check_place(waiting: Waiting, share: Share, present: Iterable[Pod]) -> None:
+    for pod in present:
+        theirs = (each for grant in pod.allocation for each in grant.shares)
+        if pod.uid != waiting.uid and any(
+            each.card == share.card and each.place & share.place for each in theirs
+        ):
+            raise RefusedError(
+                f"{waiting} would overfill card {share.card}, where pod {pod.namespace}/{pod.name} "
+                "has its place; create the pod again, and see that only one scheduler "
+                "allocates GPUs"
+            )
+
+
+def held(
+    bodies: Iterable[Json], node: str, cards: Sequence[Card], defaults: Defaults = USUAL
+) -> dict[str, int]:
     """The MiB that the pods hold, by card."""
-    book = _book(bodies, node, cards)
+    book = _book(live(bodies, defaults), node, cards)
     return {card.uuid: used.memory for card, used in zip(cards, book.used, strict=True)}
 
 
-def _book(bodies: Iterable[Json], node: str, cards: Sequence[Card]) -> NodeBook:
-    live = (pods.read_pod(body, Defaults()) for body in bodies if not pods.is_finished(body))
-    charges = (Charge.of(each, node, each.allocation, Stage.BOUND) for each in live)
+def live(bodies: Iterable[Json], defaults: Defaults) -> Iterator[Pod]:
+    """Without those of other vendors."""
+    found = (pods.read_pod(body, defaults) for body in bodies if not pods.is_finished(body))
+    return (pod for pod in found if not pod.vendor)
+
+
+def _book(present: Iterable[Pod], node: str, cards: Sequence[Card]) -> NodeBook:
+    charges = (Charge.of(each, node, each.allocation, Stage.BOUND) for each in present)
     return NodeBook.of(Node(node, tuple(cards)), charges)
 
 

@@ -1,15 +1,18 @@
 """HAMi's monitor series and our own, from one listing and one inventory."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from immutables import Map
 from prometheus_client import Metric, generate_latest
 
 from hami_operator import __version__
 from hami_operator.agent.health import Inventory
 from hami_operator.agent.lister import Listing
+from hami_operator.agent.partitioner import Held
 from hami_operator.agent.regions import Fault
+from hami_operator.agent.tenants import Resident, Tenant
 from hami_operator.formats.quantities import MIB
 from hami_operator.vendors.nvidia import NVIDIA
 
@@ -29,6 +32,7 @@ SERIES = {
     "hami_container_last_kernel_elapsed_seconds": "Time since the container's last kernel launch.",
     "hami_container_blocked": "1 while a container of higher priority pauses this one.",
     "hami_container_device_unallocated": "1 if the container uses a card that it was not given.",
+    "hami_mig_device_info": "1 for each MIG instance that a container has.",
     "hami_agent_regions_skipped": "Containers whose region cannot be read.",
     "hami_agent_allocations_total": "Allocate calls by outcome.",
     "hami_agent_build_info": "The agent's version.",
@@ -44,6 +48,8 @@ class Scrape(NamedTuple):
     listing: Listing
     allocations: Mapping[str, int]
     now: float
+    instances: Sequence[Held] = ()
+    pods: Mapping[str, Resident] = Map()
 
     def text(self) -> bytes:
         return generate_latest(self)
@@ -56,7 +62,8 @@ class Scrape(NamedTuple):
             for name, text in SERIES.items()
         }
         accounted: Counter[str] = Counter()
-        for samples in (self._containers(accounted), self._cards(accounted), self._own()):
+        parts = self._containers(accounted), self._instances(), self._cards(accounted), self._own()
+        for samples in parts:
             for name, labels, value in samples:
                 if value is not None:
                     families[name].add_sample(name, labels, value)
@@ -76,13 +83,7 @@ class Scrape(NamedTuple):
                 # The tenant wrote this text, so it becomes a label only if it names a real card.
                 if device.uuid not in granted and device.uuid not in self.inventory:
                     continue
-                labels = _ZONE | {
-                    "namespace": tenant.namespace,
-                    "pod": tenant.pod,
-                    "container": tenant.container,
-                    "vdevice_index": str(index),
-                    "device_uuid": device.uuid,
-                }
+                labels = _labels(tenant, index, device.uuid)
                 yield "hami_vgpu_memory_used_bytes", labels, device.used
                 yield "hami_vgpu_memory_limit_bytes", labels, device.limit
                 yield "hami_container_device_memory_bytes", labels, device.used
@@ -97,6 +98,21 @@ class Scrape(NamedTuple):
             # Nobody explains more than their share, whatever their region claims.
             used = {device.uuid: device.used for device in region.devices}
             accounted.update({card: min(most, used.get(card, 0)) for card, most in granted.items()})
+
+    def _instances(self) -> Iterator[_Sample]:
+        """dcgm-exporter knows no instance that was made after its start."""
+        for deed, partition, profile in self.instances:
+            pod = self.pods.get(deed.owner.uid)
+            for tenant in pod.tenants.values() if pod else ():
+                for index, share in enumerate(tenant.shares):
+                    if (share.card, share.place) == (deed.card, deed.place):
+                        facts = {
+                            "mig_uuid": partition.uuid,
+                            "profile": profile,
+                            "gpu_instance_id": str(partition.id),
+                            "compute_instance_id": str(partition.computes[0]),
+                        }
+                        yield "hami_mig_device_info", _labels(tenant, index, deed.card) | facts, 1
 
     def _cards(self, accounted: Counter[str]) -> Iterator[_Sample]:
         for gpu, fault, *_ in self.inventory.values():
@@ -113,7 +129,8 @@ class Scrape(NamedTuple):
             yield "hami_host_gpu_memory_controller_utilization_ratio", card, gpu.memory_utilization
             if gpu.used is not None:
                 yield "hami_host_gpu_memory_used_bytes", labels, gpu.used + gpu.reserved
-                rest = max(0, gpu.used - accounted[gpu.uuid])
+                # What runs in an instance has no region, and cannot take more than its share.
+                rest = None if gpu.partitioned else max(0, gpu.used - accounted[gpu.uuid])
                 yield "hami_host_gpu_memory_unaccounted_bytes", labels, rest
 
     def _own(self) -> Iterator[_Sample]:
@@ -124,3 +141,13 @@ class Scrape(NamedTuple):
         for outcome, count in self.allocations.items():
             yield "hami_agent_allocations_total", node | {"outcome": outcome}, count
         yield "hami_agent_build_info", node | {"version": __version__}, 1
+
+
+def _labels(tenant: Tenant, index: int, card: str) -> dict[str, str]:
+    return _ZONE | {
+        "namespace": tenant.namespace,
+        "pod": tenant.pod,
+        "container": tenant.container,
+        "vdevice_index": str(index),
+        "device_uuid": card,
+    }

@@ -1,4 +1,4 @@
-"""NVIDIA's driver, through NVML. As a program, it prints a reading for each line of its input."""
+"""NVIDIA's driver, through NVML. As a program, it answers each line of its input."""
 
 import ctypes
 import json
@@ -15,7 +15,7 @@ from typing import Any
 
 import pynvml
 
-from hami_operator.agent import links
+from hami_operator.agent import links, nvml_mig
 from hami_operator.agent.drivers import Gpu, Links, Process, Reading
 
 log = logging.getLogger("hami_operator.agent.nvml")
@@ -58,7 +58,7 @@ class _Card:
         memory = detailed or self._ask(pynvml.nvmlDeviceGetMemoryInfo)
         rates = self._ask(pynvml.nvmlDeviceGetUtilizationRates)
         reserved = self._keep("reserved", detailed and detailed.reserved) or 0
-        mig, _ = self._lasting(pynvml.nvmlDeviceGetMigMode) or (0, 0)
+        mig, next_mig = self._lasting(pynvml.nvmlDeviceGetMigMode) or (0, None)
         *_, pending, failed = self._lasting(pynvml.nvmlDeviceGetRemappedRows) or (0, 0)
         retiring = self._lasting(pynvml.nvmlDeviceGetRetiredPagesPendingStatus)
         # A contained error leaves a repair pending, and a driver that can tell says if that harms.
@@ -81,6 +81,7 @@ class _Card:
             minor=self._lasting(pynvml.nvmlDeviceGetMinorNumber),
             processes=processes,
             load=load,
+            next_partitioned=None if next_mig is None else bool(next_mig),
         )
 
     def _work(self, utilization: int | None) -> tuple[tuple[Process, ...], int | None]:
@@ -232,7 +233,10 @@ def _serve(library: str, patience: str) -> None:
     except (OSError, pynvml.NVMLError) as error:
         print(json.dumps({"error": str(error)}), file=answers)
         return
-    for _ in sys.stdin:
+    for line in sys.stdin:
+        if line.strip():
+            print(nvml_mig.answer(line), file=answers)
+            continue
         gpus, scores = nvml.read()
         pairs = [(*pair, score) for pair, score in scores.items()]
         print(json.dumps({"gpus": [gpu._asdict() for gpu in gpus], "links": pairs}), file=answers)

@@ -17,12 +17,11 @@ from hami_operator.agent.matching import RefusedError
 from hami_operator.agent.messages import wire
 from hami_operator.agent.standing import Standing
 from hami_operator.cluster.api import ClusterError
-from hami_operator.vendors.nvidia import NVIDIA
 
 log = logging.getLogger(__name__)
 
-DISPLACED = (
-    f"another device plugin, probably NVIDIA's, has taken over {NVIDIA.count} on this node; "
+_DISPLACED = (
+    "another device plugin, probably NVIDIA's, has taken over {} on this node; "
     "remove it from the node (under the GPU Operator, with the node label "
     "nvidia.com/gpu.deploy.device-plugin=false)"
 )
@@ -51,6 +50,10 @@ class Plugin:
     @property
     def serving(self) -> bool:
         return self.connected and not self.displaced
+
+    @property
+    def displacement(self) -> str:
+        return _DISPLACED.format(self._kubelet.resource)
 
     def offer(self, offer: Offer) -> None:
         if offer != self._offer:
@@ -141,7 +144,7 @@ class Plugin:
                     standing = standing.after_sending(cards, time.monotonic())
                 if not self.connected or self.displaced != standing.displaced:
                     if standing.displaced:
-                        log.warning("This node takes no pods: %s", DISPLACED)
+                        log.warning("This node takes no pods: %s", self.displacement)
                     else:
                         log.info("Registered with the kubelet")
                     self._connect(True, standing.displaced)

@@ -1,12 +1,14 @@
 """Puts the agent together."""
 
 import asyncio
+import fcntl
 import logging
 import signal
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
+from itertools import count
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -16,6 +18,7 @@ from hami_operator.agent.drivers import Driver
 from hami_operator.agent.host import Host
 from hami_operator.agent.lister import Lister
 from hami_operator.agent.metrics import Scrape
+from hami_operator.agent.mig import Mig
 from hami_operator.agent.monitor import Monitor
 from hami_operator.agent.nvml_process import NvmlProcess
 from hami_operator.agent.registrar import Registrar
@@ -44,7 +47,8 @@ class Agent:
         living = partial(processes.by_container, settings.host_root / "proc")
         self._lister = Lister(settings.hook_dir / "containers", living)
         self._monitor = Monitor(self._lister, settings.period_seconds)
-        self._registrar = Registrar(api, self._view, self._stock)
+        self._mig = Mig(api, driver, self._view)
+        self._registrar = Registrar(api, self._view, self._stock, self._mig)
         self._sampler = Sampler(partial(processes.containers_of, settings.host_root / "proc"))
         self._reporter = Reporter(api, settings.node_name)
 
@@ -83,19 +87,34 @@ class Agent:
     async def _take_stock(self) -> None:
         if label := releasing_label(self._view.labels):
             self._stock.release(label)
+            await self._mig.let_go()
         else:
             await self._stock.take(self._view.settings, self._view.runtime_version)
         self._registrar.update()
 
+    async def _keep_mig(self) -> bool:
+        """True if the cards must be read again at once."""
+        stock, view = self._stock, self._view
+        if not (stock.delivery and view.node and view.pods.in_sync):
+            return False
+        gpus = sorted((each.gpu for each in stock.inventory.values()), key=lambda gpu: gpu.index)
+        switched = await self._mig.round(gpus, stock.delivery)
+        self._registrar.update()
+        return switched
+
     async def _keep_stock(self) -> None:
         """Each period, and at once when the Node changes."""
-        changed = self._view.subscribe(pods=False)
+        changed, anything = self._view.subscribe(pods=False), self._view.subscribe()
         while True:
             changed.clear()
+            anything.clear()
             await self._take_stock()
             await self._sample()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), self._settings.period_seconds)
+            if not await self._keep_mig():
+                # The kubelet hears of no card before a round for MIG, and that needs the pods.
+                event = changed if self._mig.informed or not self._stock.delivery else anything
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(event.wait(), self._settings.period_seconds)
 
     async def _sample(self) -> None:
         """After each reading of the cards, since it tells only of the time since the last."""
@@ -116,6 +135,8 @@ class Agent:
             self._lister.listing,
             dict(self._registrar.plugin.outcomes),
             time.time(),
+            self._mig.held,
+            self._view.pods.items,
         )
         text = await asyncio.to_thread(scrape.text)
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
@@ -139,15 +160,30 @@ def _probe(problem: str) -> web.Response:
 
 async def run(settings: AgentSettings, reload: Callable[[], AgentSettings]) -> None:
     stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with connect(settings.kubeconfig) as api:
+    async with _alone(settings), connect(settings.kubeconfig) as api:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
         with closing(Agent(api, _driver(settings), settings, reload)) as agent:
             try:
                 await agent.run(stop)
             except* (OSError, FormatError) as failures:
                 # These name a remedy, which a group's traceback would bury.
                 raise failures.exceptions[0] from None
+
+
+@asynccontextmanager
+async def _alone(settings: AgentSettings) -> AsyncIterator[None]:
+    """When a node passes from one DaemonSet to the other, the new pod starts as the old drains."""
+    settings.hook_dir.mkdir(parents=True, exist_ok=True)
+    with (settings.hook_dir / "agent.lock").open("a") as lock:
+        for tries in count():
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            if not tries:
+                log.info("Waiting for this node's other agent to end")
+            await asyncio.sleep(0.1)
+        yield
 
 
 def _driver(settings: AgentSettings) -> Driver:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from hami_operator.agent.drivers import Gpu
 from hami_operator.agent.selectors import read_selector, written
@@ -21,8 +21,11 @@ from hami_operator.vendors.nvidia import NVIDIA
 
 log = logging.getLogger(__name__)
 
-_HAMI_MODES = {"operatingmode": NVIDIA.shared_mode, "migstrategy": "none"}
-"""With the one value of each that is served here."""
+_HAMI_MODES = {
+    "operatingmode": (NVIDIA.shared_mode, NVIDIA.partitioned_mode),
+    "migstrategy": ("none",),
+}
+"""With the values of each that are served here."""
 _HAMI_KEYS = ("name", *NODE_KEYS, "filterdevices", *_HAMI_MODES, "enablegetpreferredallocation")
 
 
@@ -46,6 +49,12 @@ class Sharing(Values):
     )
     excluded_cards: Annotated[tuple[str, ...], BeforeValidator(_words)] = Field(
         "", validate_default=True, description="UUIDs or indexes of cards to leave out."
+    )
+    mode: Literal["", "hami-core", "mig"] = Field(
+        "", description="Turns MIG on (mig) or off (hami-core). Empty changes no card's mode."
+    )
+    mig_cards: Annotated[tuple[str, ...], BeforeValidator(_words)] = Field(
+        "", validate_default=True, description="UUIDs or indexes, if only these are to have MIG."
     )
     ignored_xids: tuple[int | Literal["all"], ...] = Field(
         "13,31,43,45,63,68,94,109",
@@ -73,12 +82,26 @@ class Sharing(Values):
                 raise FormatError(f"ignored_xids: {shown(word)} is not a number or all")
         return words
 
-    @field_validator("excluded_cards")
+    @field_validator("mode", mode="before")
     @classmethod
-    def _cards(cls, words: tuple[str, ...]) -> tuple[str, ...]:
+    def _mode_as_typed(cls, given: object) -> str:
+        return str(given or "").strip().lower().replace("_", "-")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _chosen_cards_mean_mig(cls, given: Json) -> Json:
+        if not _words(given.get("mig_cards")):
+            return given
+        if cls._mode_as_typed(given.get("mode")) == NVIDIA.shared_mode:
+            raise FormatError("mig_cards needs mode mig, which shares the other cards in software")
+        return given | {"mode": given.get("mode") or NVIDIA.partitioned_mode}
+
+    @field_validator("excluded_cards", "mig_cards")
+    @classmethod
+    def _cards(cls, words: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
         for word in words:
             if not re.fullmatch(r"\d+|gpu-[\w-]+", word, re.I | re.A):
-                raise FormatError(f"excluded_cards: {shown(word)} is not an index or GPU-<UUID>")
+                raise FormatError(f"{info.field_name}: {shown(word)} is not an index or GPU-<UUID>")
         return words
 
     def excludes(self, gpu: Gpu) -> bool:
@@ -86,7 +109,21 @@ class Sharing(Values):
 
     def unmatched_cards(self, gpus: Collection[Gpu]) -> list[str]:
         """The excluded ones that are none of these cards."""
-        return [word for word in self.excluded_cards if not any(_names(word, gpu) for gpu in gpus)]
+        return _unmatched(self.excluded_cards, gpus)
+
+    def unmatched_mig_cards(self, gpus: Collection[Gpu]) -> list[str]:
+        return _unmatched(self.mig_cards, gpus) if self.mode == NVIDIA.partitioned_mode else []
+
+    def wants_mig(self, gpu: Gpu) -> bool | None:
+        """None if the card's mode is not ours to change."""
+        if not self.mode or self.excludes(gpu):
+            return None
+        chosen = not self.mig_cards or any(_names(word, gpu) for word in self.mig_cards)
+        return self.mode == NVIDIA.partitioned_mode and chosen
+
+
+def _unmatched(words: Collection[str], gpus: Collection[Gpu]) -> list[str]:
+    return [word for word in words if not any(_names(word, gpu) for gpu in gpus)]
 
 
 def _names(word: str, gpu: Gpu) -> bool:
@@ -148,6 +185,9 @@ class AgentSettings(Settings, Sharing):
     )
     monitor_only: bool = Field(
         False, description="Leave the kubelet and the Node to another plugin."
+    )
+    manage_mig: bool = Field(
+        False, description="It may change MIG modes and instances. The MIG DaemonSet sets this."
     )
     simulated_cards: Path | None = Field(
         None, description="For tests: a YAML file of cards that stands in for the driver."
@@ -224,7 +264,10 @@ def _from_hami(given: Json) -> Json:
     filters = keyed(filters, ("uuid", "index"), "nodeconfig: filterdevices: ")
     if cards := [card for each in filters.values() for card in _words(each)]:
         entry["excluded_cards"] = cards
+    if (mode := theirs.get("operatingmode")) in _HAMI_MODES["operatingmode"]:
+        # HAMi's plugin never turns MIG off.
+        entry["mode"] = mode if mode == NVIDIA.partitioned_mode else ""
     for key, served in _HAMI_MODES.items():
-        if theirs.get(key) not in (None, "", served):
+        if theirs.get(key) not in (None, "", *served):
             log.warning("nodeconfig: %s %s of %s is not honoured", key, shown(theirs[key]), name)
     return entry

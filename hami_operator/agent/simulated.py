@@ -2,10 +2,11 @@
 
 import asyncio
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from hami_operator.agent.drivers import Gpu, Reading
+from hami_operator.agent.drivers import Gpu, MigError, Reading
 from hami_operator.formats import FormatError
 from hami_operator.settings import read_yaml
 
@@ -26,6 +27,9 @@ class SimulatedDriver:
             fault = error.errors()[0]
             where = ".".join(map(str, ("cards", *fault["loc"])))
             raise FormatError(f"{self._file}: {where}: {fault['msg']}") from None
+
+    async def mig(self, action: str, card: str, *numbers: int) -> Any:
+        raise MigError("simulated cards have no MIG")
 
     def release(self) -> None:
         """A file is not held."""

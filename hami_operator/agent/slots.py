@@ -1,5 +1,6 @@
 """The kubelet's devices: one for each slot of each card."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -26,14 +27,14 @@ def card_of(device: str) -> str:
 
 
 def preferred(cards: Sequence[str], available: Iterable[str], required: Sequence[str]) -> list[str]:
-    """A device of each card, as far as the kubelet leaves the choice.
+    """A device for each mention of a card, as far as the kubelet leaves the choice.
 
     It requires those that the pod's init containers had, whatever their card. Low slots come
     first, since they survive a lower `split_count`.
     """
-    lowest: dict[str, str] = {}
-    for device in sorted(available, key=lambda device: (len(device), device)):
-        lowest.setdefault(card_of(device), device)
-    covered = set(map(card_of, required))
-    chosen = [lowest[card] for card in cards if card in lowest and card not in covered]
+    wanted = Counter(cards) - Counter(map(card_of, required))
+    free: dict[str, list[str]] = {}
+    for device in sorted(set(available) - set(required), key=lambda device: (len(device), device)):
+        free.setdefault(card_of(device), []).append(device)
+    chosen = [device for card, times in wanted.items() for device in free.get(card, [])[:times]]
     return [*required, *chosen][: len(cards)]

@@ -10,6 +10,7 @@ from hami_operator.model.allocations import Share
 from hami_operator.vendors.nvidia import NVIDIA, PRIORITY_ENV
 
 DEFAULT_PRIORITY = 1
+_USUAL = Defaults()
 
 
 class Tenant(NamedTuple):
@@ -36,15 +37,15 @@ class Resident(NamedTuple):
     tenants: Tenants
 
 
-def read_resident(body: Json) -> Resident:
+def read_resident(body: Json, defaults: Defaults = _USUAL) -> Resident:
     metadata = {key: value for key, value in body["metadata"].items() if key != "managedFields"}
-    return Resident(body | {"metadata": metadata}, read_tenants(body))
+    return Resident(body | {"metadata": metadata}, read_tenants(body, defaults))
 
 
-def read_tenants(body: Json) -> Tenants:
+def read_tenants(body: Json, defaults: Defaults = _USUAL) -> Tenants:
     if pods.is_finished(body):
         return {}
-    pod = pods.read_pod(body, Defaults())
+    pod = pods.read_pod(body, defaults)
     shares = {grant.container.name: grant.shares for grant in pod.allocation}
     statuses = {
         each["name"]: each
@@ -58,14 +59,14 @@ def read_tenants(body: Json) -> Tenants:
             pod.name,
             name,
             shares.get(name, ()),
-            _priority(spec),
+            _priority(spec, defaults.vendor.priority),
             # The status trails the container, so one that has none yet may well be running.
             name not in statuses or "running" in (statuses[name].get("state") or {}),
             statuses.get(name, {}).get("containerID", "").rpartition("/")[2],
             aliases.get(name, ""),
         )
         for (name, _, _), spec in containers(body["spec"])
-        if pod.allocation
+        if pod.allocation and not pod.vendor
     }
 
 
@@ -86,9 +87,9 @@ def literal_env(container: Json, name: str) -> str:
     return values[-1].strip() if values else ""
 
 
-def _priority(container: Json) -> int:
+def _priority(container: Json, resource: str) -> int:
     with suppress(FormatError):
-        if (limit := whole_limit(container, NVIDIA.priority)) is not None:
+        if (limit := whole_limit(container, resource)) is not None:
             return limit
     with suppress(ValueError):
         return max(0, int(literal_env(container, PRIORITY_ENV)))

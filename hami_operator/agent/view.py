@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Mapping
+from functools import partial
 from typing import Any
 
 from hami_operator.agent.mirror import Mirror
@@ -10,6 +11,7 @@ from hami_operator.agent.settings import AgentSettings
 from hami_operator.agent.tenants import read_resident
 from hami_operator.cluster.api import Api
 from hami_operator.formats import FormatError, Json
+from hami_operator.formats.limits import Defaults
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +24,10 @@ class View:
         self._nodes: Mirror[Json] = Mirror(
             "nodes", f"metadata.name={self._name}", lambda body: body, self._node_changed
         )
-        self.pods = Mirror("pods", f"spec.nodeName={self._name}", read_resident, self._pods_changed)
+        self.defaults = Defaults(vendors=settings.vendors)
+        """The resources keep the names that they had at the start."""
+        read = partial(read_resident, defaults=self.defaults)
+        self.pods = Mirror("pods", f"spec.nodeName={self._name}", read, self._pods_changed)
 
     @property
     def node(self) -> Json:

@@ -66,6 +66,7 @@
   "kubelet_dir" "use agent.hostPaths.devicePlugins and agent.hostPaths.podResources"
   "cdi_dir" "use agent.hostPaths.cdi"
   "host_root" "the chart mounts the host at /host"
+  "manage_mig" "give the nodes the label hami.io/mig=true"
   "node_name" "each agent has its node's name"
   "metrics_port" "the chart fixes this port"
 }}
@@ -89,7 +90,7 @@
 {{- define "hami.agentStartSettings" }}
 {{- omit . "nodes" "nodeconfig" "split_count" "memory_scaling" "core_scaling" "unified_memory"
   "excluded_cards" "ignored_xids" "recovery_seconds" "library_log_level" "disable_core_limit"
-  "numa_hints" "reset_xids" "offer_reserved_memory"
+  "numa_hints" "reset_xids" "offer_reserved_memory" "mode" "mig_cards"
   | toYaml }}
 {{- end }}
 

@@ -102,11 +102,16 @@ data:
     #   - selector: pool=inference
     #     split_count: 20
     {{- end }}
+{{- range $mig := list false true }}
+{{- with $ }}
 ---
+{{- if $mig }}
+# The same agent, with the right to manage MIG, for the nodes that the other keeps off.
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: hami-agent
+  name: hami-agent{{ if $mig }}-mig{{ end }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
     app.kubernetes.io/name: hami-operator
@@ -116,11 +121,17 @@ spec:
     matchLabels:
       app.kubernetes.io/name: hami-operator
       app.kubernetes.io/component: agent
+      {{- if $mig }}
+      hami.io/mig: "true"
+      {{- end }}
   template:
     metadata:
       labels:
         app.kubernetes.io/name: hami-operator
         app.kubernetes.io/component: agent
+        {{- if $mig }}
+        hami.io/mig: "true"
+        {{- end }}
       annotations:
         kubectl.kubernetes.io/default-container: agent
         checksum/config: {{ include "hami.agentStartSettings" $settings | sha256sum | quote }}
@@ -135,18 +146,19 @@ spec:
       {{- include "hami.field" (list "imagePullSecrets" .Values.imagePullSecrets 6) }}
       nodeSelector:
         {{- include "hami.agentNodes" . | nindent 8 }}
-      {{- with $agent.excludeNodes }}
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
               - matchExpressions:
-                  {{- range $label, $values := . }}
+                  {{- range $label, $values := $agent.excludeNodes }}
                   - key: {{ quote $label }}
                     operator: NotIn
                     values: {{ toJson $values }}
                   {{- end }}
-      {{- end }}
+                  - key: hami.io/mig
+                    operator: {{ ternary "In" "NotIn" $mig }}
+                    values: ["true"]
       {{- include "hami.field" (list "tolerations" $agent.tolerations 6) }}
       # It serves the pods that are already bound before it goes.
       terminationGracePeriodSeconds: 180
@@ -191,6 +203,12 @@ spec:
             # Whether these bring in NVML tells the agent whether the runtime reads them.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+            {{- if $mig }}
+            - {name: HAMI_MANAGE_MIG, value: "true"}
+            # NVIDIA's runtime hides the driver's capabilities for MIG without these.
+            - {name: NVIDIA_MIG_CONFIG_DEVICES, value: all}
+            - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
+            {{- end }}
           ports:
             - {name: metrics, containerPort: 9394}
           startupProbe:
@@ -235,4 +253,6 @@ spec:
           hostPath: {path: {{ quote $paths.hook }}, type: DirectoryOrCreate}
         - name: locks
           hostPath: {path: {{ quote $paths.locks }}, type: DirectoryOrCreate}
+{{- end }}
+{{- end }}
 {{- end }}

@@ -14,6 +14,7 @@ class ScriptedKubelet:
     def __init__(self, root):
         self.plugins, self._resources = root / "device-plugins", root / "pod-resources"
         self.devices, self.pods, self.throttled = None, {}, 0
+        self.resource = NVIDIA.count
         self.usurper, self.endpoints = None, []
         """The devices of another plugin that has registered since ours."""
         self._server = self._channel = self._watching = None
@@ -55,18 +56,26 @@ class ScriptedKubelet:
 
     def checkpoint(self, pod, container):
         entry = {"PodUID": pod["metadata"]["uid"], "ContainerName": container}
-        data = {"PodDeviceEntries": [entry | {"ResourceName": NVIDIA.count}]}
+        data = {"PodDeviceEntries": [entry | {"ResourceName": self.resource}]}
         (self.plugins / "kubelet_internal_checkpoint").write_text(json.dumps({"Data": data}))
 
     async def allocate(self):
         """The memory limit that the plugin gives to a container with one card."""
-        request = wire.AllocateRequest(containers=[{"device_ids": ["any"]}]).SerializeToString()
-        answer = await self._channel.unary_unary("/v1beta1.DevicePlugin/Allocate")(request)
-        [container] = wire.AllocateResponse.FromString(answer).containers
-        return {each.key: each.value for each in container.envs}["CUDA_DEVICE_MEMORY_LIMIT_0"]
+        return {each.key: each.value for each in (await self.answer()).envs}[
+            "CUDA_DEVICE_MEMORY_LIMIT_0"
+        ]
+
+    async def answer(self, cards=1):
+        request = wire.AllocateRequest(containers=[{"device_ids": ["any"] * cards}])
+        call = self._channel.unary_unary("/v1beta1.DevicePlugin/Allocate")
+        [container] = wire.AllocateResponse.FromString(
+            await call(request.SerializeToString())
+        ).containers
+        return container
 
     async def _register(self, request, context):
-        endpoint = self.plugins / wire.RegisterRequest.FromString(request).endpoint
+        asked = wire.RegisterRequest.FromString(request)
+        endpoint, self.resource = self.plugins / asked.endpoint, asked.resource_name
         self.usurper = None
         self.endpoints.append(endpoint.name)
         if self._channel:
@@ -85,14 +94,14 @@ class ScriptedKubelet:
     async def _allocatable(self, request, context):
         ours = [device for device, health in (self.devices or {}).items() if health == "Healthy"]
         ids = ours if self.usurper is None else self.usurper
-        devices = [{"resource_name": NVIDIA.count, "device_ids": [each]} for each in ids]
+        devices = [{"resource_name": self.resource, "device_ids": [each]} for each in ids]
         return wire.Allocatable(devices=devices).SerializeToString()
 
     async def _list(self, request, context):
         if self.throttled:
             self.throttled -= 1
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "rejected by rate limit")
-        devices = [{"resource_name": NVIDIA.count, "device_ids": ["any"]}]
+        devices = [{"resource_name": self.resource, "device_ids": ["any"]}]
         pods = [
             {
                 "namespace": namespace,

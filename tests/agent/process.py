@@ -56,14 +56,17 @@ class AgentProcess:
     def set_cards(self, cards):
         self._write("cards.yaml", {"cards": cards})
 
-    def start(self):
-        """Returns once it serves metrics."""
+    def launch(self):
         config = self._directory / "agent.yaml"
         with self.log.open("a") as log:
             command = [sys.executable, "-m", "hami_operator", "agent", "--config", config]
             self.process = subprocess.Popen(
                 command, stdout=log, stderr=log, env=clean_environment()
             )
+
+    def start(self):
+        """Returns once it serves metrics."""
+        self.launch()
         deadline = time.monotonic() + 60
         while time.monotonic() < deadline and self.process.poll() is None:
             with suppress(OSError):

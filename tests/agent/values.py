@@ -1,6 +1,7 @@
 """Region files, pods and cards for the agent's tests and benchmark."""
 
 import gzip
+import json
 import struct
 from functools import cache
 from pathlib import Path
@@ -88,6 +89,13 @@ def bound_pod(name, *members, node="n1", namespace="default", **status):
     annotations = {NVIDIA.allocated: allocations.encode_slots(slots), names.ASSIGNED_NODE: node}
     metadata = {"name": name, "namespace": namespace, "uid": name, "annotations": annotations}
     return {"metadata": metadata, "spec": spec, "status": {"phase": "Pending"} | status}
+
+
+def with_places(body, *places):
+    """The start and size of an instance on card A for each of its shares."""
+    entries = [{"gpuUUID": A, "placement": {"start": at, "size": size}} for at, size in places]
+    body["metadata"]["annotations"][NVIDIA.instances] = json.dumps(entries)
+    return body
 
 
 def series(text, name, *labels):

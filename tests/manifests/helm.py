@@ -40,6 +40,7 @@ async def render(values=None, *flags, namespace="hami-system", version="v1.34.3"
 
 
 def one(objects, kind, name=None):
+    name = name or {"DaemonSet": "hami-agent"}.get(kind)
     (found,) = (
         each
         for each in objects

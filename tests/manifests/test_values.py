@@ -187,6 +187,7 @@ async def test_presets_add_up():
     assert {(each["key"], each["operator"]) for each in term["matchExpressions"]} == {
         ("eks.amazonaws.com/compute-type", "NotIn"),
         ("nvidia.com/gpu.workload.config", "NotIn"),
+        ("hami.io/mig", "NotIn"),
     }
 
 

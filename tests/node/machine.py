@@ -9,6 +9,7 @@ from pathlib import Path
 from tests.node import images, namespaces
 
 _SOCKET = Path("/run/containerd/containerd.sock")
+_CHECKPOINT = Path("/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint")
 _CONTAINERD = f"""
 version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt"]
@@ -81,21 +82,22 @@ class Machine:
         self._kubelet.wait()
         self._kubelet = self._start(*self._kubelet_command, *flags)
 
-    def reboot(self):
+    def reboot(self, keep_devices=False):
         """Containers die, and their output and devices are forgotten. Our processes stay up."""
-        self._power_off()
+        self._power_off(keep_devices)
         for log in Path("/var/log/pods").glob("*/*/*.log"):
             log.write_text("")
         self.restart_kubelet()
 
-    def _power_off(self):
+    def _power_off(self, keep_devices=False):
         self._kubelet.kill()
         self._kubelet.wait()
         tasks = ["ctr", "--namespace=k8s.io", "tasks"]
         while running := re.findall(r"(\w+) +\d+ +RUNNING", _output(*tasks, "list")):
             for task in running:
                 subprocess.run([*tasks, "kill", "--signal=KILL", task], capture_output=True)
-        Path("/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint").unlink(missing_ok=True)
+        if not keep_devices:
+            _CHECKPOINT.unlink(missing_ok=True)
 
     def output(self, pod, container):
         """The lines that a container has printed, in all its runs."""

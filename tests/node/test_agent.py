@@ -252,7 +252,7 @@ async def test_pods_that_bypass_the_scheduler_are_refused_amid_others(lab, machi
 
 async def test_the_daemon_sets_init_container_installs_the_library(lab, machine):
     bodies = yaml.safe_load_all((MANIFESTS / "agent.yaml").read_text())
-    [daemon_set] = [body for body in bodies if body["kind"] == "DaemonSet"]
+    [daemon_set, _] = [body for body in bodies if body["kind"] == "DaemonSet"]
     spec = daemon_set["spec"]["template"]["spec"]
     [installer], volumes = spec["initContainers"], spec["volumes"]
     library = {"k8s-vgpu/lib/nvidia/libvgpu.so.v9": b"the library"}

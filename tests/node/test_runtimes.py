@@ -11,9 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from hami_operator.agent import hooks
+from hami_operator.agent import hooks, instances
+from hami_operator.agent.deeds import Deed, Owner
 from hami_operator.agent.delivery import Runtime, arrange
+from hami_operator.agent.drivers import Partition
+from hami_operator.agent.host import Host
 from hami_operator.agent.matching import Waiting
+from hami_operator.agent.partitioner import Held
 from hami_operator.agent.settings import AgentSettings
 from hami_operator.model.allocations import Share
 from tests.agent import hosts
@@ -100,6 +104,10 @@ def inside(script, nvidias=False, cards=(A,), own=(), **settings):
     pod = bound_pod("a")
     waiting = Waiting(pod, pod["spec"]["containers"][0], len(cards))
     answer = hooks.response(waiting, [Share(card, 1000, 0) for card in cards], settings, delivery)
+    return started(answer, script, own)
+
+
+def started(answer, script, own=()):
     flags = [
         *(f"--env={each.key}={each.value}" for each in answer.envs),
         *(f"--env={each}" for each in own),
@@ -137,6 +145,27 @@ def test_the_toolkits_own_spec_serves_where_nvidias_runtime_is_not_the_default()
     spec = hosts.spec("nvidia.com/gpu", cards, driver_container(), "", NODES[:2])
     put(ROOT, "/run/cdi/nvidia.yaml", spec)
     assert inside(LIBRARY) == OWN | {"void 1000m", "driver"}
+
+
+def test_a_mig_instance_comes_by_its_own_spec_with_its_card_and_capabilities(monkeypatch):
+    hosts.gpu_operator(ROOT)
+    for path, stand_in in STAND_INS.items():
+        bind(stand_in, CONTAINERIZED + path)
+    told = {"/proc/devices": "1 nvidia-caps"}
+    minors = "gpu1/gi2/access 8\ngpu1/gi2/ci0/access 9"
+    monkeypatch.setattr(Host, "text", lambda host, path: told.get(path, minors))
+    for minor, stand_in in ((8, "/dev/random"), (9, "/dev/urandom")):
+        for folder in (WORK / "hook", "/dev"):
+            bind(stand_in, f"{folder}/nvidia-caps/nvidia-cap{minor}")
+    settings = AgentSettings(node_name="n1", hook_dir=WORK / "hook")
+    delivery = arrange(settings, GPUS, Runtime("containerd://2.1.4", False))
+    deed = Deed(Owner("0a1b", "team", "a"), A, 19, 1, 1)
+    given = [Held(deed, Partition(2, 19, 1, 1, (0,), "MIG-a"), "1g.5gb")]
+    answer = instances.response(given, settings, delivery)
+    instances.publish(given, settings, delivery)
+    found = started(answer, f'{LIBRARY}; echo; stat -c "%n %T" /dev/nvidia-caps/*')
+    caps = {f"/dev/nvidia-caps/nvidia-cap{minor} {minor}" for minor in (8, 9)}
+    assert found == OWN | caps | {"/dev/nvidia-caps 0", "void ", "driver"}
 
 
 def test_the_variable_comes_with_the_device_nodes():
