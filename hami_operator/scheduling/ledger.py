@@ -135,7 +135,10 @@ class Ledger:
         """Our own agent takes such a place out of its registration."""
         if not pod.unserved or (old and old.unserved):
             return
-        node = self.books.book(pod.node).node
+        book = self.books.book(pod.node)
+        if any(each.pod.terminating and each.allocation for each in book.charges.values()):
+            return  # That alone makes the plugin fail, whatever the place.
+        node = book.node
         for share in (each for _, shares in pod.allocation for each in shares if each.place):
             if not (node.lock_free or pod.vendor):
                 self._spoilt[pod.node, share] = pod.bound_at + SPOILT_SECONDS

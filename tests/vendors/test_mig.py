@@ -196,3 +196,13 @@ def test_a_place_where_hamis_plugin_has_failed_is_avoided_for_a_while():
     assert sorted(starts) == [*range(6)]
     cluster.settle(SPOILT_SECONDS)
     assert len(cluster.running("small")) == 7
+
+
+def test_a_failure_that_a_terminating_pod_explains_spoils_no_place():
+    cluster = world()
+    failed = {"hami.io/bind-phase": "failed", "hami.io/bind-time": str(int(cluster.now))}
+    cluster.put(replace(bound(reservation(6), **failed), terminating=True))
+    cluster.remove("p")
+    cluster.create("small", 7, memory=4000)
+    cluster.settle()
+    assert len(cluster.running("small")) == 7
