@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from hami_operator.model.books import FOR_GOOD, Snapshot
 from hami_operator.model.charges import Stage
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
@@ -53,8 +54,17 @@ def is_cut(book: NodeBook, pod: Pod) -> bool:
     return any(card in cards for card, _ in charge.footprint)
 
 
-def ending(book: NodeBook) -> str:
+def ending(books: Snapshot, book: NodeBook) -> str:
     """Before it makes an instance it destroys those of such pods, and fails if one is in use."""
-    pods = (charge.pod for charge in book.charges.values() if charge.stage is Stage.BOUND)
-    found = next((pod for pod in pods if pod.terminating and is_cut(book, pod)), None)
-    return f"terminating pod {found.key}" if found else ""
+    for charge in book.charges.values():
+        # The watch shows our own evictions only after a while.
+        leaves = charge.pod.terminating or books.departure(charge) == FOR_GOOD
+        if leaves and charge.pod.node and is_cut(book, charge.pod):
+            return f"terminating pod {charge.pod.key}"
+    return ""
+
+
+def would_fail_another(book: NodeBook, victim: Pod, vendors: Vendors) -> bool:
+    """Whether the plugin has yet to make another pod's instances, and the victim has one."""
+    others = (pod for pod in unserved(book, MUTEX, vendors) if pod.uid != victim.uid)
+    return is_cut(book, victim) and any(is_cut(book, pod) for pod in others)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 
 from hami_operator.cluster.api import ClusterError, Conflict, NotFound, Rejected, Throttled, path
 from hami_operator.cluster.events import post_event
@@ -11,6 +12,7 @@ from hami_operator.formats.consent import controller
 from hami_operator.model.charges import Charge
 from hami_operator.model.pods import Group, Pod
 from hami_operator.reconciler.announcing import Causes, Notice
+from hami_operator.reconciler.awaiting import would_fail_another
 from hami_operator.reconciler.driving import Driver
 from hami_operator.reconciler.prompting import PARALLEL_WRITES, Prompter
 from hami_operator.reconciler.term import Term, pod_path
@@ -18,6 +20,7 @@ from hami_operator.scheduling.effects import Evict, Prepare
 
 log = logging.getLogger(__name__)
 
+HAND_OVER_SECONDS = 3
 ATTEMPTS = 4
 
 
@@ -64,6 +67,7 @@ class Evictor:
 
     async def evict(self, effect: Evict) -> None:
         plan, causes = effect.plan, Causes(self._cache.snapshot(), effect)
+        await self._let_hand_overs_end(plan.victims)
         refused: list[Charge] = []
         untried: list[Charge] = []
         broken: set[Group] = set()
@@ -94,6 +98,17 @@ class Evictor:
         if refused or untried:
             async with self._driver.deciding() as scheduler:
                 scheduler.spared(plan, refused, untried, self._term.now())
+
+    async def _let_hand_overs_end(self, victims: Iterable[Charge]) -> None:
+        """No new one begins on a MIG node that has victims."""
+        cache, vendors = self._cache, self._term.parts.settings.defaults.vendors
+        with suppress(TimeoutError):
+            async with asyncio.timeout(HAND_OVER_SECONDS):
+                for victim in victims:
+                    while would_fail_another(
+                        cache.snapshot().book(victim.node), victim.pod, vendors
+                    ):
+                        await cache.next_change(victim.node).wait()
 
     async def _evict(self, victim: Pod, dry_run: bool) -> bool:
         """Raises `Throttled`, which says nothing about the victim."""

@@ -99,8 +99,8 @@ class HandOver:
         return self._cache.snapshot().book(node)
 
     def _in_the_way(self, node: str, pod: Pod, cut: bool) -> str:
-        book = self._book(node)
-        return in_the_way(book, pod, self._vendors) or (ending(book) if cut else "")
+        book = (books := self._cache.snapshot()).book(node)
+        return in_the_way(book, pod, self._vendors) or (ending(books, book) if cut else "")
 
     async def _acquire(self, lock: _Lock, pod: Pod, deadline: float) -> int:
         """The node's version with our lock on it, or 0 if the vendor has none."""
@@ -122,10 +122,14 @@ class HandOver:
                         with suppress(Conflict):
                             return await self._write(lock, seen, pod)
                     continue
+            left = deadline - time.monotonic()
             try:
-                async with asyncio.timeout(deadline - time.monotonic()):
+                # Nothing tells us when a victim is spared after all.
+                async with asyncio.timeout(min(left, WATCH_SECONDS) if cut else left):
                     await change.wait()
             except TimeoutError:
+                if cut and left > WATCH_SECONDS:
+                    continue
                 self._stalled[node] = _Stall(pod, cut)
                 async with self._cache.edit() as ledger:
                     ledger.stall(node, holder)
