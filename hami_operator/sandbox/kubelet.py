@@ -3,7 +3,6 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -16,17 +15,10 @@ from hami_operator.formats.nodes import read_node
 from hami_operator.formats.quantities import quantity
 from hami_operator.model.nodes import Node
 from hami_operator.sandbox import plugin
+from hami_operator.sandbox.delays import ADMIT, RUN, STOP, seconds
 from hami_operator.sandbox.nodes import SERVED
 from hami_operator.sandbox.reporter import Reporter
 from hami_operator.vendors import Vendor, Vendors
-
-# Pod annotations, in seconds.
-RUN = "sandbox.hami.io/run-seconds"
-"""The pod succeeds after this long. Without it, it runs for ever."""
-STOP = "sandbox.hami.io/stop-seconds"
-"""How long it takes to end once deleted."""
-ADMIT = "sandbox.hami.io/admit-seconds"
-"""How long it takes to reach the device plugin."""
 
 _POD_IS_GONE = (404, 409, 422)
 """The last two mean that another pod has its name."""
@@ -113,7 +105,7 @@ class Kubelet:
     async def _start(self, pod: Json) -> None:
         try:
             async with self._admitting[pod["spec"]["nodeName"]]:
-                await asyncio.sleep(_seconds(pod, ADMIT))
+                await asyncio.sleep(seconds(pod, ADMIT))
                 received = await self._allocate(pod)
         except (plugin.AllocateError, ClusterError) as error:
             await self._report(pod, "Failed", reason="UnexpectedAdmissionError", message=str(error))
@@ -149,12 +141,12 @@ class Kubelet:
         return received
 
     async def _finish(self, pod: Json) -> None:
-        await asyncio.sleep(_seconds(pod, RUN))
+        await asyncio.sleep(seconds(pod, RUN))
         await self._report(pod, "Succeeded", conditions=[{"type": "Ready", "status": "False"}])
 
     async def _remove(self, pod: Json) -> None:
         metadata = pod["metadata"]
-        await asyncio.sleep(min(_seconds(pod, STOP), metadata.get("deletionGracePeriodSeconds", 0)))
+        await asyncio.sleep(min(seconds(pod, STOP), metadata.get("deletionGracePeriodSeconds", 0)))
         # As the real one, it is done with admitting a pod before it lets the pod go.
         if starting := self._work.get((metadata["uid"], "start")):
             await asyncio.wait([starting])
@@ -189,9 +181,3 @@ async def _persist(work: Callable[[], Awaitable[object]]) -> None:
 
 def _path(pod: Json) -> str:
     return path("pods", pod["metadata"]["namespace"], pod["metadata"]["name"])
-
-
-def _seconds(pod: Json, key: str) -> float:
-    with suppress(ValueError):
-        return float(pod["metadata"].get("annotations", {}).get(key, 0))
-    return 0

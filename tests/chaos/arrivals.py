@@ -66,7 +66,9 @@ class Arrivals:
         selector = POOL | ({FLEET: fleet} if fleet in (SHARED, MIG) else {})
         spec = {"priorityClassName": priority, "nodeSelector": selector}
         labels = dict(GUARDED) if rng.random() < 0.2 else {}
-        annotations = {STOP: str(rng.choice((0, 0, 0, 0.3, 1)))}
+        # The churn would often delete a slow pod just as another is given an instance, and fail it.
+        slow = (0,) if fleet in (MIG, EITHER) else (0, 0, 0, 0.3, 1)
+        annotations = {STOP: str(rng.choice(slow))}
         host = {"cpu": rng.choice(cpus)} | ({"fabric": 1} if rng.random() < 0.04 * odd else {})
         if rng.random() < (0.4 if shape == "group" else 0.08 * odd):
             labels["family"] = family = name if shape == "group" else rng.choice("ab")

@@ -186,7 +186,7 @@ class Evictions:
         changed = {change.key for change, old in window.recent if _alters_node(change, old)}
         nodes = [node for node in nodes if node.name not in changed]
         return any(
-            cluster.room(others, usable).takes(company) < needed
+            cluster.sure_room(others, usable).takes(company) < needed
             for usable in combinations(nodes, max(0, len(nodes) - len(unknown)))
         )
 
@@ -225,6 +225,8 @@ class Evictions:
 
     def _excuse(self, plan, change, old):
         new, asker = change.value, plan.asker
+        if self._queues.path(asker) and self._reclaims.is_blind(change.time):
+            return "a card or node was removed"
         if change.kind == "nodes":
             lost = is_loss(change, old) and change.key in plan.nodes
             return "a card or node was removed" if lost else ""

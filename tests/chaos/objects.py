@@ -88,6 +88,8 @@ class Pod(NamedTuple):
     vendor: str = ""
     unserved: bool = False
     """Cambricon's plugin would take it for the pod that it is to serve."""
+    spoils: bool = False
+    """Its device plugin has reported a failure, so its places may be avoided for a while."""
 
     @property
     def namespace(self):
@@ -285,6 +287,7 @@ def read_pod(body):
             Berth(each["victim"], each["node"], _kept(each)) for each in replaced if "node" in each
         ),
         idlers=tuple(each["victim"] for each in replaced if "node" not in each),
+        spoils=notes.get("hami.io/bind-phase") == "failed",
         vendor=vendor,
         unserved=UNSERVED in notes.items() and status["phase"] == "Pending",
     )

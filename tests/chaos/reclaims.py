@@ -37,6 +37,10 @@ class Reclaims:
                 self._last_bound.setdefault(self._queues.path(new)[-1], []).append(change)
                 yield from self._check_bounds(new, use - now, now, change.time)
 
+    def is_blind(self, time):
+        """Whether the operator may count the pods on some card as using nothing of their queues."""
+        return time < self._whole_since
+
     def _bill(self, pod):
         return bill_of(self._queues, pod) if pod and pod.node and pod.live else {}
 
@@ -126,6 +130,6 @@ def plain_loans(cluster, pod):
     for victims in (*combinations(easy, 1), *combinations(easy, 2)):
         if victims[0].node == victims[-1].node and are_loans(victims):
             rest = [each for each in taken if each not in victims]
-            if cluster.room(rest).takes([pod]):
+            if cluster.sure_room(rest).takes([pod]):
                 return victims
     return ()

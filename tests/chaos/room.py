@@ -9,6 +9,9 @@ from tests.chaos.queues import Queues
 from tests.chaos.vacancies import Vacancies
 from tests.chaos.vendors import ASCEND
 
+SPOILT_SECONDS = 660
+"""A minute more than the operator avoids a MIG place at which a plugin has failed."""
+
 
 def plus(a, b):
     return tuple(map(add, a, b))
@@ -162,6 +165,7 @@ class Cluster:
         self.pods, self.nodes, self.quotas, self.budgets = {}, {}, {}, {}
         self.queues, self.queues_in_force, self._preemptors = {}, Queues(), set()
         self.reports, self.vacancies = {}, Vacancies()
+        self._spoilt, self._time = {}, 0
         self.ever = {}
         """Each node that has had cards, as it last was with some."""
 
@@ -173,7 +177,9 @@ class Cluster:
             objects.pop(change.key, None)
         else:
             objects[change.key] = change.value
-        new = change.value
+        new, self._time = change.value, change.time
+        if change.kind == "pods" and new and new.spoils:
+            self._spoilt |= dict.fromkeys(units(new), change.time)
         if change.kind == "queues":
             self.queues_in_force.see(self.queues)
         elif change.kind == "nodes" and new and new.cards:
@@ -217,6 +223,12 @@ class Cluster:
         nodes = list(self.nodes.values()) if nodes is None else nodes
         return Room(nodes, pods, list(self.quotas.values()), self.queues_in_force)
 
+    def sure_room(self, pods, nodes=None):
+        """Without the places that the operator may be avoiding."""
+        room = self.room(pods, nodes)
+        room.units.update(u for u, at in self._spoilt.items() if self._time < at + SPOILT_SECONDS)
+        return room
+
     def company(self, pod):
         """The pods that wait with this one, and how many of them must fit for any to start."""
         if not pod.group:
@@ -235,7 +247,7 @@ class Cluster:
 
     def fits(self, pod):
         company, needed = self.company(pod)
-        return self.room(self.taken_from(pod)).takes(company) >= needed
+        return self.sure_room(self.taken_from(pod)).takes(company) >= needed
 
 
 def _kind(pod):

@@ -70,6 +70,12 @@ def test_a_pod_waits_for_a_place_and_not_for_memory():
     assert at_rest(instance("a", 0, 1), instance("b", 1, 1), waiting) == ["idle room"]
 
 
+def test_a_place_at_which_the_plugin_has_failed_may_be_left_empty():
+    start, failed = (instance("a", 0, 1), pod("w", 15000, **ON_MIG)), instance("b", 4, 1)
+    assert at_rest(*start, failed, "b") == ["idle room"]
+    assert at_rest(*start, failed._replace(spoils=True), "b") == []
+
+
 @pytest.mark.parametrize(("start", "findings"), [(1, ["eviction in vain"]), (5, [])])
 def test_an_eviction_that_frees_memory_and_no_place(start, findings):
     victim, asker = instance("v", 2, 2), pod("w", 15000, priority=1, victims=("v",), **ON_MIG)

@@ -8,6 +8,7 @@ import pytest
 from hami_operator.formats import locks, names
 from hami_operator.formats.nodes import read_node
 from hami_operator.sandbox import plugin, samples
+from hami_operator.sandbox.delays import STOP
 from hami_operator.vendors import DEFAULT, SHIPPED
 from tests.cluster.vendors import asking
 
@@ -100,7 +101,7 @@ def cut(name, start, container=0, made=False, **metadata):
         DEFAULT.to_allocate: "GPU-n-0,NVIDIA,9856,29:;",
         DEFAULT.instances: json.dumps([entry]),
     }
-    return pod(name, notes, **metadata)
+    return pod(name, notes | {STOP: "1"}, **metadata)
 
 
 async def test_a_mig_instance_is_written_back():

@@ -9,6 +9,7 @@ from hami_operator.formats import Json
 from hami_operator.formats.pods import is_finished
 from hami_operator.model.allocations import Share
 from hami_operator.model.nodes import Node
+from hami_operator.sandbox.delays import STOP, seconds
 from hami_operator.sandbox.plugin.calls import AllocateError, Call, notes
 from hami_operator.vendors.mig import place
 
@@ -48,13 +49,16 @@ async def create(call: Call, pod: Json, position: int, shares: tuple[Share, ...]
 
 
 async def _existing(call: Call, pod: Json) -> list[Json]:
-    """Other pods' instances. It first tries to destroy those of terminating pods."""
+    """Other pods' instances. It first tries to destroy those of terminating pods.
+
+    A pod that takes time to stop is still computing, and then that fails.
+    """
     found = []
     for other in await call.pods("!=Failed"):
         metadata = other["metadata"]
         if metadata["uid"] != pod["metadata"]["uid"] and not is_finished(other):
             made = [entry for entry in _entries(call, other) if "migUUID" in entry]
-            if made and metadata.get("deletionTimestamp"):
+            if made and metadata.get("deletionTimestamp") and seconds(other, STOP):
                 raise AllocateError(f"the instance of terminating pod {metadata['name']} is in use")
             found += made
     return found
