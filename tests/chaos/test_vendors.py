@@ -138,3 +138,12 @@ def test_a_queues_entry_counts_each_vendor_apart():
     assert ever(*start, other("npu", "b", 3072)) == ["over limit"]
     assert at_rest(*start, other("mlu", "w", 12288, bound=False)) == ["idle room"]
     assert at_rest(*start, other("npu", "w", 3072, bound=False)) == []
+
+
+def test_a_plan_is_excused_if_its_queue_filled_up_while_a_card_counted_for_nothing():
+    queue, victim = Queue("q", ("",), 0, 1.5), pod("v", 16000, "a")
+    asker = pod("w", 16000, priority=1, victims=("v",))
+    evicted, late = victim._replace(evicted=BY_EVICTION), pod("late", 9000, "b")
+    plan = queue, victim, other("npu", "x", 3072), asker, evicted, late, "v"
+    assert "eviction in vain" in ever(*plan)
+    assert "eviction in vain" not in ever(*plan[:-2], NODES["npu"]._replace(cards={}), *plan[-2:])
