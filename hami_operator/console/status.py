@@ -300,7 +300,9 @@ def _drains(survey: Survey, scope: Scope) -> list[Drained]:
 
 def closure(book: NodeBook, vendor: Vendor) -> str:
     """What keeps all new GPU pods off the node. Other taints are there to be tolerated."""
-    if refusal := book.node.problem or hindrance(book):
+    if refusal := book.node.problem or next(
+        filter(None, (hindrance(book, each) for each in book.node.vendors)), None
+    ):
         return explain(refusal, vendor)
     return _state_taint(book)
 

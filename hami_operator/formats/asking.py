@@ -33,8 +33,8 @@ def vendor_of(spec: Json, vendors: Vendors) -> Vendor:
 def only_one(asked: Sequence[Vendor]) -> Vendor:
     if len(asked) > 1:
         raise FormatError(
-            f"the pod asks for both {asked[0].count} and {asked[1].count}, whose plugins would "
-            "each end the other's hand-over; put them in separate pods"
+            f"the pod has resources of both {asked[0].count} and {asked[1].count} cards, whose "
+            "plugins would each end the other's hand-over; remove one kind, or use separate pods"
         )
     return asked[0]
 

@@ -1,13 +1,13 @@
 """The annotation that holds a claim."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import orjson
 
 from hami_operator.formats import FormatError, Json, allocations, names
 from hami_operator.model.allocations import Allocation, Grant
 from hami_operator.model.charges import Charge, Stage
-from hami_operator.model.marks import mark, numbers
+from hami_operator.model.marks import UNITS, mark, numbers
 from hami_operator.model.pods import Pod
 from hami_operator.model.replacements import MOST_REPLACEMENTS, Replacement
 from hami_operator.model.requests import Container
@@ -38,6 +38,10 @@ def _encode_marks(allocation: Allocation) -> Json:
     return {"marks": marks} if any(marks) else {}
 
 
+def _read_marks(stored: Iterable[int]) -> int:
+    return mark(*(number for number in stored if 0 <= number < 2 * UNITS))
+
+
 def _read_devices(stored: Json, askers: Sequence[Container]) -> Allocation:
     """In the model's amounts, whatever the vendor."""
     allocation, marks = (
@@ -45,7 +49,9 @@ def _read_devices(stored: Json, askers: Sequence[Container]) -> Allocation:
         iter(stored.get("marks", ())),
     )
     return tuple(
-        Grant(container, tuple(each._replace(marks=mark(*next(marks, ()))) for each in shares))
+        Grant(
+            container, tuple(each._replace(marks=_read_marks(next(marks, ()))) for each in shares)
+        )
         for container, shares in allocation
     )
 

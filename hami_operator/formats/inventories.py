@@ -19,6 +19,10 @@ class Inventory(NamedTuple):
     agent: str = ""
     foreign: bool = False
 
+    @property
+    def unclaimed(self) -> bool:
+        return bool(self.cards and self.vendor.card_name and self.vendor.has_stock_plugin)
+
 
 def read_inventory(body: Json, vendor: Vendor) -> Inventory:
     """A fault becomes the `problem`, and is never raised."""

@@ -1,5 +1,6 @@
 """A Node object."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -49,7 +50,7 @@ def read_node(body: Json, vendors: Vendors = SHIPPED) -> Node:
         lock_free=bool(whole.agent),
         foreign=whole.foreign,
         vendors=tuple([each.vendor.key for each in served]),
-        unclaimed=bool(cards and whole.vendor.card_name and whole.vendor.has_stock_plugin),
+        unclaimed=any(each.unclaimed for each in served),
         cpu=cpu,
         ram=ram,
         others=others,
@@ -68,28 +69,42 @@ def read_node(body: Json, vendors: Vendors = SHIPPED) -> Node:
 def _served(found: list[Inventory], default: Vendor) -> list[Inventory]:
     """Those that are ours. Failing any, one under its own plugin, whose devices we then count."""
     ours = [each for each in found if each.problem != _UNREGISTERED]
-    theirs = [each for each in found if each.foreign] or [
-        each for each in found if each.vendor is default
+    theirs = [each for each in found if each.foreign]
+    if theirs and theirs[0].vendor is default and all(each.unclaimed for each in ours):
+        ours = []
+    unserved = [each for each in found if each.vendor is default] or [
+        Inventory(default, problem=_UNREGISTERED)
     ]
-    return ours or theirs[:1] or [Inventory(default, problem=_UNREGISTERED)]
+    return ours or theirs[:1] or unserved
 
 
 def _together(served: list[Inventory]) -> Inventory:
     """The node has one problem and one count, so what holds for one vendor goes into its cards."""
-    cards, devices = list[Card](), 0
-    for each in served:
-        slots = sum(card.slots for card in each.cards if card.healthy)
-        for card in each.cards:
-            if each.problem:
-                card = card._replace(healthy=False)
-            elif each.devices < slots:
-                card = card._replace(slots=card.slots * each.devices // slots)
-            cards.append(card)
-        devices += each.devices
+    working = [card for each in served if not each.problem for card in _within_count(each)]
+    cards = {card.uuid: card for card in working}
+    if len(cards) < len(working):
+        clash = Refusal(Reason.BAD_REGISTRATION, "two vendors list a card of one id")
+        return Inventory(served[0].vendor, problem=clash)
+    # A stopped plugin's registration may be an old one for the same cards.
+    listed = (
+        card._replace(healthy=False) if each.problem else cards[card.uuid]
+        for each in served
+        for card in each.cards
+        if not (each.problem and card.uuid in cards)
+    )
     problem = served[0].problem if all(each.problem for each in served) else None
-    if len({card.uuid for card in cards}) < len(cards):
-        cards, problem = [], Refusal(Reason.BAD_REGISTRATION, "two vendors list a card of one id")
-    return Inventory(served[0].vendor, tuple(cards), devices, problem, served[0].agent)
+    devices = sum(each.devices for each in served)
+    return served[0]._replace(cards=tuple(listed), devices=devices, problem=problem)
+
+
+def _within_count(inventory: Inventory) -> Iterator[Card]:
+    """With no more slots in all than the kubelet has devices."""
+    left, slots = inventory.devices, sum(card.slots for card in inventory.cards if card.healthy)
+    for card in inventory.cards:
+        if card.healthy and left < slots:
+            given = -(-card.slots * left // slots)
+            left, slots, card = left - given, slots - card.slots, card._replace(slots=given)
+        yield card
 
 
 def _has_hint(node: Node, vendor: Vendor) -> bool:

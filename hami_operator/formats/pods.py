@@ -76,7 +76,12 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         or defaults.vendors.allocated_in(annotations if node else ())
         or [defaults.vendor]
     )
-    vendor, besides = asked[0], _besides(annotations, members, asked[1:], defaults) if node else ()
+    besides: Footprint = ()
+    astray: tuple[str, ...] = ()
+    if node and len(asked) > 1:
+        asked = [row for row in asked if any(wants_cards(each, row) for each in given)] or asked
+        besides, astray = _besides(annotations, members, asked[1:], defaults)
+    vendor = asked[0]
     # What was read before a fault still counts.
     amounts: Amounts = (0, 0, ())
     asks: tuple[Ask, ...] = ()
@@ -103,6 +108,7 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         node=sys.intern(node),
         allocation=allocation,
         besides=besides,
+        astray=astray,
         instances=vendor.read_instances(instances) if instances else (),
         problem=problem,
         containers=len(members),
@@ -228,14 +234,17 @@ def _allocation(
 
 def _besides(
     annotations: Json, members: Members, others: list[Vendor], defaults: Defaults
-) -> Footprint:
-    found: Footprint = ()
+) -> tuple[Footprint, tuple[str, ...]]:
+    """What the pod has of these vendors' cards, and of whose we cannot tell."""
+    known: dict[str, Footprint] = {}
     for vendor in others:
         with suppress(FormatError):
             asks = read_asks(members, annotations, vendor, defaults, bound=True)
             askers = [ask.container for ask in asks]
-            found += footprint(allocations.read_allocation(annotations, askers, asks, vendor))
-    return found
+            known[vendor.key] = footprint(
+                allocations.read_allocation(annotations, askers, asks, vendor)
+            )
+    return sum(known.values(), ()), tuple(each.key for each in others if not known.get(each.key))
 
 
 def _has_preferences(spec: Json) -> bool:

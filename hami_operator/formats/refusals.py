@@ -26,6 +26,8 @@ def _templates(vendor: Vendor) -> dict[Reason, str]:
 def _in_its_own_names(vendor: Vendor) -> dict[Reason, str]:
     """Our annotations, our agent and its settings are for the default vendor alone."""
     plugin, memory = f"{vendor.maker}'s device plugin for HAMi", vendor.memory
+    if vendor.memory_unit > 1:
+        memory += f" (in units of {vendor.memory_unit} MiB)"
     unregistered = (
         f"no {vendor.count} cards are registered; if the node has any, run {plugin} on it"
     )

@@ -131,7 +131,11 @@ def _as_cores(card: Card, shares: int) -> float:
 
 def _stranded(book: NodeBook, counted: Container[str]) -> Iterator[_Sample]:
     node, texts = {"node": book.node.name}, dict[str, str]()
-    closed = book.node.problem or hindrance(book) or book.devices >= book.node.devices
+    closed = (
+        book.node.problem
+        or all(hindrance(book, each) for each in book.node.vendors)
+        or book.devices >= book.node.devices
+    )
     for card, used in zip(book.node.cards, book.used, strict=True):
         if (labels := texts.get(card.vendor)) is None:
             labels = texts[card.vendor] = _text(node | of_vendor(card.vendor))

@@ -152,7 +152,10 @@ class Snapshot(NamedTuple):
             for cards, sign in ((book.node.cards, -1), (node.cards, 1)) if charge.billed else ():
                 use = use.plus(tree, charge.pod, parts_of(charge.footprint, cards), sign)
         books = books._replace(use=use, tree=tree)
-        return books.with_book(NodeBook.of(node, book.charges.values()))
+        rebuilt = NodeBook.of(node, book.charges.values())
+        for share in book.spoilt:
+            rebuilt = rebuilt.with_spoilt(share, True)
+        return books.with_book(rebuilt)
 
     def with_slice(self, name: str, node: str | None) -> "Snapshot":
         """None for one that is gone, or publishes no GPU."""

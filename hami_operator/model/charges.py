@@ -46,7 +46,7 @@ class Charge(NamedTuple):
     def weight(self) -> object:
         """All that the totals and indices in the books depend on."""
         pod = self.pod
-        standing = pod.namespace, pod.priority, pod.preemptible, pod.traits
+        standing = pod.namespace, pod.priority, pod.preemptible, pod.traits, pod.astray
         return self.node, self.footprint, self.billed, pod.request, pod.problem, standing
 
     @property

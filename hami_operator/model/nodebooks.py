@@ -42,7 +42,7 @@ class NodeBook(NamedTuple):
 
     def plus(self, charge: Charge) -> "NodeBook":
         uid = charge.pod.uid
-        unknown = charge.pod.problem and charge.pod.vendor in self.node.vendors
+        unknown = any(map(self.node.vendors.__contains__, charge.pod.unaccounted))
         unaccounted = self.unaccounted | {uid} if unknown else self.unaccounted
         return self._totalled(charge, 1, self.charges.set(uid, charge), unaccounted)
 
@@ -56,7 +56,7 @@ class NodeBook(NamedTuple):
         used, others, request = self.used, self.others, charge.pod.request
         if taken := dict(charge.footprint):
             used = tuple(
-                usage.plus(_on(card, taken[card.uuid]), sign) if card.uuid in taken else usage
+                usage.plus(taken_of(card, taken[card.uuid]), sign) if card.uuid in taken else usage
                 for card, usage in zip(self.node.cards, used, strict=True)
             )
         for resource, amount in request.others:
@@ -86,6 +86,9 @@ class NodeBook(NamedTuple):
         )
         return self._replace(used=used, spoilt=self.spoilt ^ {share})
 
+    def unaccounted_of(self, vendor: str) -> list[str]:
+        return [uid for uid in self.unaccounted if vendor in self.charges[uid].pod.unaccounted]
+
     def devices_of(self, charge: Charge) -> int:
         return charge.pod.request.devices if charge.pod.vendor in self.node.vendors else 0
 
@@ -113,7 +116,7 @@ class NodeBook(NamedTuple):
                 yield from ((charge, card) for card, _ in charge.footprint if card not in listed)
 
 
-def _on(card: Card, usage: Usage) -> Usage:
+def taken_of(card: Card, usage: Usage) -> Usage:
     """A share whose place we do not know may be anywhere."""
     return usage._replace(marks=ALL_UNITS) if card.is_cut and not usage.marks else usage
 

@@ -42,6 +42,8 @@ class Pod:
     """Only a bound pod has one: nothing written on an unbound pod reserves anything."""
     besides: Footprint = ()
     """What HAMi gave it of other vendors' cards. We admit no such pod."""
+    astray: tuple[str, ...] = ()
+    """Those other vendors of whose cards we cannot tell which it has."""
     instances: tuple[Instance, ...] = ()
     problem: str = ""
     """Unbound: its request is nonsense. Bound: it uses GPUs, and we cannot tell which."""
@@ -118,3 +120,8 @@ class Pod:
     def vendor(self) -> str:
         """Known even if its request is nonsense."""
         return self.traits.vendor
+
+    @property
+    def unaccounted(self) -> tuple[str, ...]:
+        """Of a bound pod: the vendors whose cards it uses without our knowing which."""
+        return (self.vendor, *self.astray) if self.problem else self.astray

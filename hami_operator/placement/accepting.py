@@ -3,13 +3,13 @@
 from functools import lru_cache
 
 from hami_operator.model.allocations import Share, shares_on
-from hami_operator.model.cards import Card, Usage
+from hami_operator.model.cards import IDLE, Card, Usage
 from hami_operator.model.marks import ALL_UNITS, every
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.nodes import Node
 from hami_operator.model.refusals import BUSY, Reason, Refusal
 from hami_operator.model.requests import Ask, Container, Request, Selector
-from hami_operator.placement.cutting import bits, free_instances, free_places
+from hami_operator.placement.cutting import bits, free_instances, free_places, how_many
 
 AMOUNTS = {"slots": Reason.SLOTS, "memory": Reason.MEMORY, "cores": Reason.CORES}
 _UNCHOOSY = Request()
@@ -22,10 +22,12 @@ def node_refusal(book: NodeBook, request: Request) -> Refusal | None:
         return Refusal(Reason.VENDOR)
     if node.problem:
         return node.problem
-    wanted = max(ask.cards for ask in request.asks)
-    if wanted > cards_of(node, request.vendor) and wanted > width(node, request.vendor):
-        return Refusal(Reason.TOO_FEW_CARDS, str(wanted))
-    return hindrance(book)
+    widest = max(request.asks, key=lambda ask: ask.cards) if request.asks[1:] else request.asks[0]
+    if widest.cards > cards_of(node, request.vendor) and widest.cards > width(
+        node, widest.vendor, widest
+    ):
+        return Refusal(Reason.TOO_FEW_CARDS, str(widest.cards))
+    return hindrance(book, request.vendor)
 
 
 def cards_of(node: Node, vendor: str) -> int:
@@ -34,17 +36,18 @@ def cards_of(node: Node, vendor: str) -> int:
     return sum(card.vendor == vendor for card in node.cards)
 
 
-def width(node: Node, vendor: str) -> int:
-    """The most cards that one container could have. Each instance counts as one."""
-    return sum(
-        [c.slots if c.is_cut and not c.wiring else 1 for c in node.cards if c.vendor == vendor]
-    )
+def width(node: Node, vendor: str, ask: Ask | None = None) -> int:
+    """The most cards that this container, or any, could have. Each instance counts as one."""
+    own = [card for card in node.cards if card.vendor == vendor]
+    cut = [card for card in own if card.is_cut and not card.wiring]
+    more = sum((how_many(card, IDLE, ask) if ask else card.slots) for card in cut)
+    return len(own) + max(0, more - len(cut))
 
 
-def hindrance(book: NodeBook) -> Refusal | None:
-    """What keeps every GPU pod off a node that is otherwise in order."""
-    if book.unaccounted:
-        return Refusal(Reason.UNACCOUNTED_POD, book.charges[min(book.unaccounted)].pod.key)
+def hindrance(book: NodeBook, vendor: str) -> Refusal | None:
+    """What keeps every pod of a vendor off a node that is otherwise in order."""
+    if book.unaccounted and (uids := book.unaccounted_of(vendor)):
+        return Refusal(Reason.UNACCOUNTED_POD, book.charges[min(uids)].pod.key)
     if book.stalled:
         return Refusal(Reason.STALLED, book.stalled)
     return None

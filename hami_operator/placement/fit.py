@@ -5,6 +5,7 @@ assignment of its containers to cards exists (or none was found within `MOST_WOR
 """
 
 from collections.abc import Iterable, Iterator
+from enum import IntEnum
 
 from hami_operator.model.allocations import Allocation, Grant, footprint
 from hami_operator.model.cards import Card
@@ -98,27 +99,37 @@ def fits_by_count(book: NodeBook, request: Request, allowance: Allowance) -> boo
             plenty = False
     sure = (
         plenty
-        and fuss(book.node.cards) <= bearable(request)
+        and fuss(book.node.cards) < needs_search_from(request)
         and is_ample(allowance, request, book.node.cards)
     )
     return sure or None
 
 
-def bearable(request: Request) -> int:
-    """The most `fuss` at which any cards that take each container alone will take the pod."""
+class Fuss(IntEnum):
+    """What a node's cards ask of a pod besides memory, cores and slots."""
+
+    NONE = 0
+    PLACES = 1
+    MORE = 2
+
+
+def fuss(cards: Iterable[Card]) -> Fuss:
+    found = Fuss.NONE
+    for card in cards:
+        if card.units or card.wiring or (card.sizes and not card.is_cut):
+            return Fuss.MORE
+        found = Fuss.PLACES if card.sizes else found
+    return found
+
+
+def needs_search_from(request: Request) -> Fuss:
+    """With less fuss than this, any cards that take each container alone will take the pod."""
     asks, policy = request.asks, request.policy
     several = any(ask.cards > 1 for ask in asks)
     bound = (policy.numa_bind and several) or (policy.bond is not Bond.NONE and len(asks) > 1)
     if bound or any(ask.shuns for ask in asks):
-        return -1
-    return 0 if several or len(asks) > 1 else 1
-
-
-def fuss(cards: Iterable[Card]) -> int:
-    """0 if these have no rules of their own, 1 if only places, and else 2."""
-    return max(
-        (2 if c.units or c.wiring else 2 - c.is_cut if c.sizes else 0 for c in cards), default=0
-    )
+        return Fuss.NONE
+    return Fuss.PLACES if several or len(asks) > 1 else Fuss.MORE
 
 
 def _least_wasteful(

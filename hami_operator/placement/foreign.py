@@ -69,7 +69,7 @@ def are_served_without_us(nodes: list[NodeBook], vendor: str) -> bool:
     pods = (charge.pod for book in nodes for charge in book.charges.values())
     return (
         all(book.node.unclaimed for book in nodes)
-        and any(book.unaccounted for book in nodes)
+        and any(book.unaccounted_of(vendor) for book in nodes)
         and not any(pod.vendor == vendor and pod.ours for pod in pods)
     )
 

@@ -14,7 +14,7 @@ from hami_operator.model.requests import Ask, Request, Selector
 from hami_operator.placement.accepting import card_refusal, mismatch, node_refusal
 from hami_operator.placement.assigning import PROGRESS, search_order, shortfall
 from hami_operator.placement.cutting import bits
-from hami_operator.placement.fit import bearable
+from hami_operator.placement.fit import needs_search_from
 from hami_operator.placement.least_waste.workload import largest
 from hami_operator.placement.quota import UNLIMITED, Allowance, is_ample
 from hami_operator.placement.table import NO_BARRIER, Array, Candidates, OfCard, OfNode
@@ -60,7 +60,7 @@ class Screen:
         request = self.request
         sure = len(self.cards) == len(request.asks)
         certain = np.full(len(self.survivors), sure and self.allowance is UNLIMITED)
-        certain &= self.candidates.nodes[OfNode.FUSS, self.survivors] <= bearable(request)
+        certain &= self.candidates.nodes[OfNode.FUSS, self.survivors] < needs_search_from(request)
         for counts in self._counts.values():
             certain &= counts[self.survivors] >= request.devices
         return certain

@@ -1,10 +1,13 @@
 """Whether cards that were chosen earlier will still do."""
 
-from hami_operator.model.allocations import shares_on
+from collections.abc import Sequence
+
+from hami_operator.model.allocations import Allocation, Share, shares_on
 from hami_operator.model.cards import IDLE
 from hami_operator.model.charges import Charge
 from hami_operator.model.marks import every
 from hami_operator.model.nodebooks import NodeBook
+from hami_operator.model.requests import Ask, Role
 from hami_operator.placement.accepting import card_refusal, hindrance
 from hami_operator.placement.foreign import takes_whole
 
@@ -16,9 +19,11 @@ def is_sound(book: NodeBook, charge: Charge) -> bool:
         return True
     if takes_whole(book, request) or not charge.allocation:
         return takes_whole(book, request) and not charge.allocation and book.devices <= node.devices
-    if node.problem or hindrance(book) or book.devices > node.devices:
+    if node.problem or hindrance(book, request.vendor) or book.devices > node.devices:
         return False
     cards = {card.uuid: (card, used) for card, used in zip(node.cards, book.used, strict=True)}
+    if not _are_apart(request.asks, charge.allocation):
+        return False
     own = dict(charge.footprint)
     for ask, grant in zip(request.asks, charge.allocation, strict=True):
         for share in grant.shares:
@@ -31,9 +36,20 @@ def is_sound(book: NodeBook, charge: Charge) -> bool:
                 or share not in shares_on(card, ask)
                 or (used.marks - own[share.card].marks) & (ask.shuns | every(share.place))
                 or card.lacks(used.memory, used.cores, used.slots)
-                or (used.exclusive and used.slots > 1 and not ridden)
+                or (used.exclusive and used.slots > own[share.card].slots and not ridden)
             ):
                 return False
+    return True
+
+
+def _are_apart(asks: Sequence[Ask], allocation: Allocation) -> bool:
+    """An heir's containers may differ from those for which its berth was chosen."""
+    running: list[Share] = []
+    for ask, (_, shares) in zip(asks, allocation, strict=True):
+        placed = [share for share in shares if share.place]
+        if any(share in running for share in placed):
+            return False
+        running += placed if ask.container.role is not Role.INIT else ()
     return True
 
 

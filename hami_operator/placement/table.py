@@ -221,7 +221,9 @@ class NodeTable:
                 if (card := node.cards[at]).vendor == self._vendor:
                     kind = self._cards.item(OfCard.KIND, row, at)
                     self._cards[:, row, at] = _card_fields(card, book.used[at], kind)
-        is_open = self._vendor in node.vendors and not (node.problem or hindrance(book))
+        is_open = self._vendor in node.vendors and not (
+            node.problem or hindrance(book, self._vendor)
+        )
         layout, kind, cards, *rules = self._layouts[row]
         room = self._cards[OfCard.ROOM, row].tolist()
         devices = max(0, node.devices - book.devices) if is_open else -1

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, groupby
 
 from hami_operator.model.allocations import Allocation
 from hami_operator.model.cards import Card, Wiring
@@ -44,17 +44,18 @@ def _blocks(free: list[int], size: int) -> Iterator[Sequence[int]]:
 
 
 def _wings(free: list[int], size: int) -> Iterator[Sequence[int]]:
-    """Two wings of four, in which each card is also linked to the one opposite."""
+    """Boards with two wings of four, in which each card is also linked to the one opposite."""
     if size not in (1, 2, 4, 8):
         return
-    wings = [[index for index in free if index // _WING == side] for side in (0, 1)]
+    wings = [list(wing) for _, wing in groupby(free, lambda index: index // _WING)]
     roomy = [wing for wing in wings if len(wing) >= size]
     roomy.sort(key=lambda wing: _WORST_FIRST.index(len(wing)) if size == 1 else len(wing))
     for wing in roomy:
         yield from combinations(wing, size)
-    opposite = [index for index in wings[0] if index + _WING in wings[1]]
-    for chosen in combinations(opposite, size // 2) if size > 1 else ():
-        yield *chosen, *(index + _WING for index in chosen)
+    for wing in wings if size > 1 else ():
+        opposite = [index for index in wing if index < index ^ _WING and index ^ _WING in free]
+        for chosen in combinations(opposite, size // 2):
+            yield *chosen, *(index + _WING for index in chosen)
 
 
 _RULES = {

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from hami_operator.model.allocations import Allocation, Grant, Share, shares_on
 from hami_operator.model.cards import IDLE, Card, Usage
 from hami_operator.model.charges import Charge, Stage
-from hami_operator.model.nodebooks import NodeBook
+from hami_operator.model.nodebooks import NodeBook, taken_of
 from hami_operator.model.parts import Parts
 from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount
@@ -85,9 +85,10 @@ class Victims:
         """The relatives on other nodes that may be needed."""
         self._known: dict[tuple[Amount, Parts], list[_Lack] | None] = {}
         self._tenants: dict[str, list[tuple[Charge, Usage]]] = {}
+        cards = {card.uuid: card for card in self._book.node.cards}
         for charge in self._candidates:
-            for card, usage in charge.footprint:
-                self._tenants.setdefault(card, []).append((charge, usage))
+            for uuid, usage in (each for each in charge.footprint if each[0] in cards):
+                self._tenants.setdefault(uuid, []).append((charge, taken_of(cards[uuid], usage)))
         self._reach: dict[str, Charge] = {}
         """The candidates, and the rest of their groups."""
         self._reach_for(self._candidates)
@@ -131,10 +132,10 @@ class Victims:
             return
         yield
         for layout in self._layouts():
-            seat = self._seat(layout, {})
-            quotas = self._quotas(seat.amount, books.parts(seat))
-            if quotas is not None:
-                yield from self._descend(layout, lacking + quotas, start, frozenset())
+            if layout is not None:
+                seat = self._seat(layout, {})
+                if (quotas := self._quotas(seat.amount, books.parts(seat))) is not None:
+                    yield from self._descend(layout, lacking + quotas, start, frozenset())
             if self._is_done():
                 break
             if len(request.asks) > 1:
@@ -199,47 +200,47 @@ class Victims:
             lacking.append(_Lack(shortfall.amount, helpful))
         return lacking
 
-    def _layouts(self) -> Iterator[Layout]:
-        """Those on the cards that are cheapest to clear come first."""
-        request, cards = self._request, self._book.node.cards
-
-        def card_sets(ask: Ask) -> Iterator[tuple[int, ...]]:
-            prices = ((self._price(index, ask), index) for index in range(len(cards)))
-            able = [index for _, index in sorted(each for each in prices if each[0])]
-            if able and cards[able[0]].wiring:
-                return wired_sets(cards, able, ask.cards)
-            if not request.wants_alone(ask):
-                able += [
-                    at
-                    for at in able
-                    if cards[at].is_cut
-                    for _ in range(1, how_many(cards[at], IDLE, ask))
-                ]
-            groups = numa_groups(cards, able, ask.cards) if request.policy.numa_bind else [able]
-            return unmixed_sets(cards, groups, ask.cards)
-
-        options = [list(islice(card_sets(ask), MOST_LAYOUTS)) for ask in request.asks]
-        choices: list[Sequence[Sequence[int]]] = list(islice(product(*options), MOST_LAYOUTS))
-        if len(choices) == MOST_LAYOUTS and len(request.asks) > 1:
-            # The list was cut short, so make sure that it has a layout that can work.
-            emptied = self._book
-            for charge in self._candidates:
-                emptied = emptied.minus(charge.pod.uid)
-            if not isinstance(found := fit(emptied, request), Refusal):
-                places = {card.uuid: index for index, card in enumerate(cards)}
-                choices.insert(0, [[places[s.card] for s in grant.shares] for grant in found])
-        bond = request.policy.bond
+    def _layouts(self) -> Iterator[Layout | None]:
+        """Those on the cards that are cheapest to clear come first. None is a search in vain."""
+        request = self._request
+        options = [list(islice(self._card_sets(ask), MOST_LAYOUTS)) for ask in request.asks]
+        choices = list(islice(product(*options), MOST_LAYOUTS))
+        is_cut_short = len(choices) == MOST_LAYOUTS and len(request.asks) > 1
+        if is_cut_short:  # So make sure of a layout that can work.
+            yield self._layout_without(self._candidates)
         for choice in choices:
-            pairs = (
-                () if bond is Bond.NONE else combinations(zip(request.asks, choice, strict=True), 2)
-            )
-            if not all(get_along(bond, *one, *other) for one, other in pairs):
-                continue
-            layout: dict[int, list[Ask]] = {}
-            for ask, chosen in zip(request.asks, choice, strict=True):
-                for index in chosen:
-                    layout.setdefault(index, []).append(ask)
-            yield layout
+            pairs = combinations(zip(request.asks, choice, strict=True), 2)
+            bond = request.policy.bond
+            if bond is Bond.NONE or all(get_along(bond, *one, *other) for one, other in pairs):
+                yield _layout(request.asks, choice)
+        # One of those that were left out may do without one of the victims.
+        for uid in list(self._best[0]) if is_cut_short and self._best else ():
+            assert self._best is not None
+            yield self._layout_without(c for u, c in self._best[0].items() if u != uid)
+
+    def _card_sets(self, ask: Ask) -> Iterator[tuple[int, ...]]:
+        request, cards = self._request, self._book.node.cards
+        prices = ((self._price(index, ask), index) for index in range(len(cards)))
+        able = [index for _, index in sorted(each for each in prices if each[0])]
+        if able and cards[able[0]].wiring:
+            return wired_sets(cards, able, ask.cards)
+        for at in [at for at in able if cards[at].is_cut and not request.wants_alone(ask)]:
+            used = self._book.used[at]
+            for _, usage in self._tenants.get(cards[at].uuid, ()):
+                used = used.plus(usage, -1)
+            able += [at] * (how_many(cards[at], used, ask) - 1)
+        groups = numa_groups(cards, able, ask.cards) if request.policy.numa_bind else [able]
+        return unmixed_sets(cards, groups, ask.cards)
+
+    def _layout_without(self, gone: Iterable[Charge]) -> Layout | None:
+        """The one that `fit` finds, if any."""
+        book = self._book
+        for uid in [each.pod.uid for each in gone if each.pod.uid in book.charges]:
+            book = book.minus(uid)
+        if isinstance(found := fit(book, self._request), Refusal):
+            return None
+        places = {card.uuid: index for index, card in enumerate(book.node.cards)}
+        return _layout(self._request.asks, [[places[s.card] for s in each] for _, each in found])
 
     def _price(self, index: int, ask: Ask) -> Cost | None:
         """What it costs to clear enough of one card, taking its tenants as they come."""
@@ -326,12 +327,20 @@ class Victims:
         return takes, asked, pod.namespace, pod.labels, pod.group, state
 
 
+def _layout(asks: Sequence[Ask], choice: Sequence[Sequence[int]]) -> Layout:
+    layout: dict[int, list[Ask]] = {}
+    for ask, chosen in zip(asks, choice, strict=True):
+        for index in chosen:
+            layout.setdefault(index, []).append(ask)
+    return layout
+
+
 def _card_totals(book: NodeBook, request: Request) -> Iterator[Shortfall]:
     """What is counted for all of a node's cards together."""
     if not request.asks:
         return
-    if book.unaccounted and not book.node.foreign:
-        yield Shortfall("cards", len(book.unaccounted), lambda c: c.pod.uid in book.unaccounted)
+    if (unknown := set(book.unaccounted_of(request.vendor))) and not book.node.foreign:
+        yield Shortfall("cards", len(unknown), lambda c: c.pod.uid in unknown)
     if (excess := book.devices + request.devices - book.node.devices) > 0:
         here = book.node.name
         yield Shortfall("cards", excess, lambda c: book.devices_of(c) * (c.node == here))
@@ -366,7 +375,8 @@ def _allocation(layout: Layout, book: NodeBook, request: Request, gone: Gone) ->
         card, used, found = book.node.cards[index], book.used[index], None
         if card.is_cut:
             for charge in gone.values():
-                used = used.plus(dict(charge.footprint).get(card.uuid, IDLE), -1)
+                if usage := dict(charge.footprint).get(card.uuid):
+                    used = used.plus(taken_of(card, usage), -1)
             found = arrangement(card, used, tuple(asks)) or arrangement(card, IDLE, tuple(asks))
         for at, ask in enumerate(asks):
             shares[ask].append(found[at] if found else shares_on(card, ask)[0])

@@ -53,7 +53,9 @@ class Sliced(Vendor):
 
     def card(self, card: Card, entry: Json, site: Site) -> Card | None:
         known = card._replace(vendor=self.key, model=self.word, cores=card.slots)
-        return known._replace(sizes=entry["sizes"], code=entry["minor"])
+        return (
+            known._replace(sizes=entry["sizes"], code=entry["minor"]) if "sizes" in entry else None
+        )
 
     def settle(self, limits: Limits, annotations: Annotations, sizes: Iterable[Size]) -> Limits:
         """The plugin serves only a container that has the count, so it is worked out here."""

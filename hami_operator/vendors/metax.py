@@ -5,12 +5,13 @@ from typing import Any
 
 import orjson
 
-from hami_operator.model.cards import WHOLE, Size
+from hami_operator.model.cards import WHOLE, Card, Size
 from hami_operator.model.marks import badge, every
 from hami_operator.model.requests import Ask, Container, Request
 from hami_operator.vendors.seam import (
     Annotations,
     Bound,
+    Json,
     Limits,
     Site,
     UnservableError,
@@ -27,6 +28,7 @@ _FIELDS = {
     "uuid": "id",
     "model": "type",
     "totalDevCount": "count",
+    "totalCompute": "devcore",
     "totalVRam": "devmem",
     "numa": "numa",
     "healthy": "health",
@@ -43,6 +45,10 @@ class Shared(Vendor):
             | {"index": index, "custominfo": {self.group: each.get(self.group) or None}}
             for index, each in enumerate(stored)
         ]
+
+    def card(self, card: Card, entry: Json, site: Site) -> Card | None:
+        known = super().card(card, entry, site)
+        return known and known._replace(cores=card.cores or WHOLE)
 
     def settle(self, limits: Limits, annotations: Annotations, sizes: Iterable[Size]) -> Limits:
         chosen(annotations, POLICY, POLICIES)

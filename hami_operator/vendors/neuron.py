@@ -67,13 +67,13 @@ class Neuron(Vendor):
 
     def extras(self, bound: Bound) -> dict[str, str]:
         found = super().extras(bound)
-        if bound.request.asks[-1].cores:
+        shares = [share for grant in bound.allocation for share in grant.shares]
+        indexes = [bound.cards[share.card].index for share in shares]
+        if any(ask.cores for ask in bound.request.asks):
             found[_RESOURCE] = self.cores
-            found[_IDS] = joined(
-                CORES * bound.cards[share.card].index + core
-                for share in bound.allocation[-1].shares
-                for core in numbers(share.marks)
-            )
+            pairs = zip(indexes, shares, strict=True)
+            indexes = [CORES * at + core for at, share in pairs for core in numbers(share.marks)]
+        found[_IDS] = joined(dict.fromkeys(indexes))
         return found
 
 
@@ -90,11 +90,10 @@ NEURON = Neuron(
     ban_uuids="aws.amazon.com/nouse-neuron-uuid",
     allocated="hami.io/aws-neuron-devices-allocated",
     patterns={
-        _IDS: "{indexes}",
         "NEURON_ALLOC_TIME": "{nanoseconds}",
         "aws.amazon.com/predicate-node": "{node}",
     },
-    coded=(_RESOURCE,),
+    coded=(_IDS, _RESOURCE),
     lock="",
     flags=("NEURON_ALLOCATED",),
     rewritten=("NEURON_ALLOC_TIME",),

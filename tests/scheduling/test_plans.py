@@ -10,9 +10,11 @@ from hami_operator.model.charges import Stage
 from hami_operator.model.hosts import Hosts, Port
 from hami_operator.model.quotas import Quota
 from hami_operator.model.refusals import Reason
+from hami_operator.model.requests import Role
 from hami_operator.model.selectors import Taint, Toleration
 from hami_operator.scheduling import effects
 from hami_operator.scheduling.plans import Plan
+from tests import values
 from tests.scheduling.world import apart, entry, near, only, spread
 from tests.values import card
 
@@ -292,3 +294,12 @@ def test_a_draft_from_an_outdated_search_does_not_take_the_seat_that_was_evicted
     outdated = Plan((seat._replace(pod=other, stage=Stage.PROMISED),))
     world.scheduler._keeper.draft(other.uid, outdated)
     assert world.scheduler.filter(world.pods[paid.uid], ["n1"], world.now).nodes == ["n1"]
+
+
+def test_a_pod_whose_init_container_wants_its_card_alone_preempts_too(world):
+    world.node("n1")
+    world.run("low")
+    asks = values.ask(cores=100, role=Role.INIT), values.ask(1000), values.ask(1000)
+    world.add(values.pod(*asks, priority=1, labels=Map(app="high")))
+    world.settle()
+    assert len(world.running("high")) == 1

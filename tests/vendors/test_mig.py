@@ -2,21 +2,26 @@
 
 import json
 from dataclasses import replace
+from itertools import product
 
 import pytest
+from immutables import Map
 
-from hami_operator.formats import registrations
+from hami_operator.formats import claims, names, registrations
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.pods import read_pod
 from hami_operator.model.allocations import Grant, Share
 from hami_operator.model.books import Snapshot
+from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.parts import CARD
 from hami_operator.model.quotas import Quota
 from hami_operator.model.refusals import Reason
 from hami_operator.model.requests import Container, Role
+from hami_operator.model.reservations import Claim
 from hami_operator.placement.fit import fit
 from hami_operator.placement.placer import Placer
+from hami_operator.placement.soundness import is_sound
 from hami_operator.scheduling.ledger import SPOILT_SECONDS
 from hami_operator.vendors import NVIDIA, mig
 from tests.bodies import pod_body
@@ -192,6 +197,8 @@ def test_a_place_where_hamis_plugin_has_failed_is_avoided_for_a_while():
     cluster.remove("p")
     cluster.create("small", 7, memory=4000)
     cluster.settle()
+    cluster.node("n1", [A100.cards[0]._replace(numa=1)], devices=7)
+    cluster.settle()
     starts = [instances(A100, each.allocation)[0][1] for each in cluster.running("small")]
     assert sorted(starts) == [*range(6)]
     cluster.settle(SPOILT_SECONDS)
@@ -206,3 +213,50 @@ def test_a_failure_that_a_terminating_pod_explains_spoils_no_place():
     cluster.create("small", 7, memory=4000)
     cluster.settle()
     assert len(cluster.running("small")) == 7
+
+
+def test_a_pod_whose_place_is_unknown_can_be_preempted():
+    cluster = world()
+    cluster.put(replace(bound(""), labels=Map(app="old")))
+    cluster.create("high", memory=4000, priority=1)
+    cluster.settle()
+    assert (len(cluster.evicted), len(cluster.running("high"))) == (1, 1)
+
+
+def test_a_container_gets_one_instance_on_each_of_eight_cards_by_preemption():
+    cluster = world(host := fleet.node("n1", {fleet.MIG: 8}))
+    for each, start in product(host.cards, range(7)):
+        share = Share(each.uuid, 4864, 15, mig.place({"start": start, "size": 1}))
+        held = {"node": "n1", "allocation": (Grant(Container("c0", 0), (share,)),)}
+        cluster.put(pod(ask(4000), priority=9 * bool(start), labels=Map(app="old"), **held))
+    cluster.create("high", memory=4000, cards=8, priority=5)
+    cluster.settle()
+    assert (len(cluster.evicted), len(cluster.running("high"))) == (8, 1)
+
+
+def test_containers_that_run_at_once_cannot_inherit_one_instance():
+    book = Snapshot.of([A100]).book("n1")
+    shares = [grant.shares for grant in alone(ask(4000, role=Role.INIT), ask(4000))]
+    for role in (Role.INIT, Role.SIDECAR):
+        heir = pod(ask(4000, role=role), ask(4000))
+        grants = tuple(map(Grant, (each.container for each in heir.request.asks), shares))
+        seat = Charge.of(heir, "n1", grants, Stage.PROMISED)
+        assert is_sound(book.plus(seat), seat) == (role is Role.INIT)
+
+
+def test_more_instances_than_an_empty_node_holds_are_not_told_to_wait():
+    assert alone(ask(cores=100, cards=2)).reason is Reason.TOO_FEW_CARDS
+
+
+def test_a_claim_keeps_its_place_and_nonsense_in_it_raises_nothing():
+    waiting = pod(ask(19000))
+    claim = Claim(Charge.of(waiting, "n1", alone(ask(19000)), Stage.PROMISED), ())
+    stored = json.loads(claims.encode(claim))
+
+    def read(**changes):
+        annotations = {names.CLAIM: json.dumps(stored | changes)}
+        return claims.read_claim({"metadata": {"annotations": annotations}}, waiting).seat
+
+    assert read() == claim.seat
+    odd = read(marks=[[10**18]])
+    assert not is_sound(Snapshot.of([A100]).book("n1").plus(odd), odd)

@@ -20,9 +20,11 @@ from hami_operator.placement.placer import Placer
 from hami_operator.placement.quota import allowance
 from hami_operator.vendors import NVIDIA, SHIPPED
 from tests.bodies import pod_body
+from tests.values import place
 from tests.vendors import fleet
 
 AMD, BIREN, KUNLUN, ASCEND = (SHIPPED[key] for key in ("AMD", "Biren", "kunlun", "Ascend910B3"))
+GCU = "enflame.com/gcu"
 
 
 def pod(*limits, on="", name="p", annotations=None, scheduler="hami-scheduler"):
@@ -59,9 +61,9 @@ def test_one_vendors_stopped_plugin_leaves_the_others_cards_in_service():
 
 
 def test_no_more_cards_are_given_than_the_kubelet_has_in_good_health():
-    books = Snapshot.of([node({"GCU": 4}, allocatable={"enflame.com/gcu": "3"})])
-    assert outcome(books, pod({"enflame.com/gcu": 4})) is Reason.DEVICES
-    assert len(outcome(books, pod({"enflame.com/gcu": 3}))) == 3
+    books = Snapshot.of([node({"GCU": 4}, allocatable={GCU: "3"})])
+    assert outcome(books, pod({GCU: 4})) is Reason.DEVICES
+    assert len(outcome(books, pod({GCU: 3}))) == 3
 
 
 def test_kunluns_driver_has_handles_for_24_shares():
@@ -177,3 +179,56 @@ def test_a_vendors_messages_name_nothing_of_nvidias_and_leave_no_name_out(vendor
         assert not any(word in text for word in ("nvidia", "agent", "split count", "  ", " ;")), (
             text
         )
+
+
+def test_a_pod_that_bypassed_us_blocks_only_its_own_vendors_cards():
+    theirs = pod({GCU: 1}, on="n1", scheduler="default-scheduler")
+    books = Snapshot.of([node({"": 1, "GCU": 2})], [theirs])
+    assert outcome(books, pod({NVIDIA.count: 1})) == ["n1--0"]
+    assert outcome(books, pod({GCU: 1})) is Reason.UNACCOUNTED_POD
+
+
+def test_a_node_with_two_stock_plugins_stays_foreign():
+    assert node({"GCU": 1}, capacity={NVIDIA.count: "2"}).foreign
+
+
+@pytest.mark.parametrize("first", [{NVIDIA.memory: 100}, {NVIDIA.count: 1}])
+def test_a_second_vendors_cards_without_an_allocation_count_as_taken(first):
+    written = {NVIDIA.allocated: "n1--0,NVIDIA,100,0:;"}
+    running = pod(first | {ASCEND.count: 1}, on="n1", annotations=written)
+    books = Snapshot.of([node({"": 1, ASCEND.key: 1})], [running])
+    assert outcome(books, pod({ASCEND.count: 1})) is Reason.UNACCOUNTED_POD
+
+
+def test_a_failed_card_beside_another_vendors_leaves_its_siblings_in_service():
+    books = Snapshot.of([node({"": 1, "GCU": 4}, allocatable={GCU: "3"})])
+    assert len(outcome(books, pod({GCU: 3}))) == 3
+    assert outcome(books, pod({GCU: 4})) is Reason.SLOTS
+
+
+def test_a_stopped_plugins_registration_of_the_same_cards_is_ignored():
+    body = fleet.node_body("n1", {ASCEND.key: 1})
+    annotations = body["metadata"]["annotations"]
+    annotations[SHIPPED["Ascend910B2"].register] = annotations[ASCEND.register]
+    assert outcome(Snapshot.of([read_node(body)]), pod({ASCEND.count: 1})) == ["n1-Ascend910B3-0"]
+
+
+@pytest.mark.parametrize(
+    "text", ["a,1,1,1,x,0,true:", "{}", "[1]", '{"devices": [{}], "profiles": {}}']
+)
+def test_no_registration_raises(text):
+    for vendor in (each for each in SHIPPED if each.register):
+        host = read_node({"metadata": {"name": "n1", "annotations": {vendor.register: text}}})
+        assert host.problem
+
+
+def test_neurons_ids_are_those_of_all_containers():
+    row, host = SHIPPED["AWSNeuron"], node({"AWSNeuron": 1})
+    both = pod({row.cores: 1}, {row.cores: 1})
+    seat = Charge.of(both, "n1", fit(Snapshot.of([host]).book("n1"), both.request), Stage.SENT)
+    assert binding_annotations(seat, host.cards, 0, row)["AWS_NEURON_IDS"] == "0,1"
+
+
+def test_a_second_board_of_kunlun_cards_is_used_too():
+    books = place(Snapshot.of([node({"kunlun": 16})]), pod({KUNLUN.count: 8}))
+    assert outcome(books, pod({KUNLUN.count: 8})) == [f"n1-kunlun-{n}" for n in range(8, 16)]

@@ -98,7 +98,7 @@ def test_quotas_that_add_vendors_together_are_caught(monkeypatch):
 def test_room_that_is_gathered_on_one_vendors_cards_does_not_hold_up_anothers():
     cluster = World(patience=10)
     for key in ("", "Ascend910B3"):
-        cluster.node(f"n{key}", fleet.node("n", {key: 2}).cards)
+        cluster.node(f"n{key}", fleet.node("n", {key: 2}).cards, vendors=(key,))
         for app, count, asked in (("small", 4, ask(32768)), ("large", 1, ask(65536, cards=2))):
             wants, traits = request(asked._replace(vendor=key)), Traits(vendor=key)
             for _ in range(count):
