@@ -41,7 +41,7 @@ def _entry(body: Json, vendors: Vendors) -> Entry:
 
 
 def _named_vendors(model: str, vendors: Vendors) -> Iterator[tuple[str, str]]:
-    """`Hygon`, `DCU` or `hygon.com/dcunum` is all of a vendor's cards, and `Hygon K100` some."""
+    """A maker, a row's word or its count names all its cards, and with more after it, some."""
     words = _words(model.removeprefix("="))
     for row in vendors if words else ():
         company = row.count.partition(".")[0]
