@@ -96,7 +96,7 @@ def in_mebibytes(real):
 
 
 FAULTS = {
-    "limits are not seen": (forms.Form, "_written", lambda _: lambda *_: set()),
+    "limits are not seen": (forms.Form, "written", lambda _: lambda *_: set()),
     "memory_factor is forgotten": (forms.Form, "_limit", in_mebibytes),
     "the budget stays tight": (remedies, "_relaxed", tight),
     "nobody else waits for quota": (remedies, "rivals", lambda _: lambda *_: []),
