@@ -140,7 +140,7 @@ def about_mig(annotations: Json, selector: Selector, books: Snapshot) -> Iterato
     if only_mig and not any(card.sizes for card in books.tree.cards if not card.vendor):
         yield (
             f"{NVIDIA.use_modes} is mig, and the cluster has no card in MIG mode, so the pod will "
-            "wait; remove the annotation, or give a node's agent the setting mode: mig"
+            "wait; remove the annotation, or turn MIG on as in docs/mig.md"
         )
     if _PREFERENCE in annotations:
         yield (

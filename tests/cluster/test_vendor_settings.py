@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from hami_operator.admission.rules import POLICY
 from hami_operator.cluster.api import ClusterError, Rejected, path
 from hami_operator.formats import names
 from hami_operator.sandbox import samples, settings
@@ -59,6 +60,13 @@ async def test_another_scheduler_can_serve_an_ignored_vendor(lab):
     await create(lab, "a", {"birentech.com/gpu": "1"}, schedulerName="another-hami")
     written = {"hami.io/Biren-devices-allocated": "card_0,Biren,0,0:;", names.ASSIGNED_NODE: "n1"}
     await annotate(lab, "a", written | {names.BIND_PHASE: "allocating", names.BIND_TIME: "1"})
+
+
+async def test_rules_that_are_replaced_by_the_manifests_come_back(lab):
+    before = (await lab.api.get(POLICY))["spec"]
+    await lab.api.patch(POLICY, {"spec": {"validations": None}})
+    await lab.sandbox.until_ready()
+    assert (await lab.api.get(POLICY))["spec"] == before
 
 
 async def test_stock_pods_are_untouched_and_need_no_operator(lab):

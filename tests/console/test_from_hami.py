@@ -333,6 +333,13 @@ async def test_changed_names_and_sections_reach_both_programs(tmp_path):
     assert "iluvatar.ai/vgpu" in operator.vendors.resources
 
 
+def test_a_node_in_mig_mode_stays_in_it():
+    found = hami(nodeconfig=[{"name": "a", "operatingmode": "mig"}])
+    assert (agent_on("a", found).mode, agent_on("b", found).mode) == ("mig", "")
+    (note,) = notes(found)
+    assert note.endswith("kubectl label node a hami.io/mig=true")
+
+
 def test_an_older_enflame_is_named_where_a_node_has_it():
     sections = {"enflame": {"resourceNameVGCU": "enflame.com/vgcu"}}
     assert notes(hami(sections=sections)) == []

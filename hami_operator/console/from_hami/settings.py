@@ -190,6 +190,8 @@ def _node_entry(out: Outcome, theirs: Json) -> Json:
         elif key == "operatingmode":
             if value == NVIDIA.partitioned_mode:
                 entry |= _accepted(out, "mode", value, subject)
+                label = f"kubectl label node {entry['name']} hami.io/mig=true"
+                out.do(f"{subject} {value}", f"let its agent manage MIG with {label}")
             elif value not in ("", NVIDIA.shared_mode):
                 out.blocks(
                     f"{subject} {value}", f"the agent has {NVIDIA.shared_mode} and mig modes"
