@@ -16,19 +16,26 @@ LONGEST_ENTRY = 128
 MOST_OF_OUR_ANNOTATIONS = 64
 MOST_POD_RULES = 32
 MOST_NODE_RULES = 1024
+KUBERNETES_ANNOTATION_KIB = 256
 MOST_ANNOTATION_KIB = 192
-"""Kubernetes allows 256. The rest is for the allocation, without which the pod could not start."""
+"""The rest is for the allocation, without which the pod could not start."""
 
 DOMAINS = ("hami.io/", "nvidia.com/")
 
 
-def check_size(pod: Json, vendor: Vendor) -> None:
+def check_bulk(pod: Json, most_kib: int = KUBERNETES_ANNOTATION_KIB) -> None:
     """Before any other work is done on the pod."""
     annotations = (pod.get("metadata") or {}).get("annotations") or {}
     size = sum(len(f"{key}{value}".encode()) for key, value in annotations.items())
-    _at_most(-(-size // 1024), MOST_ANNOTATION_KIB, "KiB of annotations", "shorten them")
+    _at_most(-(-size // 1024), most_kib, "KiB of annotations", "shorten them")
     count = sum(1 for _ in containers(pod["spec"]))
     _at_most(count, MOST_CONTAINERS, "containers", "split it into several pods")
+
+
+def check_size(pod: Json, vendor: Vendor) -> None:
+    """For a pod that is ours to place."""
+    check_bulk(pod, MOST_ANNOTATION_KIB)
+    annotations = (pod.get("metadata") or {}).get("annotations") or {}
     count = sum(key.lower().startswith(DOMAINS) for key in annotations)
     what = f"annotations under {' and '.join(DOMAINS)}"
     _at_most(count, MOST_OF_OUR_ANNOTATIONS, what, "remove some")

@@ -8,7 +8,7 @@ from hami_operator.admission import overrides, vendors
 from hami_operator.admission.amounts import settle
 from hami_operator.admission.annotations import check_target, read_annotations, targets
 from hami_operator.admission.authorship import Authorship
-from hami_operator.admission.bounds import check_demands, check_size
+from hami_operator.admission.bounds import check_bulk, check_demands, check_size
 from hami_operator.admission.consent import check_consent
 from hami_operator.admission.profiles import needs_all_nodes
 from hami_operator.admission.spelling import about_mig, check_lists, check_spelling, idle_bans
@@ -50,6 +50,7 @@ def admit(original: Json, settings: PublicSettings, books: Snapshot = _NO_BOOKS)
         return _admit_default(original, settings, books)
     if _scheduler(original) not in (_DEFAULT_SCHEDULER, *defaults.profiles):
         return Admitted(original, list(vendors.unheeded_asks(original, named[-1])))
+    check_bulk(original)
     pod = copy.deepcopy(original)
     pod.setdefault("metadata", {})
     vendor, warnings = vendors.drop_defaults(pod, named, defaults, books)

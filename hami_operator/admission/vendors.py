@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 from hami_operator.admission.amounts import AGAIN, clear, limit_names, set_limit
 from hami_operator.admission.annotations import read_annotations
 from hami_operator.admission.authorship import Authorship, Given
+from hami_operator.admission.bounds import check_demands
 from hami_operator.admission.overrides import set_variable
 from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.asking import is_plain, only_one, settled, vendors_asked, wants_cards
@@ -22,7 +24,7 @@ MOST_WARNINGS = 8
 
 _NOT_HONOURED = ("metax-tech.com/sgpu-topology-aware", "huawei.com/enpu-policy")
 """HAMi reads these."""
-_LIST = re.compile(r"([^/]+/)(no-?)?use-.*(type|uuid)", re.I)
+_LIST = re.compile(r"[^/]+/(no-?)?use-.*(type|uuid)", re.I)
 
 
 def named(spec: Json, vendors: Vendors) -> list[Vendor]:
@@ -71,6 +73,8 @@ def drop_defaults(
 
 def needs_nothing(body: Json, vendor: Vendor, defaults: Defaults, books: Snapshot) -> bool:
     """Whether it is for the maker's own plugin, which may take a count that we would refuse."""
+    if any(card.vendor == vendor.key for card in books.tree.cards):
+        check_demands(body, vendor)  # Its rules are about to be tried on each node with such cards.
     pod, members = read_pod(body, defaults), list(containers(body["spec"]))
     annotations = body["metadata"].get("annotations") or {}
     wishes = annotations.keys() & {*vendor.choice_keys, names.GROUP_MINIMUM}
@@ -170,9 +174,12 @@ def unheeded_choices(annotations: Json, vendor: Vendor, vendors: Vendors) -> Ite
 
 
 def _is_list(key: str, vendors: Vendors) -> bool:
-    if not (found := _LIST.fullmatch(key)):
-        return False
-    return any(each.startswith(found[1]) for each in (*vendors.choice_keys, *vendors.resources))
+    return key.partition("/")[0] in _domains(vendors) and bool(_LIST.fullmatch(key))
+
+
+@cache
+def _domains(vendors: Vendors) -> frozenset[str]:
+    return frozenset(name.partition("/")[0] for name in (*vendors.choice_keys, *vendors.resources))
 
 
 def _asks_by_annotation(pod: Json) -> bool:

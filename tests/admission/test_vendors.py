@@ -132,6 +132,15 @@ def test_nonsense_is_refused(pod, words):
         admit(pod, SETTINGS)
 
 
+def test_a_huge_pod_is_refused_before_it_is_compared_with_the_nodes():
+    with pytest.raises(FormatError, match="257 containers"):
+        admit(asking(*[AMD] * 257), SETTINGS)
+    pod = asking(AMD, nodeSelector={f"label-{n}": "" for n in range(1025)})
+    assert admit(pod, SETTINGS) == (pod, [])
+    with pytest.raises(FormatError, match="1025 selector requirements"):
+        admit(pod, SETTINGS, books_of(OURS))
+
+
 def test_a_static_mig_pod_is_untouched():
     pod = asking({"nvidia.com/mig-1g.5gb": "1"})
     assert admit(pod, SETTINGS) == (pod, [])
