@@ -240,7 +240,7 @@ class Planner:
         view = yield from (
             views.later(books, last, nodes, ground.moves)
             if later
-            else views.now(books, last, nodes, polite)
+            else views.now(books, last, nodes, polite, [kind.pod for kind in kinds])
         )
         view = view._replace(unborrowing=ground.queue) if ground.queue else view
         trial = yield from self.census.trial(view, [kind.rules for kind in kinds], later)

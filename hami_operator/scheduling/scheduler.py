@@ -27,7 +27,7 @@ from hami_operator.scheduling.effects import ClearClaim, Effect
 from hami_operator.scheduling.evidence import Proposal, is_sample
 from hami_operator.scheduling.gathering import Usher
 from hami_operator.scheduling.groups import run_of
-from hami_operator.scheduling.keeping import SHIELD_SECONDS, Keeper, Tuning
+from hami_operator.scheduling.keeping import Keeper, Tuning
 from hami_operator.scheduling.ledger import Ledger, purses
 from hami_operator.scheduling.lines import Line, Lines
 from hami_operator.scheduling.planner import Planner
@@ -372,9 +372,7 @@ class Scheduler:
             keeper.drop(latest)
             keeper.spare(refused, shield=True)
         elif latest.step is Step.PLANNED and not stored:
-            for line in keeper.drop(latest):
-                line.calm_until = now + SHIELD_SECONDS
-                self._lines.set_alarm(line, line.calm_until)
+            keeper.put_off(latest)
         elif latest.step is Step.PLANNED:
             keeper.update(replace(latest, step=Step.CLEARED))
             self.ledger.changes.parties.add(plan.party)

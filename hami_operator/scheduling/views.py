@@ -33,17 +33,23 @@ class Views:
         """Later memos go by identity, so an unchanged node has to stay the same object."""
 
     def now(
-        self, books: Snapshot, pod: Pod, nodes: Collection[str] | None = None, polite: bool = False
+        self,
+        books: Snapshot,
+        pod: Pod,
+        nodes: Collection[str] | None = None,
+        polite: bool = False,
+        fellows: Iterable[Pod] = (),
     ) -> Search[Snapshot]:
         """A pod that fits here can start at once, and will still fit when preemptors move in.
 
         Only the given nodes are brought up to date. A polite pod leaves all seats alone.
+        The view also serves its `fellows`, whom a queue may bound even if it has no cards itself.
         """
         if not books.seats:
             return books
         futures = list(filter(None, (books, (yield from if_unpaid_fail(books)))))
         seen = yield from self._paged(futures, pod, _among(books.kept, nodes), False, polite)
-        if rations(books, pod):
+        if any(rations(books, each) for each in (pod, *fellows)):
             use = yield from self._use(books, pod, False, polite)
             for future in futures:
                 then = yield from self._use(future, pod, True, polite)

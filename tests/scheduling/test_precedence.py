@@ -319,3 +319,17 @@ def test_a_member_that_changes_nodes_is_woken_before_those_that_its_nomination_s
     world.attempt()
     world.settle(0)
     assert len(world.running("pair")) == 2
+
+
+def test_a_group_whose_last_member_has_no_cards_leaves_it_its_part_of_the_queue(world):
+    world.node("n1", 3)
+    world.gpu_queue("default", entry(2, 2))
+    (victim,) = world.run("victim")
+    world.stuck.add(victim.uid)
+    world.create("paid", cards=2, priority=5)
+    world.settle(0)
+    world.create("pair", minimum=2)
+    world.tick(1)
+    world.create("pair", minimum=2, cards=0)
+    world.settle(0)
+    assert not world.running("pair")
