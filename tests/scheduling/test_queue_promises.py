@@ -140,7 +140,8 @@ class QueueRun(Run):
             unit = (
                 [pod for pod in doomed if pod.group == victim.group] if victim.group else [victim]
             )
-            if not any(map(is_foreign, unit)):
+            mates = [pod for pod in self.bound if pod.group == victim.group is not None]
+            if not any(map(is_foreign, (*unit, *mates))):
                 keep(9, victim.priority < first.priority, "a victim's priority")
             elif is_foreign(victim):
                 keep(GUARANTEE, self.is_loan(unit, first, others), f"{victim} was no loan")

@@ -428,3 +428,16 @@ def test_a_pod_at_its_limit_does_not_look_through_its_siblings_pods(world, share
         costs.append(world.steps - before)
     assert len(world.running("b")) == 63
     assert costs[1] <= costs[0]
+
+
+@pytest.mark.parametrize(("guaranteed", "evictions"), [(0, 0), (1, 1)])
+def test_only_a_pod_within_its_guarantee_evicts_another_queues_pod_without_cards(
+    world, guaranteed, evictions
+):
+    """That pod could take a reclaimer's CPU in turn, and the three would go round for ever."""
+    world.node("n1", 2, cpu=8000)
+    world.gpu_queue("a", entry(1))
+    world.gpu_queue("b", entry(guaranteed))
+    submit(world, "a", cards=0, cpu=5000, priority=1)
+    submit(world, "b", cpu=5000, priority=2)
+    assert len(world.evicted) == evictions
