@@ -11,7 +11,7 @@ from hami_operator.model.charges import Charge
 from hami_operator.model.idleness import SILENT
 from hami_operator.model.pods import Pod
 from hami_operator.model.reservations import ANYONE, MOVABLE, Ground
-from hami_operator.placement.rations import rations
+from hami_operator.placement.rations import least_parts, rations
 from hami_operator.scheduling.loans import Loans
 from hami_operator.scheduling.standing import guaranteed_models
 
@@ -97,15 +97,16 @@ class Right:
             level = _LOAN if loans.is_beyond(theirs, among) else _LOAN_IN_THE_FAMILY
             level += _SLOW * (pod.notice > LONG_NOTICE)
             return level + bisect_left(self._priorities(theirs[-1]), pod.priority)
-        return lower if not (models or self._borrows) or (lent and not self._own) else None
+        return lower if not (models or self._may_borrow) or (lent and not self._own) else None
 
     @cached_property
-    def _borrows(self) -> bool:
+    def _may_borrow(self) -> bool:
         """If it then evicted another queue's pod, that one could set off its reclaim, for ever."""
         carded = [pod for pod in self._pods if pod.request.asks]
         if self.ground.queue or not (self._own and carded):
             return False
-        return not guaranteed_models(self._view, carded[0], len(carded))
+        usable = least_parts(carded[0].request, self._view.tree.cards).keys()
+        return not usable <= guaranteed_models(self._view, carded[0], len(carded))
 
     def _models_of(self, group: str) -> tuple[Model, ...]:
         """All those of the vendors whose cards it has."""

@@ -19,6 +19,7 @@ _POLICY_PARTS = [
 ]
 _WITHOUT_POLICY: dict[str, tuple[Result, str]] = {
     OPERATOR: ("failed", "anyone can forge allocations"),
+    f"{OPERATOR}-vendors": ("failed", "anyone can forge other vendors' allocations"),
     f"{OPERATOR}-edits": ("failed", "edits to a pod's request are accepted and have no effect"),
     f"{OPERATOR}-templates": ("warning", "nobody is told of a request outside a pod template"),
     f"{OPERATOR}-namespaces": ("warning", "nobody is told of a pod's annotation on a namespace"),
