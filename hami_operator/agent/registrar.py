@@ -21,8 +21,6 @@ from hami_operator.formats.limits import Defaults
 
 log = logging.getLogger(__name__)
 
-MIG_NOTES = "hami.io/mig-notes"
-"""By card, why it takes no pods or offers fewer places."""
 _RETRY_SECONDS = 2
 _NOT_CONNECTED = "true"
 
@@ -124,8 +122,8 @@ class Registrar:
         cards = inventory.offered(stock.inventory, settings, held, self._mig.cuts, self._mig.closed)
         changes = inventory.annotation_changes(current, cards, stock.links, paused)
         notes = orjson.dumps(self._mig.notes).decode() if self._mig.notes else None
-        if notes != current.get(MIG_NOTES):
-            changes[MIG_NOTES] = notes
+        if notes != current.get(names.MIG_NOTES):
+            changes[names.MIG_NOTES] = notes
         gpus = [each.gpu for each in stock.inventory.values()]
         unmatched = ",".join(settings.unmatched_cards(gpus))
         if unmatched != current.get(names.UNMATCHED_CARDS, ""):

@@ -86,7 +86,7 @@ class Form:
             kept = {name: stored[name] for name in own & self.vendors.resources & stored.keys()}
             changed = kept | rewrite.limits.get(ask.container.name, {})
             limits[ask.container.position] = {k: v for k, v in changed.items() if v is not None}
-        pod = self._admitted(limits)
+        pod = self._admitted(limits, rewrite.annotations)
         return read_pod(pod, self._settings.defaults).request if pod else None
 
     def _needs(self, amount: str, old: Ask, new: Ask) -> bool:
@@ -133,16 +133,19 @@ class Form:
             ask.container.position: {r: self._limit(ask, a) for a, r in self._resources.items()}
             for ask in asks
         }
-        return self._admitted(limits) is not None
+        return self._admitted(limits, {}) is not None
 
-    def _admitted(self, limits: Mapping[int, Json]) -> Json | None:
+    def _admitted(self, limits: Mapping[int, Json], annotations: Json) -> Json | None:
         """With these limits in the containers at those positions."""
         spec = copy.deepcopy(self._body["spec"])
         members = [body for _, body in containers(spec)]
         for position, each in limits.items():
             members[position]["resources"] = {"limits": each}
         kept = {k: v for k, v in self.annotations.items() if k not in names.ASK_KEYS}
-        metadata = {"annotations": kept, "labels": self._body["metadata"].get("labels")}
+        metadata = {
+            "annotations": kept | annotations,
+            "labels": self._body["metadata"].get("labels"),
+        }
         try:
             return admit({"metadata": metadata, "spec": spec}, self._settings).pod
         except FormatError:

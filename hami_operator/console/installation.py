@@ -47,6 +47,12 @@ class Installation:
         return self.client.find(api.DAEMON_SETS, AGENT, self.home)
 
     @cached_property
+    def agents(self) -> list[Json]:
+        """A second DaemonSet, which differs only in its rights, has the nodes labelled for MIG."""
+        mig = self.agent and self.client.find(api.DAEMON_SETS, f"{AGENT}-mig", self.home)
+        return list(filter(None, (self.agent, mig)))
+
+    @cached_property
     def nodes(self) -> list[Json]:
         return list(self.client.items(api.NODES))
 

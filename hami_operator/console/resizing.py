@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 
 from hami_operator.console import units
 from hami_operator.console.forms import Form, Rewrite
@@ -50,7 +51,11 @@ class Resizing:
         found = [change for name in self._most if (change := self._highest(name, ()))]
         found = found[:1] if self._vendor.counts_cores else found
         found = found or self._several() or self._larger()
-        return [(self._summary(each), self._rewrite(each)) for each in found]
+        return [(self._summary(each), self._rewrite(each)) for each in found] + self._company()
+
+    def _company(self) -> list[tuple[Smaller, Rewrite]]:
+        rewrites = (Rewrite(annotations=dict([each])) for each in self._vendor.companies)
+        return [(Smaller(), each) for each in islice(filter(self._works, rewrites), 1)]
 
     def _several(self) -> list[_Change]:
         vendor = self._vendor
@@ -125,8 +130,11 @@ class Resizing:
         return self._form.with_requests(Rewrite(limits=limits), asks)
 
     def _test(self, change: _Change) -> bool:
+        return bool(change) and self._works(self._rewrite(change))
+
+    def _works(self, rewrite: Rewrite) -> bool:
         old = self._pod.request
-        new = self._form.request_with(old.asks, self._rewrite(change)) if change else None
+        new = self._form.request_with(old.asks, rewrite)
         if not new or new.asks == old.asks:
             return False
         return self._fits(replace(self._pod, request=old._replace(asks=new.asks, plain=new.plain)))

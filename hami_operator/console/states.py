@@ -54,7 +54,7 @@ def absent_mode(books: Snapshot, pod: Pod, vendor: Vendor) -> str:
         return ""
     return (
         f"{vendor.use_modes} is {mode}, and the cluster has no card in {mode.upper()} mode; remove "
-        f"the annotation, or give a node's agent the setting mode: {mode}"
+        "the annotation, or turn that mode on as in docs/mig.md"
     )
 
 

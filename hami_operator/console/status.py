@@ -390,7 +390,9 @@ def _card(
         if one.uuid == card.uuid
     ]
     instances.sort(key=lambda each: each.place.start if each.place else 0)
-    profiles = {size.name: free.get(size, 0) for size in card.sizes}
+    profiles = dict.fromkeys((size.name for size in card.sizes), 0)
+    for size, count in free.items():
+        profiles[size.name] += count
     return replace(found, profiles=profiles, instances=instances)
 
 

@@ -93,6 +93,7 @@ SHARED = Shared(
     usual_cores=WHOLE,
     **lists_under("metax-tech.com"),
     options=(POLICY, CLASS),
+    companies=tuple((POLICY, each) for each in POLICIES),
     **pair("metax-sgpu"),
     patterns={"metax-tech.com/predicate-time": "{nanoseconds}"},
     coded=(_LISTED,),

@@ -132,6 +132,8 @@ class Vendor:
     numa_bind: str = ""
     options: tuple[str, ...] = ()
     """Those that a row's own methods read."""
+    companies: tuple[tuple[str, str], ...] = ()
+    """Annotations, each of which would let a pod share a card with other pods."""
 
     # An allocation: pod annotations. The plugin completes `instances` when it has made them.
     allocated: str

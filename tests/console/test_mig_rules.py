@@ -98,6 +98,20 @@ def test_doctor_reports_the_mig_manager_and_a_card_without_profiles():
     (card,) = json.loads(node["metadata"]["annotations"][DEFAULT.register])
     node["metadata"]["annotations"][DEFAULT.register] = json.dumps([card | {"migProfiles": []}])
     assert "n1 card 0: in MIG mode, and it lists no profile" in faults(node)[1]
+    node["metadata"]["annotations"]["hami.io/mig-notes"] = '{"GPU-a": "its mode is pending"}'
+    assert [each for each in faults(node) if "card 0" in each] == ["n1 card 0: its mode is pending"]
+
+
+def test_doctor_counts_the_agents_of_both_daemon_sets():
+    def daemons(pool, wanted, ready):
+        template = {"spec": {"nodeSelector": {"pool": pool}}}
+        status = {"desiredNumberScheduled": wanted, "numberReady": ready}
+        return {"spec": {"template": template}, "status": status}
+
+    node = node_of(MIG) | {"spec": {}}
+    node["metadata"]["labels"]["pool"] = "mig"
+    found = examined(node, agents=[daemons("plain", 0, 0), daemons("mig", 1, 0)])
+    assert found[0][:2] == ("failed", "0 of 1 are ready")
 
 
 @pytest.mark.parametrize(

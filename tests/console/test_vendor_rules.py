@@ -124,6 +124,16 @@ def test_a_kunlun_pod_is_offered_the_larger_size_of_its_company():
     assert 'Would fit: kunlunxin.com/vxpu-memory: "49152"' in cluster.why("quarter")
 
 
+def test_a_metax_pod_is_offered_the_policy_of_its_company():
+    cluster, key = Mixed(node_of("MetaX: memory")), "metax-tech.com/sgpu-qos-policy"
+    share = {f"metax-tech.com/{name}": "1" for name in ("sgpu", "vmemory", "vcore")}
+    cluster.run("first", share, {key: "burst-share"})
+    assert not cluster.create(asking("late", share))
+    (rewrite,) = cluster.explanation("late").obstacles.rewrites
+    assert rewrite.annotations == {key: "burst-share"}
+    assert cluster.create(cluster.rewritten("late", rewrite))
+
+
 @pytest.mark.parametrize("namespace", ["", "default"])
 def test_a_quota_is_told_and_raised_in_the_vendor_s_units(namespace):
     cluster = Mixed(with_both())
@@ -202,9 +212,10 @@ def test_what_a_stock_plugin_serves_raises_no_alarm(resource):
     assert {verdict.result for verdict in examined(node)} == {"ok"}
 
 
-def examined(*bodies):
+def examined(*bodies, agents=()):
     site = Installation(SimpleNamespace(), "hami-system")
-    vars(site).update(published=NOTHING, agent=None, operator=None, nodes=list(bodies))
+    vars(site).update(published=NOTHING, operator=None, nodes=list(bodies))
+    vars(site).update(agents=agents, agent=next(iter(agents), None))
     checks = nodes.agents, nodes.registrations, vendors.vendors, mig.mig
     return [verdict for check in checks for verdict in check(site)]
 

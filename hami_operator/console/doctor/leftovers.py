@@ -1,7 +1,7 @@
 """What is left of HAMi or has come back with a `helm upgrade`, and what is left of us."""
 
 from hami_operator.console import from_hami, ungating
-from hami_operator.console.doctor.nodes import name_of, selected
+from hami_operator.console.doctor.nodes import for_agents, name_of, selected
 from hami_operator.console.findings import Verdict, Verdicts
 from hami_operator.console.installation import Installation
 from hami_operator.console.text import counted, natural, some
@@ -22,7 +22,7 @@ def hami(site: Installation) -> Verdicts:
         fix = f"kubectl delete mutatingwebhookconfiguration {name_of(body)}"
         yield Verdict("warning", "HAMi's own webhook is still installed", fix)
     for body in from_hami.plugins(site.client):
-        if shared := selected(body, selected(site.agent, site.nodes)):
+        if shared := selected(body, for_agents(site)):
             nodes = some(sorted(map(name_of, shared), key=natural))
             yield Verdict(
                 "failed",

@@ -1,9 +1,14 @@
 """Cards in MIG mode."""
 
-from hami_operator.console.doctor.nodes import ours
+from contextlib import suppress
+
+import orjson
+
+from hami_operator.console.doctor.nodes import annotation, ours
 from hami_operator.console.findings import Verdict, Verdicts
 from hami_operator.console.installation import Installation
 from hami_operator.console.text import counted, some
+from hami_operator.formats import Json, names
 
 MANAGER = "nvidia.com/mig.config"
 """The label from which NVIDIA's MIG Manager takes a node's mode and instances."""
@@ -13,8 +18,17 @@ _DEPLOY = "nvidia.com/gpu.deploy.mig-manager"
 def mig(site: Installation) -> Verdicts:
     """Says nothing on a cluster without such cards."""
     mode = site.vendors.default.partitioned_mode
-    nodes = list(map(site.default_part, ours(site)))
-    cards = [(node, card) for node in nodes for card in node.cards if card.mode == mode]
+    nodes = [(site.default_part(body), _notes(body)) for body in ours(site)]
+    cards = [(node, card) for node, _ in nodes for card in node.cards if card.mode == mode]
+    noted = {
+        f"{node.name} card {card.index}": str(notes[card.uuid])
+        for node, notes in nodes
+        for card in node.cards
+        if card.uuid in notes
+    }
+    for note in dict.fromkeys(noted.values()):
+        places = some([place for place in noted if noted[place] == note])
+        yield Verdict("warning", f"{places}: {note}", "see the agent's notes in docs/mig.md")
     managed = {
         node.name: None
         for node, _ in cards
@@ -25,14 +39,21 @@ def mig(site: Installation) -> Verdicts:
             "failed",
             f"{some(list(managed))}: NVIDIA's MIG Manager ({MANAGER}) may change the cards' mode "
             "and destroy the instances of running pods",
-            f"kubectl label node NODE --overwrite {_DEPLOY}=false {MANAGER}-",
+            f"kubectl label node NODE {_DEPLOY}=false --overwrite",
         )
-    if bare := [f"{node.name} card {card.index}" for node, card in cards if card.partitioned]:
+    unlisted = (f"{node.name} card {card.index}" for node, card in cards if card.partitioned)
+    if bare := [place for place in unlisted if place not in noted]:
         yield Verdict(
             "failed",
             f"{some(bare)}: in MIG mode, and it lists no profile, so it takes no pods",
-            "see the log of the node's device plugin; HAMi's lists only the profiles that its "
-            "configuration allows for the model",
+            "give our agent mode: mig for it, as in docs/mig.md; under HAMi's plugin, add the "
+            "model to migProfileAllowlist",
         )
-    if cards and not (managed or bare):
+    if cards and not (managed or bare or noted):
         yield Verdict("ok", f"{counted(len(cards), 'card')} in MIG mode")
+
+
+def _notes(body: Json) -> Json:
+    with suppress(ValueError, TypeError):
+        return dict(orjson.loads(annotation(body, names.MIG_NOTES)))
+    return {}

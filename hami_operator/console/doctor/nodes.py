@@ -27,9 +27,13 @@ def selected(daemons: Json | None, nodes: list[Json]) -> list[Json]:
     ]
 
 
+def for_agents(site: Installation) -> list[Json]:
+    return [body for each in site.agents for body in selected(each, site.nodes)]
+
+
 def ours(site: Installation) -> list[Json]:
     """The nodes that have a registration, or are meant for our agent."""
-    meant = set(map(name_of, selected(site.agent, site.nodes)))
+    meant = set(map(name_of, for_agents(site)))
     register = site.vendors.default.register
     found = [b for b in site.nodes if name_of(b) in meant or annotation(b, register)]
     return sorted(found, key=lambda body: natural(name_of(body)))
@@ -53,7 +57,7 @@ def annotation(body: Json, key: str) -> str:
 def agents(site: Installation) -> Verdicts:
     kept_off: dict[Taint, list[str]] = {}
     tolerations = read_hosts({}, pod_spec(site.agent)).tolerations
-    for body in selected(site.agent, ours(site)):
+    for body in sorted(for_agents(site), key=lambda body: natural(name_of(body))):
         for taint in read_taints(body["spec"]):
             tolerated = any(each.tolerates(taint) for each in tolerations)
             if not tolerated and not taint.key.startswith(STATE_TAINTS):
@@ -65,9 +69,8 @@ def agents(site: Installation) -> Verdicts:
             f"{some(nodes)}: the taint {taint.key}:{taint.effect} keeps the agent off",
             f"add the toleration {{key: {taint.key}, operator: Exists}} to {where}",
         )
-    status = site.agent["status"] if site.agent else {}
-    if wanted := status.get("desiredNumberScheduled"):
-        ready = status["numberReady"]
+    if wanted := sum(each["status"].get("desiredNumberScheduled", 0) for each in site.agents):
+        ready = sum(each["status"].get("numberReady", 0) for each in site.agents)
         fix = f"kubectl -n {site.home} get pods -o wide -l app.kubernetes.io/component=agent"
         if ready < wanted:
             yield Verdict("failed", f"{ready} of {wanted} are ready", fix)
@@ -130,7 +133,7 @@ def set_runtime_class(site: Installation, name: str) -> str:
 
 def registrations(site: Installation) -> Verdicts:
     troubles: dict[tuple[str, str], list[str]] = {}
-    meant = set(map(name_of, selected(site.agent, site.nodes)))
+    meant = set(map(name_of, for_agents(site)))
     counts, vendor = [], site.vendors.default
     for body in ours(site):
         node = site.default_part(body)

@@ -163,10 +163,12 @@ def _row(
 
 
 def _profiles(pod: Pod, cut: Mapping[str, Card], vendor: Vendor) -> list[str]:
-    """Without the right to see the node, only those that its plugin has written on the pod."""
+    """Without the right to see the node, they are named only if the plugin wrote them back."""
     listed = (share.profile for share in card_shares(cut, pod.allocation, vendor))
     written = {each.uuid: each.profile for each in pod.instances}
-    return list(filter(None, listed)) or list(written.values())
+    placed = {share for _, shares in pod.allocation for share in shares if share.place}
+    unnamed = ["?"] * len(placed) if vendor.is_default else []
+    return list(filter(None, listed)) or list(written.values()) or unnamed
 
 
 def _sum(amounts: Sequence[int | None]) -> int | None:

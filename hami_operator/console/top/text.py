@@ -77,6 +77,8 @@ def _figures(memory: Figures, cores: Figures) -> tuple[str, str]:
             for each in amounts
         )
 
+    if memory.allocated is None and cores.allocated == 0:
+        return "-", "?"
     if memory.allocated == 0 and memory.used is None:
         return "?", "?"  # The vendor's own plugin has picked its cards.
     return (
@@ -136,13 +138,15 @@ def _rest(count: int, noun: str) -> Iterator[str]:
 
 
 def _notes(report: Top, default: Vendor) -> Iterator[str]:
-    unheard = {each.node for each in report.pods if not each.vendor}
+    unheard = {each.node for each in report.pods if not (each.vendor or each.instances)}
     unheard -= {each.node for each in report.pods if each.memory_mib.used is not None}
     if unheard:
         yield from text.wrapped(
             f"No figures from {text.some(sorted(unheard, key=text.natural))}. They come from our "
             "agent, on the nodes that run it, within about a minute of a pod's start."
         )
+    if any(each.instances and each.memory_mib.used is None for each in report.pods):
+        yield "The use of MIG instances is not measured."
     if report.vendors:
         yield f"Use is known only of {default.maker}'s cards, which our agent watches."
     if report.missing_permissions:
