@@ -3,9 +3,10 @@
 import logging
 import time
 from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from typing import Any
 
-from hami_operator.agent import instances, matching, modes
+from hami_operator.agent import instances, matching, modes, processes
 from hami_operator.agent.deeds import Deeds, Owner
 from hami_operator.agent.delivery import Delivery
 from hami_operator.agent.drivers import Driver, Gpu, Layout, MigError
@@ -34,7 +35,8 @@ class Mig:
         self.informed = False
         """A round has been made, so the instances of live pods are back if they can be."""
         deeds = Deeds(settings.hook_dir / "instances.json", Host(settings.host_root))
-        self._partitioner = Partitioner(driver, deeds, self._is_live)
+        runs = partial(processes.pod_runs, settings.host_root / "proc")
+        self._partitioner = Partitioner(driver, deeds, self._is_live, runs)
         self._verdicts: dict[str, Verdict] = {}
         self._unmatched: dict[str, str] = {}
         self._switching: set[str] = set()

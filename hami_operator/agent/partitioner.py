@@ -51,13 +51,17 @@ class Partitioner:
         driver: Driver,
         deeds: Deeds,
         is_live: Callable[[Owner], Awaitable[bool]],
+        runs: Callable[[str], bool],
         clock: Callable[[], float] = time.monotonic,
         patience: float = PATIENCE,
     ) -> None:
-        """`is_live` asks the API server, since a watch may not have a new pod yet."""
+        """`is_live` asks the API server, since a watch may not have a new pod yet.
+
+        `runs` tells by a pod's UID whether it has a process on the node.
+        """
         self.layouts: dict[str, Layout] = {}
         """The last that we saw of each card."""
-        self._driver, self._deeds, self._is_live = driver, deeds, is_live
+        self._driver, self._deeds, self._is_live, self._runs = driver, deeds, is_live, runs
         self._clock, self._patience, self._turn = clock, patience, asyncio.Lock()
         self._troubles: dict[tuple[str, int], _Trouble] = {}
 
@@ -216,6 +220,9 @@ class Partitioner:
 
     async def _end(self, deed: Deed) -> None:
         try:
+            # A pod that was deleted by force could open the next one's instance with its nodes.
+            if await asyncio.to_thread(self._runs, deed.owner.uid):
+                raise MigError("its containers still run")
             await self._dismantle(deed)
         except MigError as error:
             text = f"cannot yet destroy the instance of {deed.owner}, which has ended: {error}"

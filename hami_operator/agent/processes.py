@@ -24,6 +24,15 @@ def containers_of(proc: Path, pid: int) -> Set[str]:
     return {each.decode() for each in found}
 
 
+def pod_runs(proc: Path, uid: str) -> bool:
+    """Whether any process is in the pod's cgroup, whose name has underscores under systemd."""
+    for process in proc.glob("[0-9]*"):
+        with suppress(OSError):  # It has just ended.
+            if f"pod{uid}".encode() in (process / "cgroup").read_bytes().replace(b"_", b"-"):
+                return True
+    return False
+
+
 def by_container(proc: Path) -> Mapping[str, Set[int]]:
     """By the runtime's container ID. `proc` is the host's."""
     found: defaultdict[str, set[int]] = defaultdict(set)

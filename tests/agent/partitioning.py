@@ -1,8 +1,11 @@
 """A partitioner on the stand-in, with pods and a clock that the test keeps."""
 
+from functools import partial
+
 from hami_operator.agent.deeds import Deeds, Owner
 from hami_operator.agent.host import Host
 from hami_operator.agent.partitioner import Partitioner
+from hami_operator.agent.processes import pod_runs
 from hami_operator.model.allocations import Share
 from hami_operator.vendors.mig import placement
 from tests.agent.mig_cards import Direct
@@ -22,7 +25,10 @@ class Bench:
             return owner.uid in self.live
 
         deeds = Deeds(self.file, self._host)
-        self.partitioner = Partitioner(Direct(), deeds, is_live, lambda: self.now, self._patience)
+        runs = partial(pod_runs, self._host.root / "proc")
+        self.partitioner = Partitioner(
+            Direct(), deeds, is_live, runs, lambda: self.now, self._patience
+        )
 
     async def round(self, after=0):
         self.now += after

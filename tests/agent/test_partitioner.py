@@ -13,6 +13,7 @@ from hami_operator.model.requests import Ask, Container
 from tests.agent.hosts import put
 from tests.agent.mig_cards import A100, H100, MODELS, RTX_PRO
 from tests.agent.partitioning import CARD, Bench
+from tests.agent.waiting import until
 
 
 @pytest.fixture
@@ -146,11 +147,26 @@ async def test_a_pod_waits_for_a_place_that_is_freed_late_and_for_no_other(cards
     bench.live.clear()
     await bench.provide("elsewhere", small)
     call = asyncio.create_task(bench.provide("new", large))
-    await asyncio.sleep(0)
-    assert not call.done()
+    await until(lambda: bench.partitioner.complaints(CARD), "the first try")
     cards[0].at[1].processes, cards[0].at[1].clings = 0, 1
     await call
     assert cards[0].standing() == {0: "3g.20gb", 6: "1g.5gb"}
+
+
+@pytest.mark.parametrize("cgroup", ["kubepods/poda-1/c", "../kubepods-poda_1.slice/c.scope"])
+async def test_a_pod_that_was_deleted_by_force_keeps_its_place_while_it_runs(
+    cards, bench, tmp_path, cgroup
+):
+    share = bench.share("1g.5gb", 0)
+    await bench.provide("a-1", share)
+    process = put(tmp_path / "host", "/proc/77/cgroup", f"0::/{cgroup}\n")
+    bench.live.clear()
+    with pytest.raises(MigError, match="its containers still run"):
+        await bench.provide("next", share)
+    assert 0 not in bench.starts()["1g.5gb"]
+    process.unlink()
+    await bench.provide("next", share)
+    assert (cards.state.serial, bench.starts()["1g.5gb"][0]) == (2, 0)
 
 
 async def test_a_pod_that_the_watch_does_not_have_yet_keeps_its_instance(cards, bench):
