@@ -214,7 +214,7 @@ def assemble(listings: Iterable[Listing], now: datetime, vendors: Vendors) -> Su
         by_kind[api.PODS.plural].source.namespace,
     )
     for body in () if namespace else queues:
-        queue = read_queue(body)
+        queue = read_queue(body, vendors)
         if queue.selector is not None and not books.namespaces:
             selected = (body.get("status") or {}).get("namespaces") or ()
             queue = queue._replace(namespaces=tuple(selected), selector=None)

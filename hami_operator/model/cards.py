@@ -70,6 +70,11 @@ class Card(NamedTuple):
         return bool(self.sizes and self.sizes[0].places[0])
 
     @property
+    def has_instances(self) -> bool:
+        """A wired card's places are single cores, so its amounts alone tell what fits."""
+        return self.is_cut and not self.wiring
+
+    @property
     def kind(self) -> "Card":
         """All that decides what a share of it comes to."""
         return Card("", 0, *self[2:5], vendor=self.vendor, sizes=self.sizes, units=self.units)

@@ -39,7 +39,7 @@ def cards_of(node: Node, vendor: str) -> int:
 def width(node: Node, vendor: str, ask: Ask | None = None) -> int:
     """The most cards that this container, or any, could have. Each instance counts as one."""
     own = [card for card in node.cards if card.vendor == vendor]
-    cut = [card for card in own if card.is_cut and not card.wiring]
+    cut = [card for card in own if card.has_instances]
     more = sum((how_many(card, IDLE, ask) if ask else card.slots) for card in cut)
     return len(own) + max(0, more - len(cut))
 
@@ -68,7 +68,7 @@ def card_refusal(card: Card, used: Usage, ask: Ask, request: Request) -> Reason 
         return Reason.UNHEALTHY
     if card.cordoned:
         return Reason.CORDONED
-    if used.marks and card.is_cut and not free_instances(card, used, ask):
+    if used.marks and card.has_instances and not free_instances(card, used, ask):
         return Reason.PLACE
     if lack := card.lacks(used.memory + memory, used.cores + ask.cores_on(card), used.slots + 1):
         return AMOUNTS[lack]
@@ -93,7 +93,7 @@ def least_refusal(card: Card, used: Usage) -> Reason | None:
     reason = card_refusal(
         plain, used, _least(card.vendor, used.marks > every(ALL_UNITS)), _UNCHOOSY
     )
-    if card.is_cut and (reason is None or reason in BUSY):
+    if card.has_instances and (reason is None or reason in BUSY):
         taken = bits(used.marks)
         return (
             reason

@@ -88,7 +88,7 @@ class Screen:
         memory, ranks = some.cards(OfCard.MEMORY), some.cards(OfCard.BARRIER).astype(np.uint8)
         needs = some.by_card([min(ask.memory_on(card), _NEVER) for card in some.kinds])
         tests = {Reason.MEMORY: memory < needs, Reason.CORES: some.cards(OfCard.CORES) < ask.cores}
-        if some.cut:
+        if any(card.has_instances for card in some.kinds):
             tests[Reason.PLACE] = _without_a_place(some, ask)
         if request.wants_alone(ask):
             tests[Reason.EXCLUSIVE] = memory < some.by_card([card.memory for card in some.kinds])

@@ -232,3 +232,15 @@ def test_neurons_ids_are_those_of_all_containers():
 def test_a_second_board_of_kunlun_cards_is_used_too():
     books = place(Snapshot.of([node({"kunlun": 16})]), pod({KUNLUN.count: 8}))
     assert outcome(books, pod({KUNLUN.count: 8})) == [f"n1-kunlun-{n}" for n in range(8, 16)]
+
+
+@pytest.mark.parametrize("taken", [1, 2])
+def test_a_full_neuron_device_is_not_said_to_lack_a_mig_place(taken):
+    row = SHIPPED["AWSNeuron"]
+    books = place(Snapshot.of([node({row.key: 1})]), pod({row.cores: taken}))
+    whole = pod({row.count: 1}, name="new")
+    assert (
+        outcome(books, whole)
+        is Placer().refusals(books, whole, ["n1"])["n1"].reason
+        is Reason.MEMORY
+    )

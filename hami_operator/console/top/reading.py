@@ -55,7 +55,7 @@ def read_scene(client: Client, defaults: Defaults, namespace: str) -> Scene:
     for body in spaces:
         books = surveying.with_namespace(books, body)
     for body in () if namespace else surveying.queue_bodies(client):
-        queue = read_queue(body)
+        queue = read_queue(body, defaults.vendors)
         if not spaces:
             named = (body.get("status") or {}).get("namespaces") or ()
             queue = queue._replace(namespaces=(*queue.namespaces, *named))
