@@ -6,8 +6,8 @@ import time
 import pytest
 
 from hami_operator.formats import locks, names
-from hami_operator.vendors import SHIPPED
-from tests.cluster.vendors import add, asking, notes, sample, started
+from hami_operator.vendors import DEFAULT, SHIPPED
+from tests.cluster.vendors import MIG, add, asking, notes, sample, started
 from tests.lab import eventually
 
 MLU = SHIPPED["MLU"]
@@ -94,6 +94,17 @@ async def test_a_pod_with_only_an_init_container_that_asks_is_locked_for(lab):
     await lab.create("a", {"name": "main", "image": "app"}, init=[small("DCU", "setup")])
     await lab.bound("a")
     assert (await lab.lock(node)).endswith(f",{lab.namespace},a")
+
+
+async def test_no_instance_is_made_while_another_on_the_node_is_terminating(lab):
+    await add(lab, sample(lab, "n1", MIG))
+    await lab.create("a", mem=4000, annotations={"sandbox.hami.io/stop-seconds": "600"})
+    await started(lab, "a")
+    await lab.delete("a", grace=600)
+    await lab.create("b", mem=4000)
+    await lab.waits("b", f"still locked for terminating pod {lab.namespace}/a")
+    await lab.delete("a")
+    assert "migUUID" in (await started(lab, "b"))["metadata"]["annotations"][DEFAULT.instances]
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,7 @@ BURSTS = {
     "Enflame": [[None], [None, None], [None], [None, None], [None]],
     "AWSNeuron": [[None]] * 5,
     "kunlun": [[None]] * 5,
+    MIG: [[4864], [9856, 4864], [19968], [4864, 4864], [9856]],
 }
 """For each way of handing over, the memory of each container of each pod."""
 
@@ -155,7 +156,7 @@ def smallest(key):
 
 async def test_running_pods_are_adopted_and_a_restart_rebuilds_the_same_books(lab):
     """On every backend. Each pod is copied, as its plugin left it, to a node just like its own."""
-    keys = [*(row.key for row in SHIPPED if row.key)]
+    keys = [MIG, *(row.key for row in SHIPPED if row.key)]
     pairs = {key: (f"ours{number:02}", f"hami{number:02}") for number, key in enumerate(keys)}
     await add(
         lab,

@@ -9,6 +9,7 @@ from hami_operator.formats import locks, names
 from hami_operator.formats.nodes import read_node
 from hami_operator.sandbox import plugin, samples
 from hami_operator.sandbox.delays import STOP
+from hami_operator.sandbox.table import Table
 from hami_operator.vendors import DEFAULT, SHIPPED
 from tests.cluster.vendors import asking
 
@@ -124,3 +125,8 @@ async def test_a_wrong_mig_reservation_fails_its_pod(pods, cause):
     with pytest.raises(plugin.AllocateError, match=cause):
         await Stored(DEFAULT, *pods).allocate()
     assert pods[-1]["metadata"]["annotations"][names.BIND_PHASE] == "failed"
+
+
+def test_the_kubelet_has_the_table_of_the_settings(tmp_path):
+    (tmp_path / "settings.yaml").write_text("nvidia: {resourceCountName: example.com/gpu}\n")
+    assert Table(tmp_path).defaults().vendor.count == "example.com/gpu"
