@@ -10,6 +10,9 @@ from tests.chaos.reclaims import Reclaims, plain_loans
 from tests.chaos.room import Cluster, footprint, mixes_templates, units, within
 from tests.chaos.vendors import CAMBRICON
 
+_NO_RACE = ("do not match slot", "has no place", "belongs to no container", "denied request")
+"""A plugin also fails pods when the API server is away, or another pod is deleted just then."""
+
 
 class Review(NamedTuple):
     findings: list
@@ -77,6 +80,8 @@ def _check_pod(cluster, old, new):
             own = tuple((need.name, m, card) for need, slot in slots for card, m, *_ in slot)
             if new.received != own:
                 yield "wrong allocation", f"{new.key} has {own} and received {new.received}"
+        if new.rejection != old.rejection and any(each in new.rejection for each in _NO_RACE):
+            yield "wrong hand-over", f"{new.key} was rejected: {new.rejection}"
     elif new.node:
         yield from _check_binding(cluster, new)
 

@@ -90,6 +90,8 @@ class Pod(NamedTuple):
     """Cambricon's plugin would take it for the pod that it is to serve."""
     spoils: bool = False
     """Its device plugin has reported a failure, so its places may be avoided for a while."""
+    rejection: str = ""
+    """Why its device plugin failed it."""
 
     @property
     def namespace(self):
@@ -289,6 +291,7 @@ def read_pod(body):
         idlers=tuple(each["victim"] for each in replaced if "node" not in each),
         spoils=notes.get("hami.io/bind-phase") == "failed",
         vendor=vendor,
+        rejection=status["message"] if status.get("reason") == "UnexpectedAdmissionError" else "",
         unserved=UNSERVED in notes.items() and status["phase"] == "Pending",
     )
 

@@ -252,6 +252,7 @@ def _counts(changes):
         "drained for": len(drains),
         "of those bound": len(drains & {pod.party for pod in pods if pod.node}),
         "gated": len({pod.uid for pod in pods if pod.outside}),
+        "rejected by a plugin": len({pod.uid for pod in pods if pod.rejection}),
         "groups bound": len({pod.group for pod in pods if pod.group and pod.node}),
         **{
             f"{what} on {sort}": len({p.uid for p in pods if _sort(p) == sort and getattr(p, sign)})

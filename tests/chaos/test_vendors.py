@@ -117,6 +117,15 @@ def test_cambricons_plugin_must_find_just_the_new_pod():
     assert ever(first._replace(unserved=False)) == ["wrong hand-over"]
 
 
+def test_a_plugin_rejects_a_pod_for_what_was_written_or_for_a_race():
+    bound = instance("a", 0, 1)
+    for rejection, findings in (
+        ("the MIG reservations do not match slot 0", ["wrong hand-over"]),
+        ("the instance of terminating pod b is in use", []),
+    ):
+        assert ever(bound, bound._replace(phase="Failed", rejection=rejection)) == findings
+
+
 def test_a_quota_counts_each_vendor_apart():
     hard = {"limits.nvidia.com/gpumem": "9k", "limits.cambricon.com/mlu.smlu.vmemory": "10"}
     quota = read_quota({"metadata": {"namespace": ""}, "spec": {"hard": hard}})
