@@ -151,7 +151,7 @@ spec:
         variables.changed.size() == 0
         || (request.operation == 'UPDATE' && has(object.spec.nodeName)
           && variables.changed.all(key,
-            key in ['hami.io/bind-phase', 'hami.io/vgpu-devices-to-allocate'])
+            key in ['hami.io/bind-phase', 'hami.io/vgpu-devices-to-allocate', 'hami.io/vgpu-mig-allocations'])
           && authorizer.group('').resource('nodes').name(object.spec.nodeName)
             .check('patch').allowed())
         || (variables.others_pod && variables.changed.all(key,
