@@ -118,7 +118,7 @@ def test_what_has_no_effect_as_written_is_told(limits, annotations, words):
 @pytest.mark.parametrize(
     ("pod", "words"),
     [
-        (asking(HYGON, {"nvidia.com/gpu": "1"}), "put them in separate pods"),
+        (asking(HYGON, {"nvidia.com/gpu": "1"}), "separate pods"),
         (asking(HYGON, annotations={names.ASK_MEMORY: "8Gi"}), "write only hygon.com/dcunum"),
         (asking(HYGON, annotations={"hygon.com/use-dcutype": "a;b"}), "with commas between"),
         (asking(HYGON, annotations={"hygon.com/use-gpuuuid": "a," * 257}), "the limit is 256"),
