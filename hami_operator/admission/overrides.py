@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from hami_operator.admission.amounts import AGAIN
 from hami_operator.formats import FormatError, Json, shown
@@ -41,14 +41,21 @@ def confine(container: Json, is_alone: bool, settings: PublicSettings) -> Iterat
     if settings.core_policy != "default":
         wanted[CORE_POLICY_ENV] = settings.core_policy
     variables = container.get("env") or []
-    if removed := {e["name"] for e in variables if e["name"] not in wanted and _overrides(e)}:
+    overriding = {e["name"] for e in variables if e["name"] not in wanted and _overrides(e)}
+    yield from remove_variables(container, overriding)
+    for name, value in wanted.items():
+        set_variable(container, name, value)
+
+
+def remove_variables(container: Json, names: Collection[str]) -> Iterator[str]:
+    """Yields the warning."""
+    variables = container.get("env") or []
+    if removed := {each["name"] for each in variables if each["name"] in names}:
         container["env"] = [each for each in variables if each["name"] not in removed]
         yield (
             f"container {container['name']}: {', '.join(sorted(removed))} was removed, "
             f"as it would override the container's share{AGAIN}"
         )
-    for name, value in wanted.items():
-        set_variable(container, name, value)
 
 
 def _overrides(variable: Json) -> bool:

@@ -16,6 +16,7 @@ from hami_operator.cluster.api import Api, ClusterError, Conflict, path
 from hami_operator.formats import Json, names
 from hami_operator.formats.limits import Defaults
 from hami_operator.vendors import DEFAULT, Vendor
+from hami_operator.vendors.seam import MUTEX
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,10 @@ _PLUGIN = " || ".join(
 )
 """A device plugin is known by its right to patch the pod's node. A third check would exceed the
 API server's limit on an expression's cost."""
+_SCHEDULER = (
+    "authorizer.group('').resource('pods').subresource('binding').namespace(request.namespace)"
+    ".check('create').allowed()"
+)
 
 
 class RuleKeeper:
@@ -111,13 +116,13 @@ def validations(defaults: Defaults) -> list[Json]:
         "request.operation == 'UPDATE' && has(object.spec.nodeName)"
         f" && {changed}.all(key, key in {_list(plugins)}) && ({_PLUGIN})"
     )
+    by_maker = (
+        f"request.kind.kind == 'Binding' || {ours} || request.operation == 'UPDATE'"
+        f" && (has(object.spec.nodeName) ? {_PLUGIN} : {_SCHEDULER})"
+    )
     return [
-        {
-            "expression": f"{changed}.size() == 0 || {by_plugin}",
-            "reason": "Forbidden",
-            "messageExpression": f"'only hami-operator may write ' + {changed}.join(', ')"
-            " + '; leave these annotations out of a new pod, and as they are on an existing one'",
-        },
+        _guard(changed, by_plugin),
+        _guard(_changed(key for row in others for key in _obeyed_keys(row)), by_maker),
         {
             "expression": f"!('{names.ASSIGNED_NODE}' in variables.before)"
             f" || !({ours}) || {_changed(choices)}.size() == 0",
@@ -126,6 +131,15 @@ def validations(defaults: Defaults) -> list[Json]:
             " of its workload, or delete the pod and create it again'",
         },
     ]
+
+
+def _guard(changed: str, allowed: str) -> Json:
+    return {
+        "expression": f"{changed}.size() == 0 || {allowed}",
+        "reason": "Forbidden",
+        "messageExpression": f"'only hami-operator may write ' + {changed}.join(', ')"
+        " + '; leave these annotations out of a new pod, and as they are on an existing one'",
+    }
 
 
 def _narrowed(webhook: Json, expression: str) -> Json:
@@ -142,7 +156,13 @@ def _stock_resources(row: Vendor) -> tuple[str, ...]:
 
 def _plugins_keys(row: Vendor) -> Iterable[str]:
     emptied = row.allocated if row.empties_allocated else ""
-    return filter(None, (row.to_allocate, emptied, *row.flags, *row.rewritten))
+    return filter(None, (row.to_allocate, emptied, *row.flags, *row.rewritten, *row.records))
+
+
+def _obeyed_keys(row: Vendor) -> tuple[str, ...]:
+    """Its plugin acts on these without an allocation string, so on any scheduler's pod."""
+    searches = row.lock != MUTEX and not row.has_stock_plugin
+    return *row.records, *((*row.patterns, *row.flags) if searches else ())
 
 
 def _asks_for(resources: Iterable[str]) -> str:

@@ -9,14 +9,14 @@ from hami_operator.admission.amounts import AGAIN, clear, limit_names, set_limit
 from hami_operator.admission.annotations import read_annotations
 from hami_operator.admission.authorship import Authorship, Given
 from hami_operator.admission.bounds import check_demands
-from hami_operator.admission.overrides import set_variable
+from hami_operator.admission.overrides import remove_variables, set_variable
 from hami_operator.formats import FormatError, Json, names, shown
 from hami_operator.formats.asking import is_plain, only_one, settled, vendors_asked, wants_cards
 from hami_operator.formats.limits import Defaults, Limits, containers, resources, whole_limit
 from hami_operator.formats.pods import read_pod
 from hami_operator.formats.quantities import BYTES_FROM
 from hami_operator.model.books import Snapshot
-from hami_operator.model.requests import Request
+from hami_operator.model.requests import Request, Role
 from hami_operator.placement.foreign import is_meant_for_them
 from hami_operator.vendors import Vendor, Vendors
 
@@ -94,10 +94,6 @@ def settle_limits(pod: Json, vendor: Vendor, books: Snapshot) -> Iterator[str]:
             continue
         limits, where = settled(body, annotations, vendor, sizes), f"container {container.name}"
         if (limits.memory or 0) >= BYTES_FROM:
-            if vendor.memory_is_total:  # Then it has been worked out from the count.
-                raise FormatError(
-                    f"{where}: {vendor.count} is {limits.cards}; no node has that many"
-                )
             raise FormatError(
                 f"{where}: {vendor.memory} is {written[vendor.memory]}, in units of "
                 f"{vendor.memory_unit} MiB; no card is that large"
@@ -113,6 +109,12 @@ def settle_limits(pod: Json, vendor: Vendor, books: Snapshot) -> Iterator[str]:
             set_limit(body, resource, value, vendor)
         if vendor.counts_cores and limits.cards and limits.cores:
             yield f"{where}: {vendor.cores} does nothing beside {vendor.count}; remove one of them"
+        amounts = {vendor.memory: limits.memory, vendor.cores: limits.cores}
+        if vendor.needs_amounts and (unset := [name for name in amounts if not amounts[name]]):
+            yield (
+                f"{where}: {vendor.maker}'s plugin may give no card, or never free it, unless both "
+                f"amounts are written; add {' and '.join(unset)}"
+            )
         most = vendor.whole_cores * ((limits.cards or 1) if vendor.several_are_whole else 1)
         if not vendor.counts_cores and (limits.cores or 0) > most:
             yield f"{where}: {vendor.cores} is {limits.cores}, and counts as {most}, which is all"
@@ -140,6 +142,12 @@ def prepare(pod: Json, request: Request, vendor: Vendor) -> Iterator[str]:
                 f"container {container.name}: {vendor.count} is served only in the first container "
                 "of a pod without init containers; move it there"
             )
+        if vendor.skips_inits and container.role is not Role.APP:
+            raise FormatError(
+                f"container {container.name}: {vendor.maker}'s plugin serves no init container; "
+                f"move {vendor.count} and its amounts to one under spec.containers"
+            )
+        yield from remove_variables(body, vendor.variables)
         if vendor.name_variable:
             set_variable(body, vendor.name_variable, container.name)
         if (body.get("securityContext") or {}).get("privileged"):

@@ -23,6 +23,10 @@ from hami_operator.vendors.seam import (
 MODE, SOFT, TEMPLATE = "huawei.com/vnpu-mode", "hami-core", "template"
 ALLOWS_SOFT = "hami-vnpu-core"
 VISIBLE_DEVICES_ENV = "ASCEND_VISIBLE_DEVICES"
+_VARIABLES = (
+    *(VISIBLE_DEVICES_ENV, "ASCEND_VNPU_SPECS"),
+    *("NPU_MEM_QUOTA", "NPU_PRIORITY", "NPU_GLOBAL_SHM_PATH", "NPU_LOCAL_SHM_PATH"),
+)
 _IN_MODULES = "Ascend910C"
 
 
@@ -97,6 +101,7 @@ def chip(word: str, whole: int, templates: Mapping[str, int], capacity: int = 0)
         capacity=max(capacity, whole),
         # The plugin looks a container's template up by its card.
         bond=Bond.ALIKE,
+        variables=_VARIABLES,
         **lists_of(word),
         options=(MODE,),
         **pair(word),

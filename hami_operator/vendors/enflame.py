@@ -141,6 +141,8 @@ DRS = Sliced(
     cores="enflame.com/gcu-core",
     # The annotations have one index for the pod.
     bond=Bond.TOGETHER,
+    skips_inits=True,
+    variables=("ENFLAME_VISIBLE_DEVICES", "TOPS_VISIBLE_DEVICES"),
     **lists_under("enflame.com"),
     allocated="hami.io/enflame-vgpu-devices-allocated",
     patterns={"enflame.com/gcu-assigned-time": "{nanoseconds}"},

@@ -77,6 +77,8 @@ AMD = Vendor(
     ban_uuids="amd.com/nouse-gpu-uuid",
     **pair("amd"),
     writes_model=True,
+    variables=("ROCR_VISIBLE_DEVICES", "HSA_CU_MASK", "HIP_DEVICE_MEMORY_LIMIT", "LD_AUDIT"),
+    records=("hami.io/amd-cu-allocated",),
 )
 BIREN = Vendor(
     word="Biren",
@@ -87,6 +89,7 @@ BIREN = Vendor(
     **lists_under("birentech.com"),
     **pair("Biren"),
     empties_allocated=True,
+    variables=("BR_PHY_CARDS",),
 )
 CAMBRICON = Vendor(
     word="MLU",
@@ -99,12 +102,16 @@ CAMBRICON = Vendor(
     memory_unit=256,
     usual_cores=WHOLE,
     only_one=True,
+    skips_inits=True,
+    needs_amounts=True,
+    variables=("VIRTUAL_DEVICES", "CAMBRICON_VISIBLE_DEVICES"),
     **lists_under("cambricon.com"),
     **pair("cambricon-mlu"),
     patterns={"CAMBRICON_DSMLU_PROFILE": "{indexes}_{cores}_{memory}"},
     lock="cambricon.com/dsmlu.lock",
     # The plugin has the second spelling, and HAMi the first.
     flags=("CAMBRICON_DSMLU_ASSIGNED", "CAMBRICON_DSMLU_ASSIGHED"),
+    records=("CAMBRICON_DSMLU_PROFILE_INSTANCE",),
 )
 ENFLAME = Vendor(
     word="GCU",

@@ -110,6 +110,10 @@ class Vendor:
     """The plugin serves one card for one container of a pod."""
     only_first: bool = False
     """The annotations are for a pod's first container, which is no init container."""
+    skips_inits: bool = False
+    """The plugin looks only at app containers, and would give an init container another's."""
+    needs_amounts: bool = False
+    """The kubelet calls the plugin for the memory and for the cores, and it needs both calls."""
     bond: Bond = Bond.NONE
 
     # What admission adds.
@@ -117,6 +121,8 @@ class Vendor:
     """It tells a container its own name."""
     hiding_variable: str = ""
     """It is blanked in a pod's containers that ask for no card."""
+    variables: tuple[str, ...] = ()
+    """The plugin's own, which are removed: a container's would override them."""
     runtime_class: str = ""
     several_key: str = ""
     """The annotation that repeats a count above 1."""
@@ -157,6 +163,8 @@ class Vendor:
     """It empties that string, and not the one to allocate."""
     rewritten: tuple[str, ...] = ()
     """The other annotations of an allocation that it may change."""
+    records: tuple[str, ...] = ()
+    """Those that it adds. It believes them on any pod of its node."""
 
     @cached_property
     def key(self) -> str:
@@ -173,7 +181,7 @@ class Vendor:
     def written_keys(self) -> tuple[str, ...]:
         """The pod annotations of an allocation."""
         strings = filter(None, (self.allocated, self.to_allocate, self.instances))
-        return *strings, *self.patterns, *self.flags, *self.coded
+        return *strings, *self.patterns, *self.flags, *self.coded, *self.records
 
     @cached_property
     def choice_keys(self) -> tuple[str, ...]:

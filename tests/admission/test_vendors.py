@@ -52,6 +52,7 @@ def test_a_pod_is_stored_as_hami_stores_it(name):
 
 HYGON = {"hygon.com/dcunum": "1", "hygon.com/dcumem": "2000"}
 AMD = {"amd.com/gpu": "1"}
+MLU = {"cambricon.com/mlu.smlu.vmemory": "20", "cambricon.com/mlu.smlu.vcore": "30"}
 OURS = next(name for name in CASES if name.startswith("AMD"))
 
 
@@ -94,17 +95,15 @@ def test_another_schedulers_pod_is_untouched():
             "use-gputype' does nothing for a pod with hygon",
         ),
         ({"nvidia.com/gpu": "1"}, {"hygon.com/use-dcutype": "K"}, "for a pod with nvidia.com/gpu"),
-        (
-            {"cambricon.com/vmlu": "1"},
-            {"cambricon.com/use-mlutype": "370"},
-            "mlutype' does nothing",
-        ),
+        (MLU, {"cambricon.com/use-mlutype": "370"}, "mlutype' does nothing"),
+        ({"cambricon.com/vmlu": "1"}, {}, "add cambricon.com/mlu.smlu.vmemory and cambricon"),
+        ({"cambricon.com/mlu.smlu.vmemory": "20"}, {}, "add cambricon.com/mlu.smlu.vcore"),
         (AMD, {names.ASK_MEMORY: "8Gi"}, "annotations ask for NVIDIA's cards"),
         (HYGON | {"hygon.com/dcunum": "0"}, {}, "its hygon.com/dcumem was set to 0"),
         (HYGON | {"hygon.com/dcunum": "2"}, {}, "plugin will apply no limit"),
         ({"hygon.com/dcucores": "30"}, {}, "plugin will apply no limit"),
         ({"mthreads.com/sgpu-memory": "4", "mthreads.com/sgpu-core": "50"}, {}, "counts as 16"),
-        ({"cambricon.com/mlu.smlu.vmemory": "5Gi"}, {}, "5Gi became 20 (5120 MiB)"),
+        (MLU | {"cambricon.com/mlu.smlu.vmemory": "5Gi"}, {}, "5Gi became 20 (5120 MiB)"),
         ({"huawei.com/Ascend310P-memory": "4000"}, {}, "4000 became 6144"),
         ({"nvidia.com/gpu": "1"}, {"nvidia.com/vgpu-mode": "mig"}, "has no card in MIG mode"),
         ({"nvidia.com/gpu": "1"}, {"nvidia.com/mig-profile-preference": "1g"}, "is not honoured"),
@@ -118,19 +117,58 @@ def test_what_has_no_effect_as_written_is_told(limits, annotations, words):
 @pytest.mark.parametrize(
     ("pod", "words"),
     [
-        (asking(HYGON, {"nvidia.com/gpu": "1"}), "separate pods"),
+        (asking(HYGON, {"nvidia.com/gpu": "1"}), "use separate pods"),
         (asking(HYGON, annotations={names.ASK_MEMORY: "8Gi"}), "write only hygon.com/dcunum"),
         (asking(HYGON, annotations={"hygon.com/use-dcutype": "a;b"}), "with commas between"),
         (asking(HYGON, annotations={"hygon.com/use-gpuuuid": "a," * 257}), "the limit is 256"),
         (asking(*[HYGON] * 33), "33 containers with GPUs"),
         (asking(HYGON, nodeName="n1"), "skips the scheduler"),
         (asking({"cambricon.com/mlu.smlu.vmemory": "5120"}), "in units of 256 MiB"),
-        (asking({"mthreads.com/vgpu": "21"}), "vgpu is 21; no node has that many"),
     ],
 )
 def test_nonsense_is_refused(pod, words):
     with pytest.raises(FormatError, match=words):
         admit(pod, SETTINGS)
+
+
+@pytest.mark.parametrize("restart", [{}, {"restartPolicy": "Always"}])
+@pytest.mark.parametrize("limits", [MLU, {"enflame.com/drs-gcu": "1"}])
+def test_an_init_container_is_refused_where_the_plugin_would_not_see_it(limits, restart):
+    setup = {"name": "setup", "resources": {"limits": limits}} | restart
+    with pytest.raises(FormatError, match=r"container setup: .* serves no init container"):
+        admit(asking({}, initContainers=[setup]), SETTINGS)
+    admit(asking(limits, initContainers=[setup | {"resources": {}}]), SETTINGS)
+
+
+@pytest.mark.parametrize(
+    ("limits", "name"),
+    [
+        ({"huawei.com/Ascend310P-memory": "6144"}, "ASCEND_VISIBLE_DEVICES"),
+        ({"huawei.com/Ascend310P-memory": "6144"}, "ASCEND_VNPU_SPECS"),
+        ({"amd.com/gpumem": "4096"}, "HIP_DEVICE_MEMORY_LIMIT"),
+        ({"enflame.com/drs-gcu": "1"}, "ENFLAME_VISIBLE_DEVICES"),
+        (MLU, "VIRTUAL_DEVICES"),
+    ],
+)
+def test_a_variable_that_would_override_the_plugins_is_removed(limits, name):
+    pod, own = asking(limits), {"name": "MODEL", "value": "small"}
+    pod["spec"]["containers"][0]["env"] = [{"name": name, "value": "0"}, own]
+    stored, [warning] = admit(pod, SETTINGS)
+    assert stored["spec"]["containers"][0]["env"] == [own]
+    assert f"{name} was removed" in warning
+
+
+@pytest.mark.parametrize(
+    ("limits", "key"),
+    [
+        ({"amd.com/gpumem": "4096"}, "hami.io/amd-cu-allocated"),
+        (MLU, "CAMBRICON_DSMLU_PROFILE_INSTANCE"),
+    ],
+)
+def test_a_copy_loses_what_the_plugin_recorded_on_the_original(limits, key):
+    assert not admit(asking(limits, annotations={key: "1"}), SETTINGS).pod["metadata"][
+        "annotations"
+    ]
 
 
 def test_a_huge_pod_is_refused_before_it_is_compared_with_the_nodes():

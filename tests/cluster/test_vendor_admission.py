@@ -15,9 +15,11 @@ from hami_operator.formats import names
 from hami_operator.sandbox import SandboxError, installation
 from hami_operator.vendors import SHIPPED
 from tests.cluster.vendors import add, on, sample, started
+from tests.lab import eventually
 
 PAGE = (Path(__file__).parents[2] / "docs/vendors.md").read_text()
 HYGON = {"hygon.com/dcunum": "1", "hygon.com/dcumem": "2000"}
+FLAG, INSTANCE = "CAMBRICON_DSMLU_ASSIGHED", "CAMBRICON_DSMLU_PROFILE_INSTANCE"
 
 
 def body(name, limits, annotations=None, **spec):
@@ -32,6 +34,25 @@ async def create(lab, *arguments, **spec):
 
 async def annotate(lab, name, annotations):
     await lab.api.patch(lab.path(name), {"metadata": {"annotations": annotations}})
+
+
+async def grant(lab, user, resources):
+    kubectl, here = lab.sandbox.plane.kubectl, f"--namespace={lab.namespace}"
+    await kubectl("create", "role", user, here, "--verb=get,patch,create", "--resource", resources)
+    await kubectl("create", "rolebinding", user, here, f"--role={user}", f"--user={user}")
+
+    async def granted():
+        asked = {"namespace": lab.namespace, "verb": "patch", "resource": "pods"}
+        where = path("subjectaccessreviews", group="authorization.k8s.io/v1")
+        review = await lab.api.post(where, {"spec": {"user": user, "resourceAttributes": asked}})
+        return review["status"]["allowed"]
+
+    await eventually(granted, "the role to take effect")
+
+
+async def annotate_as(lab, user, name, key):
+    options = f"--namespace={lab.namespace}", "--overwrite", f"--as={user}"
+    await lab.sandbox.plane.kubectl("annotate", "pod", name, *options, f"{key}=true")
 
 
 async def test_each_example_in_the_manual_runs_as_it_is_written(lab):
@@ -81,18 +102,32 @@ async def test_only_a_plugin_writes_its_part_and_nobody_the_rest(lab):
     await add(lab, sample(lab, "n1", "MLU", served=False))
     await create(lab, "a", {"cambricon.com/vmlu": "1"}, nodeSelector=lab.selector)
     await lab.bound("a")
-    kubectl, here = lab.sandbox.plane.kubectl, f"--namespace={lab.namespace}"
-    await kubectl("create", "role", "owner", here, "--verb=get,patch", "--resource=pods")
-    await kubectl("create", "rolebinding", "owner", here, "--role=owner", "--user=tenant")
-    flag = "CAMBRICON_DSMLU_ASSIGHED"
-    with pytest.raises(SandboxError, match="only hami-operator may write"):
-        await kubectl("annotate", "pod", "a", here, "--overwrite", "--as=tenant", f"{flag}=true")
-    await annotate(lab, "a", {flag: "true", "CAMBRICON_DSMLU_PROFILE_INSTANCE": "1"})
+    await grant(lab, "tenant", "pods")
+    for key in (FLAG, INSTANCE):
+        with pytest.raises(SandboxError, match=f"only hami-operator may write {key};"):
+            await annotate_as(lab, "tenant", "a", key)
+    await annotate(lab, "a", {FLAG: "true", INSTANCE: "1"})
     for key in ("CAMBRICON_DSMLU_PROFILE", SHIPPED["MLU"].allocated):
         with pytest.raises(Rejected, match=f"only hami-operator may write {key};"):
             await annotate(lab, "a", {key: None})
     with pytest.raises(Rejected, match="cannot change the cards of this pod any more"):
         await annotate(lab, "a", {"cambricon.com/use-gpuuuid": "other"})
+
+
+async def test_what_a_plugin_obeys_on_any_pod_is_only_for_schedulers_and_plugins(lab):
+    """These plugins do not ask who has placed a pod, and need no allocation string."""
+    others = {"schedulerName": "makers"}
+    for key in (FLAG, INSTANCE, "enflame.com/gcu-assigned-time", "hami.io/amd-cu-allocated"):
+        with pytest.raises(Rejected, match=f"only hami-operator may write {key};"):
+            await create(lab, "forged", {}, {key: "false"}, nodeName="n1", **others)
+    await create(lab, "waits", {}, **others)
+    await create(lab, "bound", {}, nodeName="n1", **others)
+    await asyncio.gather(grant(lab, "tenant", "pods"), grant(lab, "makers", "pods,pods/binding"))
+    for name in ("waits", "bound"):
+        with pytest.raises(SandboxError, match="only hami-operator may write"):
+            await annotate_as(lab, "tenant", name, FLAG)
+    await annotate_as(lab, "makers", "waits", FLAG)
+    await annotate(lab, "bound", {FLAG: "true", INSTANCE: "1"})
 
 
 async def test_a_huge_pod_without_cards_stays_within_the_rules_cost(lab):

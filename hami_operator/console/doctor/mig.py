@@ -21,10 +21,10 @@ def mig(site: Installation) -> Verdicts:
     nodes = [(site.default_part(body), _notes(body)) for body in ours(site)]
     cards = [(node, card) for node, _ in nodes for card in node.cards if card.mode == mode]
     noted = {
-        f"{node.name} card {indexes.get(card, card)}": str(note)
+        f"{node.name} card {card.index}": str(notes[card.uuid])
         for node, notes in nodes
-        for indexes in [{card.uuid: card.index for card in node.cards}]
-        for card, note in notes.items()
+        for card in node.cards
+        if card.uuid in notes
     }
     for note in dict.fromkeys(noted.values()):
         places = some([place for place in noted if noted[place] == note])
