@@ -35,6 +35,7 @@ NODE_KEYS = {key.lower(): name for key, name in AGENT_KEYS.items() if key != "di
 ZERO_COUNTS = ("enablenumatopology", "libcudaloglevel")
 """Those of them in which HAMi does not take a zero for "not set"."""
 MIG_TABLES = ("knownMigGeometries", "migProfileAllowlist")
+_FILE = "device-config.yaml"
 _SETTINGS = OPERATOR_KEYS | AGENT_KEYS
 _AS_SHIPPED = {
     "deviceSplitCount": 10,
@@ -68,6 +69,8 @@ def translate(document: Json, known: Collection[str]) -> tuple[Json, list[Vendor
 
     Our own keys may stand beside them, and win.
     """
+    if _FILE in document or document.get("kind") == "ConfigMap":
+        raise FormatError(f"the settings are a ConfigMap; keep only the text under its {_FILE}")
     others = {key: document[key] for key in other_vendors(document)}
     ours = {key: value for key, value in document.items() if key not in others}
     ours = keyed(ours, (*known, SECTION), "setting ", others=True)

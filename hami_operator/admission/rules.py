@@ -88,7 +88,7 @@ def webhooks(stored: list[Json], defaults: Defaults, is_last: bool) -> list[Json
         for each in stored
         if each["name"] not in (SHARES, WHOLE_CARDS)
     ]
-    whole = {name for row in defaults.vendors for name in _stock_resources(row)}
+    whole = {name for row in defaults.vendors if row.key for name in row.stock_resources}
     shares = defaults.vendors.resources - whole
     if defaults.vendor.resources == DEFAULT.resources:
         shares -= set(DEFAULT.resources)
@@ -146,12 +146,6 @@ def _narrowed(webhook: Json, expression: str) -> Json:
     kept = [each for each in webhook.get("matchConditions", ()) if each["name"] != _NARROWING]
     added = [{"name": _NARROWING, "expression": expression}] if expression else []
     return webhook | {"matchConditions": kept + added} if kept or added else webhook
-
-
-def _stock_resources(row: Vendor) -> tuple[str, ...]:
-    if row.is_default or not row.has_stock_plugin:
-        return ()
-    return row.resources if row.counts_cores else (row.count,)
 
 
 def _plugins_keys(row: Vendor) -> Iterable[str]:

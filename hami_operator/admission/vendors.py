@@ -73,9 +73,13 @@ def drop_defaults(
 
 def needs_nothing(body: Json, vendor: Vendor, defaults: Defaults, books: Snapshot) -> bool:
     """Whether it is for the maker's own plugin, which may take a count that we would refuse."""
+    members = list(containers(body["spec"]))
+    ours = set(vendor.resources) - set(vendor.stock_resources)
+    if any(resources(each).get(name, 0) not in ("0", 0) for _, each in members for name in ours):
+        return False  # The default scheduler would wait for a node that offers it.
     if any(card.vendor == vendor.key for card in books.tree.cards):
         check_demands(body, vendor)  # Its rules are about to be tried on each node with such cards.
-    pod, members = read_pod(body, defaults), list(containers(body["spec"]))
+    pod = read_pod(body, defaults)
     annotations = body["metadata"].get("annotations") or {}
     wishes = annotations.keys() & {*vendor.choice_keys, names.GROUP_MINIMUM}
     if pod.problem and not wishes and is_plain(members, vendor):

@@ -194,6 +194,13 @@ class Vendor:
         )
 
     @property
+    def stock_resources(self) -> tuple[str, ...]:
+        """Those that the maker's own plugin offers."""
+        if not self.has_stock_plugin:
+            return ()
+        return self.resources if self.counts_cores else (self.count,)
+
+    @property
     def quota_resources(self) -> tuple[str, str, str]:
         """Those for memory, cores and cards that the books count in the resource's own terms."""
         return self.memory, self.cores, self.count

@@ -245,3 +245,11 @@ def test_a_limit_range_gives_defaults_only_to_containers_that_ask_for_that_vendo
     assert under_limit_range(HYGON | nvidia, {"hygon.com/dcunum": "1"}, {}) == [HYGON, {}]
     assert under_limit_range(HYGON, {}) == [{}]
     assert under_limit_range(AMD, AMD, {}) == under_limit_range(AMD, {}, {}) == [AMD, AMD]
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [AMD | {"amd.com/gpucores": "100"}, {"huawei.com/Ascend910B3-memory": "65536"}],
+)
+def test_a_whole_card_with_amounts_is_routed_as_no_stock_plugin_offers_those(limits):
+    assert admit(asking(limits), SETTINGS).pod["spec"]["schedulerName"] == names.SCHEDULER

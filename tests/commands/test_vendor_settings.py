@@ -140,6 +140,8 @@ def test_vendors_are_ignored_by_maker_or_word(names):
         (ACME % ", card_name: '{node}-{index}', memory: a/b", "give memory, cores and slots"),
         (ACME % ", patterns: {a/b: '{node.__class__}'}", "may stand in braces"),
         (ACME % ", flags: [hami.io/bind-phase]", "to both the operator and Acme"),
+        ("kind: ConfigMap\ndata: {device-config.yaml: 'amd: {}'}", "keep only the text under"),
+        ("device-config.yaml: 'amd: {}'", "keep only the text under"),
         ("served_vendors: '{}'", "'served_vendors' is unknown"),
     ],
 )
