@@ -18,6 +18,7 @@ from hami_operator.agent.view import View
 from hami_operator.cluster.api import Api, ClusterError, path
 from hami_operator.formats import Json, locks, names, pods
 from hami_operator.formats.limits import Defaults
+from hami_operator.vendors.nvidia import MIG_NOTES
 
 log = logging.getLogger(__name__)
 
@@ -122,8 +123,8 @@ class Registrar:
         cards = inventory.offered(stock.inventory, settings, held, self._mig.cuts, self._mig.closed)
         changes = inventory.annotation_changes(current, cards, stock.links, paused)
         notes = orjson.dumps(self._mig.notes).decode() if self._mig.notes else None
-        if notes != current.get(names.MIG_NOTES):
-            changes[names.MIG_NOTES] = notes
+        if notes != current.get(MIG_NOTES):
+            changes[MIG_NOTES] = notes
         gpus = [each.gpu for each in stock.inventory.values()]
         unmatched = ",".join(settings.unmatched_cards(gpus))
         if unmatched != current.get(names.UNMATCHED_CARDS, ""):

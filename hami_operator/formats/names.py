@@ -49,8 +49,6 @@ ZEROED = "hami.io/zeroed-defaults"
 CORDON = "hami.io/device-cordon"
 LOCK = MUTEX
 PAUSED = "hami.io/agent-paused"
-MIG_NOTES = "hami.io/mig-notes"
-"""By card, why our agent has it take no pods or offer fewer places."""
 UNMATCHED_CARDS = "hami.io/unmatched-exclusions"
 """The words of a node's `excluded_cards` that name no card. Only its agent can tell."""
 

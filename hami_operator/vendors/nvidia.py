@@ -7,6 +7,10 @@ from hami_operator.model.cards import Card
 from hami_operator.vendors import mig
 from hami_operator.vendors.seam import Bound, Json, Site, Vendor
 
+# Node annotations.
+MIG_NOTES = "hami.io/mig-notes"
+"""By card, why our agent has it take no pods or offer fewer places."""
+
 # Container environment.
 PRIORITY_ENV = "CUDA_TASK_PRIORITY"
 CORE_POLICY_ENV = "GPU_CORE_UTILIZATION_POLICY"

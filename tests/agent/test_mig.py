@@ -5,8 +5,7 @@ import json
 
 import pytest
 
-from hami_operator.formats import names
-from hami_operator.vendors.nvidia import NVIDIA
+from hami_operator.vendors.nvidia import MIG_NOTES, NVIDIA
 from tests.agent.mig_cards import A30, H100, MigCards
 from tests.agent.process import AgentProcess, agent_kubeconfig
 from tests.agent.values import series
@@ -49,7 +48,7 @@ async def offers(lab, *kinds):
 
 async def note_is(lab, card, words):
     def note(body):
-        return json.loads(body["metadata"]["annotations"].get(names.MIG_NOTES, "{}")).get(card, "")
+        return json.loads(body["metadata"]["annotations"].get(MIG_NOTES, "{}")).get(card, "")
 
     await node_is(lab, lambda text: words in text if words else not text, read=note)
 

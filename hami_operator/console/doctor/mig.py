@@ -8,7 +8,8 @@ from hami_operator.console.doctor.nodes import annotation, ours
 from hami_operator.console.findings import Verdict, Verdicts
 from hami_operator.console.installation import Installation
 from hami_operator.console.text import counted, some
-from hami_operator.formats import Json, names
+from hami_operator.formats import Json
+from hami_operator.vendors.nvidia import MIG_NOTES
 
 MANAGER = "nvidia.com/mig.config"
 """The label from which NVIDIA's MIG Manager takes a node's mode and instances."""
@@ -55,5 +56,5 @@ def mig(site: Installation) -> Verdicts:
 
 def _notes(body: Json) -> Json:
     with suppress(ValueError, TypeError):
-        return dict(orjson.loads(annotation(body, names.MIG_NOTES)))
+        return dict(orjson.loads(annotation(body, MIG_NOTES)))
     return {}
