@@ -291,6 +291,23 @@ class Lab:
         except AssertionError as error:
             raise AssertionError(f"{error}: {(await self.get(name) or {}).get('status')}") from None
 
+    async def grant(self, user, resources):
+        kubectl, here = self.sandbox.plane.kubectl, f"--namespace={self.namespace}"
+        await kubectl(
+            "create", "role", user, here, "--verb=get,patch,create", "--resource", resources
+        )
+        await kubectl("create", "rolebinding", user, here, f"--role={user}", f"--user={user}")
+
+        async def granted():
+            asked = {"namespace": self.namespace, "verb": "patch", "resource": "pods"}
+            where = path("subjectaccessreviews", group="authorization.k8s.io/v1")
+            review = await self.api.post(
+                where, {"spec": {"user": user, "resourceAttributes": asked}}
+            )
+            return review["status"]["allowed"]
+
+        await eventually(granted, "the role to take effect")
+
     async def bound(self, name):
         return await self.until(name, lambda pod: pod["spec"].get("nodeName"), "bound")
 

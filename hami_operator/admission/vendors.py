@@ -91,12 +91,18 @@ def needs_nothing(body: Json, vendor: Vendor, defaults: Defaults, books: Snapsho
 def settle_limits(pod: Json, vendor: Vendor, books: Snapshot) -> Iterator[str]:
     """Yields the warnings."""
     annotations = pod["metadata"].get("annotations") or {}
-    sizes = [size for card in books.tree.cards if card.vendor == vendor.key for size in card.sizes]
+    cards = [card for card in books.tree.cards if card.vendor == vendor.key]
+    sizes = [size for card in cards for size in card.sizes]
     for container, body in containers(pod["spec"]):
         if not wants_cards(written := resources(body), vendor):
             yield from clear(body, Given(written, {}), vendor)
             continue
         limits, where = settled(body, annotations, vendor, sizes), f"container {container.name}"
+        if vendor.needs_amounts:
+            # The smallest card's memory fits every node.
+            least = min((card.memory for card in cards), default=None)
+            cores = vendor.usual_cores if limits.cores is None else limits.cores
+            limits = limits._replace(memory=limits.memory or least, cores=cores)
         if (limits.memory or 0) >= BYTES_FROM:
             raise FormatError(
                 f"{where}: {vendor.memory} is {written[vendor.memory]}, in units of "

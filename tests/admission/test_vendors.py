@@ -96,8 +96,7 @@ def test_another_schedulers_pod_is_untouched():
         ),
         ({"nvidia.com/gpu": "1"}, {"hygon.com/use-dcutype": "K"}, "for a pod with nvidia.com/gpu"),
         (MLU, {"cambricon.com/use-mlutype": "370"}, "mlutype' does nothing"),
-        ({"cambricon.com/vmlu": "1"}, {}, "add cambricon.com/mlu.smlu.vmemory and cambricon"),
-        ({"cambricon.com/mlu.smlu.vmemory": "20"}, {}, "add cambricon.com/mlu.smlu.vcore"),
+        ({"cambricon.com/vmlu": "1"}, {}, "add cambricon.com/mlu.smlu.vmemory"),
         (AMD, {names.ASK_MEMORY: "8Gi"}, "annotations ask for NVIDIA's cards"),
         (HYGON | {"hygon.com/dcunum": "0"}, {}, "its hygon.com/dcumem was set to 0"),
         (HYGON | {"hygon.com/dcunum": "2"}, {}, "plugin will apply no limit"),
@@ -253,3 +252,13 @@ def test_a_limit_range_gives_defaults_only_to_containers_that_ask_for_that_vendo
 )
 def test_a_whole_card_with_amounts_is_routed_as_no_stock_plugin_offers_those(limits):
     assert admit(asking(limits), SETTINGS).pod["spec"]["schedulerName"] == names.SCHEDULER
+
+
+def test_cambricons_plugin_gets_both_amounts():
+    body = case_pod({"name": "p", "containers": [{"cambricon.com/vmlu": "1"}]})
+    admitted = admit(body, SETTINGS, books_of("Cambricon: units of 256 MiB"))
+    limits = admitted.pod["spec"]["containers"][0]["resources"]["limits"]
+    assert ([limits[name] for name in SHIPPED["MLU"].resources], admitted.warnings) == (
+        ["1", "96", "100"],
+        [],
+    )

@@ -97,8 +97,7 @@ async def test_a_pods_owner_cannot_write_the_plugins_keys(lab):
     await lab.node()
     await lab.run("a", mem=1000)
     kubectl, here = lab.sandbox.plane.kubectl, f"--namespace={lab.namespace}"
-    await kubectl("create", "role", "owner", here, "--verb=get,patch", "--resource=pods")
-    await kubectl("create", "rolebinding", "owner", here, "--role=owner", "--user=tenant")
+    await lab.grant("tenant", "pods")
     more = f"{NVIDIA.to_allocate}=n1-0,NVIDIA,16000,0:;"
     with pytest.raises(SandboxError, match="only hami-operator may write"):
         await kubectl("annotate", "pod", "a", here, "--overwrite", "--as=tenant", more)

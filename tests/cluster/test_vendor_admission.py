@@ -15,7 +15,6 @@ from hami_operator.formats import names
 from hami_operator.sandbox import SandboxError, installation
 from hami_operator.vendors import SHIPPED
 from tests.cluster.vendors import add, on, sample, started
-from tests.lab import eventually
 
 PAGE = (Path(__file__).parents[2] / "docs/vendors.md").read_text()
 HYGON = {"hygon.com/dcunum": "1", "hygon.com/dcumem": "2000"}
@@ -34,20 +33,6 @@ async def create(lab, *arguments, **spec):
 
 async def annotate(lab, name, annotations):
     await lab.api.patch(lab.path(name), {"metadata": {"annotations": annotations}})
-
-
-async def grant(lab, user, resources):
-    kubectl, here = lab.sandbox.plane.kubectl, f"--namespace={lab.namespace}"
-    await kubectl("create", "role", user, here, "--verb=get,patch,create", "--resource", resources)
-    await kubectl("create", "rolebinding", user, here, f"--role={user}", f"--user={user}")
-
-    async def granted():
-        asked = {"namespace": lab.namespace, "verb": "patch", "resource": "pods"}
-        where = path("subjectaccessreviews", group="authorization.k8s.io/v1")
-        review = await lab.api.post(where, {"spec": {"user": user, "resourceAttributes": asked}})
-        return review["status"]["allowed"]
-
-    await eventually(granted, "the role to take effect")
 
 
 async def annotate_as(lab, user, name, key):
@@ -102,7 +87,7 @@ async def test_only_a_plugin_writes_its_part_and_nobody_the_rest(lab):
     await add(lab, sample(lab, "n1", "MLU", served=False))
     await create(lab, "a", {"cambricon.com/vmlu": "1"}, nodeSelector=lab.selector)
     await lab.bound("a")
-    await grant(lab, "tenant", "pods")
+    await lab.grant("tenant", "pods")
     for key in (FLAG, INSTANCE):
         with pytest.raises(SandboxError, match=f"only hami-operator may write {key};"):
             await annotate_as(lab, "tenant", "a", key)
@@ -122,7 +107,7 @@ async def test_what_a_plugin_obeys_on_any_pod_is_only_for_schedulers_and_plugins
             await create(lab, "forged", {}, {key: "false"}, nodeName="n1", **others)
     await create(lab, "waits", {}, **others)
     await create(lab, "bound", {}, nodeName="n1", **others)
-    await asyncio.gather(grant(lab, "tenant", "pods"), grant(lab, "makers", "pods,pods/binding"))
+    await asyncio.gather(lab.grant("tenant", "pods"), lab.grant("makers", "pods,pods/binding"))
     for name in ("waits", "bound"):
         with pytest.raises(SandboxError, match="only hami-operator may write"):
             await annotate_as(lab, "tenant", name, FLAG)
