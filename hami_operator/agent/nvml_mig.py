@@ -20,7 +20,7 @@ _MOST = 64
 def survey(card: Any) -> Layout:
     if pynvml.nvmlDeviceGetMigMode(card)[0] != pynvml.NVML_DEVICE_MIG_ENABLE:
         return Layout()
-    profiles, partitions = [], []
+    profiles, partitions, devices = [], [], _devices(card)
     for number, info in _numbered(lambda n: pynvml.nvmlDeviceGetGpuInstanceProfileInfo(card, n)):
         places = _listed(
             pynvml.nvmlDeviceGetGpuInstancePossiblePlacements,
@@ -42,7 +42,7 @@ def survey(card: Any) -> Layout:
         standing = _listed(
             pynvml.nvmlDeviceGetGpuInstances, pynvml.c_nvmlGpuInstance_t, card, info.id
         )
-        partitions += [_partition(each, info.sliceCount) for each in standing]
+        partitions += [_partition(each, info.sliceCount, devices) for each in standing]
     return Layout(tuple(profiles), tuple(partitions))
 
 
@@ -95,18 +95,31 @@ def answer(request: str) -> str:
     return json.dumps({"result": result})
 
 
-def _partition(handle: Any, slices: int) -> Partition:
-    info = pynvml.nvmlGpuInstanceGetInfo(handle)
-    computes = [(pynvml.nvmlComputeInstanceGetInfo(each), of) for each, of in _computes(handle)]
-    whole = [each.device for each, of in computes if of.sliceCount == slices]
+def _devices(card: Any) -> list[tuple[int, Any]]:
+    """Each compute instance's, with the ID of its GPU instance.
+
+    Nothing leads from an instance to its device: the one in its info is the whole card.
+    """
+    found = []
+    for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card)):
+        with suppress(pynvml.NVMLError_NotFound):
+            device = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, index)
+            found.append((pynvml.nvmlDeviceGetGpuInstanceId(device), device))
+    return found
+
+
+def _partition(handle: Any, slices: int, devices: list[tuple[int, Any]]) -> Partition:
+    info, computes = pynvml.nvmlGpuInstanceGetInfo(handle), _computes(handle)
+    own = [device for partition, device in devices if partition == info.id]
+    filled = own and any(of.sliceCount == slices for _, of in computes)
     return Partition(
         info.id,
         info.profileId,
         info.placement.start,
         info.placement.size,
-        tuple(each.id for each, _ in computes),
-        pynvml.nvmlDeviceGetUUID(whole[0]) if whole else "",
-        any(_is_busy(each.device) for each, _ in computes),
+        tuple(pynvml.nvmlComputeInstanceGetInfo(each).id for each, _ in computes),
+        pynvml.nvmlDeviceGetUUID(own[0]) if filled else "",
+        any(map(_is_busy, own)),
     )
 
 

@@ -166,11 +166,18 @@ int nvmlGpuInstanceGetComputeInstances(Instance *it, u id, u **out, u *count) {
     if (!slices_of(it, id)) return UNSUPPORTED;
     return *count = it->compute == 1 + id, *out = &it->compute, OK;
 }
-typedef struct { u *device; Instance *instance; u id, profile, start, size; } ComputeInfo;
+typedef struct { Card *parent; Instance *instance; u id, profile, start, size; } ComputeInfo;
 int nvmlComputeInstanceGetInfo_v2(u *compute, ComputeInfo *out) {
     if (!*compute) return INVALID;
-    return *out = (ComputeInfo){compute, OF(compute), 0, *compute - 1}, OK;
+    return *out = (ComputeInfo){card_of(OF(compute)), OF(compute), 0, *compute - 1}, OK;
 }
+int nvmlDeviceGetMaxMigDeviceCount(Card *card, u *count) { return *count = card->mode ? UNITS : 0, OK; }
+int nvmlDeviceGetMigDeviceHandleByIndex(Card *card, u index, u **out) {
+    if (index >= UNITS) return INVALID;
+    Instance *it = card->at + UNITS - 1 - index;  // An index is neither a start nor an ID.
+    return it->stands && it->compute ? (*out = &it->compute, OK) : NOT_FOUND;
+}
+int nvmlDeviceGetGpuInstanceId(void *device, u *id) { return is_card(device) ? UNSUPPORTED : (*id = OF(device)->id, OK); }
 int nvmlComputeInstanceDestroy(u *compute) {
     STANDING(OF(compute));
     return OF(compute)->processes ? IN_USE : (*compute = 0, OK);
