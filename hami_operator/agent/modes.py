@@ -52,7 +52,7 @@ def _obstacle(gpu: Gpu, layout: Layout, pods: Iterable[Pod]) -> str:
         return f"its pods have ended, such as {users[0]}"
     if gpu.processes:
         return f"no process uses it, as {gpu.processes[0].pid} does"
-    if layout.partitions:
+    if gpu.partitioned and layout.partitions:  # The layout may be from before MIG went off.
         return "it has no instances; destroy those that the agent did not make with nvidia-smi mig"
     return ""
 

@@ -85,7 +85,7 @@ class Sharing(Values):
     @field_validator("mode", mode="before")
     @classmethod
     def _mode_as_typed(cls, given: object) -> str:
-        return str(given or "").strip().lower().replace("_", "-")
+        return str("" if given is None else given).strip().lower().replace("_", "-")
 
     @model_validator(mode="before")
     @classmethod

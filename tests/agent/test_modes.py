@@ -49,6 +49,7 @@ def test_the_settings_choose_cards(document, wanted):
     ("document", "cause"),
     [
         ({"mode": "mps"}, "'hami-core' or 'mig'"),
+        ({"mode": False}, "'hami-core' or 'mig'"),  # As YAML reads `off`.
         ({"mode": "hami-core", "mig_cards": 0}, "mig_cards needs mode mig"),
         ({"mig_cards": "first"}, "mig_cards: .* is not an index"),
     ],
@@ -81,6 +82,11 @@ def test_a_free_card_changes_also_for_pods_that_a_reboot_has_left_without_mig():
     finished = bound_pod("finished", phase="Succeeded")
     assert decide(OFF, True, ELSEWHERE, finished, CUT).switch
     assert decide(ON, False, ELSEWHERE).switch
+
+
+def test_instances_that_went_with_the_mode_do_not_keep_it_from_coming_back():
+    """From Hopper on, loading the driver again turns MIG off. Such a card is not surveyed."""
+    assert decide(OFF, True, standing=(Partition(1, 19, 0, 1),)).switch
 
 
 def test_a_card_that_is_as_it_should_be_takes_pods():
