@@ -102,6 +102,13 @@ def test_doctor_reports_the_mig_manager_and_a_card_without_profiles():
     assert [each for each in faults(node) if "card 0" in each] == ["n1 card 0: its mode is pending"]
 
 
+def test_doctor_reports_an_entry_of_mig_cards_that_names_no_card():
+    node = nvidia_node()
+    node["metadata"]["annotations"]["hami.io/mig-notes"] = '{"5": "it is not on this node"}'
+    found = [each.message for each in examined(node) if each.result != "ok"]
+    assert found == ["n1 card 5: it is not on this node"]
+
+
 def test_doctor_counts_the_agents_of_both_daemon_sets():
     def daemons(pool, wanted, ready):
         template = {"spec": {"nodeSelector": {"pool": pool}}}

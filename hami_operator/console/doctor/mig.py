@@ -22,10 +22,10 @@ def mig(site: Installation) -> Verdicts:
     nodes = [(site.default_part(body), _notes(body)) for body in ours(site)]
     cards = [(node, card) for node, _ in nodes for card in node.cards if card.mode == mode]
     noted = {
-        f"{node.name} card {card.index}": str(notes[card.uuid])
+        f"{node.name} card {indexes.get(card, card)}": str(note)
         for node, notes in nodes
-        for card in node.cards
-        if card.uuid in notes
+        for indexes in [{card.uuid: card.index for card in node.cards}]
+        for card, note in notes.items()
     }
     for note in dict.fromkeys(noted.values()):
         places = some([place for place in noted if noted[place] == note])
