@@ -18,6 +18,7 @@ from hami_operator.agent.settings import AgentSettings
 from hami_operator.formats import Json
 
 _MINORS = "/proc/driver/nvidia-caps/mig-minors"
+_CAPS = "nvidia-caps"
 
 
 def response(given: Sequence[Held], settings: AgentSettings, delivery: Delivery) -> Any:
@@ -52,6 +53,11 @@ def publish(held: Iterable[Held], settings: AgentSettings, delivery: Delivery) -
         for each in held
         if each.deed.card in delivery.nodes
     }
+    # A container whose instance is gone must not start: with MIG off, it would have the whole card.
+    needed = {node["host_path"] for nodes in devices.values() for node in nodes}
+    for old in (settings.hook_dir.absolute() / _CAPS).glob("*"):
+        if str(old) not in needed:
+            old.unlink()
     file = settings.cdi_dir / cdi.INSTANCES_FILE
     if devices and delivery.spec:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -77,7 +83,7 @@ def _capabilities(held: Held, settings: AgentSettings, delivery: Delivery) -> li
     names = (outer, f"{outer}/ci{partition.computes[0]}")
     if not major or not minors.keys() >= set(names):
         raise DeliveryError(f"the host's {_MINORS} lacks {names[1]}")
-    folder = settings.hook_dir.absolute() / "nvidia-caps"
+    folder = settings.hook_dir.absolute() / _CAPS
     folder.mkdir(mode=0o700, exist_ok=True)
     found = []
     for minor in (minors[name] for name in names):

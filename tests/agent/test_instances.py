@@ -110,3 +110,16 @@ async def test_by_a_cdi_spec_that_follows_the_instances(node, cards, installatio
     node.bench.live.clear()
     await node.bench.round()
     assert not node.publish()
+
+
+async def test_a_container_cannot_start_again_while_its_instance_is_gone(node, cards):
+    """With MIG off, the card's own node would give it the whole card."""
+    hosts.gke(node.host)
+    answer = await node.serve(nvidias=False)
+    files = [Path(each.host_path) for each in answer.devices[3:]]
+    cards.reset()
+    for mode in (0, 1):
+        cards[0].mode = mode
+        await node.bench.round()
+        node.publish()
+        assert [file.exists() for file in files] == [bool(mode)] * len(CAPS)
