@@ -13,6 +13,7 @@ from hami_operator.formats.nodes import read_node
 from hami_operator.formats.pods import read_pod
 from hami_operator.model.allocations import Grant, Share
 from hami_operator.model.books import Snapshot
+from hami_operator.model.cards import Card, Size
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.parts import CARD
 from hami_operator.model.quotas import Quota
@@ -260,3 +261,10 @@ def test_a_claim_keeps_its_place_and_nonsense_in_it_raises_nothing():
     assert read() == claim.seat
     odd = read(marks=[[10**18]])
     assert not is_sound(Snapshot.of([A100]).book("n1").plus(odd), odd)
+
+
+def test_a_share_whose_cores_hami_rounded_up_still_has_its_profile():
+    size = Size("1g.5gb", 4864, 14, 1, (place := mig.place({"size": 1}),))
+    card = Card("GPU-0", 0, "A100", 40960, sizes=(size,))
+    found = [Share(card.uuid, 4864, cores, place).size_on(card) for cores in (13, 14, 15, 16)]
+    assert found == [None, size, size, None]
