@@ -91,7 +91,7 @@ class CardStatus:
 class NodeStatus:
     name: str
     problem: str
-    """Why it takes no new GPU pods."""
+    """Why it takes no new GPU pods, or none on some vendors' cards."""
     cards: list[CardStatus]
     devices_free: int | None
     """How many more of its cards the kubelet would hand to containers. None for several vendors."""
@@ -300,11 +300,19 @@ def _drains(survey: Survey, scope: Scope) -> list[Drained]:
 
 def closure(book: NodeBook, vendor: Vendor) -> str:
     """What keeps all new GPU pods off the node. Other taints are there to be tolerated."""
-    if refusal := book.node.problem or next(
-        filter(None, (hindrance(book, each) for each in book.node.vendors)), None
-    ):
+    first, *others = (hindrance(book, each) for each in book.node.vendors)
+    if refusal := book.node.problem or (first if all(others) else None):
         return explain(refusal, vendor)
     return _state_taint(book)
+
+
+def _closed_vendors(book: NodeBook, vendors: Vendors) -> dict[str, str]:
+    """What keeps new pods off one vendor's cards."""
+    return {
+        key: f"for {vendors[key].maker}'s cards, {explain(refusal, vendors[key])}"
+        for key in book.node.vendors
+        if (refusal := hindrance(book, key))
+    }
 
 
 def _state_taint(book: NodeBook) -> str:
@@ -324,9 +332,13 @@ def _node(book: NodeBook, open_book: NodeBook, scope: Scope, vendors: Vendors) -
     is_single = len(node.vendors) == 1
     if not problem and not devices and node.devices and vendor.is_default and is_single:
         problem = explain(Refusal(Reason.DEVICES), vendor)
-    is_open = devices and not problem
+    closed = _closed_vendors(book, vendors)
+    taking = set(node.vendors) - closed.keys() if devices and not problem else set()
+    problem = problem or ". ".join(closed.values())
     cards = [
-        _card(card, used, kept if is_open else None, charges.get(card.uuid, []), vendors)
+        _card(
+            card, used, kept if card.vendor in taking else None, charges.get(card.uuid, []), vendors
+        )
         for card, used, kept in zip(node.cards, book.used, open_book.used, strict=True)
     ]
     return NodeStatus(node.name, problem, cards, devices if is_single else None)

@@ -131,16 +131,12 @@ def _as_cores(card: Card, shares: int) -> float:
 
 def _stranded(book: NodeBook, counted: Container[str]) -> Iterator[_Sample]:
     node, texts = {"node": book.node.name}, dict[str, str]()
-    closed = (
-        book.node.problem
-        or all(hindrance(book, each) for each in book.node.vendors)
-        or book.devices >= book.node.devices
-    )
+    closed = book.node.problem or book.devices >= book.node.devices
     for card, used in zip(book.node.cards, book.used, strict=True):
         if (labels := texts.get(card.vendor)) is None:
             labels = texts[card.vendor] = _text(node | of_vendor(card.vendor))
         memory, cores = 0, 0.0
-        if closed or not has_room(card, used):
+        if closed or hindrance(book, card.vendor) or not has_room(card, used):
             memory = max(0, card.memory - used.memory)
             free = _as_cores(card, memory) if card.vendor in counted else card.cores - used.cores
             cores = max(0, free) * WHOLE / _whole_cores(card)

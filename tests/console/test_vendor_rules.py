@@ -243,3 +243,14 @@ def test_kubernetes_own_quotas_count_other_vendors_pods():
     quota = {"metadata": {"namespace": "default", "name": "q"}, "spec": {"hard": {"pods": "2"}}}
     pod = asking("p", limits(MLU, 1))
     assert Quotas([quota], [pod], Defaults()).most(pod, 5) == (1, "pods in ResourceQuota q")
+
+
+def test_an_unaccounted_pod_closes_only_its_own_vendor_s_cards():
+    cluster = Mixed(with_both())
+    cluster.run("theirs", limits(MLU, 1, 20, 30))
+    cluster.pods["theirs"]["metadata"]["annotations"] = {}
+    [node] = cluster.status().nodes
+    assert {card.vendor for card in node.cards if card.whole_free} == {""}
+    assert not any(card.offer_memory_mib for card in node.cards if card.vendor)
+    assert node.problem.startswith("for Cambricon's cards, ")
+    assert "theirs" in node.problem

@@ -110,3 +110,10 @@ def test_an_instance_is_shown_once_with_its_pod_before_and_after_it_is_made():
     found = samples(books.with_pod(replace(bound, allocation=twice, instances=(made, made))))
     assert by("mig_uuid", found["hami_operator_mig_instance_bytes"]) == {"MIG-1": 4864 * MIB}
     assert by("mig_uuid", found["hami_node_gpu_mig_instance_info"]) == {"MIG-1": 1}
+
+
+def test_an_unaccounted_pod_strands_only_its_own_vendor_s_cards():
+    cards = [card(0), card(1, vendor="Mthreads", cores=16, memory=9)]
+    theirs = pod(ask(), node="n1", problem="no allocation", traits=Traits(vendor="Mthreads"))
+    found = samples(Snapshot.of([node(cards=cards, vendors=("", "Mthreads"))], [theirs]))
+    assert by("vendor", found["hami_operator_node_stranded_cores"]) == {None: 0, "Mthreads": 100}
