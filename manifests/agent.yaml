@@ -197,15 +197,14 @@ metadata:
 spec:
   selector:
     matchLabels:
-      app.kubernetes.io/name: hami-operator
+      # Another name, since the first DaemonSet's selector cannot change and must not match these.
+      app.kubernetes.io/name: hami-operator-mig
       app.kubernetes.io/component: agent
-      hami.io/mig: "true"
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: hami-operator
+        app.kubernetes.io/name: hami-operator-mig
         app.kubernetes.io/component: agent
-        hami.io/mig: "true"
       annotations:
         kubectl.kubernetes.io/default-container: agent
     spec:

@@ -119,19 +119,16 @@ metadata:
 spec:
   selector:
     matchLabels:
-      app.kubernetes.io/name: hami-operator
-      app.kubernetes.io/component: agent
       {{- if $mig }}
-      hami.io/mig: "true"
+      # Another name, since the first DaemonSet's selector cannot change and must not match these.
       {{- end }}
+      app.kubernetes.io/name: hami-operator{{ if $mig }}-mig{{ end }}
+      app.kubernetes.io/component: agent
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: hami-operator
+        app.kubernetes.io/name: hami-operator{{ if $mig }}-mig{{ end }}
         app.kubernetes.io/component: agent
-        {{- if $mig }}
-        hami.io/mig: "true"
-        {{- end }}
       annotations:
         kubectl.kubernetes.io/default-container: agent
         checksum/config: {{ include "hami.agentStartSettings" $settings | sha256sum | quote }}

@@ -6,8 +6,8 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
 spec:
   podSelector:
-    matchLabels:
-      app.kubernetes.io/name: hami-operator
+    matchExpressions:
+      - {key: app.kubernetes.io/name, operator: In, values: [hami-operator, hami-operator-mig]}
   policyTypes: [Ingress]
   ingress:
     # The API server calls from outside the pod network, and so may Prometheus.

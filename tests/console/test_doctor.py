@@ -110,6 +110,19 @@ async def install_here(lab, hami, agent=None, release="", **settings):
     hami.flags = (*hami.flags, f"--operator-namespace={lab.namespace}")
 
 
+async def test_the_remedy_for_an_old_agent_names_both_daemon_sets(lab, hami):
+    await lab.annotate_node(
+        await lab.node(), {NVIDIA.register: registrations.encode(lab.cards(), "0.0.1")}
+    )
+    await install_here(lab, hami)
+    daemons = hamis.workload("hami-agent-mig", "agent", [{"name": "agent", "image": "ours"}])
+    await lab.api.post(path("daemonsets", lab.namespace, group="apps/v1"), daemons)
+    found = troubles(await hami.json("doctor", status=1))
+    [fix] = (fix for (_, message), fix in found.items() if "agent 0.0.1" in message)
+    assert fix.endswith("rollout status daemonset/hami-agent daemonset/hami-agent-mig")
+    await lab.sandbox.plane.kubectl(*fix.split()[1:], "--watch=false")
+
+
 async def test_the_operator_is_found_in_any_namespace_by_anyone(lab, hami):
     await lab.node()
     flags = hami.flags

@@ -60,7 +60,7 @@ async def test_the_components_build_when_they_are_turned_on(sandbox, tmp_path):
         for each in all_of("Service")
         if wanted.items() <= each["metadata"]["labels"].items()
         and endpoint["port"] in [port["name"] for port in each["spec"]["ports"]]
-    } == {"hami-operator", "hami-agent"}
+    } == {"hami-operator", "hami-agent", "hami-agent-mig"}
     (boards,) = (
         c for c in all_of("ConfigMap") if "grafana_dashboard" in c["metadata"].get("labels", ())
     )

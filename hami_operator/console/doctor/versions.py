@@ -31,7 +31,8 @@ def _our_parts(site: Installation) -> Verdicts:
             agents.setdefault(version, []).append(name_of(body))
     for version, nodes in agents.items():
         if version not in ("", operator):
-            fix = f"kubectl -n {site.home} rollout status daemonset/{AGENT}"
+            sets = " ".join(f"daemonset/{name}" for name in map(name_of, site.agents))
+            fix = f"kubectl -n {site.home} rollout status {sets or f'daemonset/{AGENT}'}"
             yield Verdict("warning", f"{some(nodes)}: agent {version}, operator {operator}", fix)
 
 

@@ -12,13 +12,31 @@ spec:
   ports:
     - {name: metrics, port: 9394, targetPort: metrics}
 ---
-# Each Service gives its name to a job: hami-operator and hami-agent.
+apiVersion: v1
+kind: Service
+metadata:
+  name: hami-agent-mig
+  namespace: hami-system
+  labels:
+    app.kubernetes.io/name: hami-operator
+    app.kubernetes.io/component: agent
+    hami.io/job: hami-agent
+spec:
+  clusterIP: None
+  selector:
+    app.kubernetes.io/name: hami-operator-mig
+    app.kubernetes.io/component: agent
+  ports:
+    - {name: metrics, port: 9394, targetPort: metrics}
+---
+# A Service's job is its label hami.io/job, or else its name: hami-operator and hami-agent.
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: hami-operator
   namespace: hami-system
 spec:
+  jobLabel: hami.io/job
   selector:
     matchLabels:
       app.kubernetes.io/name: hami-operator
