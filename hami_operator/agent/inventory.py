@@ -78,7 +78,7 @@ def _card(condition: Condition, sharing: Sharing, cut: Cut) -> Card:
         return card
     return card._replace(
         memory=max(memory, cut.memory),
-        cores=WHOLE,
+        cores=WHOLE + cut.surplus,
         slots=max(card.slots, cut.most),
         mode=NVIDIA.partitioned_mode,
         partitioned=True,

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from hami_operator.agent import instances, matching, modes, processes
+from hami_operator.agent import claims, instances, matching, modes, processes
+from hami_operator.agent.claims import Claim
 from hami_operator.agent.deeds import Deeds, Owner
 from hami_operator.agent.delivery import Delivery
 from hami_operator.agent.drivers import Driver, Gpu, Layout, MigError
@@ -107,8 +108,10 @@ class Mig:
         self._switching = set()
         bodies = [each.body for each in self._view.pods.items.values()]
         live = {body["metadata"]["uid"] for body in bodies if not pods.is_finished(body)}
+        running = bodies if settings.manage_mig else ()
+        claimed = list(claims.read(running, self._view.defaults, delivery.way != "cdi"))
         for gpu in gpus:
-            verdict = await self._tend(gpu, settings, bodies, live)
+            verdict = await self._tend(gpu, settings, bodies, live, claimed)
             if not settings.excludes(gpu):
                 verdicts[gpu.uuid] = verdict
         self._verdicts, troubles = verdicts, {}
@@ -128,7 +131,12 @@ class Mig:
         return bool(self._switching)
 
     async def _tend(
-        self, gpu: Gpu, settings: AgentSettings, bodies: list[Json], live: Collection[str]
+        self,
+        gpu: Gpu,
+        settings: AgentSettings,
+        bodies: list[Json],
+        live: Collection[str],
+        claimed: list[Claim],
     ) -> Verdict:
         card, partitioner = gpu.uuid, self._partitioner
         if not gpu.answers:
@@ -137,7 +145,7 @@ class Mig:
         ours = (gpu.partitioned and wanted is not None) or partitioner.has_deeds(card)
         try:
             if settings.manage_mig and ours:
-                await partitioner.tend(card, live)
+                await partitioner.tend(card, live, claimed)
             verdict = self._decide(gpu, settings, bodies)
             if verdict.switch:
                 return await self._switch(gpu, settings, verdict)

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
 from hami_operator.agent import profiles
+from hami_operator.agent.claims import Claim
 from hami_operator.agent.deeds import Deed, Deeds, Made, Owner
 from hami_operator.agent.drivers import Driver, DriverError, Layout, MigError, Partition
 from hami_operator.cluster.api import ClusterError
@@ -64,13 +65,15 @@ class Partitioner:
         self._driver, self._deeds, self._is_live, self._runs = driver, deeds, is_live, runs
         self._clock, self._patience, self._turn = clock, patience, asyncio.Lock()
         self._troubles: dict[tuple[str, int], _Trouble] = {}
+        self._surplus: dict[str, int] = {}
 
     def cut(self, card: str) -> profiles.Cut:
         deeds, barred = self._deeds.on(card), 0
         for other, place in self._troubles:
             barred |= place if other == card else 0
         ours = {deed.place for deed in deeds if deed.made is not Made.NO}
-        return profiles.cut(self.layouts[card], ours, {deed.place for deed in deeds}, barred)
+        found = profiles.cut(self.layouts[card], ours, {deed.place for deed in deeds}, barred)
+        return found._replace(surplus=self._surplus.get(card, 0))
 
     def held(self) -> Iterator[Held]:
         for deed in self._deeds:
@@ -95,10 +98,15 @@ class Partitioner:
             self._deeds.disown()
             self.layouts, self._troubles = {}, {}
 
-    async def tend(self, card: str, live: Collection[str]) -> None:
+    async def tend(self, card: str, live: Collection[str], claims: Iterable[Claim]) -> None:
         """One round for one card. `live` are the UIDs of the pods that our watch shows as such."""
         async with self._turn:
-            await self._survey(card)
+            layout = await self._survey(card)
+            claims = [each for each in claims if each.share.card == card]
+            self._surplus[card] = sum(profiles.surplus(each.share, layout) for each in claims)
+            for claim in claims:
+                with suppress(ClusterError):
+                    await self._adopt(claim, layout)
             places = {deed.place for deed in self._deeds.on(card)}
             self._troubles = {
                 (other, place): each
@@ -178,6 +186,20 @@ class Partitioner:
             self._note(deed, f"no instance can be made at {_units(deed.place)}: {error}", shun=True)
             raise
         return deed
+
+    async def _adopt(self, claim: Claim, layout: Layout) -> None:
+        """For a pod that the record lacks. What stands there is not of our making."""
+        owner, share, given, by_uuid = claim
+        if any(deed.place & share.place for deed in self._deeds.on(share.card)):
+            return
+        # The watch may still show a pod whose instance we have just destroyed.
+        if (profile := profiles.profile_for(share, layout)) and await self._is_live(owner):
+            units = numbers(share.place)
+            deed = Deed(owner, share.card, profile.id, units[0], len(units))
+            if not given and by_uuid and (found := deed.standing(layout)) and found.uuid:
+                given = found.uuid, found.id
+            self._deeds.put(deed._replace(given=given))
+            log.info("Adopted the place of %s at %s of %s", owner, _units(deed.place), deed.card)
 
     async def _restore(self, deed: Deed) -> None:
         """The kubelet starts containers again from its own record, and does not ask us."""

@@ -17,6 +17,8 @@ class Cut(NamedTuple):
     """How many instances it can hold."""
     memory: int = 0
     """That of its largest profile."""
+    surplus: int = 0
+    """The cores that its pods are charged beyond those of their profiles."""
 
 
 def place(start: int, size: int) -> int:
@@ -61,6 +63,11 @@ def profile_for(share: Share, layout: Layout) -> Profile | None:
         if share.cores - _cores(profile, layout) in (0, 1)
     ]
     return max(suited, key=lambda profile: profile.id in standing, default=None)
+
+
+def surplus(share: Share, layout: Layout) -> int:
+    """What HAMi added by rounding up. Uncovered, it would keep pods out of the last free places."""
+    return share.cores - _cores(profile, layout) if (profile := profile_for(share, layout)) else 0
 
 
 def _cores(profile: Profile, layout: Layout) -> int:

@@ -6,7 +6,7 @@ import logging
 import signal
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, closing, nullcontext, suppress
 from functools import partial
 from itertools import count
 
@@ -87,7 +87,8 @@ class Agent:
     async def _take_stock(self) -> None:
         if label := releasing_label(self._view.labels):
             self._stock.release(label)
-            await self._mig.let_go()
+            if not self._settings.monitor_only:  # The record is the serving agent's.
+                await self._mig.let_go()
         else:
             await self._stock.take(self._view.settings, self._view.runtime_version)
         self._registrar.update()
@@ -160,7 +161,8 @@ def _probe(problem: str) -> web.Response:
 
 async def run(settings: AgentSettings, reload: Callable[[], AgentSettings]) -> None:
     stop = asyncio.Event()
-    async with _alone(settings), connect(settings.kubeconfig) as api:
+    alone = nullcontext() if settings.monitor_only else _alone(settings)
+    async with alone, connect(settings.kubeconfig) as api:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         with closing(Agent(api, _driver(settings), settings, reload)) as agent:

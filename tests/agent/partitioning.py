@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from hami_operator.agent.claims import Claim
 from hami_operator.agent.deeds import Deeds, Owner
 from hami_operator.agent.host import Host
 from hami_operator.agent.partitioner import Partitioner
@@ -15,7 +16,7 @@ CARD = "GPU-0"
 
 class Bench:
     def __init__(self, folder, patience=0):
-        self.live, self.now = set(), 0.0
+        self.live, self.now, self.claims = set(), 0.0, []
         self.file, self._host = folder / "instances.json", Host(folder / "host")
         self._patience, self.partitioner = patience, None
         self.restart()
@@ -32,7 +33,7 @@ class Bench:
 
     async def round(self, after=0):
         self.now += after
-        await self.partitioner.tend(CARD, self.live)
+        await self.partitioner.tend(CARD, self.live, self.claims)
 
     @property
     def sizes(self):
@@ -55,3 +56,8 @@ class Bench:
 
     async def uuids(self, pod, *shares):
         return [each.partition.uuid for each in await self.provide(pod, *shares)]
+
+    def claim(self, pod, share, given=None, by_uuid=True):
+        """A pod that runs, whatever the record says."""
+        self.live.add(pod)
+        self.claims.append(Claim(Owner(pod, "team", pod), share, given, by_uuid))

@@ -123,3 +123,19 @@ async def test_a_container_cannot_start_again_while_its_instance_is_gone(node, c
         await node.bench.round()
         node.publish()
         assert [file.exists() for file in files] == [bool(mode)] * len(CAPS)
+
+
+async def test_the_cdi_spec_outlasts_the_record(node, cards):
+    hosts.gpu_operator(node.host)
+    await node.serve(nvidias=False)
+    spec, bench = node.publish(), node.bench
+    for name, start in (("1g.5gb", 0), ("2g.10gb", 2)):
+        bench.claim("a", bench.share(name, start), by_uuid=False)
+    bench.file.unlink()
+    bench.restart()
+    await bench.round()
+    assert node.publish() == spec
+    cards.reset()
+    cards.state.ids_by_order = 1
+    await bench.round()
+    assert (len(node.publish()["devices"]), bench.partitioner.complaints(CARD)) == (2, [])

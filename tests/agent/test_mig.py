@@ -5,8 +5,9 @@ import json
 
 import pytest
 
+from hami_operator.agent.stock import RELEASE_LABEL
 from hami_operator.vendors.nvidia import MIG_NOTES, NVIDIA
-from tests.agent.mig_cards import A30, H100, MigCards
+from tests.agent.mig_cards import A30, A100, H100, MigCards
 from tests.agent.process import AgentProcess, agent_kubeconfig
 from tests.agent.values import series
 from tests.agent.waiting import node_is, pause_is, until
@@ -98,6 +99,40 @@ async def test_one_node_has_both_kinds_through_a_crash_and_a_reboot(lab, kubelet
     await until(lambda: not cards[0].standing(), "the instances to go")
 
 
+async def test_instances_that_hami_made_are_adopted_and_the_last_place_is_usable(
+    lab, kubelet, cards, agent
+):
+    """HAMi rounds cores up, so its six leave fewer than one of ours has."""
+    cards.install(A100)
+    for start in range(6):
+        cards.make(0, "1g.5gb", start).processes = 1
+        place = {"gpuUUID": "GPU-0", "placement": {"start": start, "size": 1}}
+        options = {"annotations": {NVIDIA.instances: json.dumps([place])}, "gpu": 1, "mem": 4000}
+        await lab.adopt(f"old-{start}", lab.node_name(), "GPU-0,NVIDIA,4864,15:;", **options)
+        status = {"phase": "Running", "startTime": "2027-01-01T00:00:00Z"}
+        await lab.api.patch(f"{lab.path(f'old-{start}')}/status", {"status": status})
+    agent.configure(mig_cards=[0])
+    await asyncio.to_thread(agent.start)
+    await until(lambda: kubelet.devices, "the devices")
+
+    def mapping():
+        return series(agent.get(), "hami_mig_device_info", "pod", "mig_uuid").keys()
+
+    given = {(f"old-{start}", f"MIG-0-{cards[0].at[start].id}") for start in range(6)}
+    assert mapping() == given
+    await admit(lab, kubelet, "new", "GPU-0", gpu=1, mem=4000)
+    await variables(kubelet)
+    assert list(cards[0].standing()) == list(range(7))
+
+    await lab.delete("new")
+    agent.kill()
+    await until(lambda: not kubelet.devices, "the agent to go")
+    cards.reset()
+    await asyncio.to_thread(agent.start)
+    await until(lambda: kubelet.devices, "the agent to come back")
+    assert mapping() == given
+
+
 async def test_a_mode_changes_only_once_the_card_is_free(lab, kubelet, cards, agent):
     await asyncio.to_thread(agent.start)
     await offers(lab, "shared", "shared")
@@ -144,3 +179,23 @@ async def test_a_second_agent_on_the_node_waits_for_the_first(lab, cards, agent)
         first.kill()
         first.wait()
     await until(agent.is_ready, "the second agent")
+
+
+async def test_a_monitor_runs_beside_the_agent_and_leaves_its_record_alone(
+    lab, kubelet, cards, agent, tmp_path
+):
+    agent.configure(mig_cards=[0])
+    await asyncio.to_thread(agent.start)
+    await offers(lab, 6, "shared")
+    await until(lambda: kubelet.devices, "the devices")
+    await admit(lab, kubelet, "a", "GPU-0", gpu=1)
+    await variables(kubelet)
+    record = agent.regions.with_name("instances.json")
+    before = record.read_text()
+
+    # On the Node that the monitor watches, it is told to let go of the driver.
+    node = await lab.node("other", labels={RELEASE_LABEL: "true"})
+    (folder := tmp_path / "monitor").mkdir()
+    settings = {"monitor_only": True, "hook_dir": record.parent}
+    with AgentProcess(folder, await agent_kubeconfig(lab.sandbox, node), node, [], **settings):
+        assert record.read_text() == before

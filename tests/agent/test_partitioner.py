@@ -171,7 +171,7 @@ async def test_a_pod_that_was_deleted_by_force_keeps_its_place_while_it_runs(
 
 async def test_a_pod_that_the_watch_does_not_have_yet_keeps_its_instance(cards, bench):
     await bench.provide("new", bench.share("1g.5gb", 0))
-    await bench.partitioner.tend(CARD, live=())
+    await bench.partitioner.tend(CARD, live=(), claims=())
     assert cards[0].standing() == {0: "1g.5gb"}
 
 
@@ -239,6 +239,41 @@ async def test_lost_instances_come_back_for_live_pods_unasked(cards, bench):
     await bench.round()
     back = {each.deed.start: [each.partition.uuid] for each in bench.partitioner.held()}
     assert back == {3: given[3], 0: given[0]}
+
+
+@pytest.mark.parametrize("reset", [False, True])
+async def test_an_adopted_instance_is_destroyed_only_if_we_have_rebuilt_it(cards, bench, reset):
+    bench.claim("a", bench.share("2g.10gb", 2))
+    cards.make(0, "2g.10gb", 2).processes = 1
+    await bench.round()
+    assert (bench.starts()["2g.10gb"], bench.starts()["1g.5gb"]) == ([0, 2, 4], [0, 1, 4, 5, 6])
+    if reset:
+        cards.reset()
+        await bench.round()
+    assert [(each.deed.owner.uid, each.deed.given) for each in bench.partitioner.held()] == [
+        ("a", ("MIG-0-3", 3))
+    ]
+    cards[0].at[2].processes = 0
+    bench.live.clear()  # The watch, which gives the claims, trails.
+    for _ in range(2):
+        await bench.round()
+        assert (cards[0].standing(), list(bench.partitioner.held())) == (
+            {} if reset else {2: "2g.10gb"},
+            [],
+        )
+    assert cards.state.serial == 1 + reset
+
+
+async def test_instances_that_were_lost_with_the_record_come_back_in_their_old_order(cards, bench):
+    cards.state.ids_by_order = 1
+    for start, number in ((0, 2), (1, 1)):
+        bench.claim(f"pod-{start}", bench.share("1g.5gb", start), (f"MIG-0-{number}", number))
+    bench.claim("overlaps", bench.share("2g.10gb", 0))
+    bench.claim("no such profile", bench.share("1g.5gb", 5)._replace(cores=50))
+    await bench.round()
+    back = {each.deed.owner.uid: each.partition.uuid for each in bench.partitioner.held()}
+    assert (back, cards.state.serial) == ({"pod-0": "MIG-0-2", "pod-1": "MIG-0-1"}, 2)
+    assert bench.partitioner.complaints(CARD) == []
 
 
 async def test_no_pod_gets_the_uuid_that_the_kubelet_still_has_for_another(cards, bench):
