@@ -70,6 +70,10 @@ class World:
         return {start: each.serial for start, each in enumerate(self.cards[0].at) if each.stands}
 
     async def round(self):
+        self.bench.claims = []
+        for pod in self.had:
+            for share in self.reserved[pod]:
+                self.bench.claim(pod, share)
         await self.bench.round(after=self.chance.choice((1, 400)))
         self.sizes = tuple(self.bench.sizes.values())
 
@@ -144,6 +148,19 @@ class World:
         self.theirs, self.had = {}, {}
         self.bench.restart()
 
+    async def forget(self):
+        """What stands becomes somebody else's. The kubelet's UUIDs are unknown until a round."""
+        if all(map(self.uuid, self.serials())):
+            self.theirs, told, self.told = self.serials(), self.told, {}
+            self.bench.file.unlink(missing_ok=True)
+            self.bench.restart()
+            await self.round()
+            self.told = {pod: uuids for pod, uuids in told.items() if pod in self.had}
+            held = {
+                (each.deed.owner.uid, each.deed.start) for each in self.bench.partitioner.held()
+            }
+            assert held == {(pod, start) for pod, own in self.had.items() for start in own}
+
     def uuid(self, start):
         each = self.cards[0].at[start]
         return each.stands and each.compute and f"MIG-0-{each.id}"
@@ -171,7 +188,7 @@ async def test_no_instance_is_leaked_shared_or_wrongly_destroyed(
     cards, model, tmp_path, monkeypatch
 ):
     fuse = Fuse(monkeypatch)
-    for seed in range(int(os.environ.get("SEEDS", 12))):
+    for seed in range(int(os.environ.get("SEEDS", 20))):
         world = World(cards, model, tmp_path, chance := random.Random(seed), monkeypatch)
         steps = [
             world.arrive,
@@ -180,9 +197,10 @@ async def test_no_instance_is_leaked_shared_or_wrongly_destroyed(
             world.ask_again,
             world.meddle,
             world.reboot,
+            world.forget,
         ]
         fuse.chance = chance
-        for step in chance.choices(steps, (12, 8, 8, 2, 2, 1), k=120):
+        for step in chance.choices(steps, (12, 8, 8, 2, 2, 1, 0.5), k=120):
             try:
                 with suppress(OSError):
                     await step()
