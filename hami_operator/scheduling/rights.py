@@ -105,8 +105,11 @@ class Right:
         carded = [pod for pod in self._pods if pod.request.asks]
         if self.ground.queue or not (self._own and carded):
             return False
-        usable = least_parts(carded[0].request, self._view.tree.cards).keys()
-        return not usable <= guaranteed_models(self._view, carded[0], len(carded))
+        view, kinds = self._view, {pod.request: pod for pod in carded}
+        return any(
+            least_parts(request, view.tree.cards).keys() - guaranteed_models(view, pod, len(carded))
+            for request, pod in kinds.items()
+        )
 
     def _models_of(self, group: str) -> tuple[Model, ...]:
         """All those of the vendors whose cards it has."""

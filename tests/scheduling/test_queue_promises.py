@@ -149,7 +149,9 @@ class QueueRun(Run):
 
         def grounds(victims):
             lenders = [pod for pod in victims if is_foreign(pod)]
-            if not (lenders and self.path(first)):
+            # It also takes a guarantee to evict another queue's pods without cards.
+            others = any(self.path(pod) not in ([], self.path(first)) for pod in victims)
+            if not (others and self.path(first) and any(pod.request.asks for pod in party)):
                 return [None]
             return [q for q in self.path(first) if not any(q in self.path(v) for v in lenders)]
 
