@@ -46,11 +46,15 @@ def read_quota(body: Json, defaults: Defaults, vendor: Vendor) -> Quota:
     def tightest(keys: tuple[str, ...], read: Callable[[str], int]) -> int | None:
         return min((read(str(hard[key])) for key in keys if key in hard), default=None)
 
+    def mebibytes(text: str) -> int:
+        is_small = _whole(text) < vendor.gigabytes_below
+        return _memory(text, 1024 if is_small else defaults.memory_unit(vendor))
+
     memory, cores, cards = _sides(vendor)
     return Quota(
         namespace=body["metadata"]["namespace"],
         name=body["metadata"]["name"],
-        memory=tightest(memory, lambda text: _memory(text, defaults.memory_unit(vendor))),
+        memory=tightest(memory, mebibytes),
         cores=tightest(cores, _whole),
         cards=tightest(cards, _whole),
         scopes=tuple(scopes),

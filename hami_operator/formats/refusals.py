@@ -14,7 +14,7 @@ _UNCHECKED = (
     ". Its volumes and claims are checked only once it is let in; "
     "kubectl hami why looks for a missing volume claim now"
 )
-_NAME_A_POD = (Reason.UNACCOUNTED_POD, Reason.STALLED)
+_NAME_A_POD = (Reason.UNACCOUNTED_POD, Reason.STALLED, Reason.ENDING)
 _POD_KEY = re.compile(r"([a-z0-9-]+)/[a-z0-9.-]+$")
 
 
@@ -122,6 +122,11 @@ def _usual(vendor: Vendor) -> dict[Reason, str]:
             f"the GPUs under {vendor.maker}'s own plugin are taken; ask for fewer {_WAIT}"
         ),
         Reason.UNACCOUNTED_POD: "pod {} may be using any of the cards; delete it or let it finish",
+        Reason.ENDING: "the node's plugin can make no instance while one is ending; wait for pod {}",
+        Reason.CONTAINERS: (
+            "even when empty, the node's cards cannot hold all of its containers; "
+            "ask for less, or give its containers equal amounts"
+        ),
         Reason.STALLED: "the node is still locked for {}; check its kubelet and device plugin",
         Reason.QUOTA: f"too little is left of the {{}}; raise the quota, ask for less {_WAIT}",
         Reason.LIMIT: (

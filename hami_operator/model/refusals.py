@@ -40,6 +40,8 @@ class Reason(StrEnum):
     TAKEN = "NodeGpusTaken"
     UNACCOUNTED_POD = "NodeHasUnaccountedPod"
     STALLED = "NodeHandOverStalled"
+    ENDING = "NodeInstanceEnding"
+    CONTAINERS = "NodeTooSmallForContainers"
     # A pod.
     QUOTA = "ResourceQuotaNotFit"
     LIMIT = "QueueLimitReached"
@@ -68,11 +70,12 @@ class Refusal(NamedTuple):
 
 NEAREST_FIRST = (
     *(Reason.KEPT, Reason.QUOTA, Reason.LIMIT, Reason.GUARANTEE, Reason.STALLED, Reason.DEVICES),
-    *(Reason.NUMA, Reason.UNWIRED, Reason.BOND, Reason.COMPANY, Reason.PLACE),
+    *(Reason.ENDING, Reason.NUMA, Reason.UNWIRED, Reason.BOND, Reason.COMPANY, Reason.PLACE),
     *(Reason.EXCLUSIVE, Reason.TAKEN, Reason.CORES),
     *(Reason.MEMORY, Reason.SLOTS, Reason.CORDONED, Reason.UNHEALTHY, Reason.UNACCOUNTED_POD),
     *(Reason.DISPLACED, Reason.DRA),
     *(Reason.PARTITIONED, Reason.PLUGIN_DOWN, Reason.BAD_REGISTRATION, Reason.TOO_SMALL),
+    Reason.CONTAINERS,
     *(Reason.SIZE, Reason.COUNT, Reason.TOO_FEW_CARDS, Reason.UUID, Reason.MODE, Reason.MODEL),
     *(Reason.UNREGISTERED, Reason.VENDOR, Reason.NO_GPUS),
 )
@@ -81,7 +84,7 @@ NEAREST_FIRST = (
 BUSY = frozenset(
     (
         *(Reason.SLOTS, Reason.MEMORY, Reason.CORES, Reason.EXCLUSIVE, Reason.NUMA, Reason.DEVICES),
-        *(Reason.PLACE, Reason.COMPANY, Reason.UNWIRED, Reason.BOND),
+        *(Reason.PLACE, Reason.COMPANY, Reason.UNWIRED, Reason.BOND, Reason.ENDING),
     )
 )
 """Those that the end of another pod cures."""

@@ -27,7 +27,7 @@ def node_refusal(book: NodeBook, request: Request) -> Refusal | None:
         node, widest.vendor, widest
     ):
         return Refusal(Reason.TOO_FEW_CARDS, str(widest.cards))
-    return hindrance(book, request.vendor)
+    return hindrance(book, request.vendor) or ending(book, request.vendor)
 
 
 def cards_of(node: Node, vendor: str) -> int:
@@ -51,6 +51,19 @@ def hindrance(book: NodeBook, vendor: str) -> Refusal | None:
     if book.stalled:
         return Refusal(Reason.STALLED, book.stalled)
     return None
+
+
+def ending(book: NodeBook, vendor: str) -> Refusal | None:
+    """HAMi's plugin fails a new pod if it cannot first destroy the instances of terminating ones.
+
+    A seat or a hold that exists already stays good, and its bind waits.
+    """
+    node = book.node
+    if vendor or node.lock_free or not (node.cards and node.cards[0].has_instances):
+        return None
+    pods = (charge.pod for charge in book.charges.values() if charge.allocation)
+    keys = [pod.key for pod in pods if pod.terminating and not pod.vendor]
+    return Refusal(Reason.ENDING, min(keys)) if keys else None
 
 
 def card_refusal(card: Card, used: Usage, ask: Ask, request: Request) -> Reason | None:

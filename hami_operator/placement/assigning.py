@@ -26,6 +26,9 @@ from hami_operator.placement.wiring import by_group, get_along, wired_sets
 
 PROGRESS = {reason: rank for rank, reason in enumerate(Reason)}
 
+_OF_ITS_OWN_MAKING = (Refusal(Reason.PLACE), Refusal(Reason.BOND))
+"""On an empty node, no waiting cures these."""
+
 CardWaste = Mapping[Container, Sequence[float]]
 """What each of a node's cards is expected to waste by taking each container."""
 
@@ -102,6 +105,8 @@ class Assigner:
     def first(self) -> Outcome:
         result = next(self.allocations(), None) or self.refusal
         assert result is not None
+        if result in _OF_ITS_OWN_MAKING and not (self.cut_short or any(map(any, self.book.used))):
+            result = Refusal(Reason.CONTAINERS)
         return Outcome(result, self.work, self.cut_short and isinstance(result, Refusal))
 
     def allocations(self) -> Iterator[Allocation]:

@@ -53,9 +53,9 @@ def is_meant_for_them(books: Snapshot, pod: Pod) -> bool:
         return not cards_of(node, pod.vendor) if pod.vendor else node.foreign
     vendor = pod.vendor
     ours = [b for b in books.nodes.values() if cards_of(b.node, vendor)]
-    if vendor and are_served_without_us(ours, vendor):
+    if vendor and (not ours or are_served_without_us(ours, vendor)):
         return True
-    wanted = bool(vendor) or any(admits(node, pod) for node in _theirs(books, vendor))
+    wanted = any(admits(node, pod) for node in _theirs(books, vendor))
     return wanted and not any(admits(book.node, pod) for book in ours)
 
 

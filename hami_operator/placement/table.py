@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from hami_operator.model.books import Snapshot
 from hami_operator.model.cards import Card, Usage
 from hami_operator.model.nodebooks import NodeBook, absent
-from hami_operator.placement.accepting import hindrance, least_refusal, width
+from hami_operator.placement.accepting import ending, hindrance, least_refusal, width
 from hami_operator.placement.assigning import PROGRESS
 from hami_operator.placement.cutting import bits
 from hami_operator.placement.fit import fuss
@@ -221,9 +221,8 @@ class NodeTable:
                 if (card := node.cards[at]).vendor == self._vendor:
                     kind = self._cards.item(OfCard.KIND, row, at)
                     self._cards[:, row, at] = _card_fields(card, book.used[at], kind)
-        is_open = self._vendor in node.vendors and not (
-            node.problem or hindrance(book, self._vendor)
-        )
+        closed = node.problem or hindrance(book, self._vendor) or ending(book, self._vendor)
+        is_open = self._vendor in node.vendors and not closed
         layout, kind, cards, *rules = self._layouts[row]
         room = self._cards[OfCard.ROOM, row].tolist()
         devices = max(0, node.devices - book.devices) if is_open else -1

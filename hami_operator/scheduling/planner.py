@@ -11,6 +11,7 @@ from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import BUSY, Reason, Refusal
 from hami_operator.model.reservations import Drain, Ground, stands_for
 from hami_operator.placement import foreign
+from hami_operator.placement.accepting import ending
 from hami_operator.placement.hosts import has_host_room
 from hami_operator.placement.neighbours import repulsions
 from hami_operator.placement.quota import UNLIMITED, Allowance
@@ -275,7 +276,11 @@ class Planner:
 
     def ripe(self, books: Snapshot, seats: Iterable[Charge]) -> Search[Plan | None]:
         """The same seats, if their room exists now."""
-        return (yield from self.checked(books, Plan(staged(seats, Stage.KEPT))))
+        kept = staged(seats, Stage.KEPT)
+        hosts = {(seat.node, seat.pod.vendor) for seat in kept if seat.allocation}
+        if any(ending(books.book(node), vendor) for node, vendor in hosts):
+            return None
+        return (yield from self.checked(books, Plan(kept)))
 
 
 def _with_limits(

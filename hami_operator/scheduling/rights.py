@@ -105,10 +105,10 @@ class Right:
         carded = [pod for pod in self._pods if pod.request.asks]
         if self.ground.queue or not (self._own and carded):
             return False
-        view, kinds = self._view, {pod.request: pod for pod in carded}
+        view, times = self._view, max(pod.group.minimum if pod.group else 1 for pod in carded)
         return any(
-            least_parts(request, view.tree.cards).keys() - guaranteed_models(view, pod, len(carded))
-            for request, pod in kinds.items()
+            least_parts(pod.request, view.tree.cards).keys() - guaranteed_models(view, pod, times)
+            for pod in carded
         )
 
     def _models_of(self, group: str) -> tuple[Model, ...]:

@@ -17,7 +17,7 @@ from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import Refusal
 from hami_operator.model.requests import Ask, Bond, Request, Role
-from hami_operator.placement.accepting import card_refusal
+from hami_operator.placement.accepting import card_refusal, ending
 from hami_operator.placement.cutting import arrangement, how_many, unmixed_sets
 from hami_operator.placement.fit import fit
 from hami_operator.placement.foreign import takes_whole
@@ -116,7 +116,9 @@ class Victims:
             start = None if start is None else self._with(start, charge)
         if start is None or (request.asks and (book.node.problem or book.stalled)):
             return
-        if request.asks and request.vendor not in book.node.vendors:
+        if request.asks and (
+            request.vendor not in book.node.vendors or ending(book, request.vendor)
+        ):
             return
         totals = _card_totals(book, self._pod.request)
         lacking = self._weighed([*self._test.shortfalls(book), *totals])

@@ -139,6 +139,7 @@ DRS = Sliced(
     count="enflame.com/drs-gcu",
     memory="enflame.com/gcu-memory",
     cores="enflame.com/gcu-core",
+    gigabytes_below=4096,
     # The annotations have one index for the pod.
     bond=Bond.TOGETHER,
     skips_inits=True,

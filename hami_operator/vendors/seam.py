@@ -87,6 +87,8 @@ class Vendor:
     priority: str = ""
     memory_unit: int = 1
     """In MiB."""
+    gigabytes_below: int = 0
+    """A quota's memory below this number is in GB, as a pod's is."""
     reads_bytes: bool = False
     """Its plugin understands a memory limit such as 2500Mi."""
     whole_cores: int = WHOLE

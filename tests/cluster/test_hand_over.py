@@ -106,7 +106,7 @@ async def test_no_instance_is_made_while_another_on_the_node_is_terminating(lab)
     await lab.adopt("marker", full, "full-0,NVIDIA,16000,0:;", gpu=1, mem=16000)
     await lab.charged(full, 16000)
     await lab.create("b", mem=4000)
-    await lab.waits("b", f"still locked for terminating pod {lab.namespace}/a")
+    await lab.waits("b", f"wait for pod {lab.namespace}/a")
     await lab.delete("a")
     assert "migUUID" in (await started(lab, "b"))["metadata"]["annotations"][DEFAULT.instances]
 

@@ -120,7 +120,7 @@ def test_a_card_without_readable_profiles_takes_no_pod(profiles):
 def test_an_init_container_has_the_very_instance_of_a_later_one_or_overlaps_none():
     first, second = instances(A100, alone(ask(cores=100, role=Role.INIT), ask(cores=100)))
     assert first == second
-    assert alone(ask(cores=100, role=Role.INIT), ask(4000)).reason is Reason.PLACE
+    assert alone(ask(cores=100, role=Role.INIT), ask(4000)).reason is Reason.CONTAINERS
     books = place(Snapshot.of([A100]), both := pod(ask(9000, role=Role.INIT), ask(4000)))
     assert books.charges[both.uid].amount.memory == 9856 + 4864
 
@@ -128,7 +128,7 @@ def test_an_init_container_has_the_very_instance_of_a_later_one_or_overlaps_none
 def test_one_container_has_instances_or_shares_and_never_both():
     shared = node("n1").cards[0]._replace(index=1)
     host = replace(A100, cards=(*A100.cards, shared), devices=17)
-    assert alone(ask(cores=100, cards=2), host=host).reason is Reason.PLACE
+    assert alone(ask(cores=100, cards=2), host=host).reason is Reason.CONTAINERS
     assert len(instances(host, alone(ask(4000, cards=2), host=host))) == 2
 
 
@@ -268,3 +268,25 @@ def test_a_share_whose_cores_hami_rounded_up_still_has_its_profile():
     card = Card("GPU-0", 0, "A100", 40960, sizes=(size,))
     found = [Share(card.uuid, 4864, cores, place).size_on(card) for cores in (13, 14, 15, 16)]
     assert found == [None, size, size, None]
+
+
+def test_hamis_plugin_gets_no_pod_until_every_victim_on_its_node_has_gone():
+    cluster = world(fleet.node("n1", {fleet.MIG: 2}))
+    cluster.run("low", 2)
+    cluster.terminate(cluster.running("low")[0].uid, grace=60)
+    cluster.create("high", 2, priority=1)
+    cluster.settle(50)
+    assert (len(cluster.evicted), cluster.running("high"), len(cluster.books.seats)) == (1, [], 2)
+    cluster.settle(20)
+    assert (len(cluster.evicted), len(cluster.running("high"))) == (1, 2)
+
+
+@pytest.mark.parametrize(("lock_free", "first_choice"), [(False, "n2"), (True, "n1")])
+def test_a_terminating_instance_sends_pods_elsewhere_only_under_hamis_plugin(
+    lock_free, first_choice
+):
+    cluster = World()
+    for name in ("n1", "n2"):
+        cluster.node(name, fleet.node(name, {fleet.MIG: 1}).cards, lock_free=lock_free)
+    cluster.terminate(cluster.run("old", memory=4000, on="n1")[0].uid, grace=60)
+    assert cluster.run("new", memory=4000)[0].node == first_choice

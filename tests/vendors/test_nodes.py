@@ -14,6 +14,7 @@ from hami_operator.formats.refusals import explain
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.refusals import NEAREST_FIRST, Reason, Refusal
+from hami_operator.model.selectors import Taint
 from hami_operator.placement import foreign
 from hami_operator.placement.fit import fit
 from hami_operator.placement.placer import Placer
@@ -244,3 +245,17 @@ def test_a_full_neuron_device_is_not_said_to_lack_a_mig_place(taken):
         is Placer().refusals(books, whole, ["n1"])["n1"].reason
         is Reason.MEMORY
     )
+
+
+def test_a_plain_pod_waits_with_us_for_our_only_node_while_that_is_cordoned():
+    cordoned = replace(node({"AMD": 1}), taints=(Taint("unschedulable", "", "NoSchedule"),))
+    stock, plain = node({}, "stock", capacity={AMD.count: "8"}), pod({AMD.count: 1})
+    assert not foreign.is_meant_for_them(Snapshot.of([cordoned]), plain)
+    assert foreign.is_meant_for_them(Snapshot.of([cordoned, stock]), plain)
+
+
+@pytest.mark.parametrize("written", ["12", "12288", "12Gi"])
+def test_an_enflame_quota_reads_a_small_number_as_gigabytes_too(written):
+    hard = {"limits.enflame.com/gcu-memory": written}
+    body = {"metadata": {"namespace": "default", "name": "q"}, "spec": {"hard": hard}}
+    assert [each.memory for each in read_quotas(body, Defaults())] == [12288]
