@@ -122,7 +122,7 @@ def _usual(vendor: Vendor) -> dict[Reason, str]:
             f"the GPUs under {vendor.maker}'s own plugin are taken; ask for fewer {_WAIT}"
         ),
         Reason.UNACCOUNTED_POD: "pod {} may be using any of the cards; delete it or let it finish",
-        Reason.ENDING: "the node's plugin can make no instance while one is ending; wait for pod {}",
+        Reason.ENDING: "its plugin can make no instance while one is ending; wait for pod {}",
         Reason.CONTAINERS: (
             "even when empty, the node's cards cannot hold all of its containers; "
             "ask for less, or give its containers equal amounts"

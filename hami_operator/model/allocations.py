@@ -25,7 +25,7 @@ class Share(NamedTuple):
 
     def size_on(self, card: Card) -> Size | None:
         """None on a card that is shared in any amount, or no longer offers it."""
-        # HAMi rounds a MIG profile's cores up, and our agent, which may have taken over, down.
+        # HAMi rounds a profile's cores up, and our agent, which may have taken over, down.
         alike = (s for s in card.sizes if s.memory == self.memory and 0 <= self.cores - s.cores < 2)
         return next((size for size in alike if self.place in size.places), None)
 

@@ -14,7 +14,7 @@ from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import Refusal
 from hami_operator.model.requests import Request
 from hami_operator.placement.accepting import cards_of
-from hami_operator.placement.hosts import admits
+from hami_operator.placement.hosts import admits, is_selected
 from hami_operator.placement.quota import UNLIMITED, Allowance, allowance
 
 
@@ -53,7 +53,10 @@ def is_meant_for_them(books: Snapshot, pod: Pod) -> bool:
         return not cards_of(node, pod.vendor) if pod.vendor else node.foreign
     vendor = pod.vendor
     ours = [b for b in books.nodes.values() if cards_of(b.node, vendor)]
-    if vendor and (not ours or are_served_without_us(ours, vendor)):
+    # A taint, such as a cordon, may be gone by the time that the pod is placed.
+    if vendor and not any(is_selected(book.node, pod.hosts) for book in ours):
+        return True
+    if vendor and are_served_without_us(ours, vendor):
         return True
     wanted = any(admits(node, pod) for node in _theirs(books, vendor))
     return wanted and not any(admits(book.node, pod) for book in ours)

@@ -60,7 +60,7 @@ def _pods(pods: Sequence[PodUse], namespace: str, title: str, in_full: bool) -> 
         for each in shown
     )
     yield "Memory and cores are given as now/peak/share."
-    yield from text.table(("POD", "CARDS", *["MIG"] * is_cut, *_FIGURES, "STATE", *extra), rows)
+    yield from text.table(("POD", "CARDS", *["PROFILE"] * is_cut, *_FIGURES, "STATE", *extra), rows)
     yield from _rest(len(pods) - len(shown), "pod")
 
 
