@@ -15,13 +15,10 @@ Members = Sequence[tuple[Container, Json]]
 
 def vendors_asked(given: Iterable[Json], vendors: Vendors) -> list[Vendor]:
     """From the containers' resources, in the table's order."""
-    names = (
-        name
-        for each in given
-        for name, amount in each.items()
-        if name in vendors.resources and amount not in ("0", 0)
+    ours = vendors.resources
+    return vendors.named_by(
+        [n for each in given for n in each if n in ours and each[n] not in ("0", 0)]
     )
-    return vendors.named_by(names)
 
 
 def vendor_of(spec: Json, vendors: Vendors) -> Vendor:
@@ -41,11 +38,10 @@ def only_one(asked: Sequence[Vendor]) -> Vendor:
 
 def wants_cards(given: Json, vendor: Vendor) -> bool:
     """Admission adds a missing count. A pod of the default vendor without one gets no card."""
-    names = (vendor.count,) if vendor.is_default else vendor.resources
     try:
-        if vendor.count in given and not vendor.counts_cores:
-            return quantity(given[vendor.count]) > 0
-        return any(quantity(given.get(name, 0)) > 0 for name in names)
+        if vendor.is_default or (vendor.count in given and not vendor.counts_cores):
+            return quantity(given.get(vendor.count, 0)) > 0
+        return any(quantity(given.get(name, 0)) > 0 for name in vendor.resources)
     except FormatError:
         return True
 
@@ -92,15 +88,19 @@ def read_asks(
 
 def is_plain(members: Members, vendor: Vendor) -> bool:
     """By what the pod says, whatever the settings would make of it on our own nodes."""
-    askers = [(body, given) for _, body in members if wants_cards(given := resources(body), vendor)]
-    for body, given in askers:
-        if not vendor.is_default:
-            if not vendor.is_plain(read_limits(body, vendor.memory_unit, vendor)):
-                return False
-        elif (
-            vendor.memory in given
-            or quantity(given.get(vendor.percent, WHOLE)) != WHOLE
-            or quantity(given.get(vendor.cores, WHOLE)) < WHOLE
-        ):
+    askers = 0
+    for _, body in members:
+        if not wants_cards(given := resources(body), vendor):
+            continue
+        if vendor.is_default:
+            plain = (
+                vendor.memory not in given
+                and quantity(given.get(vendor.percent, WHOLE)) == WHOLE
+                and quantity(given.get(vendor.cores, WHOLE)) >= WHOLE
+            )
+        else:
+            plain = vendor.is_plain(read_limits(body, vendor.memory_unit, vendor))
+        if not plain:
             return False
-    return bool(askers)
+        askers += 1
+    return askers > 0

@@ -42,7 +42,7 @@ class NodeBook(NamedTuple):
 
     def plus(self, charge: Charge) -> "NodeBook":
         uid = charge.pod.uid
-        unknown = any(map(self.node.vendors.__contains__, charge.pod.unaccounted))
+        unknown = not set(self.node.vendors).isdisjoint(charge.pod.unaccounted)
         unaccounted = self.unaccounted | {uid} if unknown else self.unaccounted
         return self._totalled(charge, 1, self.charges.set(uid, charge), unaccounted)
 

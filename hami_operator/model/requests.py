@@ -1,7 +1,7 @@
 """What a pod asks for."""
 
 from collections.abc import Iterable
-from enum import Enum, StrEnum
+from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ ONE_UNIT = 4
 """A percentage that comes to one compute unit, or none, is charged as this. It gets the unit."""
 
 
-class Role(Enum):
+class Role(StrEnum):
     INIT = "init"
     SIDECAR = "sidecar"
     APP = "app"
@@ -147,7 +147,7 @@ class CardPolicy(StrEnum):
 _SORT_KEYS = (CardPolicy.BINPACK, CardPolicy.SPREAD, CardPolicy.NUMA)
 
 
-class Bond(Enum):
+class Bond(StrEnum):
     """What a device plugin needs of the containers of one pod."""
 
     NONE = "none"

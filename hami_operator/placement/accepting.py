@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from hami_operator.model.allocations import Share, shares_on
 from hami_operator.model.cards import IDLE, Card, Usage
-from hami_operator.model.marks import ALL_UNITS, every
+from hami_operator.model.marks import badge
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.nodes import Node
 from hami_operator.model.refusals import BUSY, Reason, Refusal
@@ -12,7 +12,7 @@ from hami_operator.model.requests import Ask, Container, Request, Selector
 from hami_operator.placement.cutting import bits, free_instances, free_places, how_many
 
 AMOUNTS = {"slots": Reason.SLOTS, "memory": Reason.MEMORY, "cores": Reason.CORES}
-_UNCHOOSY = Request()
+_UNCHOOSY, _FIRST_BADGE = Request(), badge(0)
 
 
 def node_refusal(book: NodeBook, request: Request) -> Refusal | None:
@@ -103,9 +103,7 @@ def least_refusal(card: Card, used: Usage) -> Reason | None:
     """The first test that the card fails for every container."""
     # The smallest size need not have the most places.
     plain = card._replace(sizes=()) if card.sizes else card
-    reason = card_refusal(
-        plain, used, _least(card.vendor, used.marks > every(ALL_UNITS)), _UNCHOOSY
-    )
+    reason = card_refusal(plain, used, _least(card.vendor, used.marks >= _FIRST_BADGE), _UNCHOOSY)
     if card.has_instances and (reason is None or reason in BUSY):
         taken = bits(used.marks)
         return (

@@ -22,7 +22,7 @@ def is_sound(book: NodeBook, charge: Charge) -> bool:
     if node.problem or hindrance(book, request.vendor) or book.devices > node.devices:
         return False
     cards = {card.uuid: (card, used) for card, used in zip(node.cards, book.used, strict=True)}
-    if not _are_apart(request.asks, charge.allocation):
+    if len(request.asks) > 1 and not _are_apart(request.asks, charge.allocation):
         return False
     own = dict(charge.footprint)
     for ask, grant in zip(request.asks, charge.allocation, strict=True):

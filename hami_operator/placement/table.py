@@ -6,7 +6,7 @@ A node is encoded again only when its book is another object than the one seen l
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import compress, count
 from operator import is_not, itemgetter
 from typing import Any
@@ -260,18 +260,12 @@ class NodeTable:
         self._cards[:, row].T[:] = fields
         own = [at for at, card in enumerate(cards) if card.vendor == self._vendor]
         self._layouts[row] = (
-            _shared(tuple([card[1 if card.wiring else 2 :] for card in cards])),
+            self._state(tuple([card[1 if card.wiring else 2 :] for card in cards])),
             fields[own[0]][OfCard.KIND] if own else 0,
             len(own),
             width(book.node, self._vendor),
             fuss(cards[at] for at in own),
         )
-
-
-@lru_cache(maxsize=256)
-def _shared(value: Hashable) -> Hashable:
-    """One object for equal values, which keeps the table small."""
-    return value
 
 
 def _picker(keys: Sequence[Any]) -> Callable[[Any], Sequence[Any]]:

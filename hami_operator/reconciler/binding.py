@@ -210,4 +210,6 @@ def _binding(charge: Charge, cards: Iterable[Card], vendor: Vendor, seen: int) -
     metadata: Json = {"name": pod.name, "uid": pod.uid, "resourceVersion": str(seen)}
     if charge.allocation:
         metadata["annotations"] = binding_annotations(charge, cards, time.time(), vendor)
+        if len(charge.node) <= _LONGEST_LABEL:
+            metadata["labels"] = {names.ASSIGNED_NODE: charge.node}  # See the admission policies.
     return {"metadata": metadata, "target": {"kind": "Node", "name": charge.node}}

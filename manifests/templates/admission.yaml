@@ -126,6 +126,9 @@ spec:
       messageExpression: >-
         'only hami-operator may write ' + variables.changed.join(', ')
         + '; leave these annotations out of a new pod, and as they are on an existing one'
+    - expression: "request.kind.kind != 'Binding' || !object.metadata.?labels[?'hami.io/vgpu-node'].hasValue()"
+      reason: Forbidden
+      message: only hami-operator may write the label hami.io/vgpu-node on a Binding
     # Not among the edits below, from which a pod's owner can exempt it with a label.
     - expression: >-
         !('hami.io/vgpu-node' in variables.before && has(oldObject.spec.nodeName))
@@ -179,6 +182,24 @@ metadata:
 spec:
   policyName: hami-operator-vendors
   validationActions: [Deny]
+  matchResources:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [CREATE, UPDATE]}
+---
+# The operator's own Bindings have this label, which spares them the policy's cost. No others may.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: hami-operator-vendors-bindings
+spec:
+  policyName: hami-operator-vendors
+  validationActions: [Deny]
+  matchResources:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE]}
+    objectSelector:
+      matchExpressions:
+        - {key: hami.io/vgpu-node, operator: DoesNotExist}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -72,10 +72,12 @@ async def test_another_schedulers_pod_may_have_generic_keys_but_no_allocation(la
     await annotate(lab, "a", {"predicate-time": "2", names.BIND_PHASE: "allocating"})
     forged = {"hami.io/dcu-devices-to-allocate": "DCU-0,DCU,1,0:;"}
     binding = {"metadata": {"name": "a", "annotations": forged}, "target": {"name": "n1"}}
+    as_ours = binding["metadata"] | {"labels": {names.ASSIGNED_NODE: "n1"}}
     for attempt in (
         lambda: create(lab, "b", HYGON, forged, schedulerName="volcano"),
         lambda: annotate(lab, "a", forged),
         lambda: lab.api.post(f"{lab.path('a')}/binding", binding),
+        lambda: lab.api.post(f"{lab.path('a')}/binding", binding | {"metadata": as_ours}),
     ):
         with pytest.raises(Rejected, match="only hami-operator may write"):
             await attempt()
