@@ -104,6 +104,10 @@ def settle_limits(pod: Json, vendor: Vendor, books: Snapshot) -> Iterator[str]:
             cores = vendor.usual_cores if limits.cores is None else limits.cores
             limits = limits._replace(memory=limits.memory or least, cores=cores)
         if (limits.memory or 0) >= BYTES_FROM:
+            if vendor.memory_is_total:  # Then it has been worked out from the count.
+                raise FormatError(
+                    f"{where}: {vendor.count} is {limits.cards}; no node has that many"
+                )
             raise FormatError(
                 f"{where}: {vendor.memory} is {written[vendor.memory]}, in units of "
                 f"{vendor.memory_unit} MiB; no card is that large"

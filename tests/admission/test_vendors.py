@@ -123,6 +123,7 @@ def test_what_has_no_effect_as_written_is_told(limits, annotations, words):
         (asking(*[HYGON] * 33), "33 containers with GPUs"),
         (asking(HYGON, nodeName="n1"), "skips the scheduler"),
         (asking({"cambricon.com/mlu.smlu.vmemory": "5120"}), "in units of 256 MiB"),
+        (asking({"mthreads.com/vgpu": "21"}), "vgpu is 21; no node has that many"),
     ],
 )
 def test_nonsense_is_refused(pod, words):
