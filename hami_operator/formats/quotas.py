@@ -24,14 +24,16 @@ def _sides(vendor: Vendor) -> tuple[tuple[str, ...], ...]:
     return tuple(map(_keys, vendor.quota_resources, ours))
 
 
+@cache
 def counted_keys(vendor: Vendor) -> tuple[str, ...]:
     return tuple(key for side in _sides(vendor) for key in side)
 
 
 def read_quotas(body: Json, defaults: Defaults) -> tuple[Quota, ...]:
     """One for each vendor whose cards it limits."""
-    found = (read_quota(body, defaults, vendor) for vendor in defaults.vendors)
-    return tuple(each for each in found if any(limit is not None for limit in each.limits))
+    hard = ((body.get("spec") or {}).get("hard") or {}).keys()
+    named = (vendor for vendor in defaults.vendors if not hard.isdisjoint(counted_keys(vendor)))
+    return tuple(read_quota(body, defaults, vendor) for vendor in named)
 
 
 def read_quota(body: Json, defaults: Defaults, vendor: Vendor) -> Quota:

@@ -52,9 +52,10 @@ def free_places(sizes: tuple[Size, ...], size: Size, taken: int) -> tuple[int, .
 
 
 def free_instances(card: Card, used: Usage, ask: Ask) -> list[Share]:
-    size = ask.size_on(card)
-    places = free_places(card.sizes, size, bits(used.marks)) if size else ()
-    return [Share(card.uuid, size.memory, size.cores, at) for at in places] if size else []
+    if not (size := ask.size_on(card)):
+        return []
+    places = free_places(card.sizes, size, bits(used.marks))
+    return [Share(card.uuid, size.memory, size.cores, at) for at in places]
 
 
 def how_many(card: Card, used: Usage, ask: Ask) -> int:

@@ -52,12 +52,13 @@ def is_meant_for_them(books: Snapshot, pod: Pod) -> bool:
         node = books.book(pod.node).node
         return not cards_of(node, pod.vendor) if pod.vendor else node.foreign
     vendor = pod.vendor
-    ours = [b for b in books.nodes.values() if cards_of(b.node, vendor)]
-    # A taint, such as a cordon, may be gone by the time that the pod is placed.
-    if vendor and not any(is_selected(book.node, pod.hosts) for book in ours):
-        return True
-    if vendor and are_served_without_us(ours, vendor):
-        return True
+    ours: Iterable[NodeBook] = (b for b in books.nodes.values() if cards_of(b.node, vendor))
+    if vendor:
+        ours = list(ours)
+        # A taint, such as a cordon, may be gone by the time that the pod is placed.
+        selected = any(is_selected(book.node, pod.hosts) for book in ours)
+        if not selected or are_served_without_us(ours, vendor):
+            return True
     wanted = any(admits(node, pod) for node in _theirs(books, vendor))
     return wanted and not any(admits(book.node, pod) for book in ours)
 
