@@ -118,8 +118,12 @@ extenders:
     filterVerb: filter
     prioritizeVerb: prioritize
     preemptVerb: preempt
-    bindVerb: bind
     weight: 1
     nodeCacheCapable: true
+    ignorable: false
+    httpTimeout: 60s
+  # Each entry has its own connections, so a filter call never has to dial because binds took them.
+  - urlPrefix: http://127.0.0.1:9396
+    bindVerb: bind
     ignorable: false
     httpTimeout: 60s

@@ -32,7 +32,7 @@ from hami_operator.scheduling.scheduler import Answer
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.5
-PATIENCE_SECONDS = 0.02
+URGENT_SECONDS = 0.02
 """How long a filter call may wait for work that bears on its answer."""
 
 
@@ -106,11 +106,11 @@ class Reconciler:
         driver = self.driver
         driver.called = time.monotonic()
         if driver.scheduler.contested(pod):
-            await driver.work(PATIENCE_SECONDS, urgent=True)
+            await driver.work(URGENT_SECONDS, urgent=True)
         answer = await self._filter(pod, offered)
         if answer.refusal and answer.refusal.reason is Reason.GROUP_FORMING:
             # A small group is planned at once, which spares this pod a round in the queue.
-            await driver.work(PATIENCE_SECONDS, urgent=True)
+            await driver.work(URGENT_SECONDS, urgent=True)
             answer = await self._filter(pod, offered)
         return answer
 

@@ -74,7 +74,8 @@ async def token(plane: ControlPlane, account: str, namespace: str = NAMESPACE) -
 def scheduler_config(kubeconfig: Path, extender_port: int, lease_seconds: int | None) -> Json:
     config = _shipped_config()
     config["clientConnection"]["kubeconfig"] = str(kubeconfig)
-    config["extenders"][0]["urlPrefix"] = f"http://127.0.0.1:{extender_port}"
+    for extender in config["extenders"]:
+        extender["urlPrefix"] = f"http://127.0.0.1:{extender_port}"
     if lease_seconds:
         timing = {"leaseDuration": f"{lease_seconds}s", "renewDeadline": f"{lease_seconds * 667}ms"}
         config["leaderElection"] |= timing
