@@ -44,9 +44,10 @@ MAIN, NOW = Container("main", 0), 1e9
 class Clock:
     def __init__(self):
         self.longest = self.total = 0.0
+        self.calls = 0
 
     def __call__(self, work, *arguments):
-        started = time.process_time()
+        started, self.calls = time.process_time(), self.calls + 1
         try:
             return work(*arguments)
         finally:
@@ -57,6 +58,10 @@ class Clock:
 def _node(name, model):
     cards = tuple(Card(f"{name}-{i}", i, model, 16000) for i in range(8))
     return Node(name, cards, 80, labels=Map(host=name))
+
+
+def _terminating(pod):
+    return replace(pod, terminating=True, deadline=NOW + 30, version=1)
 
 
 class Cluster:
@@ -101,8 +106,8 @@ class Cluster:
                 self.clock(self.scheduler.filter, pod, self.names[:100], NOW)
         return pods
 
-    def work(self):
-        """Until it rests. Dry runs pass, and victims leave at once."""
+    def work(self, victims_stay=False):
+        """Until it rests. Dry runs pass, and victims leave at once or stay terminating."""
         scheduler, clock = self.scheduler, self.clock
         while scheduler.is_busy or self.ledger.effects:
             clock(scheduler.step, NOW)
@@ -111,8 +116,11 @@ class Cluster:
                     clock(scheduler.prepared, effect.plan, [], True, NOW)
                 elif isinstance(effect, effects.Evict):
                     self.evicted += effect.plan.victims
-                    for victim in effect.plan.victims:
-                        clock(self.ledger.lose_pod, victim.pod.uid)
+                    for pod in (victim.pod for victim in effect.plan.victims):
+                        if victims_stay:
+                            clock(self.ledger.see_pod, _terminating(pod))
+                        else:
+                            clock(self.ledger.lose_pod, pod.uid)
         clock(scheduler.tick, NOW)
 
     def release(self, uid):
@@ -168,6 +176,38 @@ def group(nodes, tenants, members, cards, **fields):
 def apart(members):
     hosts = Hosts(apart=(Peers("host", (Requirement("app", "In", ("g",)),), ("team",)),))
     return group(members, 4, members, 1, priority=9, hosts=hosts, labels=Map(app="g"))
+
+
+def replicas(count, quota=None):
+    cluster = Cluster(count // 8 + 1, 1, quota, whole=True)
+    pods = cluster.submit(count, Ask(MAIN, 1, 16000), priority=9)
+    cluster.work(victims_stay=True)
+    return cluster.result(pods)
+
+
+def displace(members):
+    """Lower groups have all the seats, under a quota."""
+    cluster, ask = Cluster(members // 8, quota=10**9), Ask(MAIN, 1, 16000)
+    for n in range(members):
+        low = Pod(f"l{n}", "team", f"l{n}", Request((ask,)), group=Group("team", f"l{n // 8}", 8))
+        cluster.ledger.see_pod(low)
+        cluster.scheduler.filter(low, cluster.names, NOW)
+    cluster.work()
+    pods = cluster.submit(members, ask, group=True, priority=9)
+    cluster.work()
+    cluster.start(pods)
+    return cluster.result(pods)
+
+
+def take_over(members):
+    """Half of the group is bound, and some other pod is terminating."""
+    cluster = Cluster(2, 4)
+    cluster.ledger.see_pod(_terminating(cluster.ledger.books.pods["low-n0-0-0"]))
+    pods = cluster.submit(members, Ask(MAIN, 1, 8000), group=True, outside=True)
+    for pod in pods[::2]:
+        cluster.ledger.see_pod(replace(pod, node="n1", request=Request(), version=1))
+    cluster.clock(cluster.scheduler.take_over, pods[1::2], {}, NOW)
+    return cluster.result(pods)
 
 
 def shapes(scale, quota):
@@ -328,6 +368,10 @@ CASES = {
         512 * s, 1, 1024, 4, priority=9
     ),
     "A high group of 100, apart, on as many full nodes": lambda s: apart(100 * s),
+    "80 high pods, on 11 full nodes": lambda s: replicas(80 * s),
+    "80 high pods under a quota": lambda s: replicas(80 * s, 10**9),
+    "A high group takes the seats of 96 lower pods": lambda s: displace(96 * s),
+    "Taking over a partly bound group of 102": lambda s: take_over(102 * s),
     "1,000 shapes on 1,000 nodes, a round": lambda s: shapes(s, None),
     "The same under a quota": lambda s: shapes(s, 4000),
     "Queues: a reclaim on 1,000 full nodes": lambda s: reclaim(1000 * s),

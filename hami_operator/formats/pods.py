@@ -92,7 +92,7 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         only_one(asked)
         selector, policy = _choices(annotations, vendor, defaults)
         plain = bool(asks) and not (any(selector) or policy.numa_bind) and is_plain(members, vendor)
-        group = read_group(metadata)
+        group = read_group(metadata) if node or not problem else None
     except FormatError as error:
         problem = str(error)
     if node:
@@ -142,6 +142,7 @@ def read_pod(body: Json, defaults: Defaults) -> Pod:
         bound_at=_number(annotations, names.BIND_TIME) if node else 0,
         unserved=bool(node) and annotations.get(names.BIND_PHASE) == "failed",
         daemon=owner.get("kind") in ("DaemonSet", "Node"),
+        static=owner.get("kind") == "Node",
         countable=not node and _is_countable(given, vendor),
         refused=not node and _is_refused(status),
         told=status.get("message", "") if gates else "",

@@ -99,7 +99,7 @@ class Snapshot(NamedTuple):
     shielded: Map[str, float] = Map()
     """Pods whose eviction was refused, and until when we leave them alone."""
     finished: Map[Group, int] = Map()
-    """For a group that is short of pods, how many have already succeeded."""
+    """For a group that is short of pods or of room, how many have already succeeded."""
 
     unborrowing: str = ""
     """Only in a view: the queue that is held to its guarantees, as if they were its limits."""

@@ -101,6 +101,8 @@ class Pod:
     """Bound, and its device plugin has reported a failure."""
     daemon: bool = False
     """It is a DaemonSet's or a static pod, so a new node would have one too."""
+    static: bool = False
+    """It only mirrors a pod that the kubelet runs from a file, which no eviction stops."""
     countable: bool = field(default=False, compare=False)
     """Unbound, it names no resource of ours but the count, so an autoscaler understands it."""
     refused: bool = field(default=False, compare=False)

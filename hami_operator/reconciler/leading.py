@@ -14,7 +14,7 @@ from hami_operator.reconciler.term import NotNow, Parts, Term
 
 log = logging.getLogger(__name__)
 
-PATIENCE_SECONDS = 20
+WAIT_SECONDS = 20
 _POLL_SECONDS = 0.02
 
 
@@ -33,7 +33,7 @@ class Leader:
 
     async def reconciler(self) -> Reconciler:
         """Waits a while for one. An error would put the pod into kube-scheduler's back-off."""
-        for _ in range(int(PATIENCE_SECONDS / _POLL_SECONDS)):
+        for _ in range(int(WAIT_SECONDS / _POLL_SECONDS)):
             if self._reconciler and self.leading and self._parts.fresh:
                 return self._reconciler
             await asyncio.sleep(_POLL_SECONDS)

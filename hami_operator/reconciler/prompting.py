@@ -5,7 +5,7 @@ kube-scheduler cannot see cards, so without a wake-up it may leave a pod for fiv
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
@@ -133,32 +133,34 @@ class Prompter:
                 await self._term.annotate(pod, {names.CLAIM: claims.encode(claim)}, node)
 
     async def mark_meek(self, pod: Pod) -> None:
-        pause = 0.2
-        while self._waits(pod):
-            try:
-                async with self.turn(pod):
-                    return await self._term.annotate(pod, {names.REPLACES_IDLE: "true"})
-            except NotFound:
-                break
-            except ClusterError as error:
-                log.warning("Cannot mark pod %s: %s", pod.key, error)
-                await asyncio.sleep(pause := min(2 * pause, 60))
-        return None
+        async def write() -> None:
+            await self._term.annotate(pod, {names.REPLACES_IDLE: "true"})
+
+        await self._insist(pod, write, "mark")
 
     async def clear(self, pod: Pod) -> None:
         """`status` and `fit` believe a claim, so this goes on until it is gone or needed again."""
+
+        async def write() -> None:
+            latest = self._cache.snapshot().reservation_of(pod.uid)
+            if not (latest and latest.stored):
+                # kube-scheduler keeps CPU for a nomination, and may never clear it.
+                await self._term.annotate(pod, {names.CLAIM: None}, "" if latest else None)
+
+        await self._insist(pod, write, "clear the claim of")
+
+    async def _insist(self, pod: Pod, write: Callable[[], Awaitable[None]], what: str) -> None:
+        """Until it succeeds, or the pod waits no more."""
         pause = 0.2
         while True:
             try:
                 async with self.turn(pod):
-                    latest = self._cache.snapshot().reservation_of(pod.uid)
-                    if self._waits(pod) and not (latest and latest.stored):
-                        # kube-scheduler keeps CPU for a nomination, and may never clear it.
-                        await self._term.annotate(pod, {names.CLAIM: None}, "" if latest else None)
+                    if self._waits(pod):
+                        await write()
             except NotFound:
                 return
             except ClusterError as error:
-                log.warning("Cannot clear the claim of pod %s: %s", pod.key, error)
+                log.warning("Cannot %s pod %s: %s", what, pod.key, error)
                 await asyncio.sleep(pause := min(2 * pause, 60))
             else:
                 return

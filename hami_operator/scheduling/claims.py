@@ -98,6 +98,8 @@ def with_claims(books: Snapshot, claims: Iterable[Claim], now: float) -> Snapsho
             awaited=tuple(filter(None, map(books.charges.get, sorted(leaving)))),
             paid=bool(leaving) and all(_is_leaving(books, uid) for uid in leaving),
             stored=True,
+            nominated=not members[0].patient
+            and any(claim.seat.pod.nominated == claim.seat.node for claim in members),
             fixed=members[0].fixed,
         )
         seats = [claim.seat for claim in members]

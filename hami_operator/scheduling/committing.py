@@ -6,9 +6,11 @@ evicted keeps its seats until others are certain, and gets them back if the chec
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from hami_operator.model.books import FOR_GOOD, Snapshot
 from hami_operator.model.charges import Charge
+from hami_operator.model.pods import Pod
 from hami_operator.model.reservations import (
     Draft,
     Gathering,
@@ -18,6 +20,7 @@ from hami_operator.model.reservations import (
     Step,
 )
 from hami_operator.scheduling.keeping import Keeper
+from hami_operator.scheduling.kinds import likeness
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.nominations import is_crowded
 from hami_operator.scheduling.planner import Planner
@@ -63,7 +66,7 @@ class Committer:
         if elsewhere and must_stay(ledger.books, old):
             return False
         if old.nominated:
-            plan = _leavers_first(plan, seats)
+            plan = plan._replace(seats=from_nominations(ledger.books, plan.seats, seats))
         if old.step is not Step.EVICTING:
             return (yield from self._reserve(old.party, plan, searched, together))
         if elsewhere:  # Others could take its seats during the draft's check, so check first.
@@ -137,13 +140,29 @@ def _places(seats: Iterable[Charge]) -> set[object]:
     return {(seat.pod.uid, seat.node, seat.allocation) for seat in seats}
 
 
-def _leavers_first(plan: Plan, before: Iterable[Charge]) -> Plan:
-    """Until it is woken, a pod that changes nodes is still counted where it was nominated."""
-    if any(seat.pod.hosts.order_matters for seat in plan.seats):
-        return plan
+def from_nominations(
+    books: Snapshot, seats: Sequence[Charge], before: Iterable[Charge]
+) -> tuple[Charge, ...]:
+    """A party's new seats, dealt out and ordered so that its nominations are not in its own way.
+
+    Until it is woken, a pod that changes nodes is still counted where it was nominated. So those
+    pods go first, and like pods never trade nodes.
+    """
+    if any(seat.pod.hosts.order_matters for seat in seats):
+        return tuple(seats)
     nodes = {seat.pod.uid: seat.node for seat in before}
-    seats = sorted(plan.seats, key=lambda seat: nodes.get(seat.pod.uid, seat.node) == seat.node)
-    return plan._replace(seats=tuple(seats))
+    kinds = [likeness(books, seat.pod) for seat in seats]
+    pods: dict[object, dict[str, list[Pod]]] = {}
+    for seat, kind in zip(seats, kinds, strict=True):
+        pods.setdefault(kind, {}).setdefault(nodes.get(seat.pod.uid, ""), []).append(seat.pod)
+    staying, vacant = [], []
+    for seat, kind in zip(seats, kinds, strict=True):
+        if here := pods[kind].get(seat.node):
+            staying.append(seat._replace(pod=here.pop(0)))
+        else:
+            vacant.append((seat, kind))
+    rest = {kind: chain.from_iterable(each.values()) for kind, each in pods.items()}
+    return (*(seat._replace(pod=next(rest[kind])) for seat, kind in vacant), *staying)
 
 
 def has_changed(books: Snapshot, before: Snapshot) -> bool:

@@ -13,19 +13,22 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from immutables import Map
 
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge
+from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import BUSY, RATIONED, UNSUITABLE, Reason
 from hami_operator.model.reservations import Drain, Ground
 from hami_operator.model.use import Use
 from hami_operator.placement.accepting import has_room, suits
+from hami_operator.placement.hosts import admits
+from hami_operator.placement.soundness import is_sound
 from hami_operator.scheduling.claims import would_borrow
 from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.keeping import Keeper
@@ -248,6 +251,10 @@ class Drainer:
         left = tuple(each for each in drain.awaited if each.pod.uid in books.charges)
         if not (self._patience and is_whole(books, drain, seats)):
             keeper.drop(drain)
+        elif not all((yield from mapped(partial(_could_take, books), seats))):
+            yield from self._begin_again(drain, seats[0].pod)
+        elif not keeper.is_current(drain):
+            return False
         elif not left:
             if not (yield from self._tender.ripen(drain)):
                 # Pods with a better right have taken some of the room. The rest is not given away.
@@ -286,6 +293,12 @@ def starves_at(pod: Pod, patience: float) -> float:
     if not (pod.created and patience > 0):
         return math.inf
     return datetime.fromisoformat(pod.created).timestamp() + patience
+
+
+def _could_take(books: Snapshot, seat: Charge) -> bool:
+    """Whether its node would do, were it empty. A cordon or a lost card can end that."""
+    node = books.book(seat.node).node
+    return admits(node, seat.pod) and is_sound(NodeBook.of(node, [seat]), seat)
 
 
 def _suits_a_card(books: Snapshot, pod: Pod) -> bool:

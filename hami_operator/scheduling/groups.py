@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable
 from datetime import datetime
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from immutables import Map
 
@@ -22,6 +22,20 @@ SETTLE_SECONDS = 3
 """A Job creates its pods in batches. After this long without a new one, it has them all."""
 
 _Counts = Map[tuple[Group, bool], int]
+_Value = TypeVar("_Value")
+
+
+class _Same(Generic[_Value]):
+    """A key that goes by identity, since to hash a roster costs more than to count it."""
+
+    def __init__(self, value: _Value) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.value is self.value
 
 
 class Run(NamedTuple):
@@ -88,12 +102,20 @@ def run_of(books: Snapshot, pod: Pod, now: float = math.inf) -> Run:
 
 def _by_group(books: Snapshot, roster: Roster, now: float) -> dict[Group, Run]:
     counts = roster.counts
-    # A member that is being evicted runs no more, or its replacements would start without the rest.
-    for pod in roster.members.values() if books.departing and _has_bound(counts) else ():
-        here = books.departing.get(pod.node)
+    if books.departing and _has_bound(counts):
+        counts = _staying(_Same(roster), _Same(books.departing))
+    return _sorted_out(counts, books.finished, now < settles_at(roster))
+
+
+@lru_cache(maxsize=16)
+def _staying(roster: _Same[Roster], departing: _Same[Map[str, Map[str, str]]]) -> _Counts:
+    """An evicted member runs no more, or its replacements would start without the rest."""
+    counts = roster.value.counts
+    for pod in roster.value.members.values():
+        here = departing.value.get(pod.node)
         if here and here.get(pod.uid) == FOR_GOOD and pod.group and takes_part(pod):
             counts = counted(counts, (pod.group, True), -1)
-    return _sorted_out(counts, books.finished, now < settles_at(roster))
+    return counts
 
 
 @lru_cache(maxsize=64)

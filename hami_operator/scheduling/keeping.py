@@ -45,7 +45,8 @@ SECONDS_PER_WAITER = 0.01
 """A woken pod goes to the back of kube-scheduler's queue."""
 DRAFT_SECONDS = 120
 SHIELD_SECONDS = 30
-LONGEST_PAUSE, LONGEST_GROUP_PAUSE, LONGEST_CALM = 300, 60, 3600
+LONGEST_PAUSE, LONGEST_GROUP_PAUSE = 300, 60
+SHORTEST_CALM, LONGEST_CALM = 1, 3600
 LOST, SPURNED = 6, 8
 """How often such a failure doubles the time for which a line evicts nobody."""
 
@@ -221,6 +222,7 @@ class Keeper:
         self.update(preemption)
         ledger.books = ledger.books.with_departures(plan.victims, FOR_GOOD)
         ledger.effects.append(effects.Evict(preemption, plan.seats, plan.berths))
+        self._lines.stirred = True  # The backlog may have held a line up.
 
     def _spare_all_but(self, reservation: Reservation, victims: Sequence[Charge]) -> None:
         books, needed = self._ledger.books, {each.pod.uid for each in victims}
@@ -279,8 +281,7 @@ class Keeper:
                     continue
                 reservation = books.reservation_of(pod.uid)
                 if isinstance(reservation, Offer | Gathering | Preemption | Vacancy):
-                    view = self._views.now if other.stage is Stage.KEPT else self._views.later
-                    book = finish(view(books.without_drains(), pod, [seat.node])).book(seat.node)
+                    book = finish(self._views.beside(books.without_drains(), other))
                     if not (is_sound(book.plus(other), other) and has_host_room(book, pod)):
                         self.lose_seat(reservation, pod, excused=True)
 
@@ -394,10 +395,17 @@ class Keeper:
                 self._calm(line, SPURNED if heard and in_turn else LOST)
 
     def _calm(self, line: Line, blame: int) -> None:
-        """Even a blameless line waits a moment, so that no two plans undo each other at speed."""
+        """A blameless line plans again at once, before others take the room that it has freed.
+
+        If that is lost too it waits a moment, so that no two plans undo each other at speed.
+        """
+        if not blame:
+            before, line.lost_at = line.lost_at, self.now
+            if self.now >= before + SHORTEST_CALM:
+                return
         if self.now > line.calm_until + MEMORY_SECONDS:
             line.in_vain = 0
         line.in_vain += blame
-        pause = min(2.0 ** min(line.in_vain, 12), LONGEST_CALM) if blame else 1
+        pause = min(2.0 ** min(line.in_vain, 12), LONGEST_CALM) if blame else SHORTEST_CALM
         line.calm_until = max(line.calm_until, self.now + pause)
         self._lines.set_alarm(line, line.calm_until)

@@ -7,10 +7,9 @@ from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import UNSUITABLE, Reason, Refusal
 from hami_operator.placement.accepting import cards_of
 from hami_operator.placement.hosts import is_selected
+from hami_operator.scheduling.choosing import NODES_PER_STEP
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.slices import Search, passing
-
-NODES_PER_STEP = 250
 
 
 def card_refusals(

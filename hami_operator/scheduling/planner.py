@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from hami_operator.model.books import Snapshot
@@ -22,7 +21,7 @@ from hami_operator.scheduling.evidence import Evidence
 from hami_operator.scheduling.hunting import Hunt, Levels
 from hami_operator.scheduling.kinds import EvidenceOf, Kind, kinds_of
 from hami_operator.scheduling.nominations import is_crowded
-from hami_operator.scheduling.plans import Plan, Proof, staged
+from hami_operator.scheduling.plans import Plan, Proof, staged, weakest
 from hami_operator.scheduling.rights import Cost
 from hami_operator.scheduling.seating import Seating
 from hami_operator.scheduling.slices import Search, finish, passing
@@ -216,7 +215,8 @@ class Planner:
                     seats, victims = yield from proof.reseated(seats, victims, seating.search)
             if (yield from proof.works(seats, victims)):
                 return Found(proof.plan(seats, victims))
-        return Found(None, hunt.near, bool(kind.rules.tallies))
+        anchored = protection.anchored
+        return Found(None, hunt.near | anchored, bool(kind.rules.tallies or anchored))
 
     def proof(
         self,
@@ -230,9 +230,7 @@ class Planner:
     ) -> Search[tuple[list[Kind], Proof]]:
         """The party's kinds, and the trial in which it is planned. It must have no seats."""
         kinds = yield from kinds_of(books, pods, evidence_of)
-        last = max((pod for pod in pods if not stands_for(pod)), key=self.entitlement.turn)
-        # Its priority must not put the stand-ins on other pods' seats.
-        last = replace(last, meek=True) if ground.moves else last
+        last = weakest(pods, self.entitlement, ground)
         if later:
             books = self._without_lower_plans(books, last)
         if any(kind.rules.tallies for kind in kinds):

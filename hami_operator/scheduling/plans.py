@@ -1,13 +1,17 @@
 """A plan, the test of whether it works, and the removal of victims that it can do without."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 from hami_operator.model.charges import Charge, Stage
-from hami_operator.model.reservations import Ground
+from hami_operator.model.pods import Pod
+from hami_operator.model.reservations import Ground, stands_for
 from hami_operator.placement.neighbours import Rules
 from hami_operator.placement.rations import rations
 from hami_operator.placement.soundness import is_sound
+from hami_operator.scheduling.anchors import Anchor, anchors
 from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.kinds import Kind
 from hami_operator.scheduling.protection import Protection
@@ -38,6 +42,13 @@ def staged(seats: Iterable[Charge], stage: Stage) -> tuple[Charge, ...]:
     return tuple(seat._replace(stage=stage) for seat in seats)
 
 
+def weakest(pods: Iterable[Pod], entitlement: Entitlement, ground: Ground) -> Pod:
+    """The pod whose rights against other parties' seats count for its party."""
+    last = max((pod for pod in pods if not stands_for(pod)), key=entitlement.turn)
+    # Its priority must not put the stand-ins on other pods' seats.
+    return replace(last, meek=True) if ground.moves else last
+
+
 class Proof:
     """Tests plans for one party in one trial, in which their victims are still there."""
 
@@ -51,7 +62,15 @@ class Proof:
     def protection(self) -> Protection:
         pods, rules = [kind.pod for kind in self._kinds], [kind.rules for kind in self._kinds]
         right = self._entitlement.right(self.trial.books, pods, self.ground)
-        return Protection(self.trial.books, pods, rules, right)
+        return Protection(self.trial.books, pods, rules, right, self._anchors)
+
+    @cached_property
+    def _anchors(self) -> set[Anchor]:
+        if self.ground.patient:
+            return set()
+        pods = (pod for kind in self._kinds for pod in kind.pods)
+        last = weakest(pods, self._entitlement, self.ground)
+        return anchors(self.trial.books, last, self._entitlement)
 
     def plan(self, seats: Sequence[Charge], victims: Sequence[Charge]) -> Plan:
         leaving = awaited(self.trial, seats)

@@ -1,7 +1,8 @@
 """Which reservation gives way when two no longer fit together.
 
 One for which pods have been evicted gives way only to a pod that outranks its party. Among the
-other preemptions the later one does. A drain gives way to all.
+other preemptions the later one does. None gives way to a later one whose affinity or spreading
+counts on it. A drain gives way to all.
 """
 
 from collections.abc import Iterable
@@ -28,6 +29,8 @@ def as_owed(books: Snapshot, own: Reservation, entitlement: Entitlement) -> Sear
             return False
         if isinstance(other, Draft):  # It may be out of date, and is checked against this one.
             return own.paid
+        if other.serial < own.serial and _leans(books, [own], [other]):
+            return False
         owner, theirs = books.seats.get(own.members[0]), books.seats.get(other.members[0])
         return bool(
             (own.paid or other.serial > own.serial)
@@ -45,7 +48,7 @@ def if_unpaid_fail(books: Snapshot) -> Search[Snapshot | None]:
 
     Such a plan may free more than it takes, and one that has evicted must not depend on that.
     """
-    plans, unsure = books.reservations.values(), _unsure(books)
+    plans, unsure = books.reservations.values(), unsure_plans(books)
     if not (unsure and any(each.paid and isinstance(each, Preemption | Vacancy) for each in plans)):
         return None
     return (yield from _without(books, unsure))
@@ -65,7 +68,7 @@ def must_stay(books: Snapshot, own: Preemption) -> bool:
 def leans_on_unsure(books: Snapshot, own: Preemption) -> bool:
     """Whether it may need the pods of an earlier plan that could still come to nothing."""
     woken = (each for each in books.reservations.values() if isinstance(each, Offer | Gathering))
-    earlier = (each for each in (*_unsure(books), *woken) if each.serial < own.serial)
+    earlier = (each for each in (*unsure_plans(books), *woken) if each.serial < own.serial)
     return _leans(books, [own], earlier)
 
 
@@ -77,7 +80,8 @@ def _leans(books: Snapshot, later: Iterable[Reservation], earlier: Iterable[Rese
     return any(is_among(pod, peers, books) for pod in pods for peers in rules)
 
 
-def _unsure(books: Snapshot) -> list[Reservation]:
+def unsure_plans(books: Snapshot) -> list[Reservation]:
+    """Those that have victims and have yet to evict any."""
     return [each for each in books.reservations.values() if each.victims and not each.paid]
 
 

@@ -9,6 +9,7 @@ from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.disruptions import Budget
 from hami_operator.model.pods import Group, Pod
 from hami_operator.placement.neighbours import Rules
+from hami_operator.scheduling.anchors import Anchor
 from hami_operator.scheduling.budgets import charged_budgets
 from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.rights import Right
@@ -19,13 +20,21 @@ MOST_RELATIVES = 2048
 
 class Protection:
     def __init__(
-        self, view: Snapshot, pods: Sequence[Pod], rules: Iterable[Rules], right: Right
+        self,
+        view: Snapshot,
+        pods: Sequence[Pod],
+        rules: Iterable[Rules],
+        right: Right,
+        anchors: Collection[Anchor],
     ) -> None:
         """The view is a later one, whose budgets have paid for the evictions under way."""
         self._view, self.right = view, right
         self._relatives: list[Charge] | None = None
         self._own = pods[0].group and pods[0].group.key
         self._sought = {tally for each in rules for tally in each.sought}
+        self._anchors = anchors
+        self.anchored: set[str] = set()
+        """The nodes on which a pod was passed over only for the sake of another party's seat."""
         self._budgets: dict[str, list[Budget]] = {}
         self._runs: dict[Group, tuple[int, dict[str, Charge]]] = {}
         self._spent: Counter[Budget] = Counter()
@@ -86,7 +95,13 @@ class Protection:
             and not (pod.group and pod.group.key == self._own)
             # The party may need to be near it.
             and not any(tally.counts(pod, view) for tally in self._sought)
+            and not self._is_anchor(charge)
         )
+
+    def _is_anchor(self, charge: Charge) -> bool:
+        if found := any(each.includes(self._view, charge) for each in self._anchors):
+            self.anchored.add(charge.node)
+        return found
 
     def budgets(self, charge: Charge) -> list[Budget]:
         if self.right.ground.patient:

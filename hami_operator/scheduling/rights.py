@@ -67,8 +67,10 @@ class Right:
     def worth(self, charge: Charge) -> int | None:
         """The pods with the least go first. None for one that the party has no right against."""
         pod, stayers = charge.pod, self.ground.stayers
+        if pod.static:
+            return None
         if stayers is not None:
-            return None if pod.uid in stayers else int(pod.lasting)
+            return None if pod.daemon or pod.uid in stayers else int(pod.lasting)
         if self.ground.movers is not None:
             return _MOVED if may_move(self._view, pod, self.ground.movers) else None
         if self.is_idle(charge):

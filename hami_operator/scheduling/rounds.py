@@ -9,6 +9,7 @@ from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 
 from hami_operator.model.reservations import Drain, Gathering, Offer, Preemption
+from hami_operator.scheduling.backlog import Backlog
 from hami_operator.scheduling.draining import Drainer
 from hami_operator.scheduling.heirs import Heirs
 from hami_operator.scheduling.keeping import Keeper
@@ -49,6 +50,7 @@ class Rounds:
         self.heirs = Heirs(ledger, lines, keeper)
         self._chores: tuple[Window, Volumes, Mover, Drainer]
         self._chores = self._window, self.volumes, self.mover, self._drainer
+        self._backlog = Backlog(planner.entitlement)
         self._round: Search[None] | None = None
         self._sharing = Changes()
         self._slow: deque[_Job] = deque()
@@ -156,6 +158,10 @@ class Rounds:
                 yield from self._run(line, self._server.serve_group(line))
                 continue
             if (waiter := ledger.books.waiting.get(place[2])) and self._wants_a_look(line, place):
+                if not (line.rooms or line.undigested) and self._backlog.is_full(
+                    ledger.books, waiter.pod
+                ):
+                    continue
                 before = ledger.books
                 yield from self._run(line, self._server.serve_pod(line, waiter.pod))
                 if isinstance(drain := before.reservations.get(place[2]), Drain):

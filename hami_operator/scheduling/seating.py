@@ -25,7 +25,7 @@ from hami_operator.scheduling.trials import Trial
 MOST_RETRIES = 1500
 """How often the search may back up in one order of the kinds, before it gives that order up."""
 MOST_ORDERS = 6
-WINDOW = 100
+STRETCH = 100
 """A member takes the best of this many nodes, so its cost does not grow with the cluster."""
 
 
@@ -116,16 +116,16 @@ class Seating:
             # Spreading can open a node again, so then none is ever passed for good.
             return _State(*more, state.nodes, 0 if kind.rules.spreads else start or 0, exhausted)
 
-        for at in range(state.start, len(state.nodes), WINDOW):
-            window = yield from passing(test.passes, state.nodes[at : at + WINDOW])
-            if not (best := (yield from self._chooser.best(trial.books, pod, window))):
+        for at in range(state.start, len(state.nodes), STRETCH):
+            stretch = yield from passing(test.passes, state.nodes[at : at + STRETCH])
+            if not (best := (yield from self._chooser.best(trial.books, pod, stretch))):
                 continue
             start = at if start is None else start
             first = [(best.node, best.allocation)]
             others = (
                 (name, allocation)
                 for skip in (0, 1)  # Another node is likelier to help than other cards.
-                for name in window
+                for name in stretch
                 for allocation in islice(
                     self._allocations(trial.books.book(name), pod.request, allowance),
                     skip,
@@ -152,7 +152,7 @@ class Seating:
         """The nodes that could take one of the kind, best first. None if they take too few."""
         rules = kind.rules._replace(spreads=())
         room = yield from self._room(trial, kind, nodes, rules)
-        self._retries += len(nodes) // WINDOW * (len(self._all) <= MOST_ORDERS)
+        self._retries += len(nodes) // STRETCH * (len(self._all) <= MOST_ORDERS)
         books, domains = trial.books, dict[object, dict[str, int]]()
         keys = [tally.key for tally in rules.sought] if trial.test(kind.pod, rules).is_first else []
         for name, count in room.items():

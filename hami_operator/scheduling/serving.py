@@ -99,9 +99,8 @@ class Server:
         reservation = ledger.books.reservations.get(run.party)
         if isinstance(reservation, Gathering) or not (roomier or _may_evict(reservation)):
             return False
-        if run.missing and line.recount and run.group.owner:
-            line.recount = False
-            ledger.effects.append(effects.CountFinished(run.group))
+        if run.missing:
+            self._recount(line, run)
         if run.forming and run.refusal:
             yield from self._tell(line, run, run.refusal)
             return False
@@ -118,8 +117,15 @@ class Server:
             if outcome is True or reservation:
                 return outcome is True
             if isinstance(outcome, Refusal) and run.forming:
+                self._recount(line, run)
                 yield from self._tell(line, run, outcome)
         return False if run.forming else (yield from self._replace(line, run))
+
+    def _recount(self, line: Line, run: Run) -> None:
+        """It may need fewer pods than it seems to, since those that have succeeded count."""
+        if line.recount and run.group.owner:
+            line.recount = False
+            self._ledger.effects.append(effects.CountFinished(run.group))
 
     def _plan_run(self, line: Line, run: Run, preempt: bool) -> Search[bool | Refusal]:
         ledger = self._ledger

@@ -47,7 +47,7 @@ class Views:
         """
         if not books.seats:
             return books
-        futures = list(filter(None, (books, (yield from if_unpaid_fail(books)))))
+        futures = yield from _futures(books)
         seen = yield from self._paged(futures, pod, _among(books.kept, nodes), False, polite)
         if any(rations(books, each) for each in (pod, *fellows)):
             use = yield from self._use(books, pod, False, polite)
@@ -86,6 +86,14 @@ class Views:
             charged = yield from mapped(lambda each: charged_budgets(books, each), pods)
             seen = spend(seen, Counter(budget for each in charged for budget in each))
         return seen
+
+    def beside(self, books: Snapshot, seat: Charge) -> Search[NodeBook]:
+        """A seat's node as its owner will find it. That takes no look at quotas or queues."""
+        later = seat.stage is not Stage.KEPT
+        futures = [books] if later else (yield from _futures(books))
+        return (yield from self._paged(futures, seat.pod, [seat.node], later, False)).book(
+            seat.node
+        )
 
     def seats(self, books: Snapshot, pod: Pod, node: str, polite: bool = False) -> list[Charge]:
         """Those on a node that keep the pod out. One whose owner has a hold is charged already."""
@@ -159,6 +167,10 @@ class Views:
         if later:
             yield from mapped(leave, (uid for here in books.departing.values() for uid in here))
         return use
+
+
+def _futures(books: Snapshot) -> Search[list[Snapshot]]:
+    return list(filter(None, (books, (yield from if_unpaid_fail(books)))))
 
 
 def _among(names: Collection[str], wanted: Collection[str] | None) -> list[str]:

@@ -63,7 +63,8 @@ def test_only_some_controllers_are_sure_to_make_a_pod_again(kind, controls, rema
 def test_a_new_node_would_have_static_pods_too(kind, daemon):
     body = pod_body()
     body["metadata"]["ownerReferences"] = [{"kind": kind, "uid": "u", "controller": True}]
-    assert read_pod(body, Defaults()).daemon == daemon
+    pod = read_pod(body, Defaults())
+    assert (pod.daemon, pod.static) == (daemon, kind == "Node")
 
 
 def test_what_is_stored_of_an_owner_names_nobody_and_tells_a_stateful_sets_pods_apart():

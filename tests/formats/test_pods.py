@@ -136,3 +136,10 @@ def test_nonsense_in_another_annotation_does_not_make_a_running_pod_preemptible(
     annotations = {names.PREEMPTIBLE: "false", key: "nonsense"}
     body = pod_body("a", gpu=1, annotations=annotations, spec={"nodeName": "n1"})
     assert not read_pod(body, Defaults()).preemptible
+
+
+def test_a_pod_that_cannot_be_read_does_not_count_for_its_group():
+    annotations = {names.GROUP_MINIMUM: "2", names.PREEMPTIBLE: "perhaps"}
+    metadata = {"labels": {names.GROUP_LABEL: "job"}, "annotations": annotations}
+    pod = read_pod({"metadata": metadata, "spec": {"containers": []}}, Defaults())
+    assert (bool(pod.problem), pod.group) == (True, None)

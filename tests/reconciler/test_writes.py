@@ -1,12 +1,13 @@
 """What the reconciler writes to pods, and when it must not."""
 
 import asyncio
+from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from hami_operator.cluster.api import Conflict
+from hami_operator.cluster.api import Conflict, Rejected
 from hami_operator.formats import names
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import read_node
@@ -18,6 +19,7 @@ from hami_operator.reconciler.labelling import Labeller
 from hami_operator.reconciler.prompting import Prompter
 from hami_operator.reconciler.takeover import Takeover
 from hami_operator.sandbox import samples
+from hami_operator.scheduling.effects import Wake
 from hami_operator.vendors import DEFAULT
 from tests.bodies import pod_body
 
@@ -90,3 +92,14 @@ async def test_an_eviction_waits_for_the_instances_that_are_being_made():
     cache.snapshot.return_value = two_instances(";")
     changed.set()
     await waiting
+
+
+@pytest.mark.parametrize("status", [403, 422])
+async def test_a_wake_up_that_is_refused_is_logged_and_tried_again(status, caplog):
+    pod, scheduler = read_pod(stored(1), Defaults()), Mock()
+    term = Mock(touch=AsyncMock(side_effect=[Rejected(status, "a webhook says no"), None]))
+    term.parts.cache.snapshot.return_value = Snapshot().with_pod(pod)
+    await Prompter(term, Mock(deciding=lambda: nullcontext(scheduler))).wake(Wake(pod))
+    assert term.touch.await_count == 2
+    assert f"Cannot wake pod {pod.key}: a webhook says no" in caplog.text
+    scheduler.wake_failed.assert_called_once_with(pod.uid)

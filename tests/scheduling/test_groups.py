@@ -8,6 +8,7 @@ from hami_operator.model.hosts import Hosts
 from hami_operator.model.pods import Group
 from hami_operator.model.quotas import Quota
 from hami_operator.model.refusals import Reason
+from hami_operator.scheduling import effects
 from tests.scheduling.world import HOST, near, only, spread
 from tests.values import card
 
@@ -205,3 +206,16 @@ def test_a_member_that_takes_the_seat_of_its_twin_is_not_kept_out_by_that_seat(w
         world.step()
     second = world.books.reservations["default/spread/"].members[1]
     assert world.scheduler.filter(world.pods[second], ["n1", "n2"], world.now).nodes
+
+
+def test_a_job_that_finds_no_room_has_its_succeeded_members_counted(world):
+    world.node("n1")
+    group = Group("default", "job", 2, "owner", True)
+    world.create("job", 2, group=group)
+    world.attempt()
+    while world.scheduler.is_busy:
+        world.step()
+    assert effects.CountFinished(group) in world.due
+    world.ledger.count_finished(group.key, {group: 2})
+    world.settle()
+    assert len(world.running("job")) == 1

@@ -1,10 +1,13 @@
 """Room for pods that smaller ones keep passing."""
 
+from dataclasses import replace
+
 import pytest
 
 from hami_operator.model.quotas import Quota
 from hami_operator.model.refusals import Reason
 from hami_operator.model.reservations import Drain
+from hami_operator.model.selectors import Taint
 from tests.scheduling.world import World, entry, only
 
 
@@ -268,3 +271,29 @@ def test_it_starves_no_less_where_only_useless_nodes_have_its_cpu(outside):
     world.create("large", cards=4, cpu=8000, outside=outside)
     churn(world, 12, cpu=1000)
     assert world.running("large")
+
+
+@pytest.mark.parametrize(
+    "mishap",
+    [
+        lambda node: replace(node, taints=(Taint("cordoned", "", "NoSchedule"),)),
+        lambda node: replace(node, cards=node.cards[1:]),
+    ],
+    ids=["cordoned", "a card is lost"],
+)
+def test_a_drain_leaves_a_node_that_could_no_longer_take_its_pod(world, mishap):
+    world.run("small", 8)
+    (big,) = world.create("big", cards=4)
+    world.settle(70)
+    first = world.books.seats[big.uid].charge.node
+    world.put_node(mishap(world.nodes[first]))
+    world.settle(0)
+    assert world.books.seats[big.uid].charge.node != first
+
+
+def test_a_drain_does_not_wait_for_a_daemon_to_end(world):
+    world.run("daemon", on="n1", daemon=True)
+    world.run("small", 4, on="n2")
+    (big,) = world.create("big", cards=4)
+    world.settle(70)
+    assert world.books.seats[big.uid].charge.node == "n2"

@@ -303,3 +303,12 @@ def test_a_pod_whose_init_container_wants_its_card_alone_preempts_too(world):
     world.add(values.pod(*asks, priority=1, labels=Map(app="high")))
     world.settle()
     assert len(world.running("high")) == 1
+
+
+def test_a_static_pod_is_no_victim_since_evicting_its_mirror_ends_nothing(world):
+    world.node("n1", 2, cpu=8000)
+    (low,) = world.run("low", cpu=3000)
+    world.run("static", cards=0, cpu=3000, static=True)
+    world.create("high", cpu=4000, priority=9)
+    world.settle()
+    assert world.evicted == [low]

@@ -9,11 +9,12 @@ from hami_operator.model.charges import Stage
 from hami_operator.model.idleness import Consent
 from hami_operator.model.reservations import Draft, Preemption
 from hami_operator.scheduling import effects, rounds, slices
+from hami_operator.scheduling.committing import from_nominations
 from hami_operator.scheduling.plans import Plan, staged
 from hami_operator.scheduling.slices import finish
 from tests import values
 from tests.scheduling.test_queue_promises import QueueRun
-from tests.scheduling.world import HOST, entry, near, only
+from tests.scheduling.world import HOST, entry, near, only, spread
 
 
 @pytest.fixture
@@ -333,3 +334,72 @@ def test_a_group_whose_last_member_has_no_cards_leaves_it_its_part_of_the_queue(
     world.create("pair", minimum=2, cards=0)
     world.settle(0)
     assert not world.running("pair")
+
+
+@pytest.mark.parametrize("priority", [5, 9])
+def test_the_pod_that_it_must_be_near_is_not_evicted_until_it_has_started(world, priority):
+    for name in ("n1", "n2"):
+        world.node(name)
+    world.run("low", on="n1")
+    (anchor,) = world.run("anchor", on="n2")
+    world.create("first", priority=9, hosts=near("anchor")._replace(alternatives=only("n1")[0]))
+    world.create("second", priority=priority)
+    world.settle(0)
+    assert anchor not in world.evicted
+    world.settle(30)
+    assert (len(world.running("first")), len(world.running("second"))) == (1, 1)
+
+
+def test_nor_is_a_pod_without_which_its_spreading_would_be_uneven(world):
+    for name, zone in (("n1", "x"), ("n2", "x"), ("n3", "y")):
+        world.node(name, zone=zone)
+    world.run("low", on="n1")
+    world.run("even", on="n2", priority=9)
+    (peer,) = world.run("even", on="n3", priority=1)
+    (first,) = world.create("even", priority=9, hosts=spread("even"))
+    world.create("second", priority=5)
+    world.settle(0)
+    assert peer not in world.evicted
+    world.settle(30)
+    assert (world.pods[first.uid].node, len(world.running("second"))) == ("n1", 1)
+
+
+def test_a_pod_that_outranks_it_may_evict_the_one_that_it_must_be_near(world):
+    for name in ("n1", "n2"):
+        world.node(name)
+    world.run("low", on="n1")
+    (anchor,) = world.run("anchor", on="n2")
+    world.create("first", priority=5, hosts=near("anchor"))
+    world.settle(0)
+    world.create("second", priority=9, hosts=only("n2"))
+    world.settle(0)
+    assert anchor in world.evicted
+
+
+def test_its_spreading_may_count_on_an_earlier_plan_that_only_waits(world):
+    for name, zone in (("n1", "x"), ("n2", "x"), ("n3", "y")):
+        world.node(name, zone=zone)
+    world.run("even", on="n1", priority=9)
+    world.run("low", on="n2")
+    world.terminate(world.run("ending", on="n3")[0].uid, grace=10)
+    world.create("even", 2, priority=9, hosts=spread("even"))
+    world.settle(0)
+    assert (len(world.evicted), len(world.books.seats)) == (1, 2)
+    seats = world.books.seats
+    world.put_node(replace(world.nodes["n2"], cpu=123_000))
+    world.settle(0)
+    assert [each.serial for each in world.books.reservations.values() if each.paid]
+    assert world.books.seats == seats
+
+
+def test_like_members_never_trade_the_nodes_to_which_they_are_nominated(world):
+    for name in ("n1", "n2", "n3", "n4"):
+        world.node(name)
+    world.run("low", 4)
+    world.create("high", 3, priority=9, minimum=3)
+    world.settle(0)
+    (plan,) = world.books.reservations.values()
+    a, b, c = before = world.books.seats_of(plan)
+    (spare,) = world.nodes.keys() - {seat.node for seat in before}
+    traded = a._replace(pod=b.pod), b._replace(pod=c.pod), c._replace(pod=a.pod, node=spare)
+    assert from_nominations(world.books, traded, before) == (c._replace(node=spare), a, b)

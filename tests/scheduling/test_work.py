@@ -134,3 +134,14 @@ def test_many_empty_lines_are_forgotten_over_several_ticks():
     cluster.scheduler.tick(NOW)
     assert not len(lines)
     assert not lines._ranks
+
+
+def test_the_steps_of_many_single_preemptors_grow_in_line_with_their_number():
+    def cost(replicas):
+        cluster = Cluster(32, 1, whole=True)
+        cluster.submit(replicas, Ask(MAIN, 1, 16000), priority=9)
+        cluster.work(victims_stay=True)
+        assert len(cluster.evicted) == replicas
+        return cluster.clock.calls
+
+    assert cost(256) < 1.5 * 4 * cost(64)

@@ -1,0 +1,99 @@
+"""A party that loses its plan through no fault of its own keeps what its evictions have freed."""
+
+from dataclasses import replace
+
+import pytest
+
+from hami_operator.scheduling import effects
+from tests.scheduling.world import only
+
+
+def fill(world, nodes, cards=1):
+    """With low pods that are made again at once."""
+    for number in range(nodes):
+        world.node(f"n{number}", cards)
+    world.run("low", nodes * cards)
+    world.replaces = lambda pod: True
+
+
+def about_to_evict(world):
+    for _ in range(world.patience):
+        world.collect()
+        if found := [each for each in world.due if isinstance(each, effects.Evict)]:
+            return found[0].plan.victims
+        if world.scheduler.is_busy:
+            world.step()
+        else:
+            world.carry_out() if world.due else world.attempt()
+    raise AssertionError("it evicts nobody")
+
+
+@pytest.mark.parametrize(("pods", "cards"), [(8, 1), (1, 8)])
+def test_one_more_victim_makes_up_for_one_that_is_overdue(world, pods, cards):
+    fill(world, 9) if pods > 1 else fill(world, 1, 9)
+    world.create("high", pods, cards=cards, priority=9, minimum=pods * (pods > 1))
+    world.settle(0)
+    world.stuck.add(world.evicted[0].uid)
+    world.settle(120)
+    assert (len(world.running("high")), len(world.evicted)) == (pods, 9)
+
+
+def test_one_more_victim_makes_up_for_one_whose_eviction_is_refused(world):
+    fill(world, 9)
+    world.create("high", 8, priority=9, minimum=8)
+    world.unevictable.add(about_to_evict(world)[-1].pod.uid)
+    terminate = world.terminate
+    world.terminate = lambda uid: terminate(uid, grace=0)
+    world.settle(60)
+    assert (len(world.running("high")), len(world.evicted)) == (8, 8)
+
+
+def test_one_more_victim_makes_up_for_a_seat_that_a_higher_pod_takes(world):
+    fill(world, 9)
+    world.create("high", 8, priority=5, minimum=8)
+    world.settle(0)
+    last, first = world.evicted[:2]
+    world.stuck.add(last.uid)
+    world.settle(5)
+    world.create("highest", priority=9, hosts=only(first.node))
+    world.settle(5)
+    world.stuck.clear()
+    world.settle(60)
+    assert (len(world.running("highest")), len(world.running("high"))) == (1, 8)
+    assert len(world.evicted) == 9
+
+
+def test_a_new_leader_evicts_only_the_rest(world):
+    fill(world, 8)
+    world.create("high", 8, priority=9, minimum=8)
+    for victim in about_to_evict(world)[:6]:
+        world.evicted.append(pod := world.pods[victim.pod.uid])
+        world.remove(pod.uid)
+        world.remake(pod)
+    world.fail_over()
+    world.settle(60)
+    assert (len(world.running("high")), len(world.evicted)) == (8, 8)
+
+
+def test_a_party_that_loses_plan_after_plan_still_pauses(world):
+    fill(world, 1)
+    (pod,) = world.create("high", priority=9)
+    keeper, lost = world.scheduler._keeper, 0
+    world.attempt()
+    while world.scheduler.is_busy and lost < 10:
+        world.step()
+        if (plan := world.books.reservations.get(pod.uid)) and plan.stored:
+            keeper.lose(plan, excused=True)
+            lost += 1
+    assert lost == 2
+
+
+def test_a_new_leader_knows_of_a_nomination(world):
+    fill(world, 1)
+    (pod,) = world.create("high", priority=9)
+    world.settle(0)
+    pod = world.put(replace(world.pods[pod.uid], nominated=world.nominated[pod.uid]))
+    claim = world.claims[pod.uid]
+    world.claims[pod.uid] = claim._replace(seat=claim.seat._replace(pod=pod))
+    world.fail_over()
+    assert world.scheduler.propose(pod, {"n0": []}, world.now)
