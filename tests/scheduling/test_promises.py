@@ -20,7 +20,7 @@ from hami_operator.scheduling import effects, rounds, victims
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.plans import Proof
 from tests.scheduling import oracle
-from tests.scheduling.world import HOST, ZONE, World, apart, near, only, spread
+from tests.scheduling.world import HOST, ZONE, RestlessError, World, apart, near, only, spread
 from tests.values import card
 
 SEEDS, ROUNDS, MOVES = 24, 50, 30
@@ -46,6 +46,8 @@ def expect_to_break(promise, runs):
         except BrokenError as error:
             if error.promise == promise:
                 return
+        except RestlessError:
+            continue  # A planted fault can break more than the promise that it is meant for.
     pytest.fail("no run broke that promise")
 
 
@@ -71,6 +73,7 @@ class Run(World):
         other = rng.choice([pod.labels["app"] for pod in self.pods.values()] or [app])
         rules = [apart(app), apart(app, ZONE), apart(other), near(app), near(app, HOST)]
         rules += [spread(app), spread(app, HOST), only("n1"), Hosts(ports=(Port(80),))]
+        rules += [near(other), spread(other)]
         common = {
             "priority": rng.choice([0, 0, 1, 2, 3]),
             "may_preempt": rng.random() < 0.9,

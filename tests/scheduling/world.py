@@ -50,6 +50,10 @@ def only(*names):
     return Hosts(((Requirement(HOST, "In", names),),))
 
 
+class RestlessError(AssertionError):
+    pass
+
+
 class World:
     """kube-scheduler here retries a pod that we refused only when we wake it."""
 
@@ -399,7 +403,7 @@ class World:
                 self.attempt()
             else:
                 return
-        raise AssertionError("it never comes to rest")
+        raise RestlessError("it never comes to rest")
 
     def settle(self, seconds=20):
         self.drain()
