@@ -20,22 +20,19 @@ from immutables import Map
 
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge
-from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.model.quotas import Amount
 from hami_operator.model.refusals import BUSY, RATIONED, UNSUITABLE, Reason
 from hami_operator.model.reservations import Drain, Ground
 from hami_operator.model.use import Use
 from hami_operator.placement.accepting import has_room, suits
-from hami_operator.placement.hosts import admits
-from hami_operator.placement.soundness import is_sound
 from hami_operator.scheduling.claims import would_borrow
 from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.keeping import Keeper
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import Line, Lines
 from hami_operator.scheduling.planner import Planner
-from hami_operator.scheduling.plans import Plan
+from hami_operator.scheduling.plans import Plan, could_take
 from hami_operator.scheduling.serving import Server
 from hami_operator.scheduling.slices import Search, mapped
 from hami_operator.scheduling.tending import Tender, is_whole
@@ -251,7 +248,7 @@ class Drainer:
         left = tuple(each for each in drain.awaited if each.pod.uid in books.charges)
         if not (self._patience and is_whole(books, drain, seats)):
             keeper.drop(drain)
-        elif not all((yield from mapped(partial(_could_take, books), seats))):
+        elif not all((yield from mapped(partial(could_take, books), seats))):
             yield from self._begin_again(drain, seats[0].pod)
         elif not keeper.is_current(drain):
             return False
@@ -293,12 +290,6 @@ def starves_at(pod: Pod, patience: float) -> float:
     if not (pod.created and patience > 0):
         return math.inf
     return datetime.fromisoformat(pod.created).timestamp() + patience
-
-
-def _could_take(books: Snapshot, seat: Charge) -> bool:
-    """Whether its node would do, were it empty. A cordon or a lost card can end that."""
-    node = books.book(seat.node).node
-    return admits(node, seat.pod) and is_sound(NodeBook.of(node, [seat]), seat)
 
 
 def _suits_a_card(books: Snapshot, pod: Pod) -> bool:

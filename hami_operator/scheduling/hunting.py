@@ -4,19 +4,15 @@ Searching a node is dear, so nodes are taken in order of a cheap lower bound on 
 """
 
 import heapq
-from bisect import bisect_left
 from collections.abc import Iterable
-from itertools import accumulate
 from typing import NamedTuple
 
-from hami_operator.model.cards import IDLE, Card
 from hami_operator.model.nodebooks import NodeBook
-from hami_operator.model.requests import Request
-from hami_operator.placement.accepting import card_refusal
 from hami_operator.placement.foreign import takes_whole
 from hami_operator.placement.hosts import admits
 from hami_operator.placement.neighbours import AFFINITY, SPREADING, HostTest
 from hami_operator.scheduling.entitlement import Entitlement
+from hami_operator.scheduling.floors import Level, least_cost, levels_of
 from hami_operator.scheduling.kinds import Kind
 from hami_operator.scheduling.protection import Protection
 from hami_operator.scheduling.rights import Cost
@@ -28,29 +24,11 @@ MOST_RIVALS = 16
 """How many more nodes are searched once there is a plan. They are the most promising ones."""
 
 
-class _Ladder(NamedTuple):
-    """The most that a card can have free after 0, 1, 2 and more evictions."""
-
-    card: Card
-    memory: list[int]
-    cores: list[int]
-
-
-class _Level(NamedTuple):
-    """What evicting pods up to one worth can free on a node."""
-
-    worth: int
-    ladders: list[_Ladder]
-    widest: int
-    """The most cards that one of those pods is on."""
-    youngest: int
-
-
 class _Known(NamedTuple):
     book: NodeBook
     rank: object
     worths: tuple[object, ...]
-    levels: list[_Level]
+    levels: list[Level]
 
 
 Levels = dict[str, _Known]
@@ -80,11 +58,11 @@ class Hunt:
             if not (known and known.book is book and known.rank == self._rank):
                 worths = reclaims, *map(protection.worth, book.charges.values())
                 same = known and known.book is book and known.worths == worths
-                levels = known.levels if known and same else _levels(book, protection)
+                levels = known.levels if known and same else levels_of(book, protection)
                 known = self._levels[name] = _Known(book, self._rank, worths, levels)
             request = self._kind.pod.request
             whole = takes_whole(book, request)
-            bound = Cost() if whole else _bound(known.levels, request, reclaims)
+            bound = Cost() if whole else least_cost(known.levels, request, reclaims)
             if bound is not None:
                 heapq.heappush(self._queue, (bound, name))
 
@@ -135,56 +113,3 @@ def _is_out_of_turn(test: HostTest, book: NodeBook) -> bool:
         and sum(map(lack.relief, book.charges.values())) < lack.amount
         for lack in test.shortfalls(book)
     )
-
-
-def _levels(book: NodeBook, protection: Protection) -> list[_Level]:
-    worths = ((protection.worth(each), each) for each in book.charges.values())
-    lower = [(worth, each) for worth, each in worths if worth is not None]
-    youngest = min((protection.right.age(each) for _, each in lower), default=0)
-    levels = []
-    for top in sorted({worth for worth, each in lower if each.footprint}) or [Cost().top]:
-        some = [each.footprint for worth, each in lower if worth <= top and each.footprint]
-        memories: dict[str, list[int]] = {}
-        cores: dict[str, list[int]] = {}
-        for card, usage in (entry for footprint in some for entry in footprint):
-            memories.setdefault(card, []).append(usage.memory)
-            cores.setdefault(card, []).append(usage.cores)
-        ladders = [
-            _Ladder(
-                card,
-                _rungs(card.memory - used.memory, memories.get(card.uuid, ())),
-                _rungs(card.cores - used.cores, cores.get(card.uuid, ())),
-            )
-            for card, used in zip(book.node.cards, book.used, strict=True)
-            if card.usable
-        ]
-        levels.append(_Level(top, ladders, max(map(len, some), default=1), youngest))
-    return levels
-
-
-def _rungs(free: int, taken: Iterable[int]) -> list[int]:
-    return list(accumulate([free, *sorted(taken, reverse=True)]))
-
-
-def _bound(levels: list[_Level], request: Request, reclaims: bool) -> Cost | None:
-    """What the pod's largest container alone would cost. None if even that cannot be had."""
-    if not request.asks:
-        return Cost()
-    ask = max(request.asks, key=lambda ask: (ask.cards, ask.cores, ask.memory))
-    choosy = any(request.selector)
-    for top, ladders, widest, youngest in levels:
-        needs = []
-        for card, memories, cores in ladders:
-            memory = ask.memory_on(card)
-            if card.vendor != ask.vendor or memories[-1] < memory or cores[-1] < ask.cores:
-                continue
-            if not (choosy and card_refusal(card, IDLE, ask, request)):
-                pods = max(bisect_left(memories, memory), bisect_left(cores, ask.cores))
-                needs.append((pods, max(0, memory - memories[0]), max(0, ask.cores - cores[0])))
-                needs += [(0, 0, 0)] * (ask.cards - 1) * card.is_cut
-        if len(needs) >= ask.cards:
-            counts, lacks, busy = (sorted(side)[: ask.cards] for side in zip(*needs, strict=True))
-            fewest = max(counts[-1], -(-sum(counts) // widest))
-            cost = Cost(top, fewest, sum(counts) * reclaims, youngest, sum(lacks), sum(busy))
-            return cost if fewest else Cost()
-    return None

@@ -1,5 +1,6 @@
 """The steps in a reservation's life, which `model.reservations` draws."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import count, islice
@@ -35,7 +36,7 @@ from hami_operator.scheduling.evidence import SAMPLED_FROM
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import MEMORY_SECONDS, Line, Lines
 from hami_operator.scheduling.nominations import may_nominate
-from hami_operator.scheduling.plans import Plan
+from hami_operator.scheduling.plans import Plan, could_take
 from hami_operator.scheduling.slices import finish
 from hami_operator.scheduling.views import Views
 
@@ -105,7 +106,9 @@ class Keeper:
         books, first = self._ledger.books, plan.seats[0]
         patience = self.now + SECONDS_PER_WAITER * books.inside
         draft = replace(draft, since=self.now)
-        self._displace(plan.seats)
+        # Were it to give way as an unpaid plan does, the party that it ousts would evict again.
+        if self._displace(plan.seats) and plan.waits and not plan.victims:
+            draft = replace(draft, paid=True)
         if plan.waits:
             self._preempt(draft, plan)
             return
@@ -271,9 +274,12 @@ class Keeper:
             offer = reservation.become(Offer, victims=(), berths=(), until=self.now + OFFER_SECONDS)
             self.update(offer, [seat])
 
-    def _displace(self, taken: Iterable[Charge]) -> None:
-        """End the seats that these have taken, or a third pod would seem to have lost its own."""
-        ledger, outranks = self._ledger, self._lines.entitlement.outranks
+    def _displace(self, taken: Iterable[Charge]) -> bool:
+        """End the seats that these have taken, or a third pod would seem to have lost its own.
+
+        Returns whether pods had been evicted for any of them.
+        """
+        ledger, outranks, paid = self._ledger, self._lines.entitlement.outranks, False
         for seat in taken:
             for other in (ledger.books.kept.get(seat.node) or {}).values():
                 books, pod = ledger.books, other.pod
@@ -284,16 +290,19 @@ class Keeper:
                     book = finish(self._views.beside(books.without_drains(), other))
                     if not (is_sound(book.plus(other), other) and has_host_room(book, pod)):
                         self.lose_seat(reservation, pod, excused=True)
+                        paid |= reservation.paid
+        return paid
 
     def _vacate(self, party: str, keeping: Sequence[Charge] = ()) -> Reservation | None:
         ledger = self._ledger
         if reservation := ledger.books.reservations.get(party):
-            places = {(seat.node, seat.allocation) for seat in keeping}
+            rooms = Counter(map(_room, keeping))
             uids = {seat.pod.uid for seat in keeping}
             for seat in ledger.books.seats_of(reservation):
                 if seat.pod.uid in ledger.books.charges:
                     continue
-                if (seat.node, seat.allocation) not in places:
+                rooms[room := _room(seat)] -= 1
+                if rooms[room] < 0:
                     ledger.open(seat)
                 if reservation.stored and seat.pod.uid not in uids:
                     ledger.effects.append(effects.ClearClaim(seat.pod))
@@ -356,8 +365,10 @@ class Keeper:
             self.lose(reservation, excused)
 
     def _is_overtaken(self, reservation: Reservation) -> bool:
-        """By a pod of ours that outranks it, or by a victim that has overstayed."""
+        """By a pod of ours that outranks it, a victim that has overstayed, or a node's fault."""
         books = self._ledger.books
+        if not all(could_take(books, seat) for seat in books.seats_of(reservation)):
+            return True
         awaited = reservation.awaited if isinstance(reservation, Preemption) else ()
         if any(
             each.pod.uid in books.terminating and books.departure(each) is None
@@ -409,3 +420,7 @@ class Keeper:
         pause = min(2.0 ** min(line.in_vain, 12), LONGEST_CALM) if blame else SHORTEST_CALM
         line.calm_until = max(line.calm_until, self.now + pause)
         self._lines.set_alarm(line, line.calm_until)
+
+
+def _room(seat: Charge) -> object:
+    return seat.node, seat.allocation, seat.pod.request

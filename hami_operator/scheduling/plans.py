@@ -5,9 +5,12 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
+from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge, Stage
+from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
 from hami_operator.model.reservations import Ground, stands_for
+from hami_operator.placement.hosts import admits
 from hami_operator.placement.neighbours import Rules
 from hami_operator.placement.rations import rations
 from hami_operator.placement.soundness import is_sound
@@ -40,6 +43,12 @@ class Plan(NamedTuple):
 
 def staged(seats: Iterable[Charge], stage: Stage) -> tuple[Charge, ...]:
     return tuple(seat._replace(stage=stage) for seat in seats)
+
+
+def could_take(books: Snapshot, seat: Charge) -> bool:
+    """Whether its node would do, were it empty. A cordon or a lost card can end that."""
+    node = books.book(seat.node).node
+    return admits(node, seat.pod) and is_sound(NodeBook.of(node, [seat]), seat)
 
 
 def weakest(pods: Iterable[Pod], entitlement: Entitlement, ground: Ground) -> Pod:

@@ -84,8 +84,11 @@ class Protection:
         # The Eviction API refuses a pod that has two budgets.
         counts = Counter(budgets[0] for budgets in charged)
         return all(len(budgets) == 1 for budgets in charged) and all(
-            self._spent[budget] + count <= budget.allowed for budget, count in counts.items()
+            count <= self.left(budget) for budget, count in counts.items()
         )
+
+    def left(self, budget: Budget) -> int:
+        return budget.allowed - self._spent[budget]
 
     def _is_fair_game(self, charge: Charge) -> bool:
         pod, view = charge.pod, self._view

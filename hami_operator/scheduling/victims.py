@@ -28,6 +28,7 @@ from hami_operator.placement.quota import UNLIMITED, is_ample, least_amount
 from hami_operator.placement.rations import least_parts
 from hami_operator.placement.wiring import get_along, wired_sets
 from hami_operator.scheduling.entitlement import Entitlement
+from hami_operator.scheduling.floors import is_over_budget
 from hami_operator.scheduling.protection import Protection
 from hami_operator.scheduling.rights import Cost
 from hami_operator.scheduling.slices import Search
@@ -123,7 +124,7 @@ class Victims:
         totals = _card_totals(book, self._pod.request)
         lacking = self._weighed([*self._test.shortfalls(book), *totals])
         # The cheap necessary conditions come first. Most nodes that cannot help fail them.
-        if lacking is None:
+        if lacking is None or is_over_budget(book, request, self._tenants, self._protection):
             return
         books, cards = self._trial.books, book.node.cards
         allowance = self._entitlement.allowance(books, self._pod)

@@ -403,3 +403,23 @@ def test_like_members_never_trade_the_nodes_to_which_they_are_nominated(world):
     (spare,) = world.nodes.keys() - {seat.node for seat in before}
     traded = a._replace(pod=b.pod), b._replace(pod=c.pod), c._replace(pod=a.pod, node=spare)
     assert from_nominations(world.books, traded, before) == (c._replace(node=spare), a, b)
+
+
+def test_the_room_of_one_of_two_equal_seats_is_noted_when_it_is_given_up(world):
+    world.node("n1"), world.node("n2")
+    world.run("low", 2)
+    world.create("high", 2, memory=7000, priority=9, minimum=2)
+    world.settle(0)
+    (plan,) = world.books.reservations.values()
+    first, second = world.books.seats_of(plan)
+    assert (first.node, first.allocation) == (second.node, second.allocation)
+    (other,) = world.nodes.keys() - {first.node}
+    world.scheduler._keeper.draft(plan.party, Plan((first, second._replace(node=other))))
+    assert world.ledger.changes.opened == {first.node}
+
+
+def test_room_that_was_evicted_for_stays_paid_when_a_higher_pod_takes_it(world, paid):
+    (higher,) = world.create("higher", priority=9)
+    world.settle(0)
+    assert list(world.books.seats) == [higher.uid]
+    assert world.books.reservations[higher.uid].paid

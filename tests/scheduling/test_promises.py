@@ -73,7 +73,7 @@ class Run(World):
         other = rng.choice([pod.labels["app"] for pod in self.pods.values()] or [app])
         rules = [apart(app), apart(app, ZONE), apart(other), near(app), near(app, HOST)]
         rules += [spread(app), spread(app, HOST), only("n1"), Hosts(ports=(Port(80),))]
-        rules += [near(other), spread(other)]
+        rules += [near(other), near(other, HOST)]
         common = {
             "priority": rng.choice([0, 0, 1, 2, 3]),
             "may_preempt": rng.random() < 0.9,

@@ -97,3 +97,14 @@ def test_a_new_leader_knows_of_a_nomination(world):
     world.claims[pod.uid] = claim._replace(seat=claim.seat._replace(pod=pod))
     world.fail_over()
     assert world.scheduler.propose(pod, {"n0": []}, world.now)
+
+
+def test_a_card_that_fails_after_the_eviction_is_no_cause_for_a_pause(world):
+    fill(world, 1, 2)
+    world.create("high", priority=9)
+    world.settle(0)
+    node, ((_, (share,)),) = world.nodes["n0"], world.evicted[0].allocation
+    cards = tuple(card._replace(healthy=card.uuid != share.card) for card in node.cards)
+    world.put_node(replace(node, cards=cards))
+    world.settle(10)
+    assert (len(world.running("high")), len(world.evicted)) == (1, 2)

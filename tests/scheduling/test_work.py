@@ -145,3 +145,20 @@ def test_the_steps_of_many_single_preemptors_grow_in_line_with_their_number():
         return cluster.clock.calls
 
     assert cost(256) < 1.5 * 4 * cost(64)
+
+
+@pytest.mark.parametrize("budgets", [1, 4])
+def test_a_node_whose_budgets_allow_too_few_evictions_is_not_searched(world, budgets):
+    world.node("n1", 8)
+    for number in range(budgets):
+        world.run(f"low{number}", 16 // budgets, memory=8000 - number, started=True)
+        world.budget(f"low{number}", 4 // budgets)
+    before = world.steps
+    world.create("high", cards=4, memory=9000, priority=9)
+    world.settle(0)
+    assert not world.evicted
+    assert world.steps - before < 20
+    for number in range(budgets):
+        world.budget(f"low{number}", 8)
+    world.settle()
+    assert (len(world.running("high")), len(world.evicted)) == (1, 8)
