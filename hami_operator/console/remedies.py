@@ -138,8 +138,13 @@ def _least(
         works = bool(rehearse(eased.books, pod, others, planner, last))
         if others and not works:
             plans = rehearse(lifted, pod, others, planner, last)
-            eased = _allowing(books, pod, plans, vendor, promising)
-            works = bool(eased.advice and rehearse(eased.books, pod, others, planner, last))
+            # The others may be blocked too, and then nothing need be allowed for them.
+            for some in (plans[-1:], plans):
+                eased = _allowing(books, pod, some, vendor, promising)
+                if works := bool(
+                    eased.advice and rehearse(eased.books, pod, others, planner, last)
+                ):
+                    break
     except LongQueueError:
         return own._replace(advice=[], commands=[], untried=bool(own.advice))
     if promising and not (works and not rationing.takes_a_guarantee(books, eased.books)):

@@ -97,9 +97,9 @@ class Snapshot(NamedTuple):
     vacancies: Map[str, Map[str, bool]] = Map()
     """Their parties, by owner."""
     shielded: Map[str, float] = Map()
-    """Pods whose eviction was refused, and until when we leave them alone."""
+    """Pods whose eviction was refused or would be undone, and until when we leave them alone."""
     finished: Map[Group, int] = Map()
-    """For a group that is short of pods or of room, how many have already succeeded."""
+    """For a group that is short of pods or room, or has victims, how many have succeeded."""
 
     unborrowing: str = ""
     """Only in a view: the queue that is held to its guarantees, as if they were its limits."""

@@ -12,6 +12,18 @@ from hami_operator.scheduling.effects import Evict
 
 Cause = Literal["priority", "reclaim", "idle", "move"]
 
+IN_VAIN = (
+    "RoomLost",
+    "The room that evictions had made for it is gone. Unless a pod of higher priority or a fault "
+    "of the node took it, it evicts nobody for a minute or more",
+)
+REFUSED = (
+    "EvictionRefused",
+    "The API server refused to evict a pod for it, which is asked again after 30 s; "
+    "the operator's log names that pod and the cause",
+)
+"""The reason and the message of an Event on the preemptor."""
+
 
 class Notice(NamedTuple):
     cause: Cause

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
@@ -11,8 +12,9 @@ from hami_operator.formats import is_name, remaking
 from hami_operator.formats.consent import controller
 from hami_operator.model.charges import Charge
 from hami_operator.model.pods import Group, Pod
-from hami_operator.reconciler.announcing import Causes, Notice
+from hami_operator.reconciler.announcing import REFUSED, Causes, Notice
 from hami_operator.reconciler.awaiting import would_fail_another
+from hami_operator.reconciler.counting import count_finished
 from hami_operator.reconciler.driving import Driver
 from hami_operator.reconciler.prompting import PARALLEL_WRITES, Prompter
 from hami_operator.reconciler.term import Term, pod_path
@@ -41,6 +43,7 @@ class Evictor:
         try:
             await _in_parallel(rehearse, plan.victims)
             if not refused:
+                await self._count_finished(plan.victims)
                 writes = (self._prompter.store(plan, c, effect.nominate) for c in effect.claims)
                 await asyncio.gather(*writes)
                 stored = True
@@ -48,6 +51,14 @@ class Evictor:
             log.warning("Cannot preempt for pod %s: %s", effect.claims[0].seat.pod.key, error)
         async with self._driver.deciding() as scheduler:
             scheduler.prepared(plan, refused, stored, self._term.now())
+        if refused and not plan.ground.moves:
+            await post_event(self._term.api, effect.claims[0].seat.pod, *REFUSED)
+
+    async def _count_finished(self, victims: Iterable[Charge]) -> None:
+        """With those, a group may keep its minimum, and the last look then spares the rest."""
+        groups = Counter(each.pod.group for each in victims if each.pod.group)
+        for group in {g.key: g for g, count in groups.items() if g.owner and count > 1}.values():
+            await count_finished(self._term, group)
 
     async def _would_be_remade(self, pod: Pod) -> bool:
         api = self._term.api

@@ -5,17 +5,17 @@ import logging
 import time
 from collections.abc import Collection, Mapping, Sequence
 
-from hami_operator.cluster.api import ClusterError, path
-from hami_operator.formats import names
-from hami_operator.formats.pods import count_groups
+from hami_operator.cluster.api import ClusterError
+from hami_operator.cluster.events import post_event
 from hami_operator.model.charges import Stage
 from hami_operator.model.hosts import Reach
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.refusals import Reason
 from hami_operator.reconciler.accounting import Accountant
-from hami_operator.reconciler.announcing import drain_line, in_vain_line
+from hami_operator.reconciler.announcing import IN_VAIN, drain_line, in_vain_line
 from hami_operator.reconciler.autoscaling import Requester
 from hami_operator.reconciler.binding import Binder
+from hami_operator.reconciler.counting import count_finished
 from hami_operator.reconciler.driving import Driver
 from hami_operator.reconciler.evicting import Evictor
 from hami_operator.reconciler.handover import HandOver
@@ -98,8 +98,12 @@ class Reconciler:
     def _report(self, effect: effects.InVain | effects.HoldExpired) -> None:
         if isinstance(effect, effects.InVain):
             log.warning("%s", in_vain_line(effect.seats))
+            self.term.spawn(self._tell_in_vain(effect.seats[0].pod))
         else:
             self._parts.instruments.expired_holds.inc()
+
+    async def _tell_in_vain(self, pod: Pod) -> None:
+        await post_event(self.term.api, pod, *IN_VAIN)
 
     async def filter(self, pod: Pod, offered: Collection[str]) -> Answer:
         """Makes no API call."""
@@ -138,17 +142,10 @@ class Reconciler:
 
     async def _count_finished(self, group: Group) -> None:
         """A Job's last pod can be replaced after the rest have succeeded, and left the books."""
-        selectors = {
-            "labelSelector": f"{names.GROUP_LABEL}={group.name}",
-            "fieldSelector": "status.phase=Succeeded",
-        }
         while group.key in self._parts.cache.snapshot().groups:
             try:
-                bodies = await self.term.api.items(path("pods", group.namespace), **selectors)
+                return await count_finished(self.term, group)
             except ClusterError as error:
                 log.warning("Cannot count the finished pods of group %s: %s", group.key, error)
                 await asyncio.sleep(5)
-                continue
-            async with self._parts.cache.edit() as ledger:
-                ledger.count_finished(group.key, count_groups(bodies))
-            return
+        return None

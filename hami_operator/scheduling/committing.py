@@ -63,7 +63,9 @@ class Committer:
         elsewhere = _places(seats) != _places(plan.seats)
         if not plan.waits and is_crowded(ledger.books, old.party, plan.seats):
             return False
-        if elsewhere and must_stay(ledger.books, old):
+        # Other parties' rules do not look at cards.
+        leaves = elsewhere if old.fixed else _nodes(seats) != _nodes(plan.seats)
+        if leaves and must_stay(ledger.books, old):
             return False
         if old.nominated:
             plan = plan._replace(seats=from_nominations(ledger.books, plan.seats, seats))
@@ -140,6 +142,10 @@ def _places(seats: Iterable[Charge]) -> set[object]:
     return {(seat.pod.uid, seat.node, seat.allocation) for seat in seats}
 
 
+def _nodes(seats: Iterable[Charge]) -> dict[str, str]:
+    return {seat.pod.uid: seat.node for seat in seats}
+
+
 def from_nominations(
     books: Snapshot, seats: Sequence[Charge], before: Iterable[Charge]
 ) -> tuple[Charge, ...]:
@@ -150,7 +156,7 @@ def from_nominations(
     """
     if any(seat.pod.hosts.order_matters for seat in seats):
         return tuple(seats)
-    nodes = {seat.pod.uid: seat.node for seat in before}
+    nodes = _nodes(before)
     kinds = [likeness(books, seat.pod) for seat in seats]
     pods: dict[object, dict[str, list[Pod]]] = {}
     for seat, kind in zip(seats, kinds, strict=True):

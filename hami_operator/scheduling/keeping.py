@@ -107,7 +107,7 @@ class Keeper:
         patience = self.now + SECONDS_PER_WAITER * books.inside
         draft = replace(draft, since=self.now)
         # Were it to give way as an unpaid plan does, the party that it ousts would evict again.
-        if self._displace(plan.seats) and plan.waits and not plan.victims:
+        if self._displace(plan.seats) and plan.waits:
             draft = replace(draft, paid=True)
         if plan.waits:
             self._preempt(draft, plan)
@@ -347,8 +347,19 @@ class Keeper:
     def lose(self, reservation: Reservation, excused: bool = False) -> None:
         """Its room has gone. Without an excuse the same may happen after its next evictions."""
         excused = excused or not reservation.paid or self._is_overtaken(reservation)
+        if not excused:
+            self._shield_returners(reservation)
         for line in self.drop(reservation):
             self._calm(line, 0 if excused else LOST)
+
+    def _shield_returners(self, lost: Reservation) -> None:
+        """Another scheduler knows nothing of seats, and would put such a pod back once more."""
+        books = self._ledger.books
+        owners = {each.pod.owner for each in lost.victims if each.pod.owner and not each.pod.ours}
+        nodes = {seat.node for seat in books.seats_of(lost)} if owners else ()
+        pods = (each.pod for node in nodes for each in books.book(node).charges.values())
+        until = {pod.uid: self.now + LONGEST_CALM for pod in pods if pod.owner in owners}
+        self._ledger.books = books._replace(shielded=books.shielded.update(until))
 
     def put_off(self, reservation: Reservation) -> None:
         """Its pods wait again, and evict nobody for a while."""

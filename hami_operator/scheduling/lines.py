@@ -179,6 +179,10 @@ class Lines:
                 # What has changed while nobody waited was not noted.
                 line.reopen()
                 line.recount = True
+            # A rule that looks at a new label makes new kinds, and must not end a pause.
+            if (left := self.of(pod.uid)) and left.calm_until > line.calm_until:
+                line.calm_until, line.in_vain = left.calm_until, left.in_vain
+                self.set_alarm(line, line.calm_until)
             ticket = known.ticket if known else next(self._serial)
             place = self.entitlement.turn(pod), ticket, pod.uid
             at = bisect_right(line.places, place)

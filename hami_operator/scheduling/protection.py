@@ -114,7 +114,7 @@ class Protection:
         return self._budgets[uid]
 
     def run(self, charge: Charge) -> tuple[int, dict[str, Charge]]:
-        """The minimum of the pod's group, and its members that have a charge and mean to stay."""
+        """How many of the pod's group must run, and those that have a charge and mean to stay."""
         pod, view = charge.pod, self._view
         if pod.group is None or self.right.ground.patient:
             return 0, {}
@@ -122,7 +122,8 @@ class Protection:
             run = run_of(view, pod)
             charges = filter(None, (view.charges.get(each.uid) for each in run.members(view)))
             staying = {each.pod.uid: each for each in charges if view.departure(each) is None}
-            self._runs.update(dict.fromkeys([pod.group, *run.groups], (run.group.minimum, staying)))
+            minimum = run.group.minimum - run.finished
+            self._runs.update(dict.fromkeys([pod.group, *run.groups], (minimum, staying)))
         return self._runs[pod.group]
 
     def closed(self, gone: dict[str, Charge], victim: Charge) -> dict[str, Charge]:

@@ -30,6 +30,7 @@ from hami_operator.scheduling.groups import run_of
 from hami_operator.scheduling.keeping import Keeper, Tuning
 from hami_operator.scheduling.ledger import Ledger, purses
 from hami_operator.scheduling.lines import Line, Lines
+from hami_operator.scheduling.nominations import is_crowded
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.precedence import as_owed, must_stay
 from hami_operator.scheduling.rounds import Rounds
@@ -244,6 +245,8 @@ class Scheduler:
             return
         if seat.node in offered or (gathering and gathering.complete):
             self._keeper.lose_seat(reservation, pod)
+        elif is_crowded(self.ledger.books, reservation.party, [seat]):
+            self._keeper.lose_seat(reservation, pod, excused=True)  # The node is not to blame.
         elif pod.woken < int(reservation.since * 1e9) or (
             pod.hosts.order_matters and not gathering
         ):

@@ -150,3 +150,14 @@ async def test_a_group_is_a_victim_down_to_its_minimum_and_then_as_a_whole(lab):
     assert len(await staying(lab, "team")) == 2
     await lab.run("second", gpu=1, spec=await ranked(lab, 100))
     await lab.count("team", running=0)
+
+
+async def test_a_victims_succeeded_members_keep_the_rest_of_its_group_running(lab):
+    await lab.node(cards=3)
+    await lab.workload("Job", "train", 3, gpu=1, **member("train", 2))
+    done, *_ = (pod["metadata"]["name"] for pod in await lab.count("train", running=3))
+    await lab.set_phase(done, "Succeeded")
+    await lab.run("filler", gpu=1, spec=await ranked(lab, 200))
+    await lab.run("urgent", gpu=1, spec=await ranked(lab, 100))
+    staying = [pod for pod in await lab.pods("train") if "deletionTimestamp" not in pod["metadata"]]
+    assert [pod["status"]["phase"] for pod in staying].count("Running") == 1

@@ -164,3 +164,12 @@ async def test_a_plan_that_ends_leaves_no_nomination_to_keep_others_out(lab):
         "a", lambda pod: names.CLAIM not in pod["metadata"]["annotations"], "free"
     )
     assert "nominatedNodeName" not in pod["status"]
+
+
+async def test_a_preemptor_is_told_when_its_room_is_lost(lab):
+    await lab.node(cards=1)
+    await lab.run("low", gpu=1, annotations=SLOW)
+    await lab.create("urgent", gpu=1, spec=await ranked(lab, 100))
+    await evicted(lab, "low")
+    await lab.create("more-urgent", gpu=1, spec=await ranked(lab, 200))
+    assert "room that evictions had made" in await lab.event("urgent", "RoomLost")

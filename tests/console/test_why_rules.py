@@ -30,6 +30,7 @@ from hami_operator.vendors.nvidia import NVIDIA
 from tests import values
 from tests.bodies import pod_body
 from tests.console.cases import deployment
+from tests.scheduling.world import World, only
 
 NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)
 SETTINGS = OperatorSettings()
@@ -270,3 +271,15 @@ def test_a_custom_resource_s_template_is_not_taken_to_be_changeable():
     found = Obstacles(rewrites=[Rewrite({names.ASK_MEMORY: "1Gi"})])
     known = Explanation("n", "p", owner="JobSet train", obstacles=found)
     assert "create it again" in " ".join(" ".join(render_why(known, False)).split())
+
+
+def test_no_budget_is_to_be_relaxed_for_another_pod_that_is_blocked_too():
+    world = World()
+    for name in ("n1", "n2"):
+        world.node(name)
+        world.run(name, on=name, started=True, ready=True)
+        world.budget(name, 0)
+    world.create("ahead", priority=9, hosts=only("n1"))
+    (pod,) = world.create("own", priority=5)
+    (remedy,) = easing(world.books, pod, Planner(), DEFAULT).remedies
+    assert [command.split()[4] for command in remedy.commands] == ["pdb/n2"]

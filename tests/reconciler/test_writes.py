@@ -13,13 +13,14 @@ from hami_operator.formats.limits import Defaults
 from hami_operator.formats.nodes import read_node
 from hami_operator.formats.pods import read_pod
 from hami_operator.model.books import FOR_GOOD, Snapshot
+from hami_operator.model.reservations import Claim, Preemption
 from hami_operator.reconciler.awaiting import ending
 from hami_operator.reconciler.evicting import Evictor
 from hami_operator.reconciler.labelling import Labeller
 from hami_operator.reconciler.prompting import Prompter
 from hami_operator.reconciler.takeover import Takeover
 from hami_operator.sandbox import samples
-from hami_operator.scheduling.effects import Wake
+from hami_operator.scheduling.effects import Prepare, Wake
 from hami_operator.vendors import DEFAULT
 from tests.bodies import pod_body
 
@@ -103,3 +104,14 @@ async def test_a_wake_up_that_is_refused_is_logged_and_tried_again(status, caplo
     assert term.touch.await_count == 2
     assert f"Cannot wake pod {pod.key}: a webhook says no" in caplog.text
     scheduler.wake_failed.assert_called_once_with(pod.uid)
+
+
+async def test_a_preemptor_is_told_when_a_dry_run_is_refused():
+    books = two_instances(";")
+    victim, seat = books.charges["victim"], books.charges["new"]
+    plan = Preemption(party="new", members=("new",), since=0, until=0, victims=(victim,))
+    term = Mock(api=Mock(post=AsyncMock(side_effect=[Rejected(403, "a policy says no"), {}])))
+    driver = Mock(deciding=lambda: nullcontext(Mock()))
+    await Evictor(term, driver, Mock()).prepare(Prepare(plan, (Claim(seat, ()),), False))
+    _, event = term.api.post.await_args.args
+    assert (event["involvedObject"]["name"], event["reason"]) == ("new", "EvictionRefused")

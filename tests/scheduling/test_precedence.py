@@ -5,8 +5,10 @@ from dataclasses import replace
 import pytest
 from immutables import Map
 
-from hami_operator.model.charges import Stage
+from hami_operator.model.allocations import Grant
+from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.idleness import Consent
+from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.reservations import Draft, Preemption
 from hami_operator.scheduling import effects, rounds, slices
 from hami_operator.scheduling.committing import from_nominations
@@ -418,8 +420,46 @@ def test_the_room_of_one_of_two_equal_seats_is_noted_when_it_is_given_up(world):
     assert world.ledger.changes.opened == {first.node}
 
 
-def test_room_that_was_evicted_for_stays_paid_when_a_higher_pod_takes_it(world, paid):
-    (higher,) = world.create("higher", priority=9)
-    world.settle(0)
+@pytest.mark.parametrize("cpu", [0, 1000])
+def test_room_that_was_evicted_for_stays_paid_when_a_higher_pod_takes_it(world, paid, cpu):
+    world.put_node(replace(world.nodes["n1"], cpu=1000))
+    world.run("busy", cards=0, cpu=1000)
+    (higher,) = world.create("higher", cpu=cpu, priority=9)
+    world.attempt()
+    while world.scheduler.is_busy:
+        world.step()
     assert list(world.books.seats) == [higher.uid]
-    assert world.books.reservations[higher.uid].paid
+    plan = world.books.reservations[higher.uid]
+    assert (plan.paid, len(plan.victims)) == (True, bool(cpu))
+
+
+def test_it_takes_other_cards_of_its_node_though_another_counts_on_it(world):
+    world.node("n1", 2), world.node("n2", 2, zone="y")
+    low = [*world.run("low", 2, on="n1"), *world.run("low", 2, on="n2")]
+    world.stuck |= {pod.uid for pod in low}
+    world.create("even", 2, priority=9, hosts=spread("even"))
+    world.settle(0)
+    for pod in [pod for pod in low if not world.pods[pod.uid].terminating]:
+        world.remove(pod.uid)
+    world.settle(0)
+    assert len(world.running("even")) == 2
+
+
+def test_a_seat_that_nominations_have_crowded_out_costs_no_eviction_elsewhere(world):
+    world.node("n1", 2, cpu=4000), world.node("n2")
+    world.run("bystander", on="n2", priority=1)
+    world.terminate(world.run("ending", on="n1", cpu=2000, priority=9)[0].uid, grace=10)
+    (pod,) = world.create("own", cpu=1000, priority=5)
+    world.queue.clear()
+    (nominee,) = world.create("nominee", cpu=3000, priority=5)
+    world.settle(0)
+    assert world.nominated == {nominee.uid: "n1"}
+    ((_, (taken,)),) = world.books.seats[nominee.uid].charge.allocation
+    (other,) = (card.uuid for card in world.nodes["n1"].cards if card.uuid != taken.card)
+    free = taken._replace(card=other)
+    seat = Charge.of(pod, "n1", (Grant(pod.request.asks[0].container, (free,)),), Stage.KEPT)
+    scheduler = world.scheduler
+    scheduler._enlist(pod, Refusal(Reason.KEPT))
+    scheduler._keeper.confirm(scheduler._keeper.draft(pod.uid, Plan((seat,))), Plan((seat,)), False)
+    world.settle(15)
+    assert (world.evicted, len(world.running("own"))) == ([], 1)

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 import pytest
+from immutables import Map
 
 from hami_operator.scheduling import effects
-from tests.scheduling.world import only
+from tests import values
+from tests.scheduling.world import apart, only
 
 
 def fill(world, nodes, cards=1):
@@ -108,3 +110,39 @@ def test_a_card_that_fails_after_the_eviction_is_no_cause_for_a_pause(world):
     world.put_node(replace(node, cards=cards))
     world.settle(10)
     assert (len(world.running("high")), len(world.evicted)) == (1, 2)
+
+
+def test_the_pause_after_an_eviction_in_vain_outlasts_a_new_rule_elsewhere(world):
+    fill(world, 1, 2)
+    (pod,) = world.create("high", priority=9)
+    world.settle(0)
+    world.scheduler._keeper.lose(world.books.reservations[pod.uid])
+    world.create("other", priority=10)
+    world.settle(5)
+    world.run("unrelated", cards=0, hosts=apart("unrelated"))
+    world.remove(world.run("passing", cards=0)[0].uid)
+    world.settle(30)
+    assert len(world.evicted) == 1
+    world.settle(60)
+    assert len(world.running("high")) == 1
+
+
+def test_another_schedulers_pods_that_come_straight_back_are_not_evicted_again(world):
+    world.node("n1", cpu=4000), world.node("n2", cpu=4000)
+    world.run("safe", on="n2", priority=5)
+
+    def foreign(owner):
+        fields = {"node": "n1", "ours": False, "owner": owner, "labels": Map(app=owner)}
+        return world.put(values.pod(wants=values.request(cpu=2000), **fields))
+
+    first, _ = foreign("a"), foreign("b")
+    world.create("high", cpu=4000, priority=9)
+    world.settle(0)
+    assert {each.owner for each in world.evicted} == {"a", "b"}
+    world.remove(first.uid)
+    foreign("a")
+    world.settle(5)
+    foreign("b")
+    world.settle(100)
+    assert [each.node for each in world.evicted] == ["n1", "n1", "n2"]
+    assert len(world.running("high")) == 1

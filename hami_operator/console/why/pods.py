@@ -154,7 +154,10 @@ def explain(
         reason="RoomForIt",
         message=(
             f"it fits {'by evicting pods ' * bool(leavers)}now, and should be placed within "
-            "seconds. If it is not, run kubectl hami doctor"
+            "seconds. If it is not, "
+            + "look for the Events EvictionRefused and RoomLost in kubectl describe pod, or "
+            * bool(leavers)
+            + "run kubectl hami doctor"
         ),
     )
 
