@@ -112,6 +112,8 @@ class Reservation:
     """Pods that it will evict, or has."""
     paid: bool = False
     """Pods have been evicted for this party."""
+    ousting: bool = False
+    """It has taken room for which pods were evicted. Were that given away, more would be."""
     stored: bool = False
     """Its pods may carry a claim, which has to be cleared if it fails."""
     nominated: bool = False

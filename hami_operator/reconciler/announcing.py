@@ -14,8 +14,8 @@ Cause = Literal["priority", "reclaim", "idle", "move"]
 
 IN_VAIN = (
     "RoomLost",
-    "The room that evictions had made for it is gone. Unless a pod of higher priority or a fault "
-    "of the node took it, it evicts nobody for a minute or more",
+    "The room that evictions had made for it is gone, so it waits again. If the operator cannot "
+    "see why, it evicts nobody for this pod for a minute or more",
 )
 REFUSED = (
     "EvictionRefused",

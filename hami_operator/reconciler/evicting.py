@@ -5,6 +5,8 @@ import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 from hami_operator.cluster.api import ClusterError, Conflict, NotFound, Rejected, Throttled, path
 from hami_operator.cluster.events import post_event
@@ -21,6 +23,7 @@ from hami_operator.reconciler.term import Term, pod_path
 from hami_operator.scheduling.effects import Evict, Prepare
 
 log = logging.getLogger(__name__)
+_Item = TypeVar("_Item")
 
 HAND_OVER_SECONDS = 3
 ATTEMPTS = 4
@@ -57,8 +60,8 @@ class Evictor:
     async def _count_finished(self, victims: Iterable[Charge]) -> None:
         """With those, a group may keep its minimum, and the last look then spares the rest."""
         groups = Counter(each.pod.group for each in victims if each.pod.group)
-        for group in {g.key: g for g, count in groups.items() if g.owner and count > 1}.values():
-            await count_finished(self._term, group)
+        doubtful = {group.key: group for group, n in groups.items() if group.owner and n > 1}
+        await _in_parallel(partial(count_finished, self._term), doubtful.values())
 
     async def _would_be_remade(self, pod: Pod) -> bool:
         api = self._term.api
@@ -160,13 +163,11 @@ class Evictor:
             await post_event(self._term.api, pod, reason, message, "Normal")
 
 
-async def _in_parallel(
-    work: Callable[[Charge], Awaitable[None]], victims: Iterable[Charge]
-) -> None:
-    queue = iter(victims)
+async def _in_parallel(work: Callable[[_Item], Awaitable[None]], items: Iterable[_Item]) -> None:
+    queue = iter(items)
 
     async def worker() -> None:
-        for victim in queue:
-            await work(victim)
+        for item in queue:
+            await work(item)
 
     await asyncio.gather(*(worker() for _ in range(PARALLEL_WRITES)))

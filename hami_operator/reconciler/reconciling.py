@@ -11,6 +11,7 @@ from hami_operator.model.charges import Stage
 from hami_operator.model.hosts import Reach
 from hami_operator.model.pods import Group, Pod
 from hami_operator.model.refusals import Reason
+from hami_operator.model.reservations import stands_for
 from hami_operator.reconciler.accounting import Accountant
 from hami_operator.reconciler.announcing import IN_VAIN, drain_line, in_vain_line
 from hami_operator.reconciler.autoscaling import Requester
@@ -98,7 +99,8 @@ class Reconciler:
     def _report(self, effect: effects.InVain | effects.HoldExpired) -> None:
         if isinstance(effect, effects.InVain):
             log.warning("%s", in_vain_line(effect.seats))
-            self.term.spawn(self._tell_in_vain(effect.seats[0].pod))
+            if not stands_for(pod := effect.seats[0].pod):
+                self.term.spawn(self._tell_in_vain(pod))
         else:
             self._parts.instruments.expired_holds.inc()
 

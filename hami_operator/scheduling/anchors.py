@@ -13,26 +13,29 @@ from hami_operator.scheduling.entitlement import Entitlement
 
 class Anchor(NamedTuple):
     peers: Peers
-    domain: str | None
-    """That of the seat."""
     inside: bool
-    """Affinity needs its peers in that domain, and spreading needs those in the others."""
+    """Affinity needs its peers in a seat's own domain, and spreading those in the others."""
+    domains: frozenset[str | None]
+    """Those of the seats that have this rule."""
 
     def includes(self, books: Snapshot, charge: Charge) -> bool:
         domain = books.book(charge.node).node.labels.get(self.peers.key)
-        return (domain == self.domain) == self.inside and is_among(charge.pod, self.peers, books)
+        needed = domain in self.domains if self.inside else self.domains != {domain}
+        return needed and is_among(charge.pod, self.peers, books)
 
 
-def anchors(books: Snapshot, pod: Pod, entitlement: Entitlement) -> set[Anchor]:
+def anchors(books: Snapshot, pod: Pod, entitlement: Entitlement) -> list[Anchor]:
     """Those that the pod must not evict. A drain gives way to all, so it has none."""
-    found = set[Anchor]()
+    found: dict[tuple[Peers, bool], set[str | None]] = {}
     for seat, party, _ in books.seats.values():
         hosts = seat.pod.hosts
         if not hosts.order_matters or isinstance(books.reservations[party], Drain):
             continue
         if not entitlement.outranks(books, pod, seat.pod):
             labels = books.book(seat.node).node.labels
-            found.update(Anchor(each, labels.get(each.key), True) for each in hosts.near)
-            spread = (each.peers for each in hosts.spreads)
-            found.update(Anchor(each, labels.get(each.key), False) for each in spread)
-    return found
+            for rule in (
+                *((p, True) for p in hosts.near),
+                *((s.peers, False) for s in hosts.spreads),
+            ):
+                found.setdefault(rule, set()).add(labels.get(rule[0].key))
+    return [Anchor(*rule, frozenset(domains)) for rule, domains in found.items()]

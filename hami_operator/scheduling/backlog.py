@@ -10,21 +10,33 @@ from hami_operator.scheduling.entitlement import Entitlement
 from hami_operator.scheduling.precedence import unsure_plans
 
 MOST_UNSURE = 16
-"""In each namespace, so that slow dry runs in one hold up no other."""
+"""In each namespace."""
+SLOW_SECONDS = 2
+"""A namespace whose plans take longer than this to evict holds up no other."""
 
 
 class Backlog:
     def __init__(self, entitlement: Entitlement) -> None:
         self._entitlement = entitlement
         self._reservations: object = None
-        self._owners: dict[str, list[Pod]] = {}
+        self._plans: dict[str, list[tuple[float, Pod]]] = {}
+        """By namespace, when each was made and for whom."""
+        self.is_holding = False
+        """A pod has been held up in this round, and those after it must not take its victims."""
 
-    def is_full(self, books: Snapshot, pod: Pod) -> bool:
-        """Whether the search for this pod's victims has to wait. Lower pods never hold it up."""
+    def holds_up(self, books: Snapshot, pod: Pod, now: float) -> bool:
+        """Whether the search for this pod's victims has to wait. It never does for lower pods."""
+        if self.is_holding:
+            return True
         if self._reservations is not books.reservations:
-            self._reservations, self._owners = books.reservations, {}
-            for seat in filter(None, (books.seats.get(p.members[0]) for p in unsure_plans(books))):
-                self._owners.setdefault(seat.charge.pod.namespace, []).append(seat.charge.pod)
-        owners = self._owners.get(pod.namespace, ())
-        ahead = (not self._entitlement.outranks(books, pod, owner) for owner in owners)
-        return sum(ahead) >= MOST_UNSURE
+            self._reservations, self._plans = books.reservations, {}
+            for plan in unsure_plans(books):
+                if seat := books.seats.get(plan.members[0]):
+                    owner = seat.charge.pod
+                    self._plans.setdefault(owner.namespace, []).append((plan.since, owner))
+        outranks, plans = self._entitlement.outranks, self._plans.get(pod.namespace, ())
+        ahead = [since for since, owner in plans if not outranks(books, pod, owner)]
+        if len(ahead) < MOST_UNSURE:
+            return False
+        self.is_holding = now < min(ahead) + SLOW_SECONDS
+        return True

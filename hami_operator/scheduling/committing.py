@@ -152,7 +152,7 @@ def from_nominations(
     """A party's new seats, dealt out and ordered so that its nominations are not in its own way.
 
     Until it is woken, a pod that changes nodes is still counted where it was nominated. So those
-    pods go first, and like pods never trade nodes.
+    pods go first, led by those whose nodes others enter, and like pods never trade nodes.
     """
     if any(seat.pod.hosts.order_matters for seat in seats):
         return tuple(seats)
@@ -168,7 +168,9 @@ def from_nominations(
         else:
             vacant.append((seat, kind))
     rest = {kind: chain.from_iterable(each.values()) for kind, each in pods.items()}
-    return (*(seat._replace(pod=next(rest[kind])) for seat, kind in vacant), *staying)
+    moving = [seat._replace(pod=next(rest[kind])) for seat, kind in vacant]
+    entered = {seat.node for seat in moving}
+    return (*sorted(moving, key=lambda seat: nodes.get(seat.pod.uid) not in entered), *staying)
 
 
 def has_changed(books: Snapshot, before: Snapshot) -> bool:

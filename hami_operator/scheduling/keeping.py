@@ -25,6 +25,7 @@ from hami_operator.model.reservations import (
 from hami_operator.placement.hosts import has_host_room
 from hami_operator.placement.soundness import in_card_order, is_sound
 from hami_operator.scheduling import effects
+from hami_operator.scheduling.blame import is_overtaken, returners
 from hami_operator.scheduling.claims import (
     VICTIM_SECONDS,
     claims_of,
@@ -36,7 +37,7 @@ from hami_operator.scheduling.evidence import SAMPLED_FROM
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import MEMORY_SECONDS, Line, Lines
 from hami_operator.scheduling.nominations import may_nominate
-from hami_operator.scheduling.plans import Plan, could_take
+from hami_operator.scheduling.plans import Plan
 from hami_operator.scheduling.slices import finish
 from hami_operator.scheduling.views import Views
 
@@ -45,7 +46,7 @@ OFFER_SECONDS = 6
 SECONDS_PER_WAITER = 0.01
 """A woken pod goes to the back of kube-scheduler's queue."""
 DRAFT_SECONDS = 120
-SHIELD_SECONDS = 30
+SHIELD_SECONDS, RETURNER_SECONDS = 30, 600
 LONGEST_PAUSE, LONGEST_GROUP_PAUSE = 300, 60
 SHORTEST_CALM, LONGEST_CALM = 1, 3600
 LOST, SPURNED = 6, 8
@@ -87,6 +88,7 @@ class Keeper:
             until=self.now + DRAFT_SECONDS,
             victims=plan.victims,
             paid=bool(before and before.paid),
+            ousting=bool(before and before.ousting),
             stored=bool(before and before.stored),
             nominated=bool(before and before.nominated),
             berths=plan.berths,
@@ -106,9 +108,8 @@ class Keeper:
         books, first = self._ledger.books, plan.seats[0]
         patience = self.now + SECONDS_PER_WAITER * books.inside
         draft = replace(draft, since=self.now)
-        # Were it to give way as an unpaid plan does, the party that it ousts would evict again.
-        if self._displace(plan.seats) and plan.waits:
-            draft = replace(draft, paid=True)
+        if self._displace(plan.seats):
+            draft = replace(draft, ousting=True)
         if plan.waits:
             self._preempt(draft, plan)
             return
@@ -290,7 +291,7 @@ class Keeper:
                     book = finish(self._views.beside(books.without_drains(), other))
                     if not (is_sound(book.plus(other), other) and has_host_room(book, pod)):
                         self.lose_seat(reservation, pod, excused=True)
-                        paid |= reservation.paid
+                        paid |= reservation.paid or reservation.ousting
         return paid
 
     def _vacate(self, party: str, keeping: Sequence[Charge] = ()) -> Reservation | None:
@@ -346,20 +347,20 @@ class Keeper:
 
     def lose(self, reservation: Reservation, excused: bool = False) -> None:
         """Its room has gone. Without an excuse the same may happen after its next evictions."""
-        excused = excused or not reservation.paid or self._is_overtaken(reservation)
+        books, entitlement = self._ledger.books, self._lines.entitlement
+        excused = excused or not reservation.paid or is_overtaken(books, reservation, entitlement)
         if not excused:
-            self._shield_returners(reservation)
+            until = dict.fromkeys(returners(books, reservation), self.now + RETURNER_SECONDS)
+            self._ledger.books = books._replace(shielded=books.shielded.update(until))
         for line in self.drop(reservation):
-            self._calm(line, 0 if excused else LOST)
-
-    def _shield_returners(self, lost: Reservation) -> None:
-        """Another scheduler knows nothing of seats, and would put such a pod back once more."""
-        books = self._ledger.books
-        owners = {each.pod.owner for each in lost.victims if each.pod.owner and not each.pod.ours}
-        nodes = {seat.node for seat in books.seats_of(lost)} if owners else ()
-        pods = (each.pod for node in nodes for each in books.book(node).charges.values())
-        until = {pod.uid: self.now + LONGEST_CALM for pod in pods if pod.owner in owners}
-        self._ledger.books = books._replace(shielded=books.shielded.update(until))
+            if not excused:
+                self._calm(line, LOST)
+                continue
+            # The first time it plans again at once, before others take the room that it has freed.
+            recent = {who: at for who, at in line.losers.items() if self.now < at + SHORTEST_CALM}
+            line.losers = recent | {reservation.party: self.now}
+            if reservation.party in recent:
+                self._calm(line, 0)
 
     def put_off(self, reservation: Reservation) -> None:
         """Its pods wait again, and evict nobody for a while."""
@@ -374,25 +375,6 @@ class Keeper:
             self._ledger.effects += [effects.ClearClaim(pod)] * reservation.stored
         else:
             self.lose(reservation, excused)
-
-    def _is_overtaken(self, reservation: Reservation) -> bool:
-        """By a pod of ours that outranks it, a victim that has overstayed, or a node's fault."""
-        books = self._ledger.books
-        if not all(could_take(books, seat) for seat in books.seats_of(reservation)):
-            return True
-        awaited = reservation.awaited if isinstance(reservation, Preemption) else ()
-        if any(
-            each.pod.uid in books.terminating and books.departure(each) is None
-            for each in (*reservation.victims, *awaited)
-        ):
-            return True
-        seats = {seat.node: seat.pod for seat in books.seats_of(reservation)}
-        return any(
-            other.pod.ours and self._lines.entitlement.outranks(books, other.pod, pod)
-            for node, pod in seats.items()
-            for other in (*books.book(node).charges.values(), *books.kept[node].values())
-            if other.stage is not Stage.BOUND or not other.pod.started
-        )
 
     def spurn(self, reservation: Reservation, absent: Sequence[Charge], late: bool) -> None:
         """kube-scheduler did not put these pods on their seats, for a cause that we cannot see."""
@@ -417,14 +399,7 @@ class Keeper:
                 self._calm(line, SPURNED if heard and in_turn else LOST)
 
     def _calm(self, line: Line, blame: int) -> None:
-        """A blameless line plans again at once, before others take the room that it has freed.
-
-        If that is lost too it waits a moment, so that no two plans undo each other at speed.
-        """
-        if not blame:
-            before, line.lost_at = line.lost_at, self.now
-            if self.now >= before + SHORTEST_CALM:
-                return
+        """Without blame it is only a moment, so that no two plans undo each other at speed."""
         if self.now > line.calm_until + MEMORY_SECONDS:
             line.in_vain = 0
         line.in_vain += blame

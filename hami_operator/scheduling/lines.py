@@ -86,8 +86,8 @@ class Line:
     """Grows when a preemption has not let it start."""
     calm_until: float = -math.inf
     """It evicts nobody until then."""
-    lost_at: float = -math.inf
-    """When it last lost a plan through no fault of its own."""
+    losers: dict[str, float] = field(default_factory=dict)
+    """Its parties that have just lost a plan through no fault of their own, and when."""
     recount: bool = True
     hunt_at: float = -math.inf
     """When it is next tried everywhere because some queue or quota has changed hands."""

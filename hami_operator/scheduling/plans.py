@@ -74,9 +74,9 @@ class Proof:
         return Protection(self.trial.books, pods, rules, right, self._anchors)
 
     @cached_property
-    def _anchors(self) -> set[Anchor]:
+    def _anchors(self) -> list[Anchor]:
         if self.ground.patient:
-            return set()
+            return []
         pods = (pod for kind in self._kinds for pod in kind.pods)
         last = weakest(pods, self._entitlement, self.ground)
         return anchors(self.trial.books, last, self._entitlement)

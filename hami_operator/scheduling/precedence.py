@@ -1,8 +1,8 @@
 """Which reservation gives way when two no longer fit together.
 
 One for which pods have been evicted gives way only to a pod that outranks its party. Among the
-other preemptions the later one does. None gives way to a later one whose affinity or spreading
-counts on it. A drain gives way to all.
+other preemptions the later one does, unless it has taken such room. None gives way to a later one
+whose affinity or spreading counts on it. A drain gives way to all.
 """
 
 from collections.abc import Iterable
@@ -26,6 +26,8 @@ def as_owed(books: Snapshot, own: Reservation, entitlement: Entitlement) -> Sear
 
     def gives_way(other: Reservation) -> bool:
         if other.paid or other.party == own.party or not isinstance(other, Draft | Preemption):
+            return False
+        if other.ousting and not own.paid:
             return False
         if isinstance(other, Draft):  # It may be out of date, and is checked against this one.
             return own.paid

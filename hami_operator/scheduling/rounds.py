@@ -9,7 +9,6 @@ from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 
 from hami_operator.model.reservations import Drain, Gathering, Offer, Preemption
-from hami_operator.scheduling.backlog import Backlog
 from hami_operator.scheduling.draining import Drainer
 from hami_operator.scheduling.heirs import Heirs
 from hami_operator.scheduling.keeping import Keeper
@@ -50,7 +49,6 @@ class Rounds:
         self.heirs = Heirs(ledger, lines, keeper)
         self._chores: tuple[Window, Volumes, Mover, Drainer]
         self._chores = self._window, self.volumes, self.mover, self._drainer
-        self._backlog = Backlog(planner.entitlement)
         self._round: Search[None] | None = None
         self._sharing = Changes()
         self._slow: deque[_Job] = deque()
@@ -102,6 +100,7 @@ class Rounds:
         for owner in [owner for owner, end in self._resting.items() if end <= self._keeper.now]:
             del self._resting[owner]
             self._lines.stirred = True
+        self._lines.stirred |= self._server.backlog.is_holding
         self._window.fill()
         for owner in self._chores:
             if owner not in self._resting and owner.is_due:
@@ -149,18 +148,19 @@ class Rounds:
                 changes.stirred.update(pod.node for pod in roster.members.values() if pod.node)
         yield from mapped(lambda line: lines.note(line, changes, books, now), lines.all())
         yield from self._tend(changes)
-        turns = Turns(ledger, changes.opened)
+        turns, backlog = Turns(ledger, changes.opened), self._server.backlog
+        backlog.is_holding = False
         heads = yield from mapped(self._head, lines.all())
         yield from mapped(turns.push, filter(None, heads))
         while head := turns.pop():
             place, _, line = head
             if line.group:
-                yield from self._run(line, self._server.serve_group(line))
+                if not (backlog.is_holding and lines.entitlement.may_preempt(books, line.pod)):
+                    yield from self._run(line, self._server.serve_group(line))
                 continue
             if (waiter := ledger.books.waiting.get(place[2])) and self._wants_a_look(line, place):
-                if not (line.rooms or line.undigested) and self._backlog.is_full(
-                    ledger.books, waiter.pod
-                ):
+                only_prey = not (line.rooms or line.undigested)
+                if only_prey and backlog.holds_up(ledger.books, waiter.pod, now):
                     continue
                 before = ledger.books
                 yield from self._run(line, self._server.serve_pod(line, waiter.pod))

@@ -13,6 +13,7 @@ from hami_operator.model.reservations import (
     Reservation,
 )
 from hami_operator.scheduling import effects
+from hami_operator.scheduling.backlog import Backlog
 from hami_operator.scheduling.committing import ATTEMPTS, Committer
 from hami_operator.scheduling.evidence import Evidence
 from hami_operator.scheduling.grouping import GroupSearch
@@ -30,6 +31,7 @@ class Server:
     def __init__(self, ledger: Ledger, planner: Planner, lines: Lines, keeper: Keeper) -> None:
         self._ledger, self._planner, self._lines, self._keeper = ledger, planner, lines, keeper
         self.committer = Committer(ledger, planner, keeper)
+        self.backlog = Backlog(planner.entitlement)
 
     def digest(self, line: Line) -> Search[None]:
         while line.undigested:
@@ -53,6 +55,8 @@ class Server:
             found = yield from planner.room(spared, pod, scope.nodes(books), evidence, now)
             _remember(line, line.rooms, scope, found)
         if not found.plan and line.prey and _may_evict(latest.reservations.get(pod.uid)):
+            if self.backlog.holds_up(self._ledger.books, pod, now):
+                return False
             scope, line.prey = line.prey, Scope()
             if planner.entitlement.may_preempt(books, pod):
                 found = yield from planner.victims(books, pod, scope.nodes(books), evidence)

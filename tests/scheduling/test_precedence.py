@@ -13,6 +13,7 @@ from hami_operator.model.reservations import Draft, Preemption
 from hami_operator.scheduling import effects, rounds, slices
 from hami_operator.scheduling.committing import from_nominations
 from hami_operator.scheduling.plans import Plan, staged
+from hami_operator.scheduling.precedence import as_owed
 from hami_operator.scheduling.slices import finish
 from tests import values
 from tests.scheduling.test_queue_promises import QueueRun
@@ -420,17 +421,20 @@ def test_the_room_of_one_of_two_equal_seats_is_noted_when_it_is_given_up(world):
     assert world.ledger.changes.opened == {first.node}
 
 
-@pytest.mark.parametrize("cpu", [0, 1000])
-def test_room_that_was_evicted_for_stays_paid_when_a_higher_pod_takes_it(world, paid, cpu):
-    world.put_node(replace(world.nodes["n1"], cpu=1000))
-    world.run("busy", cards=0, cpu=1000)
-    (higher,) = world.create("higher", cpu=cpu, priority=9)
-    world.attempt()
-    while world.scheduler.is_busy:
-        world.step()
-    assert list(world.books.seats) == [higher.uid]
-    plan = world.books.reservations[higher.uid]
-    assert (plan.paid, len(plan.victims)) == (True, bool(cpu))
+def test_a_plan_that_has_ousted_a_paid_one_does_not_give_way_to_an_earlier_one(world):
+    """The ousted party would evict again, the earlier one would take that room too, and so on."""
+    world.node("n1"), world.node("n2")
+    world.run("victim", on="n1")
+    world.terminate(world.run("ending", on="n2", priority=9)[0].uid, grace=600)
+    world.create("paid", priority=5, hosts=only("n1"))
+    (earlier,) = world.create("earlier", priority=9, hosts=only("n2"))
+    world.settle(0)
+    (higher,) = world.create("higher", priority=9)
+    world.settle(0)
+    books = world.books
+    assert set(books.seats) == {earlier.uid, higher.uid}
+    entitlement = world.scheduler.planner.entitlement
+    assert higher.uid in finish(as_owed(books, books.reservations[earlier.uid], entitlement)).seats
 
 
 def test_it_takes_other_cards_of_its_node_though_another_counts_on_it(world):
@@ -463,3 +467,14 @@ def test_a_seat_that_nominations_have_crowded_out_costs_no_eviction_elsewhere(wo
     scheduler._keeper.confirm(scheduler._keeper.draft(pod.uid, Plan((seat,))), Plan((seat,)), False)
     world.settle(15)
     assert (world.evicted, len(world.running("own"))) == ([], 1)
+
+
+def test_a_member_leaves_its_nominated_node_before_an_unlike_one_enters_it(world):
+    big, small = (values.pod(values.ask(size)) for size in (9000, 4000))
+
+    def seats(*nodes):
+        pairs = zip((big, small), nodes, strict=True)
+        return [Charge.of(pod, node, (), Stage.KEPT) for pod, node in pairs]
+
+    ordered = from_nominations(world.books, seats("n2", "n3"), seats("n1", "n2"))
+    assert [(seat.pod, seat.node) for seat in ordered] == [(small, "n3"), (big, "n2")]

@@ -133,9 +133,10 @@ def test_another_schedulers_pods_that_come_straight_back_are_not_evicted_again(w
 
     def foreign(owner):
         fields = {"node": "n1", "ours": False, "owner": owner, "labels": Map(app=owner)}
-        return world.put(values.pod(wants=values.request(cpu=2000), **fields))
+        return world.add(values.pod(wants=values.request(cpu=2000), **fields))
 
     first, _ = foreign("a"), foreign("b")
+    world.settle(10)
     world.create("high", cpu=4000, priority=9)
     world.settle(0)
     assert {each.owner for each in world.evicted} == {"a", "b"}
@@ -146,3 +147,23 @@ def test_another_schedulers_pods_that_come_straight_back_are_not_evicted_again(w
     world.settle(100)
     assert [each.node for each in world.evicted] == ["n1", "n1", "n2"]
     assert len(world.running("high")) == 1
+
+
+def test_replicas_that_lose_their_plans_together_each_keep_their_room(world):
+    fill(world, 2, 9)
+    world.create("high", 2, cards=8, priority=9)
+    world.settle(0)
+    world.stuck |= {*{pod.node: pod.uid for pod in world.evicted}.values()}
+    world.settle(120)
+    assert (len(world.running("high")), len(world.evicted)) == (2, 18)
+
+
+def test_no_pod_of_another_scheduler_is_shielded_unless_one_has_come_back(world):
+    world.node("n1", cpu=4000)
+    fields = {"node": "n1", "ours": False, "owner": "a", "labels": Map(app="a")}
+    for _ in range(2):
+        world.put(values.pod(wants=values.request(cpu=2000), **fields))
+    (pod,) = world.create("high", cpu=2000, priority=9)
+    world.settle(0)
+    world.scheduler._keeper.lose(world.books.reservations[pod.uid])
+    assert not world.books.shielded
