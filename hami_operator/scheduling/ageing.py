@@ -9,6 +9,7 @@ from hami_operator.model.reservations import (
     Draft,
     Drain,
     Gathering,
+    Offer,
     Preemption,
     Reservation,
     Step,
@@ -17,7 +18,7 @@ from hami_operator.model.reservations import (
 from hami_operator.scheduling import effects
 from hami_operator.scheduling.claims import VACANCY_SECONDS, VICTIM_SECONDS
 from hami_operator.scheduling.gathering import Usher
-from hami_operator.scheduling.keeping import Keeper
+from hami_operator.scheduling.keeping import OFFER_SECONDS, Keeper
 from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.lines import Lines
 from hami_operator.scheduling.planner import Planner
@@ -27,6 +28,8 @@ SETTLE_SECONDS = 5
 """How long the watch may take to show a pod that we have bound, before we ask for it."""
 SWEEP_SECONDS, SWEEP_STEPS = 30, 32
 """A sweep takes at most so many steps in one tick."""
+LONGEST_OFFER = 120
+"""For room that evictions have made, while kube-scheduler is busy with other pods."""
 WARMED_PER_TICK, AGED_PER_TICK = 250, 500
 EVICTION_SECONDS, SECONDS_PER_VICTIM = 90, 0.1
 """By then the watch must have shown that a victim is terminating."""
@@ -40,11 +43,14 @@ class Ageing:
         self._keeper, self._usher = keeper, usher
         self._swept, self._warmed = -math.inf, 0
         self._sweep: Search[None] | None = None
+        self.calls: dict[int, float] = {}
+        """When kube-scheduler last brought a pod of each priority, if that was lately."""
 
     def tick(self) -> None:
         ledger, now = self._ledger, self._keeper.now
         ledger.age(now, AGED_PER_TICK)
         self._age_holds(now)
+        self.calls = {key: at for key, at in self.calls.items() if now < at + OFFER_SECONDS}
         for uid, until in ledger.books.shielded.items():
             if now >= until:
                 ledger.books = ledger.books._replace(shielded=ledger.books.shielded.delete(uid))
@@ -82,12 +88,20 @@ class Ageing:
             self._age_vacancy(reservation, now)
         elif now >= reservation.until:
             seats = books.seats_of(reservation)
-            if any(seat.pod.uid in books.holds for seat in seats):
+            if any(seat.pod.uid in books.holds for seat in seats) or self._is_queued(reservation):
                 return
             if isinstance(reservation, Draft) or reservation.failed_binds:
                 keeper.lose(reservation, excused=not reservation.failed_binds)
             else:
                 keeper.spurn(reservation, seats, late=True)
+
+    def _is_queued(self, offer: Reservation) -> bool:
+        """Whether the pod for which others were evicted may only be waiting its turn."""
+        if not (isinstance(offer, Offer) and offer.paid and offer.heard) or offer.failed_binds:
+            return False
+        pods = (seat.pod for seat in self._ledger.books.seats_of(offer))
+        behind = any(priority >= pod.priority for pod in pods for priority in self.calls)
+        return behind and self._keeper.now < offer.since + LONGEST_OFFER
 
     def _age_vacancy(self, vacancy: Vacancy, now: float) -> None:
         """A StatefulSet makes no replacement until the victim has gone."""

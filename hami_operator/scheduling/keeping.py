@@ -400,6 +400,8 @@ class Keeper:
 
     def _calm(self, line: Line, blame: int) -> None:
         """Without blame it is only a moment, so that no two plans undo each other at speed."""
+        if blame and line.in_vain and line.calm_until > self.now + SHORTEST_CALM:
+            return  # It has evicted nobody since the pause began, so this is the same failure.
         if self.now > line.calm_until + MEMORY_SECONDS:
             line.in_vain = 0
         line.in_vain += blame

@@ -138,6 +138,7 @@ class Scheduler:
     def filter(self, pod: Pod, offered: Collection[str], now: float) -> Answer:
         """Decide and hold in one step. The pod must not be bound, gone, or on its way."""
         ledger, self._keeper.now = self.ledger, now
+        self._ageing.calls[pod.priority] = now
         pod = self._rounds.heirs.meet(pod)
         if refusal := self._hindrance(pod):
             return self._refuse(pod, offered, refusal)

@@ -178,7 +178,8 @@ class Run(World):
         self.seen["group evictions" if len(party) > 1 else "evictions"] += 1
         books = self.books.without_drains()
         for name, other in books.reservations.items():
-            later = other.serial > effect.plan.serial and hasattr(other, "step") and not other.paid
+            later = other.serial > effect.plan.serial and hasattr(other, "step")
+            later &= not (other.paid or other.ousting)
             if later and not any(self.outranks(s.pod, party[0]) for s in books.seats_of(other)):
                 books = books.without_reservation(name)
         seats = (seat.charge for seat in books.seats.values() if seat.party != effect.plan.party)

@@ -5,7 +5,9 @@ from dataclasses import replace
 import pytest
 from immutables import Map
 
+from hami_operator.model.reservations import Offer
 from hami_operator.scheduling import effects
+from hami_operator.scheduling.ageing import LONGEST_OFFER
 from tests import values
 from tests.scheduling.world import apart, only
 
@@ -167,3 +169,35 @@ def test_no_pod_of_another_scheduler_is_shielded_unless_one_has_come_back(world)
     world.settle(0)
     world.scheduler._keeper.lose(world.books.reservations[pod.uid])
     assert not world.books.shielded
+
+
+@pytest.mark.parametrize(("priority", "kept"), [(9, True), (0, False)])
+def test_paid_room_is_kept_while_kube_scheduler_is_busy_with_pods_ahead(world, priority, kept):
+    fill(world, 1)
+    (pod,) = world.create("high", priority=9)
+    world.settle(0)
+    (other,) = world.create("hopeless", memory=99000, priority=priority)
+
+    def go_on(seconds):
+        """The woken pod never gets its turn."""
+        for _ in range(seconds):
+            world.tick(1)
+            world.scheduler.filter(other, ["n0"], world.now)
+            while world.scheduler.is_busy:
+                world.step()
+
+    go_on(30)
+    assert isinstance(world.books.reservations.get(pod.uid), Offer) or not kept
+    assert any(isinstance(each, effects.InVain) for each in world.due) != kept
+    go_on(LONGEST_OFFER)
+    assert any(isinstance(each, effects.InVain) for each in world.due)
+
+
+def test_replicas_that_lose_their_room_together_are_blamed_once(world):
+    fill(world, 3)
+    world.create("high", 3, priority=9)
+    world.settle(0)
+    for plan in world.books.reservations.values():
+        world.scheduler._keeper.lose(plan)
+    (line,) = [each for each in world.scheduler._lines.all() if each.in_vain]
+    assert line.calm_until == world.now + 64
