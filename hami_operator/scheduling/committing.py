@@ -25,7 +25,7 @@ from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.nominations import is_crowded
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.plans import Plan
-from hami_operator.scheduling.precedence import as_owed, must_stay
+from hami_operator.scheduling.precedence import as_owed, leans_on_gathering, must_stay
 from hami_operator.scheduling.slices import Search
 
 ATTEMPTS = 3
@@ -107,12 +107,12 @@ class Committer:
         return False
 
     def _is_early(self, plan: Plan) -> bool:
-        """It may take the seat of a plan whose evictions it counts on, and so call them off."""
+        """It may take the seat of a plan whose evictions or pods it counts on, and so undo it."""
         books = self._ledger.books
         going = (each for each in plan.awaited if each.pod.uid not in books.terminating)
-        return any(books.departure(each) == FOR_GOOD for each in going) and (
-            self._planner.outranks_a_seat(books, plan.seats[0].pod)
-        )
+        evicting = any(books.departure(each) == FOR_GOOD for each in going)
+        counts = evicting or leans_on_gathering(books, plan.seats)
+        return counts and self._planner.outranks_a_seat(books, plan.seats[0].pod)
 
     def _checked(self, own: Reservation, plan: Plan) -> Search[Plan | None]:
         books = self._ledger.books

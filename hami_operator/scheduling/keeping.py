@@ -339,10 +339,11 @@ class Keeper:
         for line in lines:
             line.reopen()
             self._lines.stirred = True
-        for pod in pods if isinstance(reservation, Drain) else ():
-            own = self._lines.of(pod.uid)
-            said = own and (own.told or own.refusals.get(reservation.party))
-            self.reword(pod.uid, said or refusal)
+        for waiter in filter(None, (ledger.books.waiting.get(pod.uid) for pod in pods)):
+            if isinstance(reservation, Drain) or waiter.refusal.reason is Reason.PREEMPTING:
+                own = self._lines.of(waiter.pod.uid)
+                said = own and (own.told or own.refusals.get(reservation.party))
+                self.reword(waiter.pod.uid, said or refusal)
         return lines
 
     def lose(self, reservation: Reservation, excused: bool = False) -> None:

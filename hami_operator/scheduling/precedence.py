@@ -5,9 +5,10 @@ other preemptions the later one does, unless it has taken such room. None gives 
 whose affinity or spreading counts on it. A drain gives way to all.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from hami_operator.model.books import Snapshot
+from hami_operator.model.charges import Charge
 from hami_operator.model.reservations import (
     Draft,
     Gathering,
@@ -74,9 +75,23 @@ def leans_on_unsure(books: Snapshot, own: Preemption) -> bool:
     return _leans(books, [own], earlier)
 
 
+def leans_on_gathering(books: Snapshot, seats: Sequence[Charge]) -> bool:
+    """Whether they may need members of a group that is gathering on their nodes.
+
+    By taking the seat of one member they would send the others away too.
+    """
+    here = {books.seats[uid].party for seat in seats for uid in books.kept.get(seat.node, ())}
+    groups = (each for each in map(books.reservations.get, here) if isinstance(each, Gathering))
+    return _count_on(books, seats, (each for each in groups if not each.complete))
+
+
 def _leans(books: Snapshot, later: Iterable[Reservation], earlier: Iterable[Reservation]) -> bool:
+    return _count_on(books, (seat for each in later for seat in books.seats_of(each)), earlier)
+
+
+def _count_on(books: Snapshot, seats: Iterable[Charge], earlier: Iterable[Reservation]) -> bool:
     """Through affinity or spreading."""
-    hosts = (seat.pod.hosts for each in later for seat in books.seats_of(each))
+    hosts = (seat.pod.hosts for seat in seats)
     rules = {peers for h in hosts for peers in (*h.near, *(each.peers for each in h.spreads))}
     pods = (seat.pod for each in earlier for seat in books.seats_of(each)) if rules else ()
     return any(is_among(pod, peers, books) for pod in pods for peers in rules)

@@ -219,3 +219,16 @@ def test_a_job_that_finds_no_room_has_its_succeeded_members_counted(world):
     world.ledger.count_finished(group.key, {group: 2})
     world.settle()
     assert len(world.running("job")) == 1
+
+
+def test_a_high_pod_that_must_be_near_a_group_lets_it_start(world):
+    """A plan on the seat of one member would count on the other, and so undo both."""
+    world.node("n1", 3, cpu=8000)
+    world.run("low", cards=2, cpu=1000, priority=1)
+    world.create("guest", cpu=3000, priority=3, hosts=near("group"), refused=True)
+    for cards in (0, 1):
+        fields = {"minimum": 2, "priority": 1, "hosts": near("group", HOST)}
+        world.create("group", cards=cards, cpu=3000, **fields)
+    world.settle(0)
+    assert (len(world.running("group")), world.evicted) == (2, [])
+    assert max(world.wakes.values()) <= 2  # For its seat and for its turn, in one gathering.

@@ -5,7 +5,9 @@ from dataclasses import replace
 import pytest
 from immutables import Map
 
+from hami_operator.model.refusals import Reason
 from hami_operator.model.reservations import Offer
+from hami_operator.model.selectors import Taint
 from hami_operator.scheduling import effects
 from hami_operator.scheduling.ageing import LONGEST_OFFER
 from tests import values
@@ -201,3 +203,16 @@ def test_replicas_that_lose_their_room_together_are_blamed_once(world):
         world.scheduler._keeper.lose(plan)
     (line,) = [each for each in world.scheduler._lines.all() if each.in_vain]
     assert line.calm_until == world.now + 64
+
+
+def test_a_pod_whose_plan_has_ended_no_longer_waits_for_victims(world):
+    """kube-scheduler has no node to offer, so it does not ask us again."""
+    world.node("n1")
+    (victim,) = world.run("victim")
+    world.stuck.add(victim.uid)
+    (pod,) = world.create("high", priority=5)
+    world.settle(0)
+    assert world.books.waiting[pod.uid].refusal.reason is Reason.PREEMPTING
+    world.put_node(replace(world.nodes["n1"], taints=(Taint("k", "", "NoSchedule"),)))
+    world.settle(10)
+    assert world.books.waiting[pod.uid].refusal.reason is Reason.NO_HOST
