@@ -19,7 +19,7 @@ from hami_operator.console.spots import Holder, holders, spot
 from hami_operator.console.states import card_state, has_gpus
 from hami_operator.console.text import natural, size
 from hami_operator.formats.refusals import cause
-from hami_operator.model.books import Snapshot
+from hami_operator.model.books import FOR_GOOD, Snapshot
 from hami_operator.model.cards import Card, Usage
 from hami_operator.model.charges import Charge
 from hami_operator.model.nodebooks import NodeBook
@@ -224,13 +224,14 @@ def _is_group_over_quota(books: Snapshot, pod: Pod) -> bool:
 def _in_the_way(
     books: Snapshot, pod: Pod, planner: Planner, spared: Collection[str] = ()
 ) -> list[Charge]:
-    """Whom it would evict if it outranked everyone, and nothing protected them.
+    """Whom it would evict if it outranked everyone, nothing protected them, and none were overdue.
 
     No priority reaches into other queues, and an end gives it no room that a drain keeps. There,
     they are the pods that a drain of its own would wait for.
     """
     pods, needed = party(books, pod)
     ground = Ground(stayers=frozenset(spared))
+    books = books.with_departures((books.charges[uid] for uid in books.terminating), FOR_GOOD)
     if not books.tree.queues and books.without_drains() is books:
         pods = [replace(each, priority=ABOVE_ALL, may_preempt=True, meek=False) for each in pods]
         shielded = books.shielded.update(dict.fromkeys(spared, math.inf))

@@ -58,7 +58,7 @@ def holder_words(pod: Holder) -> str:
     amount = _amount(pod.memory_mib, pod.cores) if pod.memory_mib or pod.cores else ""
     amount = amount or (counted(pod.cards, "card") if pod.cards else "no GPU")
     priority = f", priority {pod.priority}" if pod.priority else ""
-    state = ", idle" * pod.idle + ", leaving" * pod.leaving
+    state = ", idle" * pod.idle + (", overdue" if pod.overdue else ", leaving" * pod.leaving)
     return f"{pod.namespace}/{pod.name} on {pod.node} ({amount}{priority}{state})"
 
 

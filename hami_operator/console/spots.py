@@ -43,6 +43,8 @@ class Holder:
     """How many it asks for. Only this is known of a pod without an allocation."""
     idle: bool = False
     """For so long that any waiting pod may evict it."""
+    overdue: bool = field(default=False, metadata=OPTIONAL)
+    """It is so late in leaving that no plan counts on that."""
 
 
 def spot(books: Snapshot, node: str, allocation: Allocation, vendor: Vendor) -> Spot:
@@ -70,7 +72,7 @@ def card_shares(
 def holders(
     charges: Iterable[Charge], vendors: Vendors, books: Snapshot | None = None
 ) -> list[Holder]:
-    """The largest first. The books tell which are idle."""
+    """The largest first. The books tell which are idle or overdue."""
     return [
         Holder(
             pod.namespace,
@@ -82,6 +84,7 @@ def holders(
             pod.terminating,
             len(each.footprint) if pod.vendor and each.footprint else pod.request.devices,
             bool(books and books.is_idler(pod)),
+            bool(books and pod.uid in books.terminating and books.departure(each) is None),
         )
         for each in sorted(charges, key=lambda each: (-each.amount.memory, each.pod.key))
         for pod in [each.pod]

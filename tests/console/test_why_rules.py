@@ -8,7 +8,7 @@ import pytest
 from hami_operator.admission.mutation import admit
 from hami_operator.console.forms import Form, Rewrite
 from hami_operator.console.obstacles import Obstacles, obstacles
-from hami_operator.console.paragraphs import remedy_field
+from hami_operator.console.paragraphs import holder_words, remedy_field
 from hami_operator.console.remedies import easing
 from hami_operator.console.surveys import Survey, recorded_reason
 from hami_operator.console.why import pods
@@ -283,3 +283,33 @@ def test_no_budget_is_to_be_relaxed_for_another_pod_that_is_blocked_too():
     (pod,) = world.create("own", priority=5)
     (remedy,) = easing(world.books, pod, Planner(), DEFAULT).remedies
     assert [command.split()[4] for command in remedy.commands] == ["pdb/n2"]
+
+
+def test_a_pod_that_is_long_overdue_is_named_and_waiting_for_it_is_not_advised():
+    world = World()
+    world.node("n1")
+    (stuck,) = world.run("stuck")
+    world.stuck.add(stuck.uid)
+    world.terminate(stuck.uid)
+    world.settle(60)
+    found = explained(world.books, values.pod(values.ask(16000)), Kin())
+    assert list(map(holder_words, found.obstacles.in_the_way)) == [
+        f"default/{stuck.name} on n1 (16000Mi, 100%, overdue)"
+    ]
+    assert found.message.endswith("; check the finalizers and the node of the pod that is overdue")
+
+
+def test_a_member_is_told_of_the_one_that_no_node_admits():
+    world = World()
+    world.node("n1", 2)
+    (good,) = world.create("job", minimum=2)
+    (mistyped,) = world.create("job", minimum=2, hosts=only("nl"))
+    found = explained(world.books, good, Kin())
+    assert (found.reason, found.message) == (
+        "GroupMemberBlocked",
+        f"its group cannot start without pod {mistyped.name}, whose node selector, affinity or "
+        "tolerations suit no node",
+    )
+    assert explained(world.books, mistyped, Kin()).reason != "GroupMemberBlocked"
+    world.create("job", minimum=2)
+    assert explained(world.books, good, Kin()).reason != "GroupMemberBlocked"

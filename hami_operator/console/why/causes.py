@@ -71,6 +71,8 @@ def with_sentence(known: Explanation, sentence: str) -> Explanation:
 
 def _message(refusal: Refusal, found: Obstacles, vendor: Vendor, outrun: bool) -> str:
     wait = "wait for a pod to finish" * bool(found.in_the_way and not found.only_its_own)
+    if any(each.overdue for each in found.in_the_way):
+        wait = "check the finalizers and the node of the pod that is overdue"
     if found.budgets:
         budgets = " and ".join(found.budgets)
         is_mixed = found.queues or any(each.idle for each in found.in_the_way)

@@ -31,6 +31,7 @@ from hami_operator.model.nodes import Node
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
 from hami_operator.model.reservations import Drain
+from hami_operator.placement.hosts import admits
 from hami_operator.scheduling.fitting import Batch, priority_helps, reclaimed
 from hami_operator.scheduling.foresight import foresee, hosts
 from hami_operator.scheduling.misses import beyond_hosts
@@ -165,12 +166,18 @@ def explain(
 def _blocked_group(pod: Pod, survey: Survey) -> str:
     """The operator sees only that kube-scheduler offers such a member no node."""
     pods, needed = party(survey.books, pod)
-    said = {each.name: survey.complaints.get(each.uid, "") for each in pods[1:]}
-    blocked = sorted(name for name, text in said.items() if _UNUSABLE_CLAIM.search(text))
+    nodes = [book.node for book in survey.books.nodes.values()] if survey.has_nodes else []
+    kinds = {each.hosts: each for each in pods}
+    admitted = {key: any(admits(node, each) for node in nodes) for key, each in kinds.items()}
+    blocked = {}
+    for other in pods[1:]:
+        if _UNUSABLE_CLAIM.search(said := survey.complaints.get(other.uid, "")):
+            blocked[other.name] = f"of which kube-scheduler says: {said}"
+        elif admitted[pod.hosts] and not admitted[other.hosts]:
+            blocked[other.name] = "whose node selector, affinity or tolerations suit no node"
     if len(pods) - len(blocked) >= needed:
         return ""
-    name = blocked[0]
-    return f"its group cannot start without pod {name}, of which kube-scheduler says: {said[name]}"
+    return f"its group cannot start without pod {min(blocked)}, {blocked[min(blocked)]}"
 
 
 def rehearsing(books: Snapshot, pod: Pod, planner: Planner, kin: Kin, queue: bool = True) -> Runs:
