@@ -14,8 +14,8 @@ Cause = Literal["priority", "reclaim", "idle", "move"]
 
 IN_VAIN = (
     "RoomLost",
-    "The room that evictions had made for it is gone, so it waits again. If the operator cannot "
-    "see why, it evicts nobody for this pod for a minute or more",
+    "Some of the room that evictions were to make for it is gone, so it needs a new plan. If the "
+    "operator cannot see why, it evicts nobody for this pod for a minute or more",
 )
 REFUSED = (
     "EvictionRefused",
@@ -132,7 +132,7 @@ def drain_line(drain: Drain, claims: Sequence[Claim]) -> str:
 
 
 def in_vain_line(seats: Sequence[Charge]) -> str:
-    return f"Gave up the room that evictions had made {_room(seats)}"
+    return f"Gave up a plan that had evicted pods {_room(seats)}"
 
 
 def _room(seats: Sequence[Charge]) -> str:

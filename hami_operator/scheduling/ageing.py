@@ -78,7 +78,8 @@ class Ageing:
     def _age(self, reservation: Reservation, now: float) -> None:
         books, keeper = self._ledger.books, self._keeper
         if isinstance(reservation, Gathering) and not reservation.complete:
-            self._usher.tick(reservation)
+            if reservation.present or now < reservation.until or not self._is_queued(reservation):
+                self._usher.tick(reservation)
         elif isinstance(reservation, Preemption):
             self._age_preemption(reservation, now)
         elif isinstance(reservation, Drain):
@@ -95,13 +96,14 @@ class Ageing:
             else:
                 keeper.spurn(reservation, seats, late=True)
 
-    def _is_queued(self, offer: Reservation) -> bool:
-        """Whether the pod for which others were evicted may only be waiting its turn."""
-        if not (isinstance(offer, Offer) and offer.paid and offer.heard) or offer.failed_binds:
+    def _is_queued(self, kept: Reservation) -> bool:
+        """Whether the pods for which others were evicted may only be waiting their turn."""
+        woken = isinstance(kept, Gathering) or (isinstance(kept, Offer) and kept.heard)
+        if not (woken and kept.paid) or kept.failed_binds:
             return False
-        pods = (seat.pod for seat in self._ledger.books.seats_of(offer))
+        pods = (seat.pod for seat in self._ledger.books.seats_of(kept))
         behind = any(priority >= pod.priority for pod in pods for priority in self.calls)
-        return behind and self._keeper.now < offer.since + LONGEST_OFFER
+        return behind and self._keeper.now < kept.since + LONGEST_OFFER
 
     def _age_vacancy(self, vacancy: Vacancy, now: float) -> None:
         """A StatefulSet makes no replacement until the victim has gone."""

@@ -24,7 +24,7 @@ def is_overtaken(books: Snapshot, lost: Reservation, entitlement: Entitlement) -
         other.pod.ours and entitlement.outranks(books, other.pod, pod)
         for node, pod in seats.items()
         for other in (*books.book(node).charges.values(), *books.kept[node].values())
-        if other.stage is not Stage.BOUND or not other.pod.started
+        if other.stage is not Stage.BOUND or other.pod.bound_at >= int(lost.since)
     )
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge
+from hami_operator.model.hosts import Peers
 from hami_operator.model.reservations import (
     Draft,
     Gathering,
@@ -24,6 +25,7 @@ from hami_operator.scheduling.slices import Search
 
 def as_owed(books: Snapshot, own: Reservation, entitlement: Entitlement) -> Search[Snapshot]:
     """The books in which a reservation is checked: without those that give way to it."""
+    rules = _rules(books.seats_of(own))
 
     def gives_way(other: Reservation) -> bool:
         if other.paid or other.party == own.party or not isinstance(other, Draft | Preemption):
@@ -32,7 +34,7 @@ def as_owed(books: Snapshot, own: Reservation, entitlement: Entitlement) -> Sear
             return False
         if isinstance(other, Draft):  # It may be out of date, and is checked against this one.
             return own.paid
-        if other.serial < own.serial and _leans(books, [own], [other]):
+        if other.serial < own.serial and _count_on(books, rules, [other]):
             return False
         owner, theirs = books.seats.get(own.members[0]), books.seats.get(other.members[0])
         return bool(
@@ -65,14 +67,15 @@ def must_stay(books: Snapshot, own: Preemption) -> bool:
     if own.fixed:
         return True
     others = (each for each in books.reservations.values() if each.paid and each.party != own.party)
-    return _leans(books, (each for each in others if own.paid or each.serial > own.serial), [own])
+    later = (each for each in others if own.paid or each.serial > own.serial)
+    return _count_on(books, _rules(seat for each in later for seat in books.seats_of(each)), [own])
 
 
 def leans_on_unsure(books: Snapshot, own: Preemption) -> bool:
     """Whether it may need the pods of an earlier plan that could still come to nothing."""
     woken = (each for each in books.reservations.values() if isinstance(each, Offer | Gathering))
     earlier = (each for each in (*unsure_plans(books), *woken) if each.serial < own.serial)
-    return _leans(books, [own], earlier)
+    return _count_on(books, _rules(books.seats_of(own)), earlier)
 
 
 def leans_on_gathering(books: Snapshot, seats: Sequence[Charge]) -> bool:
@@ -82,17 +85,16 @@ def leans_on_gathering(books: Snapshot, seats: Sequence[Charge]) -> bool:
     """
     here = {books.seats[uid].party for seat in seats for uid in books.kept.get(seat.node, ())}
     groups = (each for each in map(books.reservations.get, here) if isinstance(each, Gathering))
-    return _count_on(books, seats, (each for each in groups if not each.complete))
+    return _count_on(books, _rules(seats), (each for each in groups if not each.complete))
 
 
-def _leans(books: Snapshot, later: Iterable[Reservation], earlier: Iterable[Reservation]) -> bool:
-    return _count_on(books, (seat for each in later for seat in books.seats_of(each)), earlier)
-
-
-def _count_on(books: Snapshot, seats: Iterable[Charge], earlier: Iterable[Reservation]) -> bool:
-    """Through affinity or spreading."""
+def _rules(seats: Iterable[Charge]) -> set[Peers]:
+    """Those of their affinity and spreading."""
     hosts = (seat.pod.hosts for seat in seats)
-    rules = {peers for h in hosts for peers in (*h.near, *(each.peers for each in h.spreads))}
+    return {peers for h in hosts for peers in (*h.near, *(each.peers for each in h.spreads))}
+
+
+def _count_on(books: Snapshot, rules: set[Peers], earlier: Iterable[Reservation]) -> bool:
     pods = (seat.pod for each in earlier for seat in books.seats_of(each)) if rules else ()
     return any(is_among(pod, peers, books) for pod in pods for peers in rules)
 

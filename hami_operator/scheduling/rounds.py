@@ -155,8 +155,9 @@ class Rounds:
         while head := turns.pop():
             place, _, line = head
             if line.group:
-                if not (backlog.is_holding and lines.entitlement.may_preempt(books, line.pod)):
-                    yield from self._run(line, self._server.serve_group(line))
+                held = backlog.is_holding and lines.entitlement.may_preempt(books, line.pod)
+                if line.rooms or not held:
+                    yield from self._run(line, self._server.serve_group(line, held))
                 continue
             if (waiter := ledger.books.waiting.get(place[2])) and self._wants_a_look(line, place):
                 only_prey = not (line.rooms or line.undigested)

@@ -291,7 +291,7 @@ class Scheduler:
 
         Returns whether the pod has a nomination that must stay.
         """
-        self._keeper.now = now
+        self._keeper.now = self._ageing.calls[pod.priority] = now
         if pod.uid in self.ledger.books.charges or self.ledger.is_gone(pod.uid):
             return False
         pod = self._rounds.heirs.meet(pod)

@@ -67,10 +67,11 @@ class Server:
             return False
         return (yield from self.committer.commit(pod.uid, found.plan, latest))
 
-    def serve_group(self, line: Line) -> Search[bool]:
+    def serve_group(self, line: Line, held: bool) -> Search[bool]:
+        """One that the backlog has `held` up takes free room, and looks for victims later."""
         yield from self.digest(line)
         books, now = self._ledger.books, self._keeper.now
-        roomier, line.rooms, line.prey = bool(line.rooms), Scope(), Scope()
+        roomier, line.rooms, line.prey = bool(line.rooms), Scope(), Scope(held)
         line.near, line.eased, line.moved = Scope(True), False, False
         if not (roster := books.groups.get(line.group)):
             return False
@@ -84,7 +85,7 @@ class Server:
             yield from mapped(partial(self._note_turn, books, turns), roster.members.values())
             waiting.sort(key=lambda run: min(turns[g] for g in run.groups if g in turns))
         for run in waiting:
-            done |= yield from self._serve_run(line, run, roomier)
+            done |= yield from self._serve_run(line, run, roomier, held)
             yield
         line.retry_near()
         return done
@@ -98,7 +99,7 @@ class Server:
             turn = self._planner.entitlement.turn(pod), waiter.ticket if waiter else math.inf
             turns[pod.group] = min(turn, turns.get(pod.group, turn))
 
-    def _serve_run(self, line: Line, run: Run, roomier: bool) -> Search[bool]:
+    def _serve_run(self, line: Line, run: Run, roomier: bool, held: bool) -> Search[bool]:
         ledger, now = self._ledger, self._keeper.now
         reservation = ledger.books.reservations.get(run.party)
         if isinstance(reservation, Gathering) or not (roomier or _may_evict(reservation)):
@@ -117,7 +118,7 @@ class Server:
             hungry = line.ruled or self._planner.entitlement.may_preempt(ledger.books, line.pod)
             if not (roomier or hungry):
                 return False
-            outcome = yield from self._plan_run(line, run, preempt=_may_evict(reservation))
+            outcome = yield from self._plan_run(line, run, _may_evict(reservation) and not held)
             if outcome is True or reservation:
                 return outcome is True
             if isinstance(outcome, Refusal) and run.forming:

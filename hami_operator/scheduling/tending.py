@@ -76,6 +76,7 @@ class Tender:
             ledger.changes.parties.add(party)
         elif cleared and _is_certain(ledger.books, latest, preemption, plan):
             keeper.evict(preemption, plan)
+            self._server.backlog.evicts_for(seats[0].pod)
         return plan is None or cleared
 
     def _has_run_out(self, party: str, plan: Plan) -> bool:

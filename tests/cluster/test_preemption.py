@@ -172,4 +172,4 @@ async def test_a_preemptor_is_told_when_its_room_is_lost(lab):
     await lab.create("urgent", gpu=1, spec=await ranked(lab, 100))
     await evicted(lab, "low")
     await lab.create("more-urgent", gpu=1, spec=await ranked(lab, 200))
-    assert "room that evictions had made" in await lab.event("urgent", "RoomLost")
+    assert "needs a new plan" in await lab.event("urgent", "RoomLost")

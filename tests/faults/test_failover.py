@@ -102,6 +102,9 @@ async def test_the_standby_takes_over_and_the_old_leader_binds_nothing(lab, rig,
     assert proxy.seen[BINDINGS] == sent
     assert not (await lab.get("stale"))["spec"].get("nodeName")
     await lab.charged(contested, 16000)
+    if blow == "pause":  # Until it finds its Lease gone, it would schedule the next test's pods.
+        await rig.processes.stop(leader.scheduler)
+        await rig.whole()
 
 
 async def test_a_rolling_update_hands_the_lease_over_at_once(lab, rig):

@@ -2,6 +2,7 @@
 
 from hami_operator.scheduling.backlog import MOST_UNSURE, SLOW_SECONDS
 from hami_operator.scheduling.precedence import unsure_plans
+from tests.scheduling.world import only
 
 MANY = MOST_UNSURE + 8
 
@@ -12,11 +13,15 @@ def full(world, cards):
     world.run("low", cards)
 
 
-def plan_without_dry_runs(world):
+def plan(world):
     while world.queue:
         world.attempt()
     while world.scheduler.is_busy:
         world.step()
+
+
+def plan_without_dry_runs(world):
+    plan(world)
     world.due.clear()
 
 
@@ -48,3 +53,35 @@ def test_slow_dry_runs_in_one_namespace_hold_up_another_only_briefly(world):
     plan_without_dry_runs(world)
     world.settle(SLOW_SECONDS + 4)
     assert (len(world.running("other")), len(world.evicted)) == (1, 1)
+
+
+def test_refused_dry_runs_in_one_namespace_hold_up_another_only_briefly(world):
+    """Each refusal comes within the limit, and makes way for a new plan."""
+    full(world, 4 * MANY)
+    world.node("own")
+    world.unevictable |= set(world.pods)
+    world.run("victim")
+    world.create("refused", MANY, priority=9, namespace="a", hosts=only(*list(world.nodes)[:-1]))
+    world.now += 1
+    (other,) = world.create("other", priority=9, namespace="b", hosts=only("own"))
+    for _ in range(SLOW_SECONDS + 1):
+        while world.due:
+            world.carry_out()
+        world.tick(1)
+        plan(world)
+    assert other.uid in world.books.reservations
+
+
+def test_a_group_that_is_held_up_still_has_its_turn_at_free_room(world):
+    full(world, MANY)
+    crowded = only(*world.nodes)
+    world.node("free", 2)
+    ending = world.run("ending", 2, priority=50)
+    world.create("group", 2, minimum=2, priority=5, namespace="b", hosts=only("free"))
+    world.create("small", 2, namespace="c", hosts=only("free"))
+    world.settle(10)
+    world.create("burst", MANY, priority=9, namespace="a", hosts=crowded)
+    for pod in ending:
+        world.remove(pod.uid)
+    plan(world)
+    assert {seat.pod.labels["app"] for seat in world.books.kept["free"].values()} == {"group"}

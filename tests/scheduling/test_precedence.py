@@ -391,7 +391,7 @@ def test_its_spreading_may_count_on_an_earlier_plan_that_only_waits(world):
     seats = world.books.seats
     world.put_node(replace(world.nodes["n2"], cpu=123_000))
     world.settle(0)
-    assert [each.serial for each in world.books.reservations.values() if each.paid]
+    assert any(each.paid for each in world.books.reservations.values())
     assert world.books.seats == seats
 
 

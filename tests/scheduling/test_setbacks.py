@@ -6,7 +6,6 @@ import pytest
 from immutables import Map
 
 from hami_operator.model.refusals import Reason
-from hami_operator.model.reservations import Offer
 from hami_operator.model.selectors import Taint
 from hami_operator.scheduling import effects
 from hami_operator.scheduling.ageing import LONGEST_OFFER
@@ -173,23 +172,27 @@ def test_no_pod_of_another_scheduler_is_shielded_unless_one_has_come_back(world)
     assert not world.books.shielded
 
 
+@pytest.mark.parametrize("verb", ["filter", "propose"])
+@pytest.mark.parametrize("minimum", [0, 2])
 @pytest.mark.parametrize(("priority", "kept"), [(9, True), (0, False)])
-def test_paid_room_is_kept_while_kube_scheduler_is_busy_with_pods_ahead(world, priority, kept):
-    fill(world, 1)
-    (pod,) = world.create("high", priority=9)
+def test_paid_room_is_kept_while_kube_scheduler_is_busy_with_pods_ahead(
+    world, priority, kept, minimum, verb
+):
+    fill(world, 1, 2)
+    pods = world.create("high", 2, priority=9, minimum=minimum)
     world.settle(0)
     (other,) = world.create("hopeless", memory=99000, priority=priority)
 
     def go_on(seconds):
-        """The woken pod never gets its turn."""
+        """The woken pods never get their turn."""
         for _ in range(seconds):
             world.tick(1)
-            world.scheduler.filter(other, ["n0"], world.now)
+            getattr(world.scheduler, verb)(other, {"n0": []}, world.now)
             while world.scheduler.is_busy:
                 world.step()
 
     go_on(30)
-    assert isinstance(world.books.reservations.get(pod.uid), Offer) or not kept
+    assert all(pod.uid in world.books.seats for pod in pods) or not kept
     assert any(isinstance(each, effects.InVain) for each in world.due) != kept
     go_on(LONGEST_OFFER)
     assert any(isinstance(each, effects.InVain) for each in world.due)
@@ -216,3 +219,17 @@ def test_a_pod_whose_plan_has_ended_no_longer_waits_for_victims(world):
     world.put_node(replace(world.nodes["n1"], taints=(Taint("k", "", "NoSchedule"),)))
     world.settle(10)
     assert world.books.waiting[pod.uid].refusal.reason is Reason.NO_HOST
+
+
+def test_a_higher_pod_that_has_long_failed_to_start_excuses_no_eviction_in_vain(world):
+    world.node("n1", 2, cpu=4000)
+    world.run("pulling", priority=20, started=False)
+    fields = {"node": "n1", "ours": False, "owner": "web", "labels": Map(app="web")}
+    world.add(values.pod(wants=values.request(cpu=4000), **fields))
+    world.settle(10)
+    world.create("high", cpu=4000, priority=9)
+    world.settle(0)
+    world.remove(world.evicted[0].uid)
+    world.add(values.pod(wants=values.request(cpu=4000), **fields))
+    world.settle(100)
+    assert len(world.evicted) == 1
