@@ -122,7 +122,7 @@ extenders:
     nodeCacheCapable: true
     ignorable: false
     httpTimeout: 60s
-  # Each entry has its own connections, so a filter call never has to dial because binds took them.
+  # Each entry keeps two idle connections of its own. So binds never take those of the filter calls.
   - urlPrefix: http://127.0.0.1:9396
     bindVerb: bind
     ignorable: false

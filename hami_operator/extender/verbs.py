@@ -7,7 +7,6 @@ from contextlib import suppress
 from aiohttp import web
 
 from hami_operator.cluster.api import ClusterError
-from hami_operator.extender.lingering import Lingerer
 from hami_operator.extender.simulation import simulate
 from hami_operator.formats import Json
 from hami_operator.formats.pods import read_pod, version
@@ -25,7 +24,7 @@ TOP_SCORE = 10
 class Extender:
     def __init__(self, parts: Parts, leader: Leader) -> None:
         self._parts, self._leader = parts, leader
-        self._defaults, self._lingerer = parts.settings.defaults, Lingerer()
+        self._defaults = parts.settings.defaults
 
     @property
     def routes(self) -> Mapping[str, Handler]:
@@ -111,21 +110,15 @@ class Extender:
         return reply({"NodeNameToMetaVictims": {}})
 
     async def bind(self, request: web.Request) -> web.Response:
-        body = await read_json(request)
+        body, started = await read_json(request), time.perf_counter()
         fields = [body.get(key) for key in ("PodUID", "PodNamespace", "PodName", "Node")]
         if not all(field and isinstance(field, str) for field in fields):
             raise web.HTTPBadRequest(text="bind needs PodUID, PodNamespace, PodName and Node")
         try:
-            await self._lingerer.serve(self._bind(*map(str, fields)))
+            await (await self._leader.reconciler()).binder.bind(*map(str, fields))
+            failure = ""
         except ClusterError as error:
-            return reply({"Error": unformatted(str(error))})
-        return reply({"Error": ""})
-
-    async def _bind(self, uid: str, namespace: str, name: str, node: str) -> None:
-        timings, started = self._parts.instruments.binds, time.perf_counter()
-        try:
-            await (await self._leader.reconciler()).binder.bind(uid, namespace, name, node)
-        except ClusterError:
-            timings.labels("failed").observe(time.perf_counter() - started)
-            raise
-        timings.labels("bound").observe(time.perf_counter() - started)
+            failure = unformatted(str(error))
+        timing = self._parts.instruments.binds.labels("failed" if failure else "bound")
+        timing.observe(time.perf_counter() - started)
+        return reply({"Error": failure})
