@@ -8,24 +8,33 @@ The two take turns at the machine, as in `paired`, so only the ratio of their ra
 
 import json
 import statistics
-import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
+from subprocess import PIPE
 
 import click
 import psutil
 from paired import SLICE_SECONDS
 
 HERE = Path(__file__).parents[1]
-ROUND = (
-    "import asyncio, json, throughput as t; print(json.dumps(asyncio.run(t.ours({0}, 3 * {0}))))"
-)
+ROUND = """
+import asyncio, json, rig, throughput
+
+async def when_told(api, latest_version=rig.latest_version):
+    print("ready", flush=True)
+    await asyncio.to_thread(input)
+    return await latest_version(api)
+
+rig.latest_version = when_told
+print(json.dumps(asyncio.run(throughput.ours({0}, 3 * {0}))))
+"""
+"""A checkout asks for the latest version when its pods exist, and then starts its scheduler."""
 
 
 def start(checkout, nodes):
     command = [checkout / ".venv/bin/python", "-c", ROUND.format(nodes)]
-    return psutil.Popen(command, cwd=checkout / "benchmarks", stdout=subprocess.PIPE)
+    return psutil.Popen(command, cwd=checkout / "benchmarks", stdin=PIPE, stdout=PIPE, text=True)
 
 
 def whole_family(process, act):
@@ -39,6 +48,11 @@ def whole_family(process, act):
 
 def one_round(checkouts, nodes):
     runs = [start(checkout, nodes) for checkout in checkouts]
+    # Set-up takes unlike times, and the machine's speed drifts. So neither begins alone.
+    for run in runs:
+        assert run.stdout.readline() == "ready\n"
+    for run in runs:
+        print(file=run.stdin, flush=True)
     try:
         while any(run.poll() is None for run in runs):
             # The one that ends last still gets half the time, as the other did.
