@@ -17,6 +17,7 @@ from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Refusal
 from hami_operator.reconciler.awaiting import is_cut, needs_hand_over
+from hami_operator.reconciler.bunching import Buncher
 from hami_operator.reconciler.driving import Driver
 from hami_operator.reconciler.handover import HandOver
 from hami_operator.reconciler.prompting import Prompter
@@ -36,6 +37,7 @@ class Binder:
     def __init__(self, term: Term, driver: Driver, handover: HandOver, prompter: Prompter) -> None:
         self._term, self._parts, self._cache = term, term.parts, term.parts.cache
         self._driver, self._handover, self._prompter = driver, handover, prompter
+        self._buncher = Buncher()
         self._vendors = term.parts.settings.defaults.vendors
         self._gathering: dict[str, asyncio.Future[Refusal | None]] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
@@ -70,6 +72,8 @@ class Binder:
         try:
             if uid in self._cache.snapshot().seats or self._needs_lock(pod, node):
                 await self._gather(pod, node)
+            elif delay := self._buncher.delay(time.monotonic()):
+                await asyncio.sleep(delay)
             await self._hand_over(pod, node, deadline)
         except ClusterError:
             async with self._driver.deciding() as scheduler:
