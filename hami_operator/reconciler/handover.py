@@ -50,7 +50,7 @@ class _Lock(NamedTuple):
 
 class _Stall(NamedTuple):
     pod: Pod
-    """The one that gave up."""
+    """The one that gave up, or else the lock's holder."""
     cut: bool
     """It was to have a MIG instance."""
     seen: NodeBook | None = None
@@ -130,12 +130,15 @@ class HandOver:
             except TimeoutError:
                 if cut and left > WATCH_SECONDS:
                     continue
-                self._stalled[node] = _Stall(pod, cut)
-                async with self._cache.edit() as ledger:
-                    ledger.stall(node, holder)
+                await self._stall(node, holder, _Stall(pod, cut))
                 break
         holder = discreet(Refusal(Reason.STALLED, holder), pod.namespace).detail
         raise NotNow(f"node {node} is still locked for {holder}")
+
+    async def _stall(self, node: str, holder: str, stall: _Stall) -> None:
+        self._stalled[node] = stall
+        async with self._cache.edit() as ledger:
+            ledger.stall(node, holder)
 
     async def _seen_unlocked(self, lock: _Lock, deadline: float) -> int | None:
         """A version at which the node has no lock, if it has none or its plugin soon clears it."""
@@ -244,12 +247,28 @@ class HandOver:
             }
             for lock, text in self._swept.items():
                 book = books[lock.node]
-                if text == before.get(lock) and not self._holder_is_starting(book, lock.key):
+                if text != before.get(lock):
+                    continue
+                if pod := self._overstayer(lock, text):
+                    await self._stall(lock.node, f"pod {pod.key}", _Stall(pod, cut=False))
+                elif not self._holder_is_starting(book, lock.key):
                     clear = self._clear_if_ended if lock.key == MUTEX else self._clear_if_spent
                     with suppress(Conflict, NotFound):
                         await clear(lock, text)
         finally:
             self._sweep_at = time.monotonic() + SWEEP_SECONDS
+
+    def _overstayer(self, lock: _Lock, text: str) -> Pod | None:
+        """The pod that has kept the mutex too long. A bind would find that out too late.
+
+        By then pods have been evicted for this node, or the rest of a group has been bound.
+        """
+        said, book = locks.decode(text), self._book(lock.node)
+        late = time.time() - self._term.parts.settings.stall_seconds
+        if lock.key != MUTEX or book.stalled or not said.since or said.since > late:
+            return None
+        pods = (pod for pod in unserved(book, MUTEX, self._vendors) if pod.awaits_plugin)
+        return next((p for p in pods if (p.namespace, p.name) == (said.namespace, said.name)), None)
 
     async def _clear_if_ended(self, lock: _Lock, text: str) -> None:
         if not (said := locks.decode(text)).name or await self._live_pod(said):

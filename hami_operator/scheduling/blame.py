@@ -11,8 +11,9 @@ from hami_operator.scheduling.plans import could_take
 
 def is_overtaken(books: Snapshot, lost: Reservation, entitlement: Entitlement) -> bool:
     """By a pod of ours that outranks it, a victim that has overstayed, or a node's fault."""
-    if not all(could_take(books, seat) for seat in books.seats_of(lost)):
-        return True
+    for seat in books.seats_of(lost):
+        if books.book(seat.node).stalled or not could_take(books, seat):
+            return True
     awaited = lost.awaited if isinstance(lost, Preemption) else ()
     if any(
         each.pod.uid in books.terminating and books.departure(each) is None

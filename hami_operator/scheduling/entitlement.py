@@ -78,6 +78,22 @@ class Entitlement:
         """Whether its priority could give it a right against anybody."""
         return pod.may_preempt and min(books.priorities, default=pod.priority) < pod.priority
 
+    def invites_return(
+        self, books: Snapshot, seats: Sequence[Charge], victims: Sequence[Charge]
+    ) -> bool:
+        """Whether a reclaim's victims could take their room back in the same way, without end.
+
+        Pods of its own queue on other nodes free only the guarantee. They borrow their cards again,
+        which makes the party a loan, and a victim with lower pods of its own can do likewise.
+        """
+        owners, nodes = books.tree.owners, {seat.node for seat in seats}
+        queue = owners.get(seats[0].pod.namespace)
+        own = (each for each in victims if owners.get(each.pod.namespace) == queue)
+        others = (v.pod for v in victims if owners.get(v.pod.namespace, queue) != queue)
+        return any(each.node not in nodes for each in own) and any(
+            _has_lower(books, pod) for pod in others
+        )
+
     def may_preempt(self, books: Snapshot, pod: Pod) -> bool:
         return bool(self.grounds(books, pod))
 

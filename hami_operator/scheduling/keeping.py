@@ -35,7 +35,7 @@ from hami_operator.scheduling.claims import (
 )
 from hami_operator.scheduling.evidence import SAMPLED_FROM
 from hami_operator.scheduling.ledger import Ledger
-from hami_operator.scheduling.lines import MEMORY_SECONDS, Line, Lines
+from hami_operator.scheduling.lines import MEMORY_SECONDS, SHORTEST_CALM, Line, Lines
 from hami_operator.scheduling.nominations import may_nominate
 from hami_operator.scheduling.plans import Plan
 from hami_operator.scheduling.slices import finish
@@ -48,7 +48,7 @@ SECONDS_PER_WAITER = 0.01
 DRAFT_SECONDS = 120
 SHIELD_SECONDS, RETURNER_SECONDS = 30, 600
 LONGEST_PAUSE, LONGEST_GROUP_PAUSE = 300, 60
-SHORTEST_CALM, LONGEST_CALM = 1, 3600
+LONGEST_CALM = 3600
 LOST, SPURNED = 6, 8
 """How often such a failure doubles the time for which a line evicts nobody."""
 

@@ -32,6 +32,8 @@ SECONDS_PER_NODE = 0.0001
 Place = tuple[tuple[Any, ...], int, str]
 """A pod's turn, its ticket and its UID."""
 
+SHORTEST_CALM = 1
+
 
 class Scope:
     """Some nodes, or all of them once they are too many to list for every line."""
@@ -102,6 +104,11 @@ class Line:
 
     def reopen(self) -> None:
         self.rooms, self.prey, self.near = Scope(True), Scope(True), Scope()
+
+    def is_calm(self, now: float, evicts: bool) -> bool:
+        """Whether it may make no preemption yet. One without victims waits only a moment."""
+        lost = max(self.losers.values(), default=-math.inf)
+        return now < self.calm_until and (evicts or now < lost + SHORTEST_CALM)
 
     def retry_near(self) -> None:
         if self.eased or (self.ruled and self.moved):

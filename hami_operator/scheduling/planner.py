@@ -272,6 +272,20 @@ class Planner:
         whole = proof.plan((*seats, *berths), victims)
         return whole._replace(seats=whole.seats[: len(seats)], berths=berths)
 
+    def thinned(self, books: Snapshot, plan: Plan) -> Search[Plan | None]:
+        """The same seats with fewer victims, if those will do now."""
+        pods, nodes = [seat.pod for seat in plan.seats], {seat.node for seat in plan.seats}
+        # kube-scheduler may want a victim gone for a cause that we cannot see.
+        if plan.berths or any(pod.hosts.unmodelled for pod in pods):
+            return None
+        nodes |= {each.node for each in plan.victims}
+        _, proof = yield from self.proof(books, pods, later=True, nodes=nodes, ground=plan.ground)
+        current = filter(None, (books.charges.get(each.pod.uid) for each in plan.victims))
+        victims = list(filter(proof.trial.has, current))
+        needed = yield from proof.needed(plan.seats, victims)
+        fewer = len(needed) < len(victims) and (yield from proof.works(plan.seats, needed))
+        return proof.plan(plan.seats, needed) if fewer else None
+
     def ripe(self, books: Snapshot, seats: Iterable[Charge]) -> Search[Plan | None]:
         """The same seats, if their room exists now."""
         kept = staged(seats, Stage.KEPT)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from hami_operator.model.books import Snapshot
@@ -86,6 +87,8 @@ class Proof:
         return Plan(staged(seats, Stage.PROMISED), tuple(victims), leaving, self.ground)
 
     def works(self, seats: Sequence[Charge], victims: Sequence[Charge] = ()) -> Search[bool]:
+        if self.ground.queue and self._entitlement.invites_return(self.trial.books, seats, victims):
+            return False
         protection, planned = self.protection(), {each.pod.uid for each in victims}
         for victim in victims:
             if not protection.exposes(victim):
@@ -151,7 +154,10 @@ class Proof:
         if len(victims) < 2 or len(seats) * len(victims) > MOST_RESEATED:
             return seats, victims
         units = self.units(victims, self.protection())
-        for unit in (*units, *([each] for run in units if len(run) > 1 for each in run)):
+        members = [(each, run) for run in units if len(run) > 1 for each in run]
+        # One member of a group may be enough to evict, or all but one.
+        rests = ([other for other in run if other is not each] for each, run in members)
+        for unit in chain(units, ([each] for each, _ in members), rests):
             fewer = [victim for victim in victims if victim not in unit]
             if len(fewer) < len(victims):
                 others = yield from seat((yield from self.trial.without(fewer)))

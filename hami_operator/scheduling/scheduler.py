@@ -65,6 +65,8 @@ class Scheduler:
         self._lines = Lines(ledger, planner.entitlement, asks)
         self._keeper = Keeper(ledger, self._lines, tuning)
         self._usher = Usher(ledger, self._keeper)
+        self._refusers: set[str] = set()
+        """Running pods whose eviction was refused although its dry run had passed."""
         self._rounds = Rounds(ledger, planner, self._lines, self._keeper)
         self._ageing = Ageing(ledger, planner, self._lines, self._keeper, self._usher)
 
@@ -388,8 +390,9 @@ class Scheduler:
         keeper, self._keeper.now = self._keeper, now
         keeper.spare(refused, shield=True)
         keeper.spare(untried)
+        books, uids = self.ledger.books, {each.pod.uid for each in refused}
+        is_new = self._refusers.isdisjoint(uids)
+        self._refusers = {uid for uid in self._refusers | uids if uid in books.charges}
         if keeper.is_current(plan):
             paid = len(refused) + len(untried) < len(plan.victims)
-            keeper.lose(
-                replace(self.ledger.books.reservations[plan.party], paid=paid), excused=True
-            )
+            keeper.lose(replace(books.reservations[plan.party], paid=paid), excused=is_new)

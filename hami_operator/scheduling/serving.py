@@ -60,7 +60,7 @@ class Server:
             scope, line.prey = line.prey, Scope()
             if planner.entitlement.may_preempt(books, pod):
                 found = yield from planner.victims(books, pod, scope.nodes(books), evidence)
-                if found.plan and found.plan.victims and now < line.calm_until:
+                if found.plan and line.is_calm(now, bool(found.plan.victims)):
                     found = Found()
                 _remember(line, line.prey, scope, found)
         if not found.plan:
@@ -143,7 +143,8 @@ class Server:
             search = self.search(line, books, pods, run.needed)
             found = yield from search.plan(preempt, self._keeper.now)
             line.ruled = search.ruled
-            if isinstance(found, Plan) and found.victims and self._keeper.now < line.calm_until:
+            waits = isinstance(found, Plan) and found.waits and found
+            if waits and line.is_calm(self._keeper.now, bool(waits.victims)):
                 found = Refusal(Reason.GROUP_NO_ROOM, str(run.group.minimum))
             if isinstance(found, Refusal):
                 outcome = found

@@ -123,15 +123,18 @@ class Tender:
         planner, now, pod = self._planner, self._keeper.now, plan.seats[0].pod
         line = self._lines.line_for(pod, now)
         found: Plan | Refusal | None
+        thinned = None
         if party != pod.uid:
             unbound = [each for each in run_of(books, pod, now).members(books) if not each.node]
             search = self._server.search(line, books, unbound or [pod], len(plan.seats))
             found = yield from search.plan(True, now)
+            # That search is greedy, and may miss that the same seats have become cheaper.
+            thinned = yield from planner.thinned(books, plan)
         else:
             evidence = self._lines.evidence(line, pod)
             found = (yield from planner.room(books, pod, books.nodes, evidence, now)).plan
             found = found or (yield from planner.victims(books, pod, books.nodes, evidence)).plan
-        best = planner.cheapest(books, [plan, found if isinstance(found, Plan) else None])
+        best = planner.cheapest(books, [plan, thinned, found if isinstance(found, Plan) else None])
         return None if best is plan else best
 
 

@@ -12,6 +12,7 @@ from hami_operator.model.hosts import Spread
 from hami_operator.model.maps import counted
 from hami_operator.model.nodebooks import NodeBook
 from hami_operator.model.pods import Pod
+from hami_operator.model.reservations import Drain
 from hami_operator.placement.neighbours import (
     AFFINITY,
     ANTI_AFFINITY,
@@ -90,7 +91,7 @@ class Census:
     """Takes tallies. It counts a node again only if that has changed."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[Tally, bool], dict[str, tuple[NodeBook, int]]] = {}
+        self._known: dict[tuple[Tally, bool], dict[str, tuple[NodeBook, set[str], int]]] = {}
         self._namespaces: object = None
 
     def trial(self, view: Snapshot, rules: Sequence[Rules], later: bool) -> Search[Trial]:
@@ -104,19 +105,25 @@ class Census:
     def _count(self, view: Snapshot, tally: Tally, later: bool) -> Search[Map[str, int]]:
         before, after = self._known.pop((tally, later), {}), {}
         totals: Counter[str] = Counter()
-        # A seat that is only promised keeps others away already, but attracts nobody yet.
-        unseen = None if later or tally.rule == ANTI_AFFINITY else Stage.PROMISED
+        repels = tally.rule == ANTI_AFFINITY
+
+        def is_seen(seat: Charge) -> bool:
+            """A promised seat keeps others away already. It attracts nobody until it is sure."""
+            if repels or seat.stage is not Stage.PROMISED:
+                return True
+            return later and not isinstance(view.reservation_of(seat.pod.uid), Drain)
 
         def count(book: NodeBook) -> None:
             if (domain := tally.domain(book.node)) is None:
                 return
-            known = before.get(book.node.name)
-            if not known or known[0] is not book:
-                here = (each.pod for each in book.charges.values() if each.stage is not unseen)
-                known = book, sum(tally.counts(pod, view) for pod in here)
+            known, seats = before.get(book.node.name), view.kept.get(book.node.name)
+            unseen = {uid for uid, seat in seats.items() if not is_seen(seat)} if seats else set()
+            if not known or known[0] is not book or known[1] != unseen:
+                here = (c for uid, c in book.charges.items() if uid not in unseen)
+                known = book, unseen, sum(tally.counts(each.pod, view) for each in here)
             after[book.node.name] = known
-            if known[1]:
-                totals[domain] += known[1]
+            if known[2]:
+                totals[domain] += known[2]
 
         yield from mapped(count, view.nodes.values())
         self._known[tally, later] = after

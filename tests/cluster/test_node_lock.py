@@ -125,3 +125,12 @@ async def test_a_node_name_too_long_for_a_label_still_gets_pods(lab):
     pod = await lab.run("a", mem=1000)
     assert pod["metadata"]["annotations"][names.ASSIGNED_NODE] == node
     assert names.ASSIGNED_NODE not in pod["metadata"].get("labels", {})
+
+
+async def test_a_stalled_node_is_noticed_before_anyone_is_evicted_or_bound_there(lab):
+    stuck = await lab.node("stuck", served=False)
+    await lab.create("a", mem=1000)
+    await lab.bound("a")
+    await lab.shows("hami_operator_node_problem", 1, node=stuck, reason="NodeHandOverStalled")
+    await lab.delete("a")
+    await lab.shows("hami_operator_node_problem", 0, node=stuck)

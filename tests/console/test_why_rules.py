@@ -313,3 +313,11 @@ def test_a_member_is_told_of_the_one_that_no_node_admits():
     assert explained(world.books, mistyped, Kin()).reason != "GroupMemberBlocked"
     world.create("job", minimum=2)
     assert explained(world.books, good, Kin()).reason != "GroupMemberBlocked"
+
+
+def test_a_node_without_cards_does_not_count_as_one_that_suits_a_member():
+    world = World()
+    world.node("n1", 2), world.node("plain", 0, gpuless=True)
+    (good,) = world.create("job", minimum=2)
+    world.create("job", minimum=2, hosts=only("plain"))
+    assert explained(world.books, good, Kin()).reason == "GroupMemberBlocked"

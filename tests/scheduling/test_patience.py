@@ -8,7 +8,7 @@ from hami_operator.model.quotas import Quota
 from hami_operator.model.refusals import Reason
 from hami_operator.model.reservations import Drain
 from hami_operator.model.selectors import Taint
-from tests.scheduling.world import World, entry, only
+from tests.scheduling.world import World, entry, near, only
 
 
 @pytest.fixture
@@ -297,3 +297,16 @@ def test_a_drain_does_not_wait_for_a_daemon_to_end(world):
     (big,) = world.create("big", cards=4)
     world.settle(70)
     assert world.books.seats[big.uid].charge.node == "n2"
+
+
+def test_no_pod_plans_to_be_near_a_seat_that_is_being_drained(world):
+    """Its plan would fail each check, and be made again without end."""
+    world.run("small", 3, on="n1")
+    world.run("small", 3, on="n2")
+    world.create("large", cards=4, priority=1, may_preempt=False)
+    world.settle(70)
+    assert drained(world)
+    (follower,) = world.create("follower", cards=0, priority=1, hosts=near("large"), refused=True)
+    world.settle(10)
+    assert follower.uid not in world.books.seats
+    assert not world.wakes[follower.uid]

@@ -246,3 +246,11 @@ def nobody_is_let_in_to_wait(patch):
 def test_a_planted_fault_is_caught(fault, promise, monkeypatch):
     fault(monkeypatch)
     expect_to_break(promise, map(QueueRun, range(SEEDS)))
+
+
+def test_all_but_one_of_a_victim_group_may_be_spared_by_seating_the_party_otherwise():
+    assert QueueRun(5170).play()["group evictions"]
+
+
+def test_a_group_spares_a_victim_that_a_later_plans_eviction_has_made_needless():
+    assert QueueRun(5024).play()["group evictions"]

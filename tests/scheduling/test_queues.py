@@ -12,7 +12,7 @@ from hami_operator.model.refusals import Reason
 from hami_operator.model.requests import Selector
 from hami_operator.model.selectors import Requirement
 from tests import values
-from tests.scheduling.world import World, entry
+from tests.scheduling.world import World, entry, only
 
 
 def cards(node, count, model):
@@ -441,3 +441,17 @@ def test_only_a_pod_within_its_guarantee_evicts_another_queues_pod_without_cards
     submit(world, "a", cards=0, cpu=5000, priority=1)
     submit(world, "b", cpu=5000, priority=2)
     assert len(world.evicted) == evictions
+
+
+def test_two_queues_do_not_take_one_card_from_each_other_for_ever(world):
+    """Each gets within its guarantee by displacing a low pod, which then borrows its card back."""
+    for name in ("wanted", "a", "b"):
+        world.node(name)
+    for name in "ab":
+        world.gpu_queue(name, entry(1))
+        world.run("low", on=name, namespace=name)
+    world.replaces = lambda pod: True
+    for name in "ab":
+        world.create("high", namespace=name, priority=5, hosts=only("wanted"))
+    world.settle(120)
+    assert (len(world.running("high")), world.evicted) == (1, [])

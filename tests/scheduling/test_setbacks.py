@@ -233,3 +233,29 @@ def test_a_higher_pod_that_has_long_failed_to_start_excuses_no_eviction_in_vain(
     world.add(values.pod(wants=values.request(cpu=4000), **fields))
     world.settle(100)
     assert len(world.evicted) == 1
+
+
+def test_an_eviction_that_only_its_dry_run_allows_does_not_cost_a_victim_each_time(world):
+    fill(world, 1, 2)
+    world.create("high", cards=2, priority=9)
+    refusing, evict = about_to_evict(world)[-1].pod.uid, world._evict
+
+    def refuse(plan):
+        world.unevictable.add(refusing)
+        evict(
+            replace(plan, victims=tuple(sorted(plan.victims, key=lambda v: v.pod.uid == refusing)))
+        )
+        world.unevictable.clear()
+
+    world._evict = refuse
+    world.settle(600)
+    assert len(world.evicted) == 3
+
+
+def test_a_node_that_stalls_after_the_eviction_is_no_cause_for_a_pause(world):
+    fill(world, 2)
+    world.create("high", priority=9)
+    world.settle(0)
+    world.ledger.stall(world.evicted[0].node, "pod stuck")
+    world.settle(20)
+    assert len(world.running("high")) == 1

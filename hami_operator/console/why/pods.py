@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 from hami_operator.console.forms import Form
 from hami_operator.console.moves import MoveFinder, under_way
@@ -27,6 +28,7 @@ from hami_operator.formats import Json, names
 from hami_operator.formats.limits import Defaults
 from hami_operator.formats.refusals import words
 from hami_operator.model.books import Snapshot
+from hami_operator.model.hosts import Hosts
 from hami_operator.model.nodes import Node
 from hami_operator.model.pods import Pod
 from hami_operator.model.refusals import Reason, Refusal
@@ -131,8 +133,9 @@ def explain(
         known = waste.with_moves(known, outcome, pod, survey, finder) if finder else known
         return waste.with_rights_back(waste.with_meekness(known, pod), pod, books, planner)
     own = next((seat for seat in outcome.seats if seat.pod.uid == pod.uid), None)
-    if recorded and pod.hosts.unmodelled and pod.uid not in books.seats:
-        return known  # Only kube-scheduler knows which nodes its volumes allow.
+    unseen = recorded is Reason.STALLED or pod.hosts.unmodelled
+    if recorded and unseen and pod.uid not in books.seats:
+        return known  # We cannot see which nodes are stalled, or which its volumes allow.
     known = replace(known, spot=own and spot(books, own.node, own.allocation, vendor))
     if leavers := (*outcome.victims, *outcome.awaited):
         expected = survey.replacements
@@ -167,13 +170,18 @@ def _blocked_group(pod: Pod, survey: Survey) -> str:
     """The operator sees only that kube-scheduler offers such a member no node."""
     pods, needed = party(survey.books, pod)
     nodes = [book.node for book in survey.books.nodes.values()] if survey.has_nodes else []
-    kinds = {each.hosts: each for each in pods}
-    admitted = {key: any(admits(node, each) for node in nodes) for key, each in kinds.items()}
+
+    @cache
+    def is_admitted(hosts: Hosts, cards: bool) -> bool:
+        member = replace(pod, hosts=hosts)
+        return any(admits(node, member) for node in nodes if not (cards and node.gpuless))
+
+    admitted = {each.uid: is_admitted(each.hosts, bool(each.request.asks)) for each in pods}
     blocked = {}
     for other in pods[1:]:
         if _UNUSABLE_CLAIM.search(said := survey.complaints.get(other.uid, "")):
             blocked[other.name] = f"of which kube-scheduler says: {said}"
-        elif admitted[pod.hosts] and not admitted[other.hosts]:
+        elif admitted[pod.uid] and not admitted[other.uid]:
             blocked[other.name] = "whose node selector, affinity or tolerations suit no node"
     if len(pods) - len(blocked) >= needed:
         return ""
