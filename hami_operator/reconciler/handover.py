@@ -251,6 +251,7 @@ class HandOver:
                     continue
                 if pod := self._overstayer(lock, text):
                     await self._stall(lock.node, f"pod {pod.key}", _Stall(pod, cut=False))
+                    await asyncio.sleep(0)  # All nodes may stall at once.
                 elif not self._holder_is_starting(book, lock.key):
                     clear = self._clear_if_ended if lock.key == MUTEX else self._clear_if_spent
                     with suppress(Conflict, NotFound):

@@ -6,6 +6,7 @@ evicted keeps its seats until others are certain, and gets them back if the chec
 """
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from itertools import chain
 
 from hami_operator.model.books import FOR_GOOD, Snapshot
@@ -25,7 +26,7 @@ from hami_operator.scheduling.ledger import Ledger
 from hami_operator.scheduling.nominations import is_crowded
 from hami_operator.scheduling.planner import Planner
 from hami_operator.scheduling.plans import Plan
-from hami_operator.scheduling.precedence import as_owed, leans_on_gathering, must_stay
+from hami_operator.scheduling.precedence import as_owed, must_stay, sought_gatherings
 from hami_operator.scheduling.slices import Search
 
 ATTEMPTS = 3
@@ -47,6 +48,8 @@ class Committer:
         self, party: str, plan: Plan, searched: Snapshot, together: bool = False
     ) -> Search[bool]:
         """On failure a draft may be left, for `give_up`."""
+        if (yield from self._needs_a_gathering(party, plan)):
+            return False
         before = self._ledger.books.reservations.get(party)
         if isinstance(before, Preemption):
             return (yield from self._switch(before, plan, searched, together))
@@ -107,12 +110,24 @@ class Committer:
         return False
 
     def _is_early(self, plan: Plan) -> bool:
-        """It may take the seat of a plan whose evictions or pods it counts on, and so undo it."""
+        """It may take the seat of a plan whose evictions it counts on, and so call them off."""
         books = self._ledger.books
         going = (each for each in plan.awaited if each.pod.uid not in books.terminating)
-        evicting = any(books.departure(each) == FOR_GOOD for each in going)
-        counts = evicting or leans_on_gathering(books, plan.seats)
-        return counts and self._planner.outranks_a_seat(books, plan.seats[0].pod)
+        return any(books.departure(each) == FOR_GOOD for each in going) and (
+            self._planner.outranks_a_seat(books, plan.seats[0].pod)
+        )
+
+    def _needs_a_gathering(self, party: str, plan: Plan) -> Search[bool]:
+        """By taking the seat of one member it would send away the others, which it must be near."""
+        books = self._ledger.books
+        groups = sought_gatherings(books, plan.seats)
+        if not (groups and self._planner.outranks_a_seat(books, plan.seats[0].pod)):
+            return False
+        for group in groups:
+            held = (uid for uid in group.members if uid in books.holds)
+            books = reduce(Snapshot.without_charge, held, books.without_reservation(group.party))
+            yield
+        return not (yield from self._planner.checked(books.without_reservation(party), plan))
 
     def _checked(self, own: Reservation, plan: Plan) -> Search[Plan | None]:
         books = self._ledger.books

@@ -91,7 +91,9 @@ class Entitlement:
         own = (each for each in victims if owners.get(each.pod.namespace) == queue)
         others = (v.pod for v in victims if owners.get(v.pod.namespace, queue) != queue)
         return any(each.node not in nodes for each in own) and any(
-            _has_lower(books, pod) for pod in others
+            pod.may_preempt and _has_lower(books, pod) and may_stay_within(books, pod, above, True)
+            for pod in others
+            for above in books.tree.path(pod.namespace)
         )
 
     def may_preempt(self, books: Snapshot, pod: Pod) -> bool:

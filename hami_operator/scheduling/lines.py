@@ -238,7 +238,9 @@ class Lines:
             line.prey.add(Scope(True) if changes.loosened else changes.stirred)
         eased = pod.namespace in changes.eased or not changes.eased.isdisjoint(own)
         # A pod that is bound on one node can make loans, or victims for a quota, of those on all.
-        reclaims = any(ground.queue for ground in grounds) and (eased or changes.grown)
+        # One that ends in another queue can end what `invites_return` has refused.
+        shifted = eased or changes.grown or (line.near and changes.eased)
+        reclaims = any(ground.queue for ground in grounds) and shifted
         if reclaims or (grounds and line.near and not changes.grown.isdisjoint(own)):
             self._hunt_soon(line, now)
         line.eased |= eased

@@ -78,14 +78,12 @@ def leans_on_unsure(books: Snapshot, own: Preemption) -> bool:
     return _count_on(books, _rules(books.seats_of(own)), earlier)
 
 
-def leans_on_gathering(books: Snapshot, seats: Sequence[Charge]) -> bool:
-    """Whether they may need members of a group that is gathering on their nodes.
-
-    By taking the seat of one member they would send the others away too.
-    """
+def sought_gatherings(books: Snapshot, seats: Sequence[Charge]) -> list[Gathering]:
+    """The groups that are gathering on their nodes, and whose members their rules count."""
     here = {books.seats[uid].party for seat in seats for uid in books.kept.get(seat.node, ())}
     groups = (each for each in map(books.reservations.get, here) if isinstance(each, Gathering))
-    return _count_on(books, _rules(seats), (each for each in groups if not each.complete))
+    rules = _rules(seats)
+    return [each for each in groups if not each.complete and _count_on(books, rules, [each])]
 
 
 def _rules(seats: Iterable[Charge]) -> set[Peers]:

@@ -232,3 +232,15 @@ def test_a_high_pod_that_must_be_near_a_group_lets_it_start(world):
     world.settle(0)
     assert (len(world.running("group")), world.evicted) == (2, [])
     assert max(world.wakes.values()) <= 2  # For its seat and for its turn, in one gathering.
+
+
+def test_a_high_group_does_not_wait_for_a_low_one_that_its_rule_merely_counts(world):
+    world.node("n1", 2)
+    for name, priority in (("low", 1), ("high", 5)):
+        group = Group("default", name, 2)
+        world.create("team", 2, group=group, priority=priority, hosts=spread("team"))
+        world.attempt(), world.attempt()
+        while world.scheduler.is_busy:
+            world.step()
+    world.settle(60)
+    assert ([pod.priority for pod in world.running("team")], world.evicted) == ([5, 5], [])

@@ -455,3 +455,21 @@ def test_two_queues_do_not_take_one_card_from_each_other_for_ever(world):
         world.create("high", namespace=name, priority=5, hosts=only("wanted"))
     world.settle(120)
     assert (len(world.running("high")), world.evicted) == (1, [])
+
+
+@pytest.mark.parametrize("guaranteed", [0, 1])
+def test_a_loan_is_safe_from_that_only_while_it_could_do_the_same(world, guaranteed):
+    for name in ("wanted", "a", "b", "b2"):
+        world.node(name)
+    world.gpu_queue("a", entry(1))
+    world.gpu_queue("b", entry(guaranteed))
+    world.run("low", on="a", namespace="a")
+    world.run("peer", on="b2", namespace="b", priority=5)
+    (lower,) = world.run("low", on="b", namespace="b")
+    world.run("loan", on="wanted", namespace="b", priority=5)
+    world.create("high", namespace="a", priority=5, hosts=only("wanted"))
+    world.settle(20)
+    assert len(world.running("high")) == (not guaranteed)
+    world.remove(lower.uid)
+    world.settle(20)
+    assert len(world.running("high")) == 1

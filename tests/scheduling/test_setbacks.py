@@ -80,8 +80,11 @@ def test_a_new_leader_evicts_only_the_rest(world):
     assert (len(world.running("high")), len(world.evicted)) == (8, 8)
 
 
-def test_a_party_that_loses_plan_after_plan_still_pauses(world):
+@pytest.mark.parametrize("leaving", [False, True])
+def test_a_party_that_loses_plan_after_plan_still_pauses(world, leaving):
     fill(world, 1)
+    if leaving:
+        world.terminate(world.bound[0].uid)
     (pod,) = world.create("high", priority=9)
     keeper, lost = world.scheduler._keeper, 0
     world.attempt()
