@@ -96,7 +96,9 @@ class Usher:
         books, keeper = self._ledger.books, self._keeper
         for seat in filter(None, map(books.seats.get, gathering.members[gathering.seated :][:1])):
             pod = seat.charge.pod
-            follows = not all(is_among(pod, peers, books) for peers in pod.hosts.near)
+            sought = [peers for peers in pod.hosts.near if not is_among(pod, peers, books)]
+            ahead = filter(None, map(books.pods.get, gathering.present))
+            follows = any(is_among(each, peers, books) for each in ahead for peers in sought)
             if follows and 0 < gathering.seated == len(gathering.present):
                 # kube-scheduler tries a pod that lacks its peers again only when one is bound.
                 # So those go ahead, and the seats of the rest stay kept.

@@ -8,7 +8,7 @@ from hami_operator.model.books import Snapshot
 from hami_operator.model.charges import Charge, Stage
 from hami_operator.model.disruptions import Budget
 from hami_operator.model.pods import Group, Pod
-from hami_operator.placement.neighbours import Rules
+from hami_operator.placement.neighbours import Rules, is_among
 from hami_operator.scheduling.anchors import Anchor
 from hami_operator.scheduling.budgets import charged_budgets
 from hami_operator.scheduling.groups import run_of
@@ -28,7 +28,7 @@ class Protection:
         anchors: Collection[Anchor],
     ) -> None:
         """The view is a later one, whose budgets have paid for the evictions under way."""
-        self._view, self.right = view, right
+        self._view, self._pods, self.right = view, pods, right
         self._relatives: list[Charge] | None = None
         self._own = pods[0].group and pods[0].group.key
         self._sought = {tally for each in rules for tally in each.sought}
@@ -99,7 +99,13 @@ class Protection:
             # The party may need to be near it.
             and not any(tally.counts(pod, view) for tally in self._sought)
             and not self._is_anchor(charge)
+            and not (self.right.ground.moves and self._would_follow(pod))
         )
+
+    def _would_follow(self, pod: Pod) -> bool:
+        """Its replacement could get a berth beside the party, whose seats it would not count."""
+        lower = (each for each in self._pods if each.priority < pod.priority)
+        return any(is_among(e, peers, self._view) for e in lower for peers in pod.demands.near)
 
     def _is_anchor(self, charge: Charge) -> bool:
         if found := any(each.includes(self._view, charge) for each in self._anchors):

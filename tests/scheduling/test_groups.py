@@ -244,3 +244,19 @@ def test_a_high_group_does_not_wait_for_a_low_one_that_its_rule_merely_counts(wo
             world.step()
     world.settle(60)
     assert ([pod.priority for pod in world.running("team")], world.evicted) == ([5, 5], [])
+
+
+def test_no_member_goes_ahead_of_one_that_seeks_a_pod_outside_the_group(world):
+    world.node("n1", 3)
+    (peer,) = world.run("peer")
+    for cards in (2, 0):
+        world.create("group", cards=cards, minimum=2, hosts=near("peer"))
+    while not world.assumed:
+        world.attempt()
+        while world.scheduler.is_busy:
+            world.step()
+        while world.due:
+            world.carry_out()
+    world.remove(peer.uid)
+    world.settle(60)
+    assert not world.running("group")

@@ -192,3 +192,8 @@ def an_idle_pod_is_not_noted(patch):
 def test_a_planted_fault_is_caught(fault, promise, monkeypatch):
     fault(monkeypatch)
     expect_to_break(promise, map(WasteRun, range(SEEDS)))
+
+
+def test_no_pod_is_moved_to_be_near_a_lower_pod_that_has_yet_to_start():
+    """Its replacement would not count that pod's seat, and would take its old place back."""
+    assert WasteRun(7106).play()["moves"]
