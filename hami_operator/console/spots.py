@@ -84,7 +84,7 @@ def holders(
             pod.terminating,
             len(each.footprint) if pod.vendor and each.footprint else pod.request.devices,
             bool(books and books.is_idler(pod)),
-            bool(books and pod.uid in books.terminating and books.departure(each) is None),
+            bool(books and books.is_overdue(each)),
         )
         for each in sorted(charges, key=lambda each: (-each.amount.memory, each.pod.key))
         for pod in [each.pod]

@@ -242,6 +242,10 @@ class Snapshot(NamedTuple):
         here = self.departing.get(charge.node)
         return here.get(charge.pod.uid) if here else None
 
+    def is_overdue(self, charge: Charge) -> bool:
+        """It is so late in leaving that no plan counts on that."""
+        return charge.pod.uid in self.terminating and self.departure(charge) is None
+
     def with_departures(self, charges: Iterable[Charge], party: str | None) -> "Snapshot":
         departing = self.departing
         for charge in charges:

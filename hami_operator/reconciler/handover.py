@@ -14,6 +14,7 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from hami_operator.cluster.api import ClusterError, Conflict, NotFound, path
+from hami_operator.cluster.watch import Pace
 from hami_operator.formats import Json, locks, shown
 from hami_operator.formats.pods import is_finished, read_pod, version
 from hami_operator.formats.refusals import discreet
@@ -235,7 +236,7 @@ class HandOver:
 
         HAMi's plugin would give a failed holder's shares to a pod that comes without a scheduler.
         """
-        before, books = self._swept, self._cache.snapshot().nodes
+        before, books, pace = self._swept, self._cache.snapshot().nodes, Pace()
         try:
             old = time.time() - FOREIGN_BARE_SECONDS
             self._taken = {lock: when for lock, when in self._taken.items() if when > old}
@@ -251,7 +252,7 @@ class HandOver:
                     continue
                 if pod := self._overstayer(lock, text):
                     await self._stall(lock.node, f"pod {pod.key}", _Stall(pod, cut=False))
-                    await asyncio.sleep(0)  # All nodes may stall at once.
+                    await pace.step()  # All nodes may stall at once.
                 elif not self._holder_is_starting(book, lock.key):
                     clear = self._clear_if_ended if lock.key == MUTEX else self._clear_if_spent
                     with suppress(Conflict, NotFound):

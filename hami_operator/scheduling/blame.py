@@ -15,10 +15,7 @@ def is_overtaken(books: Snapshot, lost: Reservation, entitlement: Entitlement) -
         if books.book(seat.node).stalled or not could_take(books, seat):
             return True
     awaited = lost.awaited if isinstance(lost, Preemption) else ()
-    if any(
-        each.pod.uid in books.terminating and books.departure(each) is None
-        for each in (*lost.victims, *awaited)
-    ):
+    if any(map(books.is_overdue, (*lost.victims, *awaited))):
         return True
     seats = {seat.node: seat.pod for seat in books.seats_of(lost)}
     return any(

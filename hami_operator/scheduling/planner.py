@@ -256,13 +256,7 @@ class Planner:
     def checked(self, books: Snapshot, plan: Plan) -> Search[Plan | None]:
         """The plan as it stands in these books, if it works."""
         seats = plan.seats
-        nodes = {each.node for each in (*seats, *plan.berths, *plan.victims)}
-        pods = [seat.pod for seat in (*seats, *plan.berths)]
-        _, proof = yield from self.proof(
-            books, pods, later=plan.waits, nodes=nodes, ground=plan.ground
-        )
-        current = filter(None, (books.charges.get(each.pod.uid) for each in plan.victims))
-        victims = list(filter(proof.trial.has, current))
+        proof, victims = yield from self._proof_of(books, plan)
         moved = {each.pod.uid for each in victims} if plan.berths else ()
         berths = tuple(each for each in plan.berths if stands_for(each.pod) in moved)
         if not (yield from proof.works((*seats, *berths), victims)):
@@ -274,17 +268,23 @@ class Planner:
 
     def thinned(self, books: Snapshot, plan: Plan) -> Search[Plan | None]:
         """The same seats with fewer victims, if those will do now."""
-        pods, nodes = [seat.pod for seat in plan.seats], {seat.node for seat in plan.seats}
         # kube-scheduler may want a victim gone for a cause that we cannot see.
-        if plan.berths or any(pod.hosts.unmodelled for pod in pods):
+        if plan.berths or any(seat.pod.hosts.unmodelled for seat in plan.seats):
             return None
-        nodes |= {each.node for each in plan.victims}
-        _, proof = yield from self.proof(books, pods, later=True, nodes=nodes, ground=plan.ground)
-        current = filter(None, (books.charges.get(each.pod.uid) for each in plan.victims))
-        victims = list(filter(proof.trial.has, current))
+        proof, victims = yield from self._proof_of(books, plan)
         needed = yield from proof.needed(plan.seats, victims)
         fewer = len(needed) < len(victims) and (yield from proof.works(plan.seats, needed))
         return proof.plan(plan.seats, needed) if fewer else None
+
+    def _proof_of(self, books: Snapshot, plan: Plan) -> Search[tuple[Proof, list[Charge]]]:
+        """For a plan from earlier books, with those of its victims that are not leaving anyway."""
+        nodes = {each.node for each in (*plan.seats, *plan.berths, *plan.victims)}
+        pods = [seat.pod for seat in (*plan.seats, *plan.berths)]
+        _, proof = yield from self.proof(
+            books, pods, later=plan.waits, nodes=nodes, ground=plan.ground
+        )
+        current = filter(None, (books.charges.get(each.pod.uid) for each in plan.victims))
+        return proof, list(filter(proof.trial.has, current))
 
     def ripe(self, books: Snapshot, seats: Iterable[Charge]) -> Search[Plan | None]:
         """The same seats, if their room exists now."""

@@ -143,8 +143,8 @@ class Server:
             search = self.search(line, books, pods, run.needed)
             found = yield from search.plan(preempt, self._keeper.now)
             line.ruled = search.ruled
-            waits = isinstance(found, Plan) and found.waits and found
-            if waits and line.is_calm(self._keeper.now, bool(waits.victims)):
+            now = self._keeper.now
+            if isinstance(found, Plan) and found.waits and line.is_calm(now, bool(found.victims)):
                 found = Refusal(Reason.GROUP_NO_ROOM, str(run.group.minimum))
             if isinstance(found, Refusal):
                 outcome = found

@@ -20,18 +20,6 @@ from tests.scheduling.test_queue_promises import QueueRun
 from tests.scheduling.world import HOST, entry, near, only, spread
 
 
-@pytest.fixture
-def paid(world):
-    """A pod that waits for its victim on n1."""
-    world.node("n1")
-    (victim,) = world.run("victim")
-    world.stuck.add(victim.uid)
-    (pod,) = world.create("paid", priority=5)
-    world.settle(0)
-    assert world.books.reservations[pod.uid].paid
-    return world.books.seats[pod.uid].charge
-
-
 def committer(world):
     return world.scheduler._rounds._server.committer
 

@@ -6,6 +6,7 @@ import pytest
 from immutables import Map
 
 from hami_operator.model.refusals import Reason
+from hami_operator.model.reservations import Gathering, Offer
 from hami_operator.model.selectors import Taint
 from hami_operator.scheduling import effects
 from hami_operator.scheduling.ageing import LONGEST_OFFER
@@ -195,7 +196,8 @@ def test_paid_room_is_kept_while_kube_scheduler_is_busy_with_pods_ahead(
                 world.step()
 
     go_on(30)
-    assert all(pod.uid in world.books.seats for pod in pods) or not kept
+    kind = Gathering if minimum else Offer
+    assert all(isinstance(world.books.reservation_of(pod.uid), kind) for pod in pods) or not kept
     assert any(isinstance(each, effects.InVain) for each in world.due) != kept
     go_on(LONGEST_OFFER)
     assert any(isinstance(each, effects.InVain) for each in world.due)
@@ -211,13 +213,9 @@ def test_replicas_that_lose_their_room_together_are_blamed_once(world):
     assert line.calm_until == world.now + 64
 
 
-def test_a_pod_whose_plan_has_ended_no_longer_waits_for_victims(world):
+def test_a_pod_whose_plan_has_ended_no_longer_waits_for_victims(world, paid):
     """kube-scheduler has no node to offer, so it does not ask us again."""
-    world.node("n1")
-    (victim,) = world.run("victim")
-    world.stuck.add(victim.uid)
-    (pod,) = world.create("high", priority=5)
-    world.settle(0)
+    pod = paid.pod
     assert world.books.waiting[pod.uid].refusal.reason is Reason.PREEMPTING
     world.put_node(replace(world.nodes["n1"], taints=(Taint("k", "", "NoSchedule"),)))
     world.settle(10)
